@@ -1,0 +1,3 @@
+from lbforge.cli.main import main
+
+main()
