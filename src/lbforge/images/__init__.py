@@ -1,0 +1,1 @@
+"""Builds the container images that a cluster runs, and delivers them to its hosts."""

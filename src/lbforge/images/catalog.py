@@ -1,0 +1,94 @@
+"""Which images a cluster runs, and their names. A tag ends in a hash of what goes into it."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lbforge import __version__
+
+if TYPE_CHECKING:
+    from lbforge.config.model import Images
+    from lbforge.config.releases import Versions
+
+_PACKAGE = Path(__file__).parent.parent
+_RECIPES = _PACKAGE / "images" / "recipes"
+
+# The released products in each kind of image, as fields of Versions. The first names the tag.
+_PRODUCTS = {
+    "kubernetes": ("kubernetes",),
+    "etcd": ("etcd",),
+    "runtime": ("containerd", "runc", "cni", "coredns"),
+    "balancer": (),
+    "agent": (),
+}
+_NOT_ON_CONDA_FORGE = frozenset({"etcd", "containerd", "runc", "cni"})
+_AGENT_SOURCES = ("__init__.py", "errors.py", "agent/**/*.py", "kube/**/*.py", "balancer/**/*.py")
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Everything that decides what an image holds."""
+
+    kind: str
+    reference: str
+    files: Mapping[str, bytes]
+    arguments: Mapping[str, str]
+    fetched: Mapping[str, str]  # product -> version, for those that the workstation supplies
+
+    @property
+    def tag(self) -> str:
+        return self.reference.partition(":")[2]
+
+
+def image_set(versions: "Versions", settings: "Images") -> dict[str, str]:
+    """Each kind of image and its reference."""
+    return {recipe.kind: recipe.reference for recipe in recipes(versions, settings).values()}
+
+
+def recipes(versions: "Versions", settings: "Images") -> dict[str, Recipe]:
+    """Each reference and how to build it."""
+    made = (_recipe(kind, versions, settings) for kind in _PRODUCTS)
+    return {recipe.reference: recipe for recipe in made}
+
+
+def _recipe(kind: str, versions: "Versions", settings: "Images") -> Recipe:
+    products: dict[str, str] = {name: getattr(versions, name) for name in _PRODUCTS[kind]}
+    packaged = _NOT_ON_CONDA_FORGE if settings.source == "conda-forge" else frozenset()
+    fetched = {name: version for name, version in products.items() if name not in packaged}
+    arguments = {"BASE": settings.base}
+    arguments |= {f"{name.upper()}_VERSION": version for name, version in products.items()}
+    if from_debian := packaged & products.keys():
+        arguments["FROM_DEBIAN"] = "yes"
+
+    # Mirrors and the place of a directory stay out: they differ between workstations.
+    origin: list[str] = [settings.source] if products else []
+    if products and settings.source == "directory" and settings.directory:
+        origin.append(settings.directory.name)
+    files = _files(kind)
+    contents = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
+    inputs = json.dumps([contents, arguments, origin], sort_keys=True)
+    digest = hashlib.sha256(inputs.encode()).hexdigest()[:8]
+
+    version = next(iter(products.values()), __version__ if kind == "agent" else "debian")
+    if from_debian:
+        # Debian's point releases may bring a newer patch, so the tag promises the minor only.
+        version = f"{version.rpartition('.')[0]}.x"
+    return Recipe(kind, f"lbforge/{kind}:{version}-{digest}", files, arguments, fetched)
+
+
+@cache
+def _files(kind: str) -> Mapping[str, bytes]:
+    """The build context, less binaries. Read once, so that a tag and its build always agree."""
+    files = {"Dockerfile": (_RECIPES / f"{kind}.Dockerfile").read_bytes()}
+    for script in _RECIPES.glob("*.sh"):
+        if script.name.encode() in files["Dockerfile"]:
+            files[script.name] = script.read_bytes()
+    if kind == "agent":
+        for pattern in _AGENT_SOURCES:
+            for path in _PACKAGE.glob(pattern):
+                files[f"lbforge/{path.relative_to(_PACKAGE).as_posix()}"] = path.read_bytes()
+    return files

@@ -1,0 +1,12 @@
+ARG BASE
+FROM ${BASE}
+ARG APT_MIRROR
+COPY install-packages.sh link-iptables.sh /usr/lib/lbforge/
+RUN /usr/lib/lbforge/install-packages.sh iproute2 iptables kmod python3 python3-pyroute2 \
+ && /usr/lib/lbforge/link-iptables.sh
+
+ENV PYTHONUNBUFFERED=1
+COPY lbforge/ /usr/lib/python3/dist-packages/lbforge/
+RUN python3 -m compileall -q /usr/lib/python3/dist-packages/lbforge \
+ && python3 -c "import pyroute2" \
+ && python3 -m lbforge.agent --help
