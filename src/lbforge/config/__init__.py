@@ -1,0 +1,1 @@
+"""The typed cluster file and the release table."""

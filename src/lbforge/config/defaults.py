@@ -1,0 +1,44 @@
+"""Defaults that depend on other keys."""
+
+from ipaddress import IPv4Network
+from typing import TypeVar
+
+from lbforge.config.model import ClusterConfig, Services, SshTarget
+
+_Target = TypeVar("_Target", bound=SshTarget)
+_RANGE = "service_cluster_ip_range"
+
+
+def with_derived_defaults(config: ClusterConfig) -> ClusterConfig:
+    bastion = config.bastion_host
+    return config.model_copy(
+        update={
+            "nodes": tuple(_inherit_ssh(node, config) for node in config.nodes),
+            "bastion_host": bastion and _inherit_ssh(bastion, config),
+            "services": _share_service_range(config.services),
+        }
+    )
+
+
+def _inherit_ssh(target: _Target, config: ClusterConfig) -> _Target:
+    update: dict[str, object] = {"ssh_agent_auth": target.ssh_agent_auth or config.ssh_agent_auth}
+    # A certificate is for one key, so a host with a key of its own inherits neither.
+    if not target.ssh_key and target.ssh_key_path in (None, config.ssh_key_path):
+        update["ssh_key_path"] = config.ssh_key_path
+        if not (target.ssh_cert or target.ssh_cert_path):
+            update["ssh_cert_path"] = config.ssh_cert_path
+    return target.model_copy(update=update)
+
+
+def _share_service_range(services: Services) -> Services:
+    api, controller, kubelet = services.kube_api, services.kube_controller, services.kubelet
+    cidr = (api if _RANGE in api.model_fields_set else controller).service_cluster_ip_range
+    if "cluster_dns_server" not in kubelet.model_fields_set:
+        kubelet = kubelet.model_copy(update={"cluster_dns_server": str(IPv4Network(cidr)[10])})
+    return services.model_copy(
+        update={
+            "kube_api": api.model_copy(update={_RANGE: cidr}),
+            "kube_controller": controller.model_copy(update={_RANGE: cidr}),
+            "kubelet": kubelet,
+        }
+    )

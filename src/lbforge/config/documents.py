@@ -1,0 +1,205 @@
+"""YAML text to plain data with line numbers, within limits.
+
+This builds on the parser's events: `yaml.load` loses lines and the text of `1.30`, lets a repeated
+key win silently, and recurses in C on deep nesting.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn
+
+import yaml
+
+from lbforge.config.problems import Key
+from lbforge.errors import InputError
+
+MAX_DEPTH = 100
+NULLS = frozenset({"", "~", "null", "Null", "NULL"})
+
+_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+_STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|timestamp)")
+
+
+class Mapping(dict[str, Any]):
+    """A YAML mapping that knows the line of each key."""
+
+    __slots__ = ("lines",)
+    lines: dict[str, int]
+
+
+class Sequence(list[Any]):
+    """A YAML list that knows the line of each item."""
+
+    __slots__ = ("lines",)
+    lines: list[int]
+
+
+@dataclass
+class Document:
+    line: int
+    value: Any = None
+    # The key, its line, and the line where it came first.
+    repeated_keys: list[tuple[Key, int, int]] = field(default_factory=list)
+
+
+def is_unquoted(event: yaml.ScalarEvent) -> bool:
+    """Whether YAML would give this scalar a type other than string, if it looks like one."""
+    return not event.tag.endswith(("str", "!")) if event.tag else not event.style
+
+
+def keep_text(event: yaml.ScalarEvent) -> str | None:
+    return None if event.value in NULLS and is_unquoted(event) else event.value
+
+
+def read_documents(
+    text: str,
+    name: str,
+    *,
+    scalar: Callable[[yaml.ScalarEvent], object],
+    max_values: int,
+    first_line: int = 1,
+) -> list[Document]:
+    """The documents that are not empty. `max_values` counts an alias as all that it stands for."""
+    text = text.removeprefix("\ufeff")
+    try:
+        events = yaml.parse(text, _Parser)
+        return _Builder(events, name, scalar, max_values, first_line).documents()
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, text, name, first_line) from None
+    except (yaml.reader.ReaderError, UnicodeEncodeError):
+        bad = yaml.reader.Reader.NON_PRINTABLE.search(text)
+        line = first_line + text.count("\n", 0, bad.start() if bad else 0)
+        raise InputError(f"{name}:{line}: a control character is not allowed in YAML") from None
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str, first_line: int) -> InputError:
+    # Never str(error): it quotes the line, which may hold a secret.
+    lines = text.splitlines() or [""]
+    index = min(error.problem_mark.line if error.problem_mark else 0, len(lines) - 1)
+    where = f"{name}:{first_line + index}"
+    if re.match(r"[ -]*\t", lines[index]):
+        return InputError(f"{where}: a tab is used for indentation", hint="indent with spaces")
+    problem = re.sub(r", but (found|got) .*", "", error.problem or "")
+    if error.context and error.context_mark:
+        problem += f" ({error.context} that starts on line {first_line + error.context_mark.line})"
+    return InputError(
+        f"{where}: not valid YAML: {problem}",
+        hint="check the indentation, and quote values that hold ': ' or start with a symbol",
+    )
+
+
+class _Builder:
+    def __init__(
+        self,
+        events: Iterator[Any],
+        name: str,
+        scalar: Callable[[yaml.ScalarEvent], object],
+        max_values: int,
+        first_line: int,
+    ) -> None:
+        self._events = events
+        self._name = name
+        self._scalar = scalar
+        self._max_values = max_values
+        self._first_line = first_line
+        self._count = 0
+        self._deepest = 0
+        # Name to value, the number of values in it, and its depth.
+        self._anchors: dict[str, tuple[object, int, int]] = {}
+        self._document = Document(first_line)
+
+    def documents(self) -> list[Document]:
+        found = []
+        for event in self._events:
+            if isinstance(event, yaml.NodeEvent):
+                self._document = Document(self._line(event))
+                self._document.value = self._value(event, ())
+                if self._document.value is not None:
+                    found.append(self._document)
+        return found
+
+    def _line(self, event: Any) -> int:
+        return self._first_line + int(event.start_mark.line)
+
+    def _refuse(self, event: Any, problem: str) -> NoReturn:
+        raise InputError(f"{self._name}:{self._line(event)}: {problem}")
+
+    def _spend(self, event: Any, count: int, depth: int) -> None:
+        self._count += count
+        if self._count > self._max_values:
+            self._refuse(event, f"more than {self._max_values:,} values, with aliases expanded")
+        if depth > self._deepest:
+            self._deepest = depth
+            if depth > MAX_DEPTH:
+                self._refuse(event, f"nested more than {MAX_DEPTH} levels deep")
+
+    def _value(self, event: Any, key: Key) -> object:
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                self._refuse(event, "this alias has no anchor above it; quote text that starts *")
+            value, count, depth = self._anchors[event.anchor]
+            self._spend(event, count, len(key) + depth)
+            return value
+        if not event.anchor:
+            return self._build(event, key)
+        count, deepest, self._deepest = self._count, self._deepest, len(key) - 1
+        value = self._build(event, key)
+        self._anchors[event.anchor] = value, self._count - count, self._deepest - len(key)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _build(self, event: Any, key: Key) -> object:
+        if event.tag and not _STANDARD_TAG.fullmatch(event.tag):
+            self._refuse(event, "YAML tags are not supported; quote text that starts with !")
+        if isinstance(event, yaml.ScalarEvent):
+            # Long text counts for more, or aliases of it could stand for gigabytes.
+            self._spend(event, 1 + len(event.value) // 100, len(key))
+            return self._scalar(event)
+        self._spend(event, 1, len(key))
+        if isinstance(event, yaml.SequenceStartEvent):
+            return self._sequence(key)
+        return self._mapping(key)
+
+    def _sequence(self, key: Key) -> Sequence:
+        items = Sequence()
+        items.lines = []
+        while not isinstance(event := next(self._events), yaml.SequenceEndEvent):
+            items.lines.append(self._line(event))
+            items.append(self._value(event, (*key, len(items))))
+        return items
+
+    def _mapping(self, key: Key) -> Mapping:
+        mapping = Mapping()
+        mapping.lines = {}
+        merged: list[Mapping] = []
+        while not isinstance(event := next(self._events), yaml.MappingEndEvent):
+            if not isinstance(event, yaml.ScalarEvent):
+                self._refuse(event, "a key must be text; is a {{ template }} left unfilled?")
+            name, line = event.value, self._line(event)
+            value = self._value(next(self._events), (*key, name))
+            if name == "<<" and not event.style:
+                merged += value if isinstance(value, list) else [value]  # type: ignore[list-item]
+                if not all(isinstance(other, Mapping) for other in merged):
+                    self._refuse(event, "`<<` takes a mapping or a list of mappings")
+            elif name in mapping:
+                self._document.repeated_keys.append(((*key, name), line, mapping.lines[name]))
+            else:
+                mapping[name], mapping.lines[name] = value, line
+        for other in merged:
+            for name, value in other.items():
+                if name not in mapping:
+                    mapping[name], mapping.lines[name] = value, other.lines[name]
+        return mapping
+
+
+def lines_of(value: object, key: Key = ()) -> Iterator[tuple[Key, int]]:
+    """Every key under `value`, with its line."""
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield (*key, name), value.lines[name]
+            yield from lines_of(item, (*key, name))
+    elif isinstance(value, Sequence):
+        for index, item in enumerate(value):
+            yield (*key, index), value.lines[index]
+            yield from lines_of(item, (*key, index))

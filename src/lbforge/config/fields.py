@@ -1,0 +1,91 @@
+"""The building blocks of the model: its base class and its field types."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+
+from lbforge.config import values
+from lbforge.config.problems import closest, quote
+
+
+class Section(BaseModel):
+    """A mapping in the cluster file. A field's docstring is its entry in the reference."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        validate_by_name=True,
+        use_attribute_docstrings=True,
+        hide_input_in_errors=True,
+    )
+
+
+def one_of(*choices: str) -> BeforeValidator:
+    """Accept a choice in any case, with or without `-` and `_`."""
+
+    def plain(word: str) -> str:
+        return re.sub(r"[\s_-]", "", word).lower()
+
+    spellings = {plain(choice): choice for choice in choices}
+
+    def choose(value: object) -> str:
+        if isinstance(value, str) and plain(value) in spellings:
+            return spellings[plain(value)]
+        expected = f"one of {', '.join(choices)}"
+        if not isinstance(value, str):
+            raise ValueError(f"expected {expected}")
+        guess = closest(value, choices)
+        hint = f"; did you mean {guess}?" if guess else ""
+        raise ValueError(f"{quote(value)} is not {expected}{hint}")
+
+    return BeforeValidator(choose)
+
+
+def words(value: Any) -> Any:
+    """Read `worker` and `etcd, worker` as lists."""
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def sorted_set(items: Iterable[str]) -> tuple[str, ...]:
+    return tuple(sorted(set(items)))
+
+
+def _empty_if_null(value: object) -> object:
+    return "" if value is None else value
+
+
+# `key:` with nothing after it is an empty label, or a flag with an empty value.
+_MaybeEmpty = BeforeValidator(_empty_if_null)
+OneOrMore = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
+ZeroIsUnset = BeforeValidator(lambda value: None if value in ("0", 0) else value)
+
+Argument = Annotated[str, AfterValidator(values.argument), _MaybeEmpty]
+Bind = Annotated[str, AfterValidator(values.bind)]
+ClusterName = Annotated[str, AfterValidator(values.cluster_name)]
+DnsName = Annotated[str, AfterValidator(values.dns_name)]
+DockerSocket = Annotated[str, AfterValidator(values.docker_socket)]
+EnvironmentEntry = Annotated[str, AfterValidator(values.environment_entry)]
+EtcdVersion = Annotated[str, AfterValidator(values.etcd_version)]
+FlagName = Annotated[str, AfterValidator(values.flag_name)]
+Host = Annotated[str, AfterValidator(values.host)]
+HostKey = Annotated[str, AfterValidator(values.host_key)]
+HostPath = Annotated[str, AfterValidator(values.host_path)]
+Image = Annotated[str, AfterValidator(values.image)]
+Ipv4Address = Annotated[str, AfterValidator(values.ipv4_address)]
+Ipv4Range = Annotated[str, AfterValidator(values.ipv4_range)]
+KubernetesVersion = Annotated[str, AfterValidator(values.kubernetes_version)]
+LabelKey = Annotated[str, AfterValidator(values.label_key)]
+LabelValue = Annotated[str, AfterValidator(values.label_value), _MaybeEmpty]
+LocalPath = Annotated[Path, BeforeValidator(values.local_path)]
+MaxUnavailable = Annotated[str, AfterValidator(values.max_unavailable)]
+Nameserver = Annotated[str, AfterValidator(values.nameserver)]
+PathOrUrl = Annotated[str, AfterValidator(values.path_or_url)]
+Port = Annotated[int, Field(ge=1, le=65535)]
+PortRange = Annotated[str, AfterValidator(values.port_range)]
+San = Annotated[str, AfterValidator(values.san)]
+ServiceRange = Annotated[str, AfterValidator(values.service_range)]
+Url = Annotated[str, AfterValidator(values.url)]
+User = Annotated[str, AfterValidator(values.user)]

@@ -1,0 +1,250 @@
+"""The cluster file, typed and frozen. Keys and their meanings are RKE's where RKE has them."""
+
+import re
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr
+
+from lbforge.config import fields as f
+from lbforge.config.fields import Section, one_of
+from lbforge.config.problems import Source
+
+DEFAULT_POD_RANGE = "10.42.0.0/16"
+DEFAULT_SERVICE_RANGE = "10.43.0.0/16"
+
+
+class Role(StrEnum):
+    ETCD = "etcd"
+    CONTROLPLANE = "controlplane"
+    WORKER = "worker"
+
+
+Roles = Annotated[
+    tuple[Annotated[Role, one_of(*Role)], ...],
+    BeforeValidator(f.words),
+    AfterValidator(f.sorted_set),
+]
+_Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+
+
+class Taint(Section):
+    key: f.LabelKey
+    """The taint's key."""
+    value: f.LabelValue = ""
+    """The taint's value."""
+    effect: Annotated[_Effect, one_of("NoSchedule", "PreferNoSchedule", "NoExecute")]
+    """What it does to pods that do not tolerate it."""
+
+
+class SshTarget(Section):
+    address: f.Host
+    """Host name or IP address for SSH."""
+    port: f.Port = 22
+    """SSH port."""
+    user: f.User
+    """SSH login. On a node it needs access to Docker's socket, and no sudo."""
+    ssh_key: SecretStr | None = None
+    """A private key, inline. It wins over `ssh_key_path`."""
+    ssh_key_path: f.LocalPath | None = None
+    """Private key file. Default: the top-level one."""
+    ssh_cert: str | None = None
+    """An SSH user certificate, inline."""
+    ssh_cert_path: f.LocalPath | None = None
+    """SSH user certificate file. Default: the top-level one, if the key is the top-level key."""
+    ssh_agent_auth: bool = False
+    """Use the SSH agent. A top-level `true` wins."""
+    host_key: f.HostKey | None = None
+    """The host's public key, as `TYPE BASE64`. Default: known_hosts, else pinned on first use."""
+
+
+class Bastion(SshTarget):
+    pass
+
+
+class Node(SshTarget):
+    role: Roles
+    """Any mix of roles."""
+    internal_address: f.Host = Field(default_factory=lambda node: node.get("address"))
+    """The address that other nodes use. Default: `address`."""
+    hostname_override: f.DnsName | None = None
+    """The Kubernetes Node name, lower-cased. Default: `address`."""
+    docker_socket: f.DockerSocket = "/var/run/docker.sock"
+    """Docker's socket on the host."""
+    labels: dict[f.LabelKey, f.LabelValue] = {}
+    """Node labels."""
+    taints: tuple[Taint, ...] = ()
+    """Node taints."""
+
+    @property
+    def name(self) -> str:
+        return self.hostname_override or self.address
+
+
+class Service(Section):
+    extra_args: dict[f.FlagName, f.Argument] = {}
+    """Flags to add or override, as `name: value`."""
+    extra_args_array: dict[f.FlagName, Annotated[tuple[f.Argument, ...], f.OneOrMore]] = {}
+    """Flags to repeat, as `name: [value, value]`."""
+    extra_binds: Annotated[tuple[f.Bind, ...], f.OneOrMore] = ()
+    """Mounts, as `/host/path:/container/path[:options]`."""
+    extra_env: Annotated[tuple[f.EnvironmentEntry, ...], f.OneOrMore] = ()
+    """Environment variables, as `NAME=value`."""
+
+
+class Etcd(Service):
+    version: f.EtcdVersion | None = None
+    """etcd version. Default: the companion of the cluster's first Kubernetes version."""
+
+
+class KubeApi(Service):
+    service_cluster_ip_range: f.ServiceRange = DEFAULT_SERVICE_RANGE
+    """Addresses for Services. Fixed once the cluster exists."""
+    service_node_port_range: f.PortRange = "30000-32767"
+    """Ports for NodePort Services."""
+
+
+class KubeController(Service):
+    cluster_cidr: f.Ipv4Range = DEFAULT_POD_RANGE
+    """Addresses for pods, a /24 for each node. Fixed once the cluster exists."""
+    service_cluster_ip_range: f.ServiceRange = DEFAULT_SERVICE_RANGE
+    """The same setting as under `kube-api`; either key sets both."""
+
+
+class Kubelet(Service):
+    cluster_domain: f.DnsName = "cluster.local"
+    """The cluster's DNS domain. Fixed once the cluster exists."""
+    cluster_dns_server: f.Ipv4Address = "10.43.0.10"
+    """The DNS Service's address. Unless set, it is the 10th address of the Service range."""
+    fail_swap_on: bool = False
+    """Refuse to start on a host with swap."""
+
+
+class Services(Section):
+    etcd: Etcd = Etcd()
+    kube_api: KubeApi = Field(default=KubeApi(), alias="kube-api")
+    kube_controller: KubeController = Field(default=KubeController(), alias="kube-controller")
+    scheduler: Service = Service()
+    kubelet: Kubelet = Kubelet()
+    kubeproxy: Service = Service()
+
+
+class Network(Section):
+    plugin: Annotated[Literal["builtin", "none"], one_of("builtin", "none")] = "builtin"
+    """The pod network. `builtin` enforces no NetworkPolicy; with `none`, bring your own."""
+    backend: Annotated[Literal["vxlan", "direct"], one_of("vxlan", "direct")] = "vxlan"
+    """`direct` uses plain routes and needs every node on one layer-2 network."""
+    mtu: Annotated[Annotated[int, Field(ge=576, le=65535)] | None, f.ZeroIsUnset] = None
+    """The pods' MTU. Default: worked out from the node's interface."""
+    vxlan_port: f.Port = 8472
+    """UDP port for VXLAN."""
+
+
+class Dns(Section):
+    provider: Annotated[Literal["coredns", "none"], one_of("coredns", "none")] = "coredns"
+    """The cluster's DNS server."""
+    upstreamnameservers: Annotated[tuple[f.Nameserver, ...], BeforeValidator(f.words)] = ()
+    """Servers for names outside the cluster, as `IP` or `IP:PORT`. Default: the node's own."""
+
+
+class Authentication(Section):
+    sans: Annotated[tuple[f.San, ...], BeforeValidator(f.words)] = ()
+    """More names and addresses for the API server's certificate."""
+
+
+class NodeDrainInput(Section):
+    force: bool = False
+    """Also evict pods that no controller will replace."""
+    ignore_daemonsets: bool = True
+    """Drain a node even though DaemonSet pods stay on it."""
+    delete_local_data: bool = False
+    """Also evict pods that have emptyDir volumes."""
+    grace_period: Annotated[int, Field(ge=-1)] = -1
+    """Seconds that a pod gets to stop; -1 is the pod's own setting."""
+    timeout: Annotated[int, Field(ge=0)] = 120
+    """Seconds that a drain may take; 0 is no limit."""
+
+
+class UpgradeStrategy(Section):
+    max_unavailable_worker: f.MaxUnavailable = "10%"
+    """Workers that may be down at once: a number or a percentage, above zero."""
+    max_unavailable_controlplane: f.MaxUnavailable = "1"
+    """Control-plane hosts that may be down at once, in the same form."""
+    drain: bool | None = None
+    """Drain a node before changing it."""
+    node_drain_input: NodeDrainInput = NodeDrainInput()
+
+
+_Origin = Literal["upstream", "conda-forge", "directory"]
+
+
+class Images(Section):
+    source: Annotated[_Origin, one_of("upstream", "conda-forge", "directory")] = "upstream"
+    """Where the binaries in the images come from."""
+    directory: f.LocalPath | None = None
+    """The directory of binaries, for `source: directory`."""
+    mirror: f.Url | None = None
+    """A base URL that stands in for upstream's download hosts."""
+    base: f.Image = "debian:trixie-slim"
+    """The Debian image to build on."""
+    apt_mirror: f.Url | None = None
+    """The Debian mirror to build with."""
+
+
+class ClusterConfig(Section):
+    nodes: tuple[Node, ...]
+    """The hosts. At least one needs the role `etcd`, and one `controlplane`."""
+    cluster_name: f.ClusterName = "local"
+    """The cluster's name in the kubeconfig."""
+    kubernetes_version: f.KubernetesVersion | None = None
+    """Such as `v1.34.3`. Default: the newest tested version when the cluster is created."""
+    prefix_path: f.HostPath = "/"
+    """A prefix for the cluster's directories on the hosts. Fixed once the cluster exists."""
+    ssh_key_path: f.LocalPath | None = None
+    """Private key file for every host. Default: the agent and the usual `~/.ssh/id_*` keys."""
+    ssh_cert_path: f.LocalPath | None = None
+    """SSH user certificate for that key."""
+    ssh_agent_auth: bool = False
+    """Use the SSH agent for every host."""
+    bastion_host: Bastion | None = None
+    """A jump host through which every node is reached."""
+    services: Services = Services()
+    network: Network = Network()
+    dns: Dns = Dns()
+    authentication: Authentication = Authentication()
+    addons: str = ""
+    """Kubernetes manifests, inline, applied on every `up`."""
+    addons_include: Annotated[tuple[f.PathOrUrl, ...], f.OneOrMore] = ()
+    """Files and http(s) URLs with more manifests."""
+    upgrade_strategy: UpgradeStrategy = UpgradeStrategy()
+    images: Images = Images()
+
+    _path: Path = PrivateAttr(Path("cluster.yml"))
+    _source: Source = PrivateAttr(Source("cluster.yml"))
+    _warnings: tuple[str, ...] = PrivateAttr(())
+
+    @property
+    def path(self) -> Path:
+        return self._path
+
+    @property
+    def source(self) -> Source:
+        return self._source
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self._warnings
+
+    def with_role(self, role: Role) -> tuple[Node, ...]:
+        return tuple(node for node in self.nodes if role in node.role)
+
+    def locate(self, key: str) -> str:
+        """Where a key such as `nodes[2].labels` or `services.kube-api` is: "cluster.yml:41"."""
+        parts = re.findall(r"[^.\[\]]+", key)
+        return self._source.locate(tuple(int(p) if p.isdecimal() else p for p in parts))
+
+    def read_from(self, path: Path, source: Source, warnings: tuple[str, ...]) -> Self:
+        config = self.model_copy()
+        config._path, config._source, config._warnings = path, source, warnings
+        return config
