@@ -65,9 +65,7 @@ def _recipe(kind: str, versions: "Versions", settings: "Images") -> Recipe:
         arguments["FROM_DEBIAN"] = "yes"
 
     # Mirrors and the place of a directory stay out: they differ between workstations.
-    origin: list[str] = [settings.source] if products else []
-    if products and settings.source == "directory" and settings.directory:
-        origin.append(settings.directory.name)
+    origin = settings.source if products else None
     files = _files(kind)
     contents = {name: hashlib.sha256(data).hexdigest() for name, data in files.items()}
     inputs = json.dumps([contents, arguments, origin], sort_keys=True)

@@ -1,0 +1,95 @@
+"""Builds images on a Docker engine and keeps them in the workstation's cache."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import docker
+
+from lbforge.config.model import Images
+from lbforge.config.releases import Versions
+from lbforge.errors import LbforgeError
+from lbforge.images import engine, store
+from lbforge.images.catalog import Recipe, recipes
+from lbforge.images.engine import Engine
+from lbforge.images.programs import fetch_programs
+from lbforge.images.tarstream import tar_stream
+from lbforge.parallel import run_each
+from lbforge.progress import Progress
+
+# One image can wait for apt while another is packed, well within sshd's ten sessions.
+_AT_ONCE = 3
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
+
+
+def build_images(
+    references: Iterable[str],
+    api: docker.APIClient,
+    versions: Versions,
+    settings: Images,
+    progress: Progress,
+) -> None:
+    """Build into the cache those of the images that it lacks for this engine's architecture."""
+    build_on(engine.describe("the builder", api), references, versions, settings, progress)
+
+
+def build_on(
+    builder: Engine,
+    references: Iterable[str],
+    versions: Versions,
+    settings: Images,
+    progress: Progress,
+) -> None:
+    known = recipes(versions, settings)
+    lacking = sorted({ref for ref in references if not store.find(ref, builder.arch, verify=True)})
+    unbuilt = [reference for reference in lacking if reference not in builder.images]
+    if unknown := [reference for reference in unbuilt if reference not in known]:
+        raise LbforgeError(
+            f"cannot build {', '.join(unknown)} for {builder.arch}: "
+            "another version of lbforge, or other `images` settings, made it",
+            hint="bring back a host that has it, or use the lbforge and settings that built it",
+        )
+    programs = {
+        reference: _fetch(known[reference], builder.arch, settings, progress)
+        for reference in unbuilt
+    }
+    if unbuilt and not engine.has_image(builder, settings.base):
+        progress.note(f"pulling {settings.base} on {builder.name}")
+        engine.pull(builder, settings.base)
+
+    def make(reference: str) -> None:
+        if reference in unbuilt:
+            progress.note(f"building {reference} for {builder.arch} on {builder.name}")
+            _build(builder, known[reference], programs[reference], settings)
+        copy_to_cache(builder, reference, progress)
+
+    run_each(make, lacking, workers=_AT_ONCE)
+
+
+def copy_to_cache(holder: Engine, reference: str, progress: Progress) -> None:
+    progress.note(f"caching {reference} from {holder.name}")
+    with engine.saving(holder, reference) as saved:
+        store.add(reference, holder.arch, saved)
+
+
+def _fetch(recipe: Recipe, arch: str, settings: Images, progress: Progress) -> dict[str, Path]:
+    return {
+        f"fetched/{place}": file
+        for product, version in recipe.fetched.items()
+        for place, file in fetch_programs(product, version, arch, settings, progress).items()
+    }
+
+
+def _build(builder: Engine, recipe: Recipe, programs: dict[str, Path], settings: Images) -> None:
+    arguments = {**recipe.arguments, "TAG": recipe.tag}
+    if settings.apt_mirror:
+        arguments["APT_MIRROR"] = settings.apt_mirror
+    # Docker keeps these out of the image's history. apt reads them in lower case only.
+    for name in _PROXY_VARIABLES:
+        if value := os.environ.get(name) or os.environ.get(name.upper()):
+            arguments[name] = value
+    # COPY needs its source to exist, also when Debian supplies every program.
+    context: dict[str, bytes | Path] = {"fetched/usr/share/lbforge/versions": b""}
+    context |= recipe.files
+    context |= programs
+    engine.build(builder, recipe.reference, tar_stream(context), arguments)

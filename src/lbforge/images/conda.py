@@ -1,0 +1,47 @@
+"""Kubernetes and CoreDNS from conda-forge, through micromamba."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from lbforge.cache import cache_dir
+from lbforge.errors import InputError, LbforgeError
+
+_PACKAGES = {"kubernetes": ("kubernetes-server", "kubernetes-node"), "coredns": ("coredns",)}
+_PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
+_TIMEOUT = 1800
+
+
+def fetch(product: str, version: str, arch: str, names: list[str], into: Path) -> None:
+    """Put the named programs into a directory. micromamba verifies the packages' checksums."""
+    micromamba = shutil.which("micromamba")
+    if not micromamba:
+        raise InputError(
+            "images.source is conda-forge, but micromamba is not on PATH",
+            hint="install micromamba, or set images.source to upstream",
+        )
+    prefix = into / "prefix"
+    command = [
+        *(micromamba, "create", "--yes", "--quiet", "--no-deps"),
+        *("--override-channels", "--channel", "conda-forge", "--platform", _PLATFORMS[arch]),
+        *("--root-prefix", str(cache_dir() / "conda"), "--prefix", str(prefix)),
+        *(f"{package}=={version}" for package in _PACKAGES[product]),
+    ]
+    failure = f"cannot get {product} {version} for {arch} from conda-forge"
+    try:
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=_TIMEOUT
+        )
+    except subprocess.TimeoutExpired:
+        raise LbforgeError(f"{failure}: micromamba did not finish in {_TIMEOUT} s") from None
+    if done.returncode:
+        raise LbforgeError(
+            failure,
+            details=(done.stdout + done.stderr).strip().splitlines()[-10:],
+            hint=f"`micromamba search {_PACKAGES[product][0]}` lists the versions it has",
+        )
+    for name in names:
+        program = prefix / "bin" / name
+        if not program.is_file():
+            raise LbforgeError(f"{failure}: its packages hold no {name}")
+        shutil.copyfile(program, into / name)

@@ -1,0 +1,196 @@
+"""Docker's image calls. The SDK's own lift their timeouts and overlook errors in the stream."""
+
+import io
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO, Any
+
+import docker
+import docker.auth
+import docker.errors
+import docker.utils
+import requests
+import urllib3
+from docker.utils.json_stream import json_stream
+
+from lbforge.errors import LbforgeError
+from lbforge.images.files import CHUNK
+
+# Docker is silent while it unpacks or commits a large layer on a slow disk.
+SILENCE = 600
+DEADLINE = 3600
+_LOCAL_ANSWER = 2
+_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_FAILURES = (
+    docker.errors.DockerException,
+    docker.errors.StreamParseError,
+    requests.RequestException,
+    urllib3.exceptions.HTTPError,
+    OSError,
+)
+
+
+@dataclass(frozen=True)
+class Engine:
+    name: str
+    api: docker.APIClient
+    arch: str
+    images: frozenset[str]
+
+
+@contextmanager
+def local_engine() -> Iterator[Engine | None]:
+    """The workstation's own Docker (DOCKER_HOST or the default socket), if it answers promptly."""
+    try:
+        settings = docker.utils.kwargs_from_env()
+        # The SDK's ssh:// transport has no timeout, and what it reaches is not local.
+        remote = str(settings.get("base_url")).startswith("ssh://")
+        api = None if remote else docker.APIClient(timeout=_LOCAL_ANSWER, **settings)
+    except _FAILURES:
+        api = None
+    if api is None:
+        yield None
+        return
+    with api:
+        api.timeout = 60
+        try:
+            engine = describe("local Docker", api)
+        except LbforgeError:
+            engine = None
+        yield engine
+
+
+def describe(name: str, api: docker.APIClient) -> Engine:
+    with _explained(f"{name} does not answer"):
+        machine = api.info()["Architecture"]
+        tags = frozenset(tag for image in api.images() for tag in image.get("RepoTags") or ())
+    return Engine(name, api, _ARCHITECTURES.get(machine, machine), tags)
+
+
+def has_image(engine: Engine, reference: str) -> bool:
+    with _explained(f"{engine.name}: cannot look for {reference}"):
+        try:
+            engine.api.inspect_image(reference)
+        except docker.errors.NotFound:
+            return False
+    return True
+
+
+def pull(engine: Engine, reference: str) -> None:
+    hint = "set images.base to a Debian 13 image that this engine has or can pull"
+    with _explained(f"{engine.name}: cannot pull {reference}", hint):
+        repository, tag = docker.utils.parse_repository_tag(reference)
+        registry, _ = docker.auth.resolve_repository_name(repository)
+        login = docker.auth.get_config_header(engine.api, registry)
+        headers = {"X-Registry-Auth": login} if login else {}
+        query = {"fromImage": repository, "tag": tag or "latest"}
+        _follow(_request(engine, "POST", "images/create", params=query, headers=headers))
+
+
+def build(
+    engine: Engine, reference: str, context: Iterable[bytes], arguments: Mapping[str, str]
+) -> None:
+    query = {
+        "t": reference,
+        "buildargs": json.dumps(arguments),
+        "networkmode": "host",
+        "forcerm": "1",
+        "version": "1",  # the classic builder; BuildKit needs a gRPC session
+    }
+    with _explained(f"{engine.name}: cannot build {reference}"):
+        _follow(_upload(engine, "build", context, query))
+
+
+def load(engine: Engine, archive: Iterable[bytes]) -> None:
+    with _explained(f"{engine.name}: cannot load images"):
+        _follow(_upload(engine, "images/load", archive, {"quiet": "1"}))
+
+
+@contextmanager
+def saving(engine: Engine, reference: str) -> Iterator[IO[bytes]]:
+    """The output of `docker save`."""
+    failure = f"{engine.name}: cannot copy {reference}"
+    with _explained(failure):
+        response = _request(engine, "GET", "images/get", params={"names": reference})
+
+    def chunks() -> Iterator[bytes]:
+        with _explained(failure):
+            yield from _in_time(response.iter_content(CHUNK))
+
+    with response:
+        yield io.BufferedReader(_Reader(chunks().__next__), CHUNK)
+
+
+class _Reader(io.RawIOBase):
+    def __init__(self, next_chunk: Callable[[], bytes]) -> None:
+        self._next_chunk = next_chunk
+        self._rest = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            rest = self._rest or memoryview(self._next_chunk())
+        except StopIteration:
+            return 0
+        size = min(len(buffer), len(rest))
+        buffer[:size], self._rest = rest[:size], rest[size:]
+        return size
+
+
+def _upload(
+    engine: Engine, path: str, archive: Iterable[bytes], query: Mapping[str, str]
+) -> requests.Response:
+    headers = {"Content-Type": "application/x-tar"}
+    return _request(engine, "POST", path, params=query, data=_in_time(archive), headers=headers)
+
+
+def _request(engine: Engine, method: str, path: str, **options: Any) -> requests.Response:
+    url = f"{engine.api.base_url}/v{engine.api.api_version}/{path}"
+    response = engine.api.request(method, url, stream=True, timeout=SILENCE, **options)
+    try:
+        response.raise_for_status()
+    except requests.HTTPError as error:
+        docker.errors.create_api_error_from_http_exception(error)
+    return response
+
+
+def _follow(response: requests.Response) -> None:
+    """Read a stream of progress to its end. A failure arrives in it, after the status 200."""
+    log: deque[str] = deque(maxlen=12)
+    with response:
+        events: Iterable[Any] = json_stream(_in_time(response.iter_content(CHUNK)))
+        for event in events:
+            if error := event.get("errorDetail", {}).get("message") or event.get("error"):
+                raise LbforgeError(error, details=log)
+            for line in event.get("stream", "").splitlines():
+                line = line.replace("\x1b[91m", "").replace("\x1b[0m", "").strip()
+                if line.startswith("Step "):
+                    log.clear()
+                elif line and not line.startswith(("--->", "Removing intermediate")):
+                    log.append(line)
+
+
+def _in_time(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    deadline = time.monotonic() + DEADLINE
+    for chunk in chunks:
+        if time.monotonic() > deadline:
+            raise LbforgeError(f"not finished after {DEADLINE} s")
+        yield chunk
+
+
+@contextmanager
+def _explained(failure: str, hint: str = "") -> Iterator[None]:
+    try:
+        yield
+    except LbforgeError as error:
+        message = f"{failure}: {error.message}"
+        raise LbforgeError(message, details=error.details, hint=error.hint or hint) from error
+    except _FAILURES as error:
+        reason = getattr(error, "explanation", None) or error
+        raise LbforgeError(f"{failure}: {reason}", hint=hint) from error

@@ -1,0 +1,131 @@
+"""The workstation's cache of images: a config for each, and layers shared between them."""
+
+import gzip
+import hashlib
+import json
+import shutil
+import tarfile
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+from urllib.parse import quote
+
+from lbforge.cache import cache_dir
+from lbforge.errors import LbforgeError
+from lbforge.images.files import CHUNK, find_sealed, publish_sealed, scratch, sealed, sha256_of
+
+# Higher levels take several times as long for a tenth less. Docker 20.10 cannot load zstd.
+_GZIP_LEVEL = 1
+
+
+@dataclass(frozen=True)
+class CachedImage:
+    reference: str
+    config: bytes
+    layers: tuple[Path, ...]
+
+    @property
+    def size(self) -> int:
+        """Bytes on the wire."""
+        return sum(layer.stat().st_size for layer in set(self.layers))
+
+
+def find(reference: str, arch: str, *, verify: bool = False) -> CachedImage | None:
+    """The image, if all of it is here. Verifying reads every layer and deletes damaged ones."""
+    for config_file in sealed(_configs(arch), quote(reference, safe="")):
+        config = config_file.read_bytes()
+        layers = [find_sealed(_layers(), name, verify=verify) for name in _layer_digests(config)]
+        if all(layers):
+            return CachedImage(reference, config, tuple(layer for layer in layers if layer))
+    return None
+
+
+def add(reference: str, arch: str, saved: IO[bytes]) -> CachedImage:
+    """Keep the one image in a `docker save` stream, from either of Docker's image stores."""
+    with scratch() as work:
+        try:
+            members = _spool(saved, work)
+            manifest = json.loads(members["manifest.json"].read_bytes())[0]
+            config_file = members[manifest["Config"]]
+            config = config_file.read_bytes()
+            if (actual := json.loads(config)["architecture"]) != arch:
+                raise LbforgeError(f"{reference} is built for {actual}, not {arch}")
+            layers = tuple(
+                find_sealed(_layers(), digest) or _add_layer(members[name], digest)
+                for name, digest in zip(manifest["Layers"], _layer_digests(config), strict=True)
+            )
+        except (
+            *(tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError),
+            *(LookupError, TypeError, ValueError),
+        ) as error:
+            raise LbforgeError(f"Docker's archive of {reference} is damaged: {error}") from error
+        # The config goes last: an image exists only once its layers do.
+        publish_sealed(config_file, _configs(arch), quote(reference, safe=""))
+    return CachedImage(reference, config, layers)
+
+
+def load_archive(images: Iterable[CachedImage]) -> dict[str, bytes | Path]:
+    """The members of one `docker load` archive, in which a shared layer appears once."""
+    members: dict[str, bytes | Path] = {}
+    manifest = []
+    for image in images:
+        config = f"{hashlib.sha256(image.config).hexdigest()}.json"
+        layers = [f"{layer.stem}.tar.gz" for layer in image.layers]
+        members[config] = image.config
+        members.update(zip(layers, image.layers, strict=True))
+        manifest.append({"Config": config, "RepoTags": [image.reference], "Layers": layers})
+    return members | {"manifest.json": json.dumps(manifest).encode()}
+
+
+def _spool(saved: IO[bytes], work: Path) -> dict[str, Path]:
+    """Each member's content. The manifest that says what they are comes last in the stream."""
+    members: dict[str, Path] = {}
+    links: dict[str, str] = {}
+    with tarfile.open(fileobj=saved, mode="r|", bufsize=CHUNK) as archive:
+        for number, member in enumerate(archive):
+            if member.issym():
+                # How older engines store a layer that occurs twice.
+                links[member.name] = member.linkname.removeprefix("../")
+            elif member.isfile() and (content := archive.extractfile(member)):
+                members[member.name] = work / str(number)
+                with members[member.name].open("wb") as file:
+                    shutil.copyfileobj(content, file, CHUNK)
+    return members | {name: members[target] for name, target in links.items()}
+
+
+def _add_layer(layer: Path, digest: str) -> Path:
+    with layer.open("rb") as file:
+        compressed = file.read(2) == b"\x1f\x8b"
+    if compressed:
+        with gzip.open(layer) as content:
+            actual = hashlib.file_digest(content, "sha256").hexdigest()
+    else:
+        actual = sha256_of(layer)
+    if actual != digest:
+        raise ValueError(f"layer {digest[:12]} does not match its digest, or is not tar or gzip")
+    if compressed:
+        return publish_sealed(layer, _layers(), digest)
+    packed = layer.with_suffix(".gz")
+    with (
+        layer.open("rb") as plain,
+        packed.open("wb") as file,
+        gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as packing,
+    ):
+        shutil.copyfileobj(plain, packing, CHUNK)
+    return publish_sealed(packed, _layers(), digest)
+
+
+def _layer_digests(config: bytes) -> list[str]:
+    digests = json.loads(config)["rootfs"]["diff_ids"]
+    # They become file names, and a host supplied them.
+    return [bytes.fromhex(digest.removeprefix("sha256:")).hex() for digest in digests]
+
+
+def _configs(arch: str) -> Path:
+    return cache_dir() / "images" / arch
+
+
+def _layers() -> Path:
+    return cache_dir() / "images" / "layers"

@@ -1,0 +1,30 @@
+"""A tar archive as a stream of chunks, for uploads that must not be held in memory."""
+
+import tarfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from lbforge.errors import LbforgeError
+from lbforge.images.files import CHUNK
+
+
+def tar_stream(members: Mapping[str, bytes | Path]) -> Iterator[bytes]:
+    """Members carry no owner or time, so equal contents hit the builder's cache."""
+    for name, content in members.items():
+        header = tarfile.TarInfo(name)
+        header.mode = 0o755
+        if isinstance(content, bytes):
+            header.size = len(content)
+            yield header.tobuf() + content
+        else:
+            try:
+                with content.open("rb") as file:
+                    header.size = content.stat().st_size
+                    yield header.tobuf()
+                    while chunk := file.read(CHUNK):
+                        yield chunk
+            except OSError as error:
+                raise LbforgeError(f"cannot read {content}: {error.strerror}") from error
+        if padding := -header.size % tarfile.BLOCKSIZE:
+            yield bytes(padding)
+    yield bytes(2 * tarfile.BLOCKSIZE)
