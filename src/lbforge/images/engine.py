@@ -15,7 +15,6 @@ import docker.errors
 import docker.utils
 import requests
 import urllib3
-from docker.utils.json_stream import json_stream
 
 from lbforge.errors import LbforgeError
 from lbforge.images.files import CHUNK
@@ -27,7 +26,7 @@ _LOCAL_ANSWER = 2
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _FAILURES = (
     docker.errors.DockerException,
-    docker.errors.StreamParseError,
+    json.JSONDecodeError,
     requests.RequestException,
     urllib3.exceptions.HTTPError,
     OSError,
@@ -74,7 +73,7 @@ def describe(name: str, api: docker.APIClient) -> Engine:
 def has_image(engine: Engine, reference: str) -> bool:
     with _explained(f"{engine.name}: cannot look for {reference}"):
         try:
-            engine.api.inspect_image(reference)
+            engine.api.inspect_image(reference)  # type: ignore[no-untyped-call]
         except docker.errors.NotFound:
             return False
     return True
@@ -164,8 +163,8 @@ def _follow(response: requests.Response) -> None:
     """Read a stream of progress to its end. A failure arrives in it, after the status 200."""
     log: deque[str] = deque(maxlen=12)
     with response:
-        events: Iterable[Any] = json_stream(_in_time(response.iter_content(CHUNK)))
-        for event in events:
+        for text in filter(bytes.strip, _in_time(response.iter_lines(CHUNK))):
+            event = json.loads(text)
             if error := event.get("errorDetail", {}).get("message") or event.get("error"):
                 raise LbforgeError(error, details=log)
             for line in event.get("stream", "").splitlines():
@@ -189,6 +188,8 @@ def _explained(failure: str, hint: str = "") -> Iterator[None]:
     try:
         yield
     except LbforgeError as error:
+        if type(error) is not LbforgeError:
+            raise  # the connection's own errors name the host, and callers tell them apart
         message = f"{failure}: {error.message}"
         raise LbforgeError(message, details=error.details, hint=error.hint or hint) from error
     except _FAILURES as error:

@@ -110,8 +110,8 @@ def _add_layer(layer: Path, digest: str) -> Path:
     packed = layer.with_suffix(".gz")
     with (
         layer.open("rb") as plain,
-        packed.open("wb") as file,
-        gzip.GzipFile("", "wb", _GZIP_LEVEL, file, mtime=0) as packing,
+        packed.open("wb") as output,
+        gzip.GzipFile("", "wb", _GZIP_LEVEL, output, mtime=0) as packing,
     ):
         shutil.copyfileobj(plain, packing, CHUNK)
     return publish_sealed(packed, _layers(), digest)
