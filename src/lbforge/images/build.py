@@ -3,12 +3,13 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import docker
 
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
-from lbforge.errors import LbforgeError
+from lbforge.errors import InputError, LbforgeError
 from lbforge.images import engine, store
 from lbforge.images.catalog import Recipe, recipes
 from lbforge.images.engine import Engine
@@ -48,6 +49,11 @@ def build_on(
             f"cannot build {', '.join(unknown)} for {builder.arch}: "
             "another version of lbforge, or other `images` settings, made it",
             hint="bring back a host that has it, or use the lbforge and settings that built it",
+        )
+    if unbuilt and "@" in urlsplit(settings.apt_mirror or "").netloc:
+        raise InputError(
+            "images.apt_mirror holds a login, which Docker would record in every image's history",
+            hint="use a proxy that logs in (http_proxy), or an images.base that has the packages",
         )
     programs = {
         reference: _fetch(known[reference], builder.arch, settings, progress)

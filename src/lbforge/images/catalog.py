@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from lbforge.config.model import Images
     from lbforge.config.releases import Versions
 
+ARCHITECTURES = ("amd64", "arm64")
+
 _PACKAGE = Path(__file__).parent.parent
 _RECIPES = _PACKAGE / "images" / "recipes"
 

@@ -17,13 +17,14 @@ import requests
 import urllib3
 
 from lbforge.errors import LbforgeError
+from lbforge.images.catalog import ARCHITECTURES
 from lbforge.images.files import CHUNK
 
 # Docker is silent while it unpacks or commits a large layer on a slow disk.
 SILENCE = 600
 DEADLINE = 3600
 _LOCAL_ANSWER = 2
-_ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
 _FAILURES = (
     docker.errors.DockerException,
     json.JSONDecodeError,
@@ -60,14 +61,14 @@ def local_engine() -> Iterator[Engine | None]:
             engine = describe("local Docker", api)
         except LbforgeError:
             engine = None
-        yield engine
+        yield engine if engine and engine.arch in ARCHITECTURES else None
 
 
 def describe(name: str, api: docker.APIClient) -> Engine:
     with _explained(f"{name} does not answer"):
         machine = api.info()["Architecture"]
         tags = frozenset(tag for image in api.images() for tag in image.get("RepoTags") or ())
-    return Engine(name, api, _ARCHITECTURES.get(machine, machine), tags)
+    return Engine(name, api, _MACHINES.get(machine, machine), tags)
 
 
 def has_image(engine: Engine, reference: str) -> bool:
