@@ -13,5 +13,7 @@ for program; do
     cp --dereference "$loader" $(ldd "$program" | sed -n 's/.* => \(\/[^ ]*\) .*/\1/p' |
         grep -vF "${loader##*/}") "$directory"
     # RPATH, unlike RUNPATH, also serves the libraries' own needs and outranks LD_LIBRARY_PATH.
-    patchelf --set-interpreter "$final/${loader##*/}" --force-rpath --set-rpath "$final" "$program"
+    patchelf --force-rpath --set-rpath "$final" "$program"
+    # Second, and by itself: patchelf 0.18 otherwise leaves a containerd that crashes at start.
+    patchelf --set-interpreter "$final/${loader##*/}" "$program"
 done
