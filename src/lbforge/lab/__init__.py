@@ -1,0 +1,1 @@
+"""Local test hosts: real sshd and Docker in namespaces of this machine."""

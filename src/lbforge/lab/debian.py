@@ -1,0 +1,127 @@
+"""Debian file systems made by mmdebstrap, once, and kept in the cache."""
+
+import hashlib
+import shlex
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from lbforge.cache import cache_dir
+from lbforge.errors import InputError
+from lbforge.lab.system import locked, programs, remove_tree, run
+from lbforge.progress import Progress
+
+SUITE = "trixie"
+PUBLIC_MIRROR = "http://deb.debian.org/debian"
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+
+# One tree serves the hosts, the workstation and the builder.
+MACHINE_PACKAGES = (
+    "busybox",
+    "ca-certificates",
+    "curl",
+    "docker-cli",
+    "docker-registry",
+    "docker.io",
+    "iproute2",
+    "iptables",
+    "kmod",
+    "netcat-openbsd",
+    "openssh-server",
+    "procps",
+    "tini",
+)
+SLIM = (
+    "--variant=minbase",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-exclude=/usr/share/info/*",
+    "--dpkgopt=path-exclude=/usr/share/locale/*",
+    "--dpkgopt=path-exclude=/usr/share/man/*",
+    "--dpkgopt=force-unsafe-io",
+    '--aptopt=Acquire::Languages "none"',
+    '--aptopt=Acquire::Retries "3"',
+)
+
+
+def machine_tree(progress: Progress) -> Path:
+    """The directory that every lab machine is installed from. Nothing may write to it."""
+    options = [
+        "--format=directory",
+        f"--include={','.join(MACHINE_PACKAGES)}",
+        '--customize-hook=chroot "$1" useradd --create-home --shell /bin/sh'
+        ' --groups docker --password "*" lab',
+        '--customize-hook=rm "$1"/etc/ssh/ssh_host_*',
+    ]
+    return _bootstrap("machine", options, progress)
+
+
+def base_tarball(progress: Progress) -> Path:
+    """What stands in for debian:trixie-slim, which would need a container registry."""
+    options = [
+        "--format=tar",
+        # As in Docker's own Debian images: packages start no daemons and leave no archives.
+        '--customize-hook=printf "#!/bin/sh\\nexit 101\\n" > "$1"/usr/sbin/policy-rc.d',
+        '--customize-hook=chmod 755 "$1"/usr/sbin/policy-rc.d',
+        '--aptopt=Dir::Cache::pkgcache ""',
+        '--aptopt=Dir::Cache::srcpkgcache ""',
+        '--aptopt=DPkg::Post-Invoke { "rm -f /var/cache/apt/archives/*.deb"; }',
+    ]
+    if debian_mirror().startswith("https:"):
+        options.append("--include=ca-certificates")
+    return _bootstrap("base", options, progress)
+
+
+def debian_mirror() -> str:
+    fields = "$(ORIGIN)|$(LABEL)|$(REPO_URI)"
+    return choose_mirror(run("read apt's sources", "apt-get", "indextargets", "--format", fields))
+
+
+def choose_mirror(targets: str) -> str:
+    """The first of apt's sources that is Debian's main archive; on Ubuntu there is none."""
+    for line in targets.splitlines():
+        uri = line.removeprefix("Debian|Debian|")
+        if uri.startswith(("http://", "https://")):
+            return uri.rstrip("/")
+    return PUBLIC_MIRROR
+
+
+def _apt_settings() -> str:
+    """How this machine's apt reaches its mirror; mmdebstrap would ignore that."""
+    names = ("http::Proxy", "https::Proxy", "Check-Date", "Check-Valid-Until")
+    keys = [f"Acquire::{name}" for name in names]
+    return run("read apt's settings", "apt-config", "dump", "--no-empty", *keys)
+
+
+def _bootstrap(kind: str, options: Sequence[str], progress: Progress) -> Path:
+    recipe = shlex.join([SUITE, *SLIM, *options])
+    home = cache_dir() / "lab" / f"{kind}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+    result = home / SUITE
+    if result.exists():
+        return result
+    mmdebstrap, unshare = programs("mmdebstrap", "unshare")
+    if not KEYRING.exists():
+        raise InputError(
+            f"the lab needs Debian's archive keys, and {KEYRING} is missing",
+            hint="run `apt-get install debian-archive-keyring`",
+        )
+    home.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with locked(home), tempfile.NamedTemporaryFile("w") as settings:
+        if result.exists():
+            return result
+        progress.note(f"installing Debian {SUITE} for the lab's {kind} image; this happens once")
+        settings.write(_apt_settings())
+        settings.flush()
+        draft = home / "draft"
+        remove_tree(draft)
+        # In its own namespaces and tied to this process, mmdebstrap leaves nothing when killed.
+        run(
+            f"install Debian {SUITE} with mmdebstrap",
+            *("setpriv", "--pdeathsig", "KILL", unshare, "--mount-proc", "--pid", "--kill-child"),
+            *(mmdebstrap, "--mode=root", f"--keyring={KEYRING}", f"--aptopt={settings.name}"),
+            *(*SLIM, *options, SUITE, str(draft), "-"),
+            stdin=f"deb {debian_mirror()} {SUITE} main\n",
+            timeout=3600,
+        )
+        draft.rename(result)
+    return result

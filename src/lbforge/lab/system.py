@@ -1,0 +1,105 @@
+"""What the lab needs from the machine it runs on: root, a few programs, locks and patience."""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lbforge.errors import InputError, LbforgeError
+
+SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PACKAGE_OF = {
+    "ip": "iproute2",
+    "mmdebstrap": "mmdebstrap",
+    "mount": "mount",
+    "nsenter": "util-linux",
+    "unshare": "util-linux",
+}
+
+
+def require_root() -> None:
+    if sys.platform != "linux":
+        raise InputError("the lab needs Linux: its hosts are namespaces of this machine's kernel")
+    if os.geteuid() != 0:
+        raise InputError(
+            "the lab needs root: it makes namespaces, mounts and cgroups",
+            hint="run the command again as root",
+        )
+
+
+def programs(*names: str) -> list[str]:
+    """The path of each program, or one error that names every missing package."""
+    paths = {name: shutil.which(name, path=SYSTEM_PATH) for name in names}
+    if missing := [name for name, path in paths.items() if path is None]:
+        packages = sorted({PACKAGE_OF[name] for name in missing})
+        raise InputError(
+            f"the lab needs programs that are not installed: {', '.join(missing)}",
+            hint=f"run `apt-get install {' '.join(packages)}`",
+        )
+    return [path for path in paths.values() if path]
+
+
+def run(purpose: str, *command: str | Path, stdin: str = "", timeout: float = 120) -> str:
+    """The command's output; a failure says that it could not `purpose`."""
+    environment = {**os.environ, "PATH": SYSTEM_PATH, "LC_ALL": "C"}
+    try:
+        done = subprocess.run(
+            command,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env=environment,
+            timeout=timeout,
+            umask=0o022,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise LbforgeError(f"could not {purpose}: {error}") from error
+    if done.returncode != 0:
+        raise LbforgeError(f"could not {purpose}", details=done.stderr.splitlines()[-10:])
+    return done.stdout
+
+
+@contextmanager
+def locked(directory: Path, *, shared: bool = False, wait: bool = True) -> Iterator[bool]:
+    """Lock a directory until the block or the process ends. Yields whether it got the lock."""
+    mode = (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB)
+    descriptor = os.open(directory, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, mode)
+            held = True
+        except BlockingIOError:
+            held = False
+        yield held
+    finally:
+        os.close(descriptor)
+
+
+def eventually(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.05)
+    return True
+
+
+def write_file(path: Path, content: str | bytes, mode: int = 0o644) -> None:
+    """Write atomically, with exactly this mode whatever the umask."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.draft")
+    with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        os.fchmod(file.fileno(), mode)
+        file.write(content.encode() if isinstance(content, str) else content)
+    draft.replace(path)
+
+
+def remove_tree(path: Path) -> None:
+    # Unlike shutil.rmtree, this never follows a mount that someone left inside.
+    run(f"remove {path}", "rm", "-rf", "--one-file-system", "--", path, timeout=600)
