@@ -36,6 +36,14 @@ class Machine(NamedTuple):
         link = self.directory / "tree"
         return link.readlink() if link.exists() else None
 
+    def tree(self) -> Path:
+        if tree := self.installed_from():
+            return tree
+        raise LbforgeError(
+            f"{self.name}: its install was interrupted, or its Debian tree has left the cache",
+            hint="run `lbforge lab up` again",
+        )
+
     def install(self, tree: Path, files: Mapping[str, str | bytes]) -> None:
         """Replace the disk with a copy of `tree`, plus `files` by their path in the machine."""
         (self.directory / "tree").unlink(missing_ok=True)
@@ -58,17 +66,12 @@ class Machine(NamedTuple):
         With `plug_in` the machine has a network namespace, which that sets up before anything
         runs in it. Without, it shares the caller's network.
         """
-        tree = self.installed_from()
-        if tree is None:
-            raise LbforgeError(
-                f"{self.name}: the Debian tree that it was installed from has left the cache",
-                hint="run `lbforge lab down`, then `lbforge lab up`",
-            )
         unshare, _ = programs("unshare", "mount")
         namespaces = ["--mount", "--pid", "--uts", "--ipc", "--cgroup"]
         namespaces += ["--net"] if plug_in else []
-        boot = ["setsid", "--fork", "/bin/sh", str(SCRIPTS / "boot.sh"), str(tree)]
-        write_file(self.root / "etc/lab/init.sh", (SCRIPTS / script).read_text())
+        boot = ["setsid", "--fork", "/bin/sh", str(SCRIPTS / "boot.sh"), str(self.tree())]
+        for source, name in ((script, "init.sh"), ("services.sh", "services.sh")):
+            write_file(self.root / "etc/lab" / name, (SCRIPTS / source).read_text())
         self.cgroup.create()
         with self.console.open("ab") as console:
             launcher = subprocess.Popen(

@@ -13,6 +13,7 @@ from pathlib import Path
 from lbforge.errors import InputError, LbforgeError
 
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 PACKAGE_OF = {
     "ip": "iproute2",
     "mmdebstrap": "mmdebstrap",
@@ -30,6 +31,13 @@ def require_root() -> None:
             "the lab needs root: it makes namespaces, mounts and cgroups",
             hint="run the command again as root",
         )
+
+
+def architecture() -> str:
+    machine = os.uname().machine
+    if machine not in ARCHITECTURES:
+        raise InputError(f"the lab runs on {' and '.join(ARCHITECTURES)}, not on {machine}")
+    return ARCHITECTURES[machine]
 
 
 def programs(*names: str) -> list[str]:
@@ -92,7 +100,10 @@ def eventually(condition: Callable[[], bool], seconds: float) -> bool:
 
 def write_file(path: Path, content: str | bytes, mode: int = 0o644) -> None:
     """Write atomically, with exactly this mode whatever the umask."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    for parent in reversed(path.parents):
+        if not parent.is_dir():
+            parent.mkdir(exist_ok=True)
+            parent.chmod(0o755)
     draft = path.with_name(f".{path.name}.draft")
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
         os.fchmod(file.fileno(), mode)

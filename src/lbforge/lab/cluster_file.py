@@ -1,0 +1,36 @@
+"""The cluster.yml that describes a lab to the other commands."""
+
+import yaml
+
+from lbforge.config.model import Images
+from lbforge.lab.layout import USER
+from lbforge.lab.record import Lab
+
+HEADER = "# Written by `lbforge lab up`. Edit it freely; `lbforge lab down` deletes it.\n"
+
+
+def cluster_file(lab: Lab, kubernetes_version: str, images: Images) -> str:
+    document = {
+        "cluster_name": "lab",
+        "kubernetes_version": kubernetes_version,
+        "ssh_key_path": str(lab.ssh_key),
+        "bastion_host": {
+            "address": "127.0.0.1",
+            "port": lab.bastion_port,
+            "user": USER,
+            "ssh_key_path": str(lab.ssh_key),
+        },
+        "images": {"source": images.source, "base": images.base},
+        # The size of the conntrack table can be set only from the real machine's own namespace.
+        "services": {"kubeproxy": {"extra_args": {"conntrack-max-per-core": "0"}}},
+        "nodes": [
+            {
+                "address": host.address,
+                "hostname_override": host.name,
+                "user": USER,
+                "role": list(host.roles),
+            }
+            for host in lab.hosts
+        ],
+    }
+    return HEADER + yaml.safe_dump(document, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,71 @@
+"""What can be done to a host: power off, power on, unplug, plug in, reinstall."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from lbforge.lab import network
+from lbforge.lab.disks import install_host
+from lbforge.lab.layout import Host
+from lbforge.lab.process import Process
+from lbforge.lab.record import Lab
+from lbforge.lab.system import locked, require_root
+from lbforge.parallel import run_each
+
+
+def apply(action: Callable[[Lab, Host], None], directory: Path, names: Sequence[str]) -> Lab:
+    """Do the same to several hosts at once. Commands on other hosts may run meanwhile."""
+    require_root()
+    lab = Lab.load(directory)
+    hosts = {lab.host(name) for name in names}
+
+    def act(host: Host) -> None:
+        lock = lab.home / f"{host.name}.lock"
+        lock.mkdir(exist_ok=True)
+        with locked(lock):
+            action(lab, host)
+
+    with locked(lab.home, shared=True):
+        lab.running_workstation()
+        run_each(act, sorted(hosts))
+    return lab
+
+
+def stop(lab: Lab, host: Host) -> None:
+    machine = lab.machine(host.name)
+    # The cable goes first: a host that loses power closes no connection.
+    network.remove_cable(lab.running_workstation(), host)
+    machine.cgroup.destroy()
+
+
+def start(lab: Lab, host: Host) -> None:
+    machine, workstation = lab.machine(host.name), lab.running_workstation()
+    if machine.is_ready() and network.has_cable(workstation, host):
+        return
+    stop(lab, host)
+
+    def plug_in(init: Process) -> None:
+        network.lay_cable(workstation, host, init)
+        if not lab.cut_marker(host).exists():
+            network.plug(workstation, host)
+
+    with machine.booted("host.sh", plug_in):
+        pass
+
+
+def cut(lab: Lab, host: Host) -> None:
+    lab.cut_marker(host).touch()
+    if network.has_cable(workstation := lab.running_workstation(), host):
+        network.unplug(workstation, host)
+
+
+def heal(lab: Lab, host: Host) -> None:
+    lab.cut_marker(host).unlink(missing_ok=True)
+    if network.has_cable(workstation := lab.running_workstation(), host):
+        network.plug(workstation, host)
+
+
+def wipe(lab: Lab, host: Host) -> None:
+    tree = lab.workstation.tree()
+    stop(lab, host)
+    install_host(lab, host, tree)
+    start(lab, host)

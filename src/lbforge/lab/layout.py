@@ -1,0 +1,42 @@
+"""Which hosts a lab has, and their roles and addresses."""
+
+from typing import NamedTuple
+
+from lbforge.errors import InputError
+
+# Reserved for test networks (RFC 2544). Labs cannot reach each other, so all of them use it.
+NETWORK = "198.18.0"
+PREFIX_LENGTH = 24
+WORKSTATION_ADDRESS = f"{NETWORK}.1"
+FREE_ADDRESSES = tuple(f"{NETWORK}.{number}" for number in range(240, 250))
+REGISTRY = f"{WORKSTATION_ADDRESS}:5000"
+WORKLOAD_REPOSITORY, WORKLOAD_TAG = "busybox", "1"
+WORKLOAD_IMAGE = f"{REGISTRY}/{WORKLOAD_REPOSITORY}:{WORKLOAD_TAG}"
+USER = "lab"
+
+
+class Host(NamedTuple):
+    name: str
+    address: str
+    roles: tuple[str, ...]
+
+
+def lay_out(control_planes: int, workers: int, etcd: int) -> tuple[Host, ...]:
+    control_roles = (
+        "controlplane",
+        *(() if etcd else ("etcd",)),
+        *(() if workers else ("worker",)),
+    )
+    return (
+        *_group("--control-planes", control_planes, range(1, 10), "cp", 10, control_roles),
+        *_group("--etcd", etcd, range(10), "etcd", 20, ("etcd",)),
+        *_group("--workers", workers, range(100), "w", 100, ("worker",)),
+    )
+
+
+def _group(
+    option: str, count: int, allowed: range, prefix: str, offset: int, roles: tuple[str, ...]
+) -> list[Host]:
+    if count not in allowed:
+        raise InputError(f"{option} must be from {allowed[0]} to {allowed[-1]}, not {count}")
+    return [Host(f"{prefix}{n}", f"{NETWORK}.{offset + n}", roles) for n in range(1, count + 1)]

@@ -1,0 +1,53 @@
+"""What a lab cannot fetch for itself, put in the cache beforehand: images and kubectl."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from lbforge.cache import cache_dir
+from lbforge.config.model import Images
+from lbforge.config.releases import Versions
+from lbforge.images import store, upstream
+from lbforge.images.build import build_images
+from lbforge.images.catalog import image_set
+from lbforge.images.files import scratch
+from lbforge.lab.builder import lab_builder
+from lbforge.lab.system import architecture, run
+from lbforge.progress import Progress
+
+
+def prepare_images(wanted: Sequence[Versions], settings: Images, progress: Progress) -> None:
+    def lacking(versions: Versions) -> list[str]:
+        references = image_set(versions, settings).values()
+        return [reference for reference in references if not store.find(reference, architecture())]
+
+    if any(map(lacking, wanted)):
+        with lab_builder(progress) as builder:
+            for versions in wanted:
+                build_images(lacking(versions), builder.api, versions, settings, progress)
+
+
+def kubectl(kubernetes_version: str, progress: Progress) -> Path:
+    version = kubernetes_version.removeprefix("v")
+    kept = cache_dir() / "lab" / f"kubectl-{version}"
+    if kept.exists():
+        return kept
+    progress.note(f"fetching kubectl {version}")
+    with scratch() as work:
+        fetched = work / "kubectl"
+        if micromamba := shutil.which("micromamba"):
+            run(
+                f"get kubectl {version} from conda-forge",
+                *(micromamba, "create", "--yes", "--quiet", "--no-deps"),
+                *("--override-channels", "--channel=conda-forge"),
+                *(f"--root-prefix={work / 'conda'}", f"--prefix={work / 'prefix'}"),
+                f"kubernetes-client=={version}",
+                timeout=1800,
+            )
+            shutil.copyfile(work / "prefix/bin/kubectl", fetched)
+        else:
+            upstream.fetch("kubernetes", version, architecture(), ["kubectl"], work, None)
+        fetched.chmod(0o755)
+        kept.parent.mkdir(exist_ok=True)
+        fetched.replace(kept)
+    return kept

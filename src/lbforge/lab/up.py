@@ -1,0 +1,153 @@
+"""`lab up`: make a lab, or start whatever part of an existing one is not running."""
+
+import errno
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from lbforge.config.releases import versions_for
+from lbforge.errors import InputError, LbforgeError, RefusedError
+from lbforge.lab import disks, faults, network, relay, supplies
+from lbforge.lab.builder import lab_image_settings
+from lbforge.lab.cgroups import Cgroup, name_for
+from lbforge.lab.cluster_file import cluster_file
+from lbforge.lab.debian import machine_tree
+from lbforge.lab.layout import Host
+from lbforge.lab.record import CLUSTER_FILE, HOME, KUBECONFIG, RECORD, STATE_FILE, Lab
+from lbforge.lab.system import SYSTEM_PATH, locked, programs, require_root, write_file
+from lbforge.parallel import run_each
+from lbforge.progress import Progress
+
+
+def up(
+    directory: Path,
+    hosts: tuple[Host, ...],
+    kubernetes_versions: Sequence[str],
+    progress: Progress,
+    *,
+    with_images: bool,
+) -> Lab:
+    directory = directory.resolve()
+    settings = lab_image_settings()
+    wanted = [versions_for(version, settings.source) for version in kubernetes_versions]
+    wanted = wanted or [versions_for(None, settings.source)]
+    require_root()
+    programs("ip", "mount", "nsenter", "unshare")
+    _check_directory(directory, hosts)
+
+    progress.phase("Preparing the lab's software")
+    tree = machine_tree(progress)
+    kubectl = supplies.kubectl(wanted[0].kubernetes, progress)
+    if with_images:
+        supplies.prepare_images(wanted, settings, progress)
+
+    progress.phase("Starting the hosts")
+    _make_home(directory)
+    with locked(directory / HOME):
+        _check_directory(directory, hosts)
+        lab = _start_workstation(directory, hosts, tree, progress)
+        lab.programs.mkdir(exist_ok=True)
+        (lab.programs / "kubectl").unlink(missing_ok=True)
+        (lab.programs / "kubectl").symlink_to(kubectl)
+        run_each(lambda host: _start_host(lab, host, tree, progress), hosts, workers=8)
+        if not (directory / CLUSTER_FILE).exists():
+            write_file(directory / CLUSTER_FILE, cluster_file(lab, wanted[0].kubernetes, settings))
+    return lab
+
+
+def _check_directory(directory: Path, hosts: tuple[Host, ...]) -> None:
+    if (directory / RECORD).exists():
+        if (present := Lab.load(directory).hosts) != hosts:
+            names = ", ".join(host.name for host in present)
+            raise RefusedError(
+                f"{directory} holds a lab with other hosts: {names}",
+                hint="remove it with `lbforge lab down`, or choose another --dir",
+            )
+    elif (directory / CLUSTER_FILE).exists():
+        raise RefusedError(
+            f"{directory / CLUSTER_FILE} exists and is not a lab's", hint="choose another --dir"
+        )
+
+
+def _make_home(directory: Path) -> None:
+    try:
+        (directory / HOME).mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot make a lab in {directory}: {error.strerror}") from None
+
+
+def _set_aside_earlier_cluster(directory: Path, progress: Progress) -> None:
+    """The state of an earlier lab's cluster pins host keys that the new hosts do not have."""
+    for name in (STATE_FILE, KUBECONFIG):
+        if (directory / name).exists():
+            kept = (directory / name).rename(directory / f"{name}.{time.strftime('%Y%m%dT%H%M%S')}")
+            progress.warn(f"{name} is from an earlier cluster; renamed it to {kept.name}")
+
+
+def _start_workstation(
+    directory: Path, hosts: tuple[Host, ...], tree: Path, progress: Progress
+) -> Lab:
+    earlier = Lab.load(directory) if (directory / RECORD).exists() else None
+    if earlier and earlier.workstation.is_ready():
+        if listener := _listen(earlier.bastion_port):
+            with listener:
+                _start_relay(earlier, listener)
+        return earlier
+    if not earlier:
+        _set_aside_earlier_cluster(directory, progress)
+
+    Cgroup.find(name_for(directory)).destroy()
+    port = earlier.bastion_port if earlier else 0
+    if not (listener := _listen(port)):
+        raise LbforgeError(
+            f"another program has taken the lab's port, 127.0.0.1:{port}",
+            hint="end that program, or run `lbforge lab down` and start afresh",
+        )
+    with listener:
+        cgroup = Cgroup.parent_for_labs().child(name_for(directory))
+        lab = Lab(directory, hosts, listener.getsockname()[1], cgroup)
+        lab.save()
+        cgroup.create()
+        lab.visitors.create()
+        if not lab.workstation.installed_from():
+            disks.install_workstation(lab, tree)
+        with lab.workstation.booted("workstation.sh", network.make_bridge):
+            _start_relay(lab, listener)
+    return lab
+
+
+def _listen(port: int) -> socket.socket | None:
+    try:
+        return socket.create_server(("127.0.0.1", port), backlog=socket.SOMAXCONN)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            return None
+        raise
+
+
+def _start_relay(lab: Lab, listener: socket.socket) -> None:
+    enter = ["nsenter", f"--target={lab.running_workstation().pid}", "--net"]
+    script = ["setsid", "--fork", sys.executable, "-I", "-S", relay.__file__]
+    with lab.workstation.console.open("ab") as console:
+        launcher = subprocess.run(
+            [*lab.visitors.launcher(), *enter, *script],
+            stdin=listener.fileno(),
+            stdout=console,
+            stderr=console,
+            cwd="/",
+            env={"PATH": SYSTEM_PATH},
+        )
+    if launcher.returncode != 0:
+        raise lab.workstation.failure("could not start the relay to the bastion")
+
+
+def _start_host(lab: Lab, host: Host, tree: Path, progress: Progress) -> None:
+    progress.host(host.name, "booting")
+    if not lab.machine(host.name).installed_from():
+        faults.stop(lab, host)
+        disks.install_host(lab, host, tree)
+    faults.start(lab, host)
+    progress.host(host.name, f"up at {host.address}")
