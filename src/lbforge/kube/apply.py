@@ -1,0 +1,169 @@
+"""Server-side apply of many objects, and its dry run."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+
+from lbforge.errors import InputError, LbforgeError
+from lbforge.kube.client import ApiError, KubeClient, Object
+from lbforge.kube.discovery import Discovery, namespace_of
+
+IN_FLIGHT = 6
+CRD_DEADLINE = 60.0
+CRD_POLL_INTERVAL = 0.2
+COMPARE_ATTEMPTS = 3
+
+_FIRST = {"Namespace", "CustomResourceDefinition"}
+# The API refuses or defaults other objects by these, or pods would start without them.
+_SECOND = {
+    *("ServiceAccount", "Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding"),
+    *("ConfigMap", "Secret", "LimitRange", "ResourceQuota"),
+    *("PriorityClass", "RuntimeClass", "StorageClass", "IngressClass"),
+}
+# These send requests to pods that cannot be running yet.
+_LAST = {"APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"}
+
+
+def apply_all(
+    client: KubeClient, objects: Sequence[Object], *, field_manager: str = "lbforge"
+) -> None:
+    """Creates or updates each object, taking over the fields it sets from other managers."""
+    objects = _distinct(objects)
+    discovery = Discovery(client)
+    defined = _defined_kinds(objects)
+
+    def apply(manifest: Object) -> None:
+        deadline = time.monotonic() + CRD_DEADLINE
+        path = discovery.path_of(manifest)
+        while path is None and _kind(manifest) in defined and time.monotonic() < deadline:
+            time.sleep(CRD_POLL_INTERVAL)
+            path = discovery.path_of(manifest, refresh=True)
+        while path is not None:
+            try:
+                client.patch(path, manifest, "apply", fieldManager=field_manager, force=True)
+                return
+            except ApiError as error:
+                # After a failover, the next server may not have heard of the new kind yet.
+                is_new_kind = _kind(manifest) in defined and error.reason != "NotFound"
+                if error.status != 404 or not is_new_kind or time.monotonic() > deadline:
+                    raise
+                time.sleep(CRD_POLL_INTERVAL)
+        raise LbforgeError(
+            f"the cluster does not serve {manifest['kind']} in {manifest['apiVersion']}",
+            hint="check apiVersion and kind, and that a CustomResourceDefinition defines them",
+        )
+
+    for _, stage in groupby(sorted(objects, key=_stage), key=_stage):
+        _for_each("apply", apply, list(stage))
+
+
+def outdated(
+    client: KubeClient, objects: Sequence[Object], *, field_manager: str = "lbforge"
+) -> list[Object]:
+    """The objects that `apply_all` would create or change. Changes nothing."""
+    objects = _distinct(objects)
+    discovery = Discovery(client)
+    definitions = _defined_kinds(objects)
+
+    def differs(manifest: Object) -> bool:
+        path = discovery.path_of(manifest)
+        try:
+            return path is None or _would_change(client, path, manifest, field_manager)
+        except ApiError:
+            # The object may need the schema that its own pending definition brings.
+            definition = definitions.get(_kind(manifest))
+            if definition is not None and differs(definition):
+                return True
+            raise
+
+    verdicts = _for_each("check", differs, objects)
+    return [manifest for manifest, verdict in zip(objects, verdicts, strict=True) if verdict]
+
+
+def describe(manifest: Object) -> str:
+    """Such as "Deployment kube-system/coredns"."""
+    namespace, name = manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
+    return f"{manifest['kind']} {namespace}/{name}" if namespace else f"{manifest['kind']} {name}"
+
+
+def _would_change(client: KubeClient, path: str, manifest: Object, field_manager: str) -> bool:
+    for _ in range(COMPARE_ATTEMPTS):
+        live = client.find(path)
+        if live is None:
+            return True
+        applied = client.patch(
+            path, manifest, "apply", fieldManager=field_manager, force=True, dryRun="All"
+        )
+        if _content(live) == _content(applied):
+            return False
+        # Unless the versions match, a controller wrote between the two requests.
+        if live["metadata"]["resourceVersion"] == applied["metadata"].get("resourceVersion"):
+            break
+    return True
+
+
+def _content(stored: Object) -> Object:
+    bookkeeping = ("managedFields", "resourceVersion", "generation")
+    metadata = {k: v for k, v in stored["metadata"].items() if k not in bookkeeping}
+    return {**stored, "metadata": metadata, "status": None}
+
+
+def _for_each(verb: str, work: Callable[[Object], object], objects: list[Object]) -> list[object]:
+    pool = ThreadPoolExecutor(IN_FLIGHT)
+    results, failures = [], []
+    try:
+        for manifest, future in [(each, pool.submit(work, each)) for each in objects]:
+            try:
+                results.append(future.result())
+            except LbforgeError as error:
+                error.message = f"cannot {verb} {describe(manifest)}: {error.message}"
+                if not isinstance(error, ApiError):
+                    raise
+                failures.append(error)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    if len(failures) > 1:
+        raise LbforgeError(f"the API refused {len(failures)} objects:", details=map(str, failures))
+    if failures:
+        raise failures[0]
+    return results
+
+
+def _distinct(objects: Sequence[Object]) -> list[Object]:
+    """Of two manifests for one object the later wins, as if they were applied in turn."""
+    for number, manifest in enumerate(objects, 1):
+        metadata = manifest.get("metadata")
+        fields = {
+            "apiVersion": manifest.get("apiVersion"),
+            "kind": manifest.get("kind"),
+            "metadata.name": metadata.get("name") if isinstance(metadata, dict) else None,
+        }
+        if isinstance(metadata, dict):
+            fields["metadata.namespace"] = namespace_of(manifest)
+        if bad := [key for key, value in fields.items() if not (value and isinstance(value, str))]:
+            label = fields["kind"] or fields["metadata.name"] or "unnamed"
+            raise InputError(f"object {number} ({label}) needs a string as {', '.join(bad)}")
+    return list({(_kind(o), namespace_of(o), o["metadata"]["name"]): o for o in objects}.values())
+
+
+def _kind(manifest: Object) -> tuple[str, str]:
+    return manifest["apiVersion"].rpartition("/")[0], manifest["kind"]
+
+
+def _defined_kinds(objects: Sequence[Object]) -> dict[tuple[str, str], Object]:
+    """The CustomResourceDefinitions among the objects, by the group and kind they define."""
+    definitions = {}
+    for manifest in objects:
+        match manifest:
+            case {
+                "kind": "CustomResourceDefinition",
+                "spec": {"group": str(group), "names": {"kind": str(kind)}},
+            }:
+                definitions[group, kind] = manifest
+    return definitions
+
+
+def _stage(manifest: Object) -> int:
+    kind = manifest["kind"]
+    return 0 if kind in _FIRST else 1 if kind in _SECOND else 3 if kind in _LAST else 2

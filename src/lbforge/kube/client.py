@@ -1,0 +1,242 @@
+"""A thread-safe Kubernetes API client that fails over between API servers."""
+
+import http.client
+import json
+import ssl
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+from urllib.parse import urlencode
+
+from lbforge import __version__
+from lbforge.errors import LbforgeError
+from lbforge.kube.connections import Connection, ConnectionPool, Dialer
+
+Object = dict[str, Any]
+PatchKind = Literal["merge", "strategic", "json", "apply"]
+
+PAGE_SIZE = 500
+WATCH_SECONDS = 60
+ROUNDS_WHILE_BUSY = 3
+PAUSE_WHILE_BUSY = 0.5
+
+_PATCH_TYPES: Mapping[PatchKind, str] = {
+    "merge": "application/merge-patch+json",
+    "strategic": "application/strategic-merge-patch+json",
+    "json": "application/json-patch+json",
+    "apply": "application/apply-patch+yaml",
+}
+_BROKEN = (OSError, http.client.HTTPException)
+
+
+class ApiError(LbforgeError):
+    """A server answered, and the answer was no."""
+
+    def __init__(self, message: str, *, status: int, reason: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.reason = reason
+
+
+class ApiUnavailableError(LbforgeError):
+    """No server answered, or all that did were not ready to serve."""
+
+
+@dataclass(frozen=True)
+class _Request:
+    method: str
+    path: str
+    query: Mapping[str, object]
+    body: object = None
+    content_type: str = "application/json"
+    repeatable: bool = True
+    streams: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.method} {self.path}"
+
+    def send(self, connection: Connection, timeout: float) -> http.client.HTTPResponse:
+        query = {k: str(v).lower() if isinstance(v, bool) else v for k, v in self.query.items()}
+        target = f"{self.path}?{urlencode(query)}" if query else self.path
+        headers = {"Accept": "application/json", "User-Agent": f"lbforge/{__version__}"}
+        payload = None
+        if self.body is not None:
+            headers["Content-Type"] = self.content_type
+            # Apply patches are read as YAML, which has no surrogate pairs.
+            payload = json.dumps(self.body, ensure_ascii=False).encode()
+        connection.sock.settimeout(timeout)
+        connection.request(self.method, target, payload, headers)
+        return connection.getresponse()
+
+
+class KubeClient:
+    """Timeouts bound a server's silence. That of writes outlasts the server's own 34 s."""
+
+    def __init__(
+        self,
+        dialers: Sequence[Dialer],
+        tls: ssl.SSLContext,
+        server_hostname: str = "localhost",
+        *,
+        read_timeout: float = 10.0,
+        write_timeout: float = 35.0,
+    ) -> None:
+        self._pool = ConnectionPool(dialers, tls, server_hostname)
+        self._read_timeout = read_timeout
+        self._write_timeout = write_timeout
+
+    def get(self, path: str, **query: object) -> Object:
+        return self._call(_Request("GET", path, query))
+
+    def find(self, path: str) -> Object | None:
+        try:
+            return self.get(path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def pages(self, path: str, **query: object) -> Iterator[Object]:
+        """The pages of one consistent list, each with the list's resourceVersion."""
+        query = {"limit": PAGE_SIZE, **query}
+        while True:
+            page = self.get(path, **query)
+            yield page
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                return
+
+    def items(self, path: str, **query: object) -> list[Object]:
+        return [item for page in self.pages(path, **query) for item in page["items"] or ()]
+
+    def create(self, path: str, body: Object) -> Object:
+        return self._call(_Request("POST", path, {}, body, repeatable=False))
+
+    def patch(
+        self, path: str, body: Object | list[Object], kind: PatchKind = "merge", **query: object
+    ) -> Object:
+        # A JSON patch counts list positions; the others say what the result shall be.
+        repeatable = kind != "json"
+        return self._call(_Request("PATCH", path, query, body, _PATCH_TYPES[kind], repeatable))
+
+    def delete(self, path: str) -> None:
+        """What is already gone counts as deleted."""
+        try:
+            # A repeat could hit a successor of the same name.
+            self._call(_Request("DELETE", path, {}, repeatable=False))
+        except ApiError as error:
+            if error.status != 404:
+                raise
+
+    def watch(self, path: str, **query: object) -> Iterator[Object]:
+        """Events ({"type", "object"}) until `timeoutSeconds` pass. An ERROR event is raised."""
+        query = {"watch": True, "timeoutSeconds": WATCH_SECONDS, **query}
+        request = _Request("GET", path, query, streams=True)
+        connection, response, _ = self._exchange(request)
+        try:
+            if connection.sock is not None:
+                connection.sock.settimeout(int(str(query["timeoutSeconds"])) + self._read_timeout)
+            for line in response:
+                event = json.loads(line)
+                if event["type"] == "ERROR":
+                    raise _refusal(request, event["object"].get("code", 500), event["object"])
+                yield event
+        except (*_BROKEN, ValueError) as error:
+            self._pool.shun(connection.server)
+            raise ApiUnavailableError(f"the watch of {path} broke: {error}") from error
+        finally:
+            response.close()
+            connection.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _call(self, request: _Request) -> Object:
+        connection, response, content = self._exchange(request)
+        self._pool.give_back(connection)
+        answer = _parse(content)
+        if answer is None:
+            raise ApiError(f"{request}: the answer is not a JSON object", status=response.status)
+        return answer
+
+    def _exchange(self, request: _Request) -> tuple[Connection, http.client.HTTPResponse, bytes]:
+        """The first successful response and, unless it streams, its content."""
+        timeout = self._read_timeout if request.method == "GET" else self._write_timeout
+        failures: dict[int, str] = {}
+        busy: set[int] = set()
+        rounds = 1
+        while True:
+            # On a new connection, a failed write cannot be a mere stale keep-alive.
+            connection = self._pool.take(failures, fresh=not request.repeatable)
+            if connection is None:
+                if not busy or rounds == ROUNDS_WHILE_BUSY:
+                    raise _unavailable(request, failures)
+                time.sleep(PAUSE_WHILE_BUSY * rounds)
+                rounds += 1
+                while busy:
+                    del failures[busy.pop()]
+                continue
+            try:
+                response = request.send(connection, timeout)
+                succeeded = 200 <= response.status < 300
+                content = b"" if request.streams and succeeded else response.read()
+            except _BROKEN as error:
+                self._note_breakage(request, connection, error, failures)
+                continue
+            if succeeded:
+                return connection, response, content
+            status = _parse(content)
+            text = content.decode(errors="replace").strip()[:200]
+            refusal = _refusal(request, response.status, status or {"message": text})
+            if not _another_may_serve(request, response, status):
+                self._pool.give_back(connection)
+                raise refusal
+            connection.close()
+            self._pool.shun(connection.server)
+            failures[connection.server] = refusal.message.removeprefix(f"{request}: ")
+            busy.add(connection.server)
+
+    def _note_breakage(
+        self, request: _Request, connection: Connection, error: Exception, failures: dict[int, str]
+    ) -> None:
+        connection.close()
+        if connection.idle_since is not None and not isinstance(error, TimeoutError):
+            self._pool.close()  # A stale keep-alive; the server deserves a new connection.
+            return
+        self._pool.shun(connection.server)
+        failures[connection.server] = str(error)
+        if not request.repeatable:
+            raise ApiUnavailableError(
+                f"{request}: no answer came ({error}); the change may or may not have been made"
+            ) from error
+
+
+def _another_may_serve(
+    request: _Request, response: http.client.HTTPResponse, status: Object | None
+) -> bool:
+    if response.status != 429 or not response.getheader("Retry-After"):
+        return response.status == 503
+    # A server that is shutting down or overloaded says so in plain text, before it looks at the
+    # request. A Status is a verdict on a write (a refused eviction), or a read cache warming up.
+    return status is None or request.method == "GET"
+
+
+def _parse(content: bytes) -> Object | None:
+    try:
+        value = json.loads(content)
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _refusal(request: _Request, code: int, status: Object) -> ApiError:
+    message = f"{request}: {status.get('message') or 'refused'} (HTTP {code})"
+    return ApiError(message, status=code, reason=status.get("reason", ""))
+
+
+def _unavailable(request: _Request, failures: Mapping[int, str]) -> ApiUnavailableError:
+    return ApiUnavailableError(
+        f"{request}: no Kubernetes API server is available",
+        details=[f"server {server + 1}: {why}" for server, why in sorted(failures.items())],
+    )
