@@ -1,0 +1,1 @@
+"""The controllers and one-off tasks that run on the hosts."""

@@ -1,0 +1,45 @@
+"""`python3 -m lbforge.agent`. Each command imports only what it needs."""
+
+import os
+import signal
+import sys
+
+from lbforge.errors import InputError, LbforgeError
+
+USAGE = "usage: python3 -m lbforge.agent run CONFIG.json | clean | probe JSON"
+
+
+def main(arguments: list[str]) -> None:
+    match arguments:
+        case ["run", path]:
+            _exit_on_signals(0)
+            from lbforge.agent.run import run
+
+            run(path)
+        case ["clean"]:
+            _exit_on_signals(1)
+            from lbforge.agent.clean import clean
+
+            for change in clean():
+                print(change, flush=True)
+        case ["probe", request]:
+            _exit_on_signals(0)
+            from lbforge.agent.probe import probe
+
+            probe(request)
+        case _:
+            raise InputError(USAGE)
+
+
+def _exit_on_signals(code: int) -> None:
+    # PID 1 ignores signals it has no handler for. Every change is atomic, so nothing needs undoing.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os._exit(code))
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except LbforgeError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)

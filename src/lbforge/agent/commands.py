@@ -1,0 +1,27 @@
+"""Running the host's networking tools."""
+
+import subprocess
+
+from lbforge.errors import LbforgeError
+
+TIMEOUT = 30
+
+
+class CommandError(LbforgeError):
+    """The program ran and reported failure."""
+
+
+def run_command(*command: str, stdin: str = "") -> str:
+    try:
+        done = subprocess.run(
+            command,
+            input=stdin,
+            capture_output=True,
+            errors="surrogateescape",
+            timeout=TIMEOUT,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise LbforgeError(f"cannot run {command[0]}: {error}") from error
+    if done.returncode != 0:
+        raise CommandError(f"`{' '.join(command)}` failed: {' '.join(done.stderr.split())}")
+    return done.stdout

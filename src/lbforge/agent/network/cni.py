@@ -1,0 +1,54 @@
+"""The CNI configuration through which containerd attaches pods."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import IPv4Network
+from pathlib import Path
+
+BRIDGE = "lbforge0"
+CONFLIST = "10-lbforge.conflist"
+# A reboot ends every pod without a CNI DEL; under /run, their leases end with them.
+LEASE_DIR = "/run/lbforge/cni"
+
+
+def render_conflist(pod_cidr: IPv4Network, mtu: int) -> str:
+    bridge = {
+        "type": "bridge",
+        "bridge": BRIDGE,
+        "mtu": mtu,
+        "isDefaultGateway": True,
+        "hairpinMode": True,
+        "forceAddress": True,  # A Node that registers anew may get another range.
+        "ipam": {
+            "type": "host-local",
+            "ranges": [[{"subnet": str(pod_cidr)}]],
+            "dataDir": LEASE_DIR,
+        },
+    }
+    portmap = {"type": "portmap", "capabilities": {"portMappings": True}}
+    conflist = {"cniVersion": "1.0.0", "name": "lbforge", "plugins": [bridge, portmap]}
+    return json.dumps(conflist, indent=2) + "\n"
+
+
+def ensure_conflist(directory: Path, pod_cidr: IPv4Network, mtu: int) -> Iterator[str]:
+    path, content = directory / CONFLIST, render_conflist(pod_cidr, mtu).encode()
+    with suppress(FileNotFoundError):
+        if path.read_bytes() == content:
+            return
+    directory.mkdir(parents=True, exist_ok=True)
+    draft = path.with_suffix(".tmp")  # Not a suffix that containerd loads.
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    yield f"wrote {path} for {pod_cidr}, MTU {mtu}"
+
+
+def remove_conflist(directory: Path) -> Iterator[str]:
+    path = directory / CONFLIST
+    if path.exists():
+        path.unlink()
+        yield f"removed {path}"

@@ -1,0 +1,98 @@
+"""The host's own interface and the VXLAN link on top of it."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+from socket import AF_INET
+from typing import Any
+
+from pyroute2 import IPRoute
+
+from lbforge.agent.network.topology import tunnel_mac
+from lbforge.agent.settings import NetworkSettings
+from lbforge.errors import LbforgeError
+
+TUNNEL = "lbforge-vxlan"
+VNI = 108
+VXLAN_OVERHEAD = 50
+IFF_UP = 1
+
+
+@dataclass(frozen=True)
+class Uplink:
+    index: int
+    name: str
+    mtu: int
+
+
+def find_uplink(netlink: IPRoute, address: IPv4Address) -> Uplink:
+    for entry in list(netlink.get_addr(family=AF_INET)):
+        if entry.get_attr("IFA_LOCAL") == str(address):
+            (link,) = netlink.get_links(entry["index"])
+            return Uplink(link["index"], link.get_attr("IFLA_IFNAME"), link.get_attr("IFLA_MTU"))
+    raise LbforgeError(f"no interface has this node's address {address}; set internal_address")
+
+
+def pod_mtu(settings: NetworkSettings, uplink: Uplink) -> int:
+    limit = uplink.mtu - (VXLAN_OVERHEAD if settings.backend == "vxlan" else 0)
+    if settings.mtu is not None and settings.mtu > limit:
+        raise LbforgeError(f"network.mtu is {settings.mtu}, but {uplink.name} allows only {limit}")
+    return settings.mtu or limit
+
+
+def ensure_tunnel(
+    netlink: IPRoute, settings: NetworkSettings, uplink: Uplink, pod_cidr: IPv4Network
+) -> Generator[str, None, int]:
+    """Yields the changes and returns the link's index."""
+    fixed = {
+        "vxlan_id": VNI,
+        "vxlan_port": settings.vxlan_port,
+        "vxlan_local": str(settings.node_ip),
+        "vxlan_learning": 0,
+    }
+    mac, mtu = tunnel_mac(pod_cidr), pod_mtu(settings, uplink)
+    link = _find(netlink, TUNNEL)
+    if link is not None and not _is_vxlan_with(link, fixed):
+        yield from remove_link(netlink, TUNNEL)
+        link = None
+    if link is None:
+        # Not tied to the uplink, so that the host's routes decide the way to each peer.
+        netlink.link("add", ifname=TUNNEL, kind="vxlan", address=mac, mtu=mtu, **fixed)
+        yield f"created {TUNNEL} on UDP port {settings.vxlan_port}"
+        link = _find(netlink, TUNNEL)
+    index: int = link["index"]
+    actual = (link.get_attr("IFLA_ADDRESS"), link.get_attr("IFLA_MTU"), link["flags"] & IFF_UP)
+    if actual != (mac, mtu, IFF_UP):
+        netlink.link("set", index=index, address=mac, mtu=mtu, state="up")
+        yield f"set {TUNNEL} up with MAC {mac}, MTU {mtu}"
+
+    # The host speaks to remote pods from this address, so their replies take the tunnel too.
+    wanted = (str(pod_cidr.network_address), 32)
+    present = {
+        (entry.get_attr("IFA_LOCAL"), entry["prefixlen"])
+        for entry in netlink.get_addr(family=AF_INET, index=index)
+    }
+    for address, length in present - {wanted}:
+        netlink.addr("del", index=index, address=address, prefixlen=length)
+        yield f"removed {address}/{length} from {TUNNEL}"
+    if wanted not in present:
+        netlink.addr("add", index=index, address=wanted[0], prefixlen=32)
+        yield f"added {wanted[0]}/32 to {TUNNEL}"
+    return index
+
+
+def remove_link(netlink: IPRoute, name: str) -> Iterator[str]:
+    for index in netlink.link_lookup(ifname=name):
+        netlink.link("del", index=index)
+        yield f"removed link {name}"
+
+
+def _find(netlink: IPRoute, name: str) -> Any:
+    return next((netlink.get_links(index)[0] for index in netlink.link_lookup(ifname=name)), None)
+
+
+def _is_vxlan_with(link: Any, attributes: dict[str, object]) -> bool:
+    if link.get_nested("IFLA_LINKINFO", "IFLA_INFO_KIND") != "vxlan":
+        return False
+    data = link.get_nested("IFLA_LINKINFO", "IFLA_INFO_DATA")
+    return all(data.get_attr(f"IFLA_{key.upper()}") == value for key, value in attributes.items())

@@ -1,0 +1,71 @@
+"""The agent's configuration file."""
+
+import json
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+from typing import Any
+
+from lbforge.errors import InputError
+
+DEFAULT_CNI_CONF_DIR = Path("/etc/cni/net.d")
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    node_name: str
+    node_ip: IPv4Address
+    backend: str
+    cluster_cidr: IPv4Network
+    mtu: int | None
+    vxlan_port: int
+    cni_conf_dir: Path
+
+
+@dataclass(frozen=True)
+class Settings:
+    api_server: tuple[str, int]
+    ca_file: str
+    cert_file: str
+    key_file: str
+    health_port: int
+    network: NetworkSettings | None
+    cni_conf_dir: Path  # Where a conflist may be left from before the network was turned off.
+
+
+def load_settings(path: Path) -> Settings:
+    try:
+        raw = json.loads(path.read_text())
+        host, _, port = raw["api_server"].rpartition(":")
+        return Settings(
+            api_server=(host.strip("[]"), int(port)),
+            ca_file=raw["ca_file"],
+            cert_file=raw["cert_file"],
+            key_file=raw["key_file"],
+            health_port=int(raw["health_port"]),
+            network=None if raw["network"] is None else _network(raw),
+            cni_conf_dir=Path(raw.get("cni_conf_dir", DEFAULT_CNI_CONF_DIR)),
+        )
+    except KeyError as error:
+        raise InputError(f"{path}: the key {error} is missing") from error
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _network(raw: dict[str, Any]) -> NetworkSettings:
+    network = raw["network"]
+    if network["backend"] not in ("vxlan", "direct"):
+        raise ValueError(f"network.backend is {network['backend']!r}, not 'vxlan' or 'direct'")
+    try:
+        node_ip = IPv4Address(raw["node_ip"])
+    except ValueError as error:
+        raise ValueError(f"the pod network needs an IPv4 node_ip: {error}") from error
+    return NetworkSettings(
+        node_name=raw["node_name"],
+        node_ip=node_ip,
+        backend=network["backend"],
+        cluster_cidr=IPv4Network(network["cluster_cidr"]),
+        mtu=None if network["mtu"] is None else int(network["mtu"]),
+        vxlan_port=int(network["vxlan_port"]),
+        cni_conf_dir=Path(network["cni_conf_dir"]),
+    )

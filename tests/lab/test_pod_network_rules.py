@@ -1,0 +1,352 @@
+"""The agent against the real kernel, iptables and CNI plugins, in bare network namespaces."""
+
+import http.client
+import json
+import logging
+import os
+import queue
+import shutil
+import socket
+from dataclasses import replace
+from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
+
+import pytest
+
+from lbforge.agent.network.controller import PodNetwork
+from lbforge.agent.network.topology import Node
+from lbforge.agent.settings import NetworkSettings
+from tests.unit.agent.namespaces import Namespace, eventually
+from tests.unit.kube.tls_server import Reply, TlsServer, status, write_identity
+
+pytestmark = pytest.mark.lab
+
+CNI_PATH = "/usr/lib/cni"
+
+
+def node(number, address=None):
+    address = IPv4Address(address or f"192.0.2.{number}")
+    return Node(f"n{number}", "", address, IPv4Network(f"10.42.{number}.0/24"))
+
+
+NODES = [node(1), node(2)]
+
+
+class Host(Namespace):
+    def __init__(self, number, switch, directory):
+        super().__init__()
+        self.directory = directory / f"n{number}"
+        self.conflist = self.directory / "10-lbforge.conflist"
+        self.sh(f"""
+            ip link add eth0 mtu 1400 type veth peer name n{number} netns {switch.path}
+            ip address add 192.0.2.{number}/24 dev eth0
+            ip link set eth0 up
+            ip route add default via 192.0.2.254
+            echo 0 > /proc/sys/net/ipv4/ip_forward
+            echo 1 > /proc/sys/net/ipv4/conf/all/rp_filter
+            iptables -P FORWARD DROP
+        """)
+        switch.sh(f"ip link set n{number} master lan up")
+        self.settings = NetworkSettings(
+            node_name=f"n{number}",
+            node_ip=IPv4Address(f"192.0.2.{number}"),
+            backend="vxlan",
+            cluster_cidr=IPv4Network("10.42.0.0/16"),
+            mtu=None,
+            vxlan_port=8472,
+            cni_conf_dir=self.directory,
+        )
+        self.configure()
+
+    def configure(self, **changes):
+        self.network = self.call(PodNetwork, replace(self.settings, **changes))
+
+    def reconcile(self, nodes=NODES):
+        return self.call(self.network.reconcile, nodes)
+
+    def attach(self, pod, host_port=None):
+        """Runs the conflist as containerd would, and returns the pod's address."""
+        conflist, result = json.loads(self.conflist.read_text()), None
+        conflist["plugins"][0]["ipam"]["dataDir"] = str(self.directory / "leases")
+        ports = [{"hostPort": host_port, "containerPort": 8080, "protocol": "tcp"}]
+        for plugin in conflist["plugins"]:
+            plugin.update(cniVersion=conflist["cniVersion"], name=conflist["name"])
+            plugin.update(
+                prevResult=result, runtimeConfig={"portMappings": ports if host_port else []}
+            )
+            environment = f"CNI_COMMAND=ADD CNI_CONTAINERID={id(pod)} CNI_NETNS={pod.path}"
+            command = f"{environment} CNI_IFNAME=eth0 CNI_PATH={CNI_PATH} {CNI_PATH}/"
+            result = json.loads(self.sh(command + plugin["type"], json.dumps(plugin)))
+        return result["ips"][0]["address"].split("/")[0]
+
+    def state(self):
+        return self.sh("""
+            ip -4 -brief address | sort
+            ip route
+            ip neighbour show nud permanent | sort
+            bridge fdb | grep ' dst ' | sort
+            for table in filter nat mangle; do iptables -t $table -S; ip6tables -t $table -S; done
+        """)
+
+
+@pytest.fixture
+def made():
+    namespaces = []
+    yield lambda namespace: namespaces.append(namespace) or namespace
+    for namespace in namespaces:
+        namespace.close()
+
+
+@pytest.fixture(autouse=True)
+def iptables(request, tmp_path, monkeypatch):
+    """Puts one iptables back end first on PATH, as the plan does."""
+    back_end = getattr(request, "param", "nft")
+    program = shutil.which(f"xtables-{back_end}-multi")
+    if not (program and shutil.which("nft") and Path(CNI_PATH).exists()):
+        pytest.skip("needs the packages iptables, nftables and containernetworking-plugins")
+    for name in ("iptables", "ip6tables"):
+        for suffix in ("", "-save", "-restore"):
+            (tmp_path / f"{name}{suffix}").symlink_to(program)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+
+
+both_back_ends = pytest.mark.parametrize("iptables", ["nft", "legacy"], indirect=True)
+
+
+@pytest.fixture
+def switch(made):
+    switch = made(Namespace())
+    switch.sh("ip link add lan up type bridge; ip address add 192.0.2.254/24 dev lan")
+    return switch
+
+
+@pytest.fixture
+def one(made, switch, tmp_path):
+    return made(Host(1, switch, tmp_path))
+
+
+@pytest.fixture
+def two(made, switch, tmp_path):
+    return made(Host(2, switch, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("backend", "mtu", "host_source"), [("vxlan", 1350, "10.42.1.0"), ("direct", 1400, "192.0.2.1")]
+)
+def test_pods_reach_pods_hosts_and_the_outside(made, switch, one, two, backend, mtu, host_source):
+    for host in (one, two):
+        host.configure(backend=backend)
+        assert host.reconcile() == (True, "ok")
+    near, far = made(Namespace()), made(Namespace())
+    near_address, far_address = one.attach(near), two.attach(far, host_port=80)
+
+    assert near.ip("link show eth0")[0]["mtu"] == mtu
+    assert near.seen_by(far, far_address) == near_address
+    assert one.seen_by(far, far_address) == host_source
+    assert near.seen_by(two, "192.0.2.2") == "192.0.2.1"
+    assert near.seen_by(switch, "192.0.2.254") == "192.0.2.1"
+    assert switch.seen_by(far, "192.0.2.2", 80) == "192.0.2.254"
+    assert far.seen_by(far, "192.0.2.2", 80) == "10.42.2.1"
+
+
+def test_a_tunnel_packet_is_not_masqueraded_for_the_mark_of_its_payload(made, one, two):
+    assert one.reconcile().ok
+    assert two.reconcile().ok
+    pod = made(Namespace())
+    one.sh(f"""
+        iptables -t nat -A OUTPUT -d 10.43.0.1 -j MARK --or-mark 0x4000
+        iptables -t nat -A OUTPUT -d 10.43.0.1 -j DNAT --to {two.attach(pod)}
+        iptables -t nat -I POSTROUTING -m mark --mark 0x4000/0x4000 -j MASQUERADE --random-fully
+        iptables -t nat -I POSTROUTING -m mark --mark 0x4000/0x4000 -p udp
+    """)
+    assert one.seen_by(pod, "10.43.0.1") == "10.42.1.0"
+    assert "-c 0 0" in one.sh("iptables -t nat -S POSTROUTING 1 -v")
+
+
+@both_back_ends
+def test_drift_is_repaired_and_nothing_else_is_touched(one, caplog):
+    caplog.set_level(logging.INFO, "lbforge")
+    assert one.reconcile().ok
+    wanted, conflist = one.state(), one.conflist.read_text()
+    for damage in [
+        "ip link del lbforge-vxlan",
+        "ip link set lbforge-vxlan down",
+        "ip link set lbforge-vxlan address 02:00:00:00:00:01",
+        "ip link del lbforge-vxlan; ip link add lbforge-vxlan type bridge",
+        "ip address flush dev lbforge-vxlan",
+        "ip address add 10.42.9.0/32 dev lbforge-vxlan",
+        "ip route del 10.42.2.0/24",
+        "ip route replace 10.42.2.0/24 via 192.0.2.9",
+        "ip neighbour del 10.42.2.0 dev lbforge-vxlan",
+        "bridge fdb replace 02:6c:0a:2a:02:00 dev lbforge-vxlan dst 192.0.2.9",
+        "iptables -F; iptables -X; iptables -t nat -F; iptables -t mangle -F",
+        "iptables -I LBFORGE-FORWARD -j DROP",
+        "iptables -A FORWARD -j LBFORGE-FORWARD",
+        "echo 0 > /proc/sys/net/ipv4/ip_forward",
+        "echo 0 > /proc/sys/net/bridge/bridge-nf-call-iptables",
+        f"echo broken > {one.conflist}",
+    ]:
+        one.sh(damage)
+        caplog.clear()
+        assert one.reconcile() == (True, "ok"), damage
+        assert caplog.messages, damage
+        assert (one.state(), one.conflist.read_text()) == (wanted, conflist), damage
+        caplog.clear()
+        assert one.reconcile().ok
+        assert not caplog.messages, damage
+
+
+def test_peers_that_move_or_leave_and_old_backends_leave_nothing_behind(one):
+    assert one.reconcile().ok
+    tunnelled = one.state()
+    assert one.reconcile([node(1), node(2, "192.0.2.22"), node(3)]).ok
+    assert "02:6c:0a:2a:02:00 dev lbforge-vxlan dst 192.0.2.22 " in one.state()
+    assert one.reconcile().ok
+    assert one.state() == tunnelled
+
+    one.configure(backend="direct")
+    assert one.reconcile().ok
+    assert "10.42.2.0/24 via 192.0.2.2 dev eth0" in one.state()
+    assert "vxlan" not in one.state()
+    assert "8472" not in one.state()
+
+    one.configure(vxlan_port=4789, mtu=1300)
+    assert one.reconcile().ok
+    (link,) = one.ip("link show lbforge-vxlan")
+    assert (link["linkinfo"]["info_data"]["port"], link["mtu"]) == (4789, 1300)
+    one.configure()
+    assert one.reconcile().ok
+    assert one.state() == tunnelled
+
+
+def test_a_peer_off_the_subnet_is_reported_and_the_others_are_routed(one):
+    one.configure(backend="direct")
+    health = one.reconcile([node(1), node(2, "198.51.100.2"), node(3)])
+    assert not health.ok
+    assert "n2 (198.51.100.2): it is not on this host's subnet" in health.text
+    assert [route["dst"] for route in one.ip("route show proto 108")] == ["10.42.3.0/24"]
+    assert one.conflist.exists()
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"node_name": "n9"}, "Node n9 is not registered yet"),
+        ({"node_ip": IPv4Address("192.0.2.9")}, "no interface has this node's address 192.0.2.9"),
+        ({"mtu": 1400}, "network.mtu is 1400, but eth0 allows only 1350"),
+    ],
+)
+def test_no_conflist_is_written_while_pods_would_not_work(one, changes, reason):
+    one.configure(**changes)
+    health = one.reconcile()
+    assert not health.ok
+    assert reason in health.text
+    assert not one.conflist.exists()
+
+
+@both_back_ends
+def test_clean_removes_the_clusters_network_and_no_one_elses(made, one):
+    one.sh("""
+        iptables -N DOCKER-USER
+        iptables -A FORWARD -j DOCKER-USER
+        iptables -A INPUT -m comment --comment "not -j KUBE-FIREWALL" -j ACCEPT
+        iptables -t nat -A POSTROUTING -s 172.17.0.0/16 -j MASQUERADE
+        nft add table ip theirs
+    """)
+    before = one.state()
+    assert one.reconcile().ok
+    one.attach(pod := made(Namespace()), host_port=80)
+    pod.sh("ip link del eth0")
+    one.sh("""
+        for program in iptables ip6tables; do
+            $program -t nat -N KUBE-SERVICES
+            $program -t nat -N KUBE-SVC-X
+            $program -t nat -A KUBE-SERVICES -j KUBE-SVC-X
+            $program -t nat -I OUTPUT -m comment --comment "service portals" -j KUBE-SERVICES
+        done
+        nft 'add table ip kube-proxy; add chain ip kube-proxy services; add table ip6 kube-proxy'
+        ip link add kube-ipvs0 type bridge
+        ip route add 10.42.7.0/24 via 192.0.2.7 proto 108
+    """)
+    assert one.agent("clean").wait(60) == 0
+    assert one.state() == before
+    assert "kube-proxy" not in one.sh("nft list tables")
+    assert "theirs" in one.sh("nft list tables")
+    again = one.agent("clean")
+    assert (again.stdout.read(), again.wait(60)) == (b"", 0)
+
+
+def test_the_probe_names_blocked_ports_and_frees_the_rest(one, two):
+    two.sh("""
+        ip address add 192.0.2.22/24 dev eth0
+        iptables -A INPUT -p tcp --dport 2380 -j DROP
+        iptables -A INPUT -p udp --dport 4789 -j REJECT
+    """)
+    ports = [(2379, "tcp"), (2380, "tcp"), (6443, "tcp"), (8472, "udp"), (4789, "udp")]
+    listen = [{"port": port, "protocol": protocol} for port, protocol in ports]
+    dial = [{"address": "192.0.2.22", **entry} for entry in listen]
+    with two.call(socket.create_server, ("", 6443)):
+        listener = two.agent("probe", json.dumps({"listen": listen, "dial": [], "patience": 0}))
+        assert json.loads(listener.stdout.readline()) == {"blocked": []}
+        dialler = one.agent("probe", json.dumps({"listen": [], "dial": dial, "patience": 0.5}))
+        assert json.loads(dialler.stdout.readline())["blocked"] == [
+            {**dial[1], "reason": "no answer"},
+            {**dial[4], "reason": "connection refused"},
+        ]
+    listener.terminate()
+    assert listener.wait(30) == 0
+    with two.call(socket.socket) as service:
+        service.bind(("", 2379))  # Without SO_REUSEADDR.
+
+
+def test_the_running_agent_waits_for_the_api_follows_it_and_outlives_it(one, tmp_path):
+    def manifest(number):
+        return {
+            "metadata": {"name": f"n{number}", "uid": str(number), "resourceVersion": "1"},
+            "spec": {"podCIDR": f"10.42.{number}.0/24"},
+            "status": {"addresses": [{"type": "InternalIP", "address": f"192.0.2.{number}"}]},
+        }
+
+    def serve(request):
+        if "watch" in request.query:
+            return Reply(events=iter(events.get, None))
+        return Reply({"metadata": {"resourceVersion": "1"}, "items": [manifest(1)]})
+
+    def health():
+        connection = http.client.HTTPConnection("127.0.0.1", 9099, timeout=10)
+        try:
+            one.call(connection.request, "GET", "/healthz")
+        except ConnectionRefusedError:
+            return ""
+        with connection.getresponse() as response:
+            return f"{response.status} {response.read().decode()}"
+
+    events, identity = queue.SimpleQueue(), write_identity(tmp_path)
+    api = one.call(TlsServer, identity, lambda _: status(403, "Forbidden", "no RBAC yet"))
+    network = {"backend": "vxlan", "cluster_cidr": "10.42.0.0/16", "mtu": None, "vxlan_port": 8472}
+    config = {
+        "node_name": "n1",
+        "node_ip": "192.0.2.1",
+        "api_server": f"127.0.0.1:{api.server_address[1]}",
+        **dict.fromkeys(["ca_file", "cert_file", "key_file"], str(identity)),
+        "health_port": 9099,
+        "network": {**network, "cni_conf_dir": str(one.directory)},
+    }
+    (tmp_path / "agent.json").write_text(json.dumps(config))
+    agent = one.agent("run", tmp_path / "agent.json")
+    eventually(lambda: health().startswith("503") and "no RBAC yet" in health())
+    api.answer = serve
+    eventually(lambda: health() == "200 ok\n")
+    assert one.conflist.exists()
+    events.put({"type": "ADDED", "object": manifest(2)})
+    eventually(lambda: "10.42.2.0/24" in one.state())
+
+    wanted = one.state()
+    api.stop()
+    events.put(None)
+    one.sh("ip link del lbforge-vxlan")
+    eventually(lambda: one.state() == wanted)
+    assert health() == "200 ok\n"
+    agent.terminate()
+    assert agent.wait(30) == 0
+    assert one.state() == wanted
