@@ -38,7 +38,9 @@ def ensure_images(
 
     def serve(name: str) -> None:
         host = engines[name]
-        _deliver(host, [cached[host.arch][ref] for ref in sorted(wanted[name])], progress)
+        # The host that built an image has it by now.
+        if lacking := [ref for ref in sorted(wanted[name]) if not engine.has_image(host, ref)]:
+            _deliver(host, [cached[host.arch][reference] for reference in lacking], progress)
 
     run_each(serve, hosts)
 
@@ -82,7 +84,7 @@ def _copy_from_any(holders: list[Engine], reference: str, progress: Progress) ->
         try:
             copy_to_cache(holder, reference, progress)
         except LbforgeError as error:
-            progress.warn(error.message)
+            progress.warn(f"{error.message} (passing over {holder.name})")
         else:
             return True
     return False

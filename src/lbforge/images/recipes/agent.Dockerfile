@@ -8,4 +8,4 @@ RUN /usr/lib/lbforge/install-packages.sh iproute2 iptables kmod python3 python3-
 ENV PYTHONUNBUFFERED=1
 COPY lbforge/ /usr/lib/python3/dist-packages/lbforge/
 RUN python3 -m compileall -q /usr/lib/python3/dist-packages/lbforge \
- && python3 -c "import lbforge, pyroute2"
+ && python3 -c "import lbforge.agent.clean, lbforge.agent.probe, lbforge.agent.run"

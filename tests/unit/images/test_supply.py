@@ -1,0 +1,180 @@
+"""The order of supply, and faults that a real engine cannot be made to show."""
+
+import io
+import json
+from contextlib import nullcontext
+from urllib.parse import parse_qsl, urlsplit
+
+import docker
+import pytest
+import requests
+
+from lbforge.config.model import Images
+from lbforge.config.releases import versions_for
+from lbforge.errors import InputError, LbforgeError
+from lbforge.images import store, supply
+from lbforge.images.catalog import image_set
+from lbforge.images.supply import Engine, at_hand, ensure_images
+from lbforge.progress import Progress
+from tests.unit.images.archives import images_in, saved
+
+SETTINGS = Images()
+VERSIONS = versions_for(None, "upstream")
+BALANCER, AGENT = (image_set(VERSIONS, SETTINGS)[kind] for kind in ("balancer", "agent"))
+
+
+class Docker(requests.adapters.BaseAdapter):
+    """Answers the image calls from memory. `faults` maps a call to its reply or exception."""
+
+    def __init__(self, name, *images, arch="amd64", **faults):
+        self.images, self.faults, self.calls, self.loaded = set(images), faults, [], {}
+        api = docker.APIClient("tcp://127.0.0.1:1", version="1.41")
+        api.mount("http://", self)
+        self.engine = Engine(name, api, arch, frozenset(images))
+
+    def send(self, request, **_):
+        url = urlsplit(request.url)
+        call, query = url.path.rpartition("/")[2], dict(parse_qsl(url.query))
+        response = requests.Response()
+        response.status_code, body = 200, b"{}"
+        if call != "json":
+            self.calls.append(call)
+        if call in self.faults:
+            if isinstance(body := self.faults[call], Exception):
+                raise body
+        elif call == "build":
+            self.images.add(query["t"])
+        elif call == "get":
+            body = saved(b"base", query["names"].encode(), arch=self.engine.arch)
+        elif call == "load":
+            self.loaded = images_in(b"".join(request.body))
+            self.images.update(self.loaded)
+        elif call == "json" and not any(image in url.path for image in self.images):
+            response.status_code, body = 404, b'{"message": "No such image"}'
+        response.raw = io.BytesIO(body)
+        return response
+
+
+class Recorded(Progress):
+    def __init__(self):
+        self.activities, self.warnings = [], []
+
+    def host(self, name, activity):
+        self.activities.append(activity)
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+
+def ensure(wanted, *hosts, settings=SETTINGS):
+    progress = Recorded()
+    engines = {host.engine.name: host.engine for host in hosts}
+    ensure_images(wanted, engines, VERSIONS, settings, progress)
+    return progress
+
+
+@pytest.fixture
+def local(monkeypatch):
+    local = Docker("local", SETTINGS.base)
+    monkeypatch.setattr(supply, "local_engine", lambda: nullcontext(local.engine))
+    return local
+
+
+def test_the_cache_comes_first(local):
+    store.add(AGENT, "amd64", io.BytesIO(saved(b"cached")))
+    new, holder = Docker("new"), Docker("holder", AGENT)
+    ensure({"new": [AGENT], "holder": []}, new, holder)
+    assert new.loaded == {AGENT: [b"cached"]}
+    assert holder.calls == local.calls == []
+
+
+def test_then_a_host_that_has_it(local):
+    new, holder = Docker("new"), Docker("holder", AGENT)
+    ensure({"new": [AGENT]}, new, holder)
+    assert (holder.calls, local.calls, new.calls) == (["get"], [], ["load"])
+
+
+def test_then_the_local_engine_for_its_own_architecture(local):
+    intel, arm = Docker("intel"), Docker("arm", arch="arm64")
+    ensure({"intel": [AGENT], "arm": [AGENT]}, intel, arm)
+    assert local.calls == ["build", "get"]
+    assert intel.calls == ["load"]
+    assert arm.calls[:3] == ["create", "build", "get"]
+
+
+def test_else_one_host_builds_and_each_gets_only_what_it_lacks():
+    a, b, based = Docker("a"), Docker("b"), Docker("based", SETTINGS.base)
+    ensure({"a": [AGENT, BALANCER], "b": [AGENT]}, a, b, based)
+    assert sorted(based.calls) == ["build", "build", "get", "get"]
+    assert a.calls == b.calls == ["load"]
+    assert (set(a.loaded), set(b.loaded)) == ({AGENT, BALANCER}, {AGENT})
+
+
+def test_the_host_that_built_is_not_sent_its_own_images():
+    only = Docker("only", SETTINGS.base)
+    ensure({"only": [AGENT]}, only)
+    assert only.calls == ["build", "get"]
+
+
+def test_a_damaged_cache_is_refilled_before_anything_is_sent():
+    store.add(AGENT, "amd64", io.BytesIO(saved(b"cached"))).layers[0].write_bytes(b"rot")
+    new = Docker("new")
+    ensure({"new": [AGENT]}, new, Docker("holder", AGENT))
+    assert new.loaded == {AGENT: [b"base", AGENT.encode()]}
+
+
+@pytest.mark.parametrize("fault", [requests.ConnectionError("reset"), saved(bytes(9000))[:999]])
+def test_a_failing_holder_is_passed_over(fault):
+    new = Docker("new")
+    progress = ensure({"new": [AGENT]}, new, Docker("bad", AGENT, get=fault), Docker("ok", AGENT))
+    assert AGENT in new.loaded
+    assert len(progress.warnings) == 1
+
+
+def test_an_older_reference_that_nobody_has_cannot_be_built():
+    with pytest.raises(LbforgeError, match=r"cannot build lbforge/etcd:old for amd64"):
+        ensure({"a": ["lbforge/etcd:old"]}, Docker("a"))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (json.dumps({"errorDetail": {"message": "no space left"}}).encode(), "no space left"),
+        (requests.ReadTimeout("timed out"), "timed out"),
+        (b"<html>", "cannot load images"),
+        (b"", f"did not load {AGENT}"),
+    ],
+)
+def test_a_failed_load_names_its_host_and_spares_the_others(fault, message):
+    bad, good = Docker("bad", load=fault), Docker("good")
+    with pytest.raises(LbforgeError, match=f"^bad: .*{message}"):
+        ensure({"bad": [AGENT], "good": [AGENT]}, bad, good, Docker("holder", AGENT))
+    assert AGENT in good.loaded
+
+
+def test_a_base_that_cannot_be_pulled():
+    host = Docker("a", create=b'{"error": "no such host"}')
+    with pytest.raises(LbforgeError, match="a: cannot pull debian:trixie-slim: no such") as raised:
+        ensure({"a": [AGENT]}, host)
+    assert "images.base" in raised.value.hint
+
+
+def test_a_login_for_the_apt_mirror_never_reaches_a_builder():
+    host = Docker("a")
+    with pytest.raises(InputError, match="apt_mirror holds a login"):
+        ensure({"a": [AGENT]}, host, settings=Images(apt_mirror="http://u:p@apt.example.com"))
+    assert not host.calls
+
+
+def test_progress_is_a_few_lines():
+    progress = ensure({"new": [AGENT]}, Docker("new"), Docker("holder", AGENT))
+    assert 3 <= len(progress.activities) <= 6
+
+
+def test_at_hand():
+    engines = {"a": Docker("a", AGENT).engine}
+    assert at_hand(AGENT, "amd64", engines)
+    assert not at_hand(AGENT, "arm64", engines)
+    assert not at_hand(BALANCER, "amd64", engines)
+    store.add(BALANCER, "amd64", io.BytesIO(saved(b"a")))
+    assert at_hand(BALANCER, "amd64", {})
