@@ -13,6 +13,7 @@ from lbforge.errors import LbforgeError
 from lbforge.lab.system import eventually
 
 MOUNT = Path("/sys/fs/cgroup")
+PREFIX = "lbforge-lab-"
 JOIN_AND_EXEC = 'while [ "$1" != -- ]; do echo 0 > "$1"; shift; done; shift; exec "$@"'
 
 
@@ -21,7 +22,7 @@ def is_v2() -> bool:
 
 
 def name_for(directory: Path) -> str:
-    return f"lbforge-lab-{hashlib.sha256(bytes(directory)).hexdigest()[:12]}"
+    return f"{PREFIX}{hashlib.sha256(bytes(directory)).hexdigest()[:12]}"
 
 
 def v1_directories(own_cgroups: str, mountinfo: str) -> list[Path]:
@@ -55,6 +56,11 @@ class Cgroup(NamedTuple):
     def find(cls, name: str) -> "Cgroup":
         """By name alone: whoever made it may have run in another cgroup and left no record."""
         return cls(tuple(Path(top, name) for top, below, _ in os.walk(MOUNT) if name in below))
+
+    def belongs_to_a_lab(self) -> bool:
+        return all(
+            path.is_relative_to(MOUNT) and path.name.startswith(PREFIX) for path in self.directories
+        )
 
     def child(self, name: str) -> "Cgroup":
         return Cgroup(tuple(directory / name for directory in self.directories))

@@ -114,10 +114,10 @@ def _bootstrap(kind: str, options: Sequence[str], progress: Progress) -> Path:
         settings.flush()
         draft = home / "draft"
         remove_tree(draft)
-        # In its own namespaces and tied to this process, mmdebstrap leaves nothing when killed.
+        # In its own namespaces, mmdebstrap leaves no mount or process when killed.
         run(
             f"install Debian {SUITE} with mmdebstrap",
-            *("setpriv", "--pdeathsig", "KILL", unshare, "--mount-proc", "--pid", "--kill-child"),
+            *(unshare, "--mount-proc", "--pid", "--kill-child"),
             *(mmdebstrap, "--mode=root", f"--keyring={KEYRING}", f"--aptopt={settings.name}"),
             *(*SLIM, *options, SUITE, str(draft), "-"),
             stdin=f"deb {debian_mirror()} {SUITE} main\n",

@@ -27,7 +27,7 @@ def _on_workstation(lab: Lab, command: Sequence[str]) -> NoReturn:
     lab.visitors.join()
     environment = {
         **os.environ,
-        "PATH": f"{lab.programs}:{os.environ.get('PATH', SYSTEM_PATH)}",
+        "PATH": f"{lab.programs.resolve()}:{os.environ.get('PATH', SYSTEM_PATH)}",
         "KUBECONFIG": str(lab.directory / KUBECONFIG),
     }
     _nsenter([f"--target={init.pid}", "--net", "--", *command], environment)

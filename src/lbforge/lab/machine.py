@@ -1,5 +1,6 @@
 """One machine made of namespaces: a lab host, the lab's workstation or the image builder."""
 
+import os
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -102,7 +103,7 @@ class Machine(NamedTuple):
 
     def is_ready(self) -> bool:
         init = self.init()
-        return init is not None and Path(f"/proc/{init.pid}/root/run/lab/ready").exists()
+        return init is not None and os.access(f"/proc/{init.pid}/root/run/lab/ready", os.F_OK)
 
     def wait_until_ready(self) -> None:
         if not eventually(lambda: self.is_ready() or not self.init(), BOOT_SECONDS):

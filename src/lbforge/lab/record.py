@@ -32,6 +32,8 @@ class Lab(NamedTuple):
             record = json.loads((directory / RECORD).read_text())
             hosts = (Host(name, address, tuple(roles)) for name, address, roles in record["hosts"])
             cgroup = Cgroup(tuple(map(Path, record["cgroup"])))
+            if not cgroup.belongs_to_a_lab():
+                raise ValueError("it names a cgroup that no lab made")
             return cls(directory, tuple(hosts), record["bastion_port"], cgroup)
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
@@ -60,7 +62,7 @@ class Lab(NamedTuple):
 
     @property
     def programs(self) -> Path:
-        """First on the workstation's PATH."""
+        """A link to the directory that comes first on the workstation's PATH."""
         return self.home / "bin"
 
     @property

@@ -27,11 +27,11 @@ def prepare_images(wanted: Sequence[Versions], settings: Images, progress: Progr
                 build_images(lacking(versions), builder.api, versions, settings, progress)
 
 
-def kubectl(kubernetes_version: str, progress: Progress) -> Path:
+def kubectl_directory(kubernetes_version: str, progress: Progress) -> Path:
     version = kubernetes_version.removeprefix("v")
-    kept = cache_dir() / "lab" / f"kubectl-{version}"
+    kept = cache_dir() / "lab" / "kubectl" / version / "kubectl"
     if kept.exists():
-        return kept
+        return kept.parent
     progress.note(f"fetching kubectl {version}")
     with scratch() as work:
         fetched = work / "kubectl"
@@ -48,6 +48,6 @@ def kubectl(kubernetes_version: str, progress: Progress) -> Path:
         else:
             upstream.fetch("kubernetes", version, architecture(), ["kubectl"], work, None)
         fetched.chmod(0o755)
-        kept.parent.mkdir(exist_ok=True)
+        kept.parent.mkdir(parents=True, exist_ok=True)
         fetched.replace(kept)
-    return kept
+    return kept.parent

@@ -19,6 +19,7 @@ PACKAGE_OF = {
     "mmdebstrap": "mmdebstrap",
     "mount": "mount",
     "nsenter": "util-linux",
+    "setpriv": "util-linux",
     "unshare": "util-linux",
 }
 
@@ -53,11 +54,11 @@ def programs(*names: str) -> list[str]:
 
 
 def run(purpose: str, *command: str | Path, stdin: str = "", timeout: float = 120) -> str:
-    """The command's output; a failure says that it could not `purpose`."""
+    """The command's output; a failure says that it could not `purpose`. Dies with its caller."""
     environment = {**os.environ, "PATH": SYSTEM_PATH, "LC_ALL": "C"}
     try:
         done = subprocess.run(
-            command,
+            ["setpriv", "--pdeathsig", "KILL", *command],
             input=stdin,
             capture_output=True,
             text=True,
@@ -66,7 +67,9 @@ def run(purpose: str, *command: str | Path, stdin: str = "", timeout: float = 12
             timeout=timeout,
             umask=0o022,
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
+    except subprocess.TimeoutExpired:
+        raise LbforgeError(f"could not {purpose} in {timeout:.0f} s") from None
+    except OSError as error:
         raise LbforgeError(f"could not {purpose}: {error}") from error
     if done.returncode != 0:
         raise LbforgeError(f"could not {purpose}", details=done.stderr.splitlines()[-10:])

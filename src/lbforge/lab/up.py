@@ -17,7 +17,7 @@ from lbforge.lab.cluster_file import cluster_file
 from lbforge.lab.debian import machine_tree
 from lbforge.lab.layout import Host
 from lbforge.lab.record import CLUSTER_FILE, HOME, KUBECONFIG, RECORD, STATE_FILE, Lab
-from lbforge.lab.system import SYSTEM_PATH, locked, programs, require_root, write_file
+from lbforge.lab.system import SYSTEM_PATH, locked, programs, remove_tree, require_root, write_file
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
 
@@ -35,12 +35,12 @@ def up(
     wanted = [versions_for(version, settings.source) for version in kubernetes_versions]
     wanted = wanted or [versions_for(None, settings.source)]
     require_root()
-    programs("ip", "mount", "nsenter", "unshare")
+    programs("ip", "mount", "nsenter", "setpriv", "unshare")
     _check_directory(directory, hosts)
 
     progress.phase("Preparing the lab's software")
     tree = machine_tree(progress)
-    kubectl = supplies.kubectl(wanted[0].kubernetes, progress)
+    kubectl = supplies.kubectl_directory(wanted[0].kubernetes, progress)
     if with_images:
         supplies.prepare_images(wanted, settings, progress)
 
@@ -49,11 +49,12 @@ def up(
     with locked(directory / HOME):
         _check_directory(directory, hosts)
         lab = _start_workstation(directory, hosts, tree, progress)
-        lab.programs.mkdir(exist_ok=True)
-        (lab.programs / "kubectl").unlink(missing_ok=True)
-        (lab.programs / "kubectl").symlink_to(kubectl)
+        remove_tree(lab.programs)
+        lab.programs.symlink_to(kubectl)
         run_each(lambda host: _start_host(lab, host, tree, progress), hosts, workers=8)
-        if not (directory / CLUSTER_FILE).exists():
+        if (directory / CLUSTER_FILE).exists():
+            progress.note(f"left {directory / CLUSTER_FILE} as it was")
+        else:
             write_file(directory / CLUSTER_FILE, cluster_file(lab, wanted[0].kubernetes, settings))
     return lab
 

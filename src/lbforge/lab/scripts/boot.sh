@@ -14,7 +14,7 @@ read -r _
 # Relative paths keep the user's commas and colons out of the overlay's options. Only /usr is an
 # overlay, because Docker and containerd cannot stack theirs on another.
 mount --bind root root
-mount --bind "$tree/usr" root/usr
+mount --bind -o ro "$tree/usr" root/usr
 mount -t overlay -o lowerdir=root/usr,upperdir=usr,workdir=usr.work overlay root/usr || {
     echo "the lab's directory must be on a file system that overlayfs can write to, such as ext4"
     exit 1
