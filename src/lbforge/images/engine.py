@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -194,5 +195,6 @@ def _explained(failure: str, hint: str = "") -> Iterator[None]:
         message = f"{failure}: {error.message}"
         raise LbforgeError(message, details=error.details, hint=error.hint or hint) from error
     except _FAILURES as error:
-        reason = getattr(error, "explanation", None) or error
+        # The libraries quote the URL, whose query may hold a proxy's password.
+        reason = getattr(error, "explanation", None) or re.sub(r"\?\S*", "", str(error))
         raise LbforgeError(f"{failure}: {reason}", hint=hint) from error

@@ -12,7 +12,7 @@ import requests
 from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
 from lbforge.errors import InputError, LbforgeError
-from lbforge.images import store, supply
+from lbforge.images import engine, store, supply
 from lbforge.images.catalog import image_set
 from lbforge.images.supply import Engine, at_hand, ensure_images
 from lbforge.progress import Progress
@@ -164,6 +164,18 @@ def test_a_login_for_the_apt_mirror_never_reaches_a_builder():
     with pytest.raises(InputError, match="apt_mirror holds a login"):
         ensure({"a": [AGENT]}, host, settings=Images(apt_mirror="http://u:p@apt.example.com"))
     assert not host.calls
+
+
+def test_a_failed_request_does_not_show_the_proxys_password(monkeypatch):
+    host = Docker("a", SETTINGS.base)
+
+    def refuse(request, **_):
+        raise requests.ConnectionError(f"Max retries exceeded with url: {request.path_url} (reset)")
+
+    monkeypatch.setattr(host, "send", refuse)
+    with pytest.raises(LbforgeError, match=r"/build \(reset\)") as raised:
+        engine.build(host.engine, AGENT, [], {"https_proxy": "http://user:hunter2@proxy"})
+    assert "hunter2" not in str(raised.value)
 
 
 def test_progress_is_a_few_lines():
