@@ -1,5 +1,6 @@
 """Server-side apply of many objects, and its dry run."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,9 @@ from itertools import groupby
 
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import ApiError, KubeClient, Object
+from lbforge.kube.connections import MAX_KEPT
 from lbforge.kube.discovery import Discovery, namespace_of
 
-IN_FLIGHT = 6
 CRD_DEADLINE = 60.0
 CRD_POLL_INTERVAL = 0.2
 COMPARE_ATTEMPTS = 3
@@ -110,7 +111,7 @@ def _content(stored: Object) -> Object:
 
 
 def _for_each(verb: str, work: Callable[[Object], object], objects: list[Object]) -> list[object]:
-    pool = ThreadPoolExecutor(IN_FLIGHT)
+    pool = ThreadPoolExecutor(MAX_KEPT)
     results, failures = [], []
     try:
         for manifest, future in [(each, pool.submit(work, each)) for each in objects]:
@@ -133,18 +134,27 @@ def _for_each(verb: str, work: Callable[[Object], object], objects: list[Object]
 def _distinct(objects: Sequence[Object]) -> list[Object]:
     """Of two manifests for one object the later wins, as if they were applied in turn."""
     for number, manifest in enumerate(objects, 1):
-        metadata = manifest.get("metadata")
-        fields = {
-            "apiVersion": manifest.get("apiVersion"),
-            "kind": manifest.get("kind"),
-            "metadata.name": metadata.get("name") if isinstance(metadata, dict) else None,
-        }
-        if isinstance(metadata, dict):
-            fields["metadata.namespace"] = namespace_of(manifest)
-        if bad := [key for key, value in fields.items() if not (value and isinstance(value, str))]:
-            label = fields["kind"] or fields["metadata.name"] or "unnamed"
-            raise InputError(f"object {number} ({label}) needs a string as {', '.join(bad)}")
+        _validate(number, manifest)
     return list({(_kind(o), namespace_of(o), o["metadata"]["name"]): o for o in objects}.values())
+
+
+def _validate(number: int, manifest: Object) -> None:
+    metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
+    fields = {
+        "apiVersion": manifest.get("apiVersion"),
+        "kind": manifest.get("kind"),
+        "metadata.name": metadata.get("name"),
+        "metadata.namespace": namespace_of({"metadata": metadata}),
+    }
+    if bad := [key for key, value in fields.items() if not (value and isinstance(value, str))]:
+        label = fields["kind"] or fields["metadata.name"] or "unnamed"
+        raise InputError(f"object {number} ({label}) needs a string as {', '.join(bad)}")
+    try:
+        json.dumps(manifest, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{describe(manifest)}: {error}", hint="put the value in quotes"
+        ) from error
 
 
 def _kind(manifest: Object) -> tuple[str, str]:

@@ -5,13 +5,11 @@ import json
 import ssl
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
-from urllib.parse import urlencode
 
-from lbforge import __version__
 from lbforge.errors import LbforgeError
 from lbforge.kube.connections import Connection, ConnectionPool, Dialer
+from lbforge.kube.wire import Request, parse_object, stream_lines
 
 Object = dict[str, Any]
 PatchKind = Literal["merge", "strategic", "json", "apply"]
@@ -43,33 +41,6 @@ class ApiUnavailableError(LbforgeError):
     """No server answered, or all that did were not ready to serve."""
 
 
-@dataclass(frozen=True)
-class _Request:
-    method: str
-    path: str
-    query: Mapping[str, object]
-    body: object = None
-    content_type: str = "application/json"
-    repeatable: bool = True
-    streams: bool = False
-
-    def __str__(self) -> str:
-        return f"{self.method} {self.path}"
-
-    def send(self, connection: Connection, timeout: float) -> http.client.HTTPResponse:
-        query = {k: str(v).lower() if isinstance(v, bool) else v for k, v in self.query.items()}
-        target = f"{self.path}?{urlencode(query)}" if query else self.path
-        headers = {"Accept": "application/json", "User-Agent": f"lbforge/{__version__}"}
-        payload = None
-        if self.body is not None:
-            headers["Content-Type"] = self.content_type
-            # Apply patches are read as YAML, which has no surrogate pairs.
-            payload = json.dumps(self.body, ensure_ascii=False).encode()
-        connection.sock.settimeout(timeout)
-        connection.request(self.method, target, payload, headers)
-        return connection.getresponse()
-
-
 class KubeClient:
     """Timeouts bound a server's silence. That of writes outlasts the server's own 34 s."""
 
@@ -87,7 +58,7 @@ class KubeClient:
         self._write_timeout = write_timeout
 
     def get(self, path: str, **query: object) -> Object:
-        return self._call(_Request("GET", path, query))
+        return self._call(Request("GET", path, query))
 
     def find(self, path: str) -> Object | None:
         try:
@@ -111,20 +82,20 @@ class KubeClient:
         return [item for page in self.pages(path, **query) for item in page["items"] or ()]
 
     def create(self, path: str, body: Object) -> Object:
-        return self._call(_Request("POST", path, {}, body, repeatable=False))
+        return self._call(Request("POST", path, {}, body, repeatable=False))
 
     def patch(
         self, path: str, body: Object | list[Object], kind: PatchKind = "merge", **query: object
     ) -> Object:
         # A JSON patch counts list positions; the others say what the result shall be.
         repeatable = kind != "json"
-        return self._call(_Request("PATCH", path, query, body, _PATCH_TYPES[kind], repeatable))
+        return self._call(Request("PATCH", path, query, body, _PATCH_TYPES[kind], repeatable))
 
     def delete(self, path: str) -> None:
         """What is already gone counts as deleted."""
         try:
             # A repeat could hit a successor of the same name.
-            self._call(_Request("DELETE", path, {}, repeatable=False))
+            self._call(Request("DELETE", path, {}, repeatable=False))
         except ApiError as error:
             if error.status != 404:
                 raise
@@ -132,12 +103,12 @@ class KubeClient:
     def watch(self, path: str, **query: object) -> Iterator[Object]:
         """Events ({"type", "object"}) until `timeoutSeconds` pass. An ERROR event is raised."""
         query = {"watch": True, "timeoutSeconds": WATCH_SECONDS, **query}
-        request = _Request("GET", path, query, streams=True)
+        request = Request("GET", path, query, streams=True)
         connection, response, _ = self._exchange(request)
         try:
             if connection.sock is not None:
                 connection.sock.settimeout(int(str(query["timeoutSeconds"])) + self._read_timeout)
-            for line in response:
+            for line in stream_lines(response):
                 event = json.loads(line)
                 if event["type"] == "ERROR":
                     raise _refusal(request, event["object"].get("code", 500), event["object"])
@@ -152,15 +123,15 @@ class KubeClient:
     def close(self) -> None:
         self._pool.close()
 
-    def _call(self, request: _Request) -> Object:
+    def _call(self, request: Request) -> Object:
         connection, response, content = self._exchange(request)
         self._pool.give_back(connection)
-        answer = _parse(content)
+        answer = parse_object(content)
         if answer is None:
             raise ApiError(f"{request}: the answer is not a JSON object", status=response.status)
         return answer
 
-    def _exchange(self, request: _Request) -> tuple[Connection, http.client.HTTPResponse, bytes]:
+    def _exchange(self, request: Request) -> tuple[Connection, http.client.HTTPResponse, bytes]:
         """The first successful response and, unless it streams, its content."""
         timeout = self._read_timeout if request.method == "GET" else self._write_timeout
         failures: dict[int, str] = {}
@@ -186,7 +157,7 @@ class KubeClient:
                 continue
             if succeeded:
                 return connection, response, content
-            status = _parse(content)
+            status = parse_object(content)
             text = content.decode(errors="replace").strip()[:200]
             refusal = _refusal(request, response.status, status or {"message": text})
             if not _another_may_serve(request, response, status):
@@ -198,7 +169,7 @@ class KubeClient:
             busy.add(connection.server)
 
     def _note_breakage(
-        self, request: _Request, connection: Connection, error: Exception, failures: dict[int, str]
+        self, request: Request, connection: Connection, error: Exception, failures: dict[int, str]
     ) -> None:
         connection.close()
         if connection.idle_since is not None and not isinstance(error, TimeoutError):
@@ -213,7 +184,7 @@ class KubeClient:
 
 
 def _another_may_serve(
-    request: _Request, response: http.client.HTTPResponse, status: Object | None
+    request: Request, response: http.client.HTTPResponse, status: Object | None
 ) -> bool:
     if response.status != 429 or not response.getheader("Retry-After"):
         return response.status == 503
@@ -222,20 +193,12 @@ def _another_may_serve(
     return status is None or request.method == "GET"
 
 
-def _parse(content: bytes) -> Object | None:
-    try:
-        value = json.loads(content)
-    except ValueError:
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def _refusal(request: _Request, code: int, status: Object) -> ApiError:
+def _refusal(request: Request, code: int, status: Object) -> ApiError:
     message = f"{request}: {status.get('message') or 'refused'} (HTTP {code})"
     return ApiError(message, status=code, reason=status.get("reason", ""))
 
 
-def _unavailable(request: _Request, failures: Mapping[int, str]) -> ApiUnavailableError:
+def _unavailable(request: Request, failures: Mapping[int, str]) -> ApiUnavailableError:
     return ApiUnavailableError(
         f"{request}: no Kubernetes API server is available",
         details=[f"server {server + 1}: {why}" for server, why in sorted(failures.items())],

@@ -18,6 +18,8 @@ HEAD_START = 1.0
 CONNECT_TIMEOUT = 10.0
 # The longer a connection idles, the likelier that its far end vanished without a word.
 MAX_IDLE = 15.0
+# Each connection may hold one of the ten sessions that sshd allows by default.
+MAX_KEPT = 4
 
 
 class Connection(http.client.HTTPConnection):
@@ -51,6 +53,8 @@ class ConnectionPool:
     def take(self, failures: dict[int, str], *, fresh: bool) -> Connection | None:
         """A connection to a server that is not in `failures`, which gains those that fail now."""
         with self._lock:
+            if fresh and self._idle:
+                self._idle.pop(0).close()  # The new connection takes its place.
             while self._idle and not fresh and self._preferred not in failures:
                 connection = self._idle.pop()
                 if not connection.is_stale():
@@ -65,7 +69,8 @@ class ConnectionPool:
 
     def give_back(self, connection: Connection) -> None:
         with self._lock:
-            if connection.sock is not None and connection.server == self._preferred:
+            is_wanted = connection.server == self._preferred and len(self._idle) < MAX_KEPT
+            if is_wanted and connection.sock is not None:
                 connection.idle_since = time.monotonic()
                 self._idle.append(connection)
             else:

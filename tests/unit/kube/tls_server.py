@@ -114,6 +114,7 @@ class TlsServer(ThreadingTCPServer):
         self.answer = answer
         self.requests = []
         self.dials = 0
+        self.open = set()
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(identity)
         self.tls.load_verify_locations(identity)
@@ -121,8 +122,10 @@ class TlsServer(ThreadingTCPServer):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
 
     def finish_request(self, request, client_address):
+        self.open.add(client_address)
         with suppress(OSError), self.tls.wrap_socket(request, server_side=True) as secure:
             super().finish_request(secure, client_address)
+        self.open.remove(client_address)
 
     def dial(self):
         self.dials += 1
