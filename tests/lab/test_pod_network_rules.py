@@ -244,6 +244,13 @@ def test_no_conflist_is_written_while_pods_would_not_work(one, changes, reason):
     assert not one.conflist.exists()
 
 
+def test_a_taken_tunnel_port_is_named_until_it_is_free(one):
+    with one.call(socket.socket, type=socket.SOCK_DGRAM) as squatter:
+        squatter.bind(("", 8472))
+        assert "UDP port 8472: Address already in use" in one.reconcile().text
+    assert one.reconcile().ok
+
+
 @both_back_ends
 def test_clean_removes_the_clusters_network_and_no_one_elses(made, one):
     one.sh("""

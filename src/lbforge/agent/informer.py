@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Generic, NoReturn, TypeVar
 
 from lbforge.errors import LbforgeError
-from lbforge.kube.client import ApiError, KubeClient, Object
+from lbforge.kube.client import KubeClient, Object
 
 Summary = TypeVar("Summary")
 
@@ -55,9 +55,9 @@ class Informer(Generic[Summary]):
             self._watch()
             self._report("")
         except LbforgeError as error:
-            # 410: our version is compacted away. 504: it is ahead of a restored etcd.
-            if isinstance(error, ApiError) and error.status in (410, 504):
-                self._version = None
+            # Not only on 410 Gone: after an outage etcd may be back from a snapshot, and a watch
+            # from a version that it has not reached would stay silent.
+            self._version = None
             self._report(" ".join(str(error).split()))
 
     def _list(self) -> None:

@@ -12,7 +12,7 @@ from lbforge.agent.network import cni, links, routes
 from lbforge.agent.network.firewall import ensure_firewall
 from lbforge.agent.network.monitor import KernelMonitor
 from lbforge.agent.network.sysctls import ensure_sysctls
-from lbforge.agent.network.topology import Node, Peer, topology_of
+from lbforge.agent.network.topology import Node, Peer, Topology, topology_of
 from lbforge.agent.settings import NetworkSettings
 from lbforge.errors import LbforgeError
 
@@ -26,11 +26,16 @@ class PodNetwork:
         self._monitor = KernelMonitor()
         self._tunnel: int | None = None
         self._mtu = 0
+        self._nodes: list[Node] = []
+        self._topology = Topology(None, (), {})
         self._routed: tuple[IPv4Network, tuple[Peer, ...]] | None = None
 
     def reconcile(self, nodes: Iterable[Node]) -> Health:
         settings, name = self._settings, self._settings.node_name
-        topology = topology_of(nodes, name, settings.node_ip, settings.cluster_cidr)
+        if (nodes := list(nodes)) != self._nodes:
+            self._nodes = nodes
+            self._topology = topology_of(nodes, name, settings.node_ip, settings.cluster_cidr)
+        topology = self._topology
         failures = [
             *_attempt("sysctls", ensure_sysctls()),
             *_attempt("firewall", ensure_firewall(settings)),

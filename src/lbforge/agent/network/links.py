@@ -1,12 +1,14 @@
 """The host's own interface and the VXLAN link on top of it."""
 
+import os
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network
 from socket import AF_INET
 from typing import Any
 
-from pyroute2 import IPRoute
+from pyroute2 import IPRoute, NetlinkError
 
 from lbforge.agent.network.topology import tunnel_mac
 from lbforge.agent.settings import NetworkSettings
@@ -57,13 +59,15 @@ def ensure_tunnel(
         link = None
     if link is None:
         # Not tied to the uplink, so that the host's routes decide the way to each peer.
-        netlink.link("add", ifname=TUNNEL, kind="vxlan", address=mac, mtu=mtu, **fixed)
+        with _explained(f"create {TUNNEL}, which needs the kernel module vxlan"):
+            netlink.link("add", ifname=TUNNEL, kind="vxlan", address=mac, mtu=mtu, **fixed)
         yield f"created {TUNNEL} on UDP port {settings.vxlan_port}"
         link = _find(netlink, TUNNEL)
     index: int = link["index"]
     actual = (link.get_attr("IFLA_ADDRESS"), link.get_attr("IFLA_MTU"), link["flags"] & IFF_UP)
     if actual != (mac, mtu, IFF_UP):
-        netlink.link("set", index=index, address=mac, mtu=mtu, state="up")
+        with _explained(f"bring {TUNNEL} up on UDP port {settings.vxlan_port}"):
+            netlink.link("set", index=index, address=mac, mtu=mtu, state="up")
         yield f"set {TUNNEL} up with MAC {mac}, MTU {mtu}"
 
     # The host speaks to remote pods from this address, so their replies take the tunnel too.
@@ -85,6 +89,14 @@ def remove_link(netlink: IPRoute, name: str) -> Iterator[str]:
     for index in netlink.link_lookup(ifname=name):
         netlink.link("del", index=index)
         yield f"removed link {name}"
+
+
+@contextmanager
+def _explained(action: str) -> Iterator[None]:
+    try:
+        yield
+    except NetlinkError as error:
+        raise LbforgeError(f"cannot {action}: {os.strerror(error.code)}") from error
 
 
 def _find(netlink: IPRoute, name: str) -> Any:
