@@ -22,7 +22,7 @@ def fetch(product: str, version: str, arch: str, names: list[str], into: Path) -
         )
     prefix = into / "prefix"
     command = [
-        *(micromamba, "create", "--yes", "--quiet", "--no-deps"),
+        *(micromamba, "create", "--yes", "--no-deps"),
         *("--override-channels", "--channel", "conda-forge", "--platform", _PLATFORMS[arch]),
         *("--root-prefix", str(cache_dir() / "conda"), "--prefix", str(prefix)),
         *(f"{package}=={version}" for package in _PACKAGES[product]),
@@ -37,7 +37,7 @@ def fetch(product: str, version: str, arch: str, names: list[str], into: Path) -
     if done.returncode:
         raise LbforgeError(
             failure,
-            details=(done.stdout + done.stderr).strip().splitlines()[-10:],
+            details=(done.stderr or done.stdout).strip().splitlines()[-10:],
             hint=f"`micromamba search {_PACKAGES[product][0]}` lists the versions it has",
         )
     for name in names:
