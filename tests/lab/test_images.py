@@ -30,8 +30,6 @@ VERSIONS = versions_for(None, "conda-forge")
 IMAGES = image_set(VERSIONS, CONDA)
 PLUGINS = ("bandwidth", "bridge", "host-local", "loopback", "portmap")
 ETCD = ("etcd", "etcdctl", "etcdutl")
-# Nothing listens on this port, so a build that runs apt fails.
-DEAD_MIRROR = "http://127.0.0.1:1/debian"
 
 
 @pytest.fixture(scope="module")
@@ -45,12 +43,14 @@ def builder():
 
 @pytest.fixture
 def own_cache(builder, tmp_path, monkeypatch):
-    """An empty cache, and a builder that afterwards has no more lbforge images than before."""
+    """An empty cache, and a builder that afterwards has no more images than before."""
     monkeypatch.setenv("LBFORGE_CACHE", str(tmp_path / "cache"))
-    before = host_of(builder).images
+    before, ids = host_of(builder).images, set(builder.api.images(quiet=True, all=True))
     yield
     for reference in host_of(builder).images - before:
         builder.api.remove_image(reference)
+    for stage in set(builder.api.images(quiet=True)) - ids:
+        builder.api.remove_image(stage)
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +62,12 @@ def no_local_engine(tmp_path, monkeypatch):
 def releases(tmp_path):
     with serving_releases(tmp_path / "releases") as releases:
         yield releases
+
+
+@pytest.fixture
+def empty_mirror(releases):
+    """A build that runs apt against this fails."""
+    return f"{releases.url}/debian"
 
 
 @pytest.fixture(scope="module")
@@ -185,7 +191,7 @@ def test_coredns_serves_with_no_privileges(builder):
 
 
 def test_builds_from_upstreams_layout_without_apt_on_a_prebaked_base(
-    builder, coredns, prebaked, own_cache, releases
+    builder, coredns, prebaked, own_cache, releases, empty_mirror
 ):
     base, arch = prebaked, host_of(builder).arch
     found = run(builder, IMAGES["runtime"], "cut -d' ' -f1 /usr/share/lbforge/versions").split()
@@ -202,7 +208,7 @@ def test_builds_from_upstreams_layout_without_apt_on_a_prebaked_base(
         "coredns": {"coredns": coredns.read_bytes()},
     }.items():
         releases.publish(product, getattr(versions, product), programs, arch)
-    settings = Images(base=base, mirror=releases.url, apt_mirror=DEAD_MIRROR)
+    settings = Images(base=base, mirror=releases.url, apt_mirror=empty_mirror)
     runtime = image_set(versions, settings)["runtime"]
 
     supply(builder, [runtime], settings, versions)
@@ -226,6 +232,21 @@ def test_a_program_of_another_version_fails_the_build(builder, own_cache, releas
     assert etcd not in host_of(builder).images
 
 
+def test_builds_from_a_directory(builder, own_cache, tmp_path, empty_mirror):
+    for name, program in read(builder, IMAGES["etcd"], "/usr/local/bin", ETCD).items():
+        (tmp_path / name).write_bytes(program)
+    version = run(builder, IMAGES["etcd"], "etcd --version").split()[2]
+    versions = replace(VERSIONS, etcd=version)
+    settings = Images(
+        source="directory", directory=tmp_path, base=BASE_IMAGE, apt_mirror=empty_mirror
+    )
+    etcd = image_set(versions, settings)["etcd"]
+
+    supply(builder, [etcd], settings, versions)
+
+    assert version in run(builder, etcd, "etcdctl version")
+
+
 def test_a_program_that_does_not_run_fails_the_build(builder, own_cache, tmp_path):
     for name in ETCD:
         (tmp_path / name).write_bytes(b"\x7fELF cut short")
@@ -235,23 +256,24 @@ def test_a_program_that_does_not_run_fails_the_build(builder, own_cache, tmp_pat
         supply(builder, [image_set(VERSIONS, settings)["etcd"]], settings)
 
 
-def test_apt_uses_the_mirror(builder, own_cache):
+def test_apt_uses_the_mirror(builder, own_cache, empty_mirror):
     builder.api.tag(BASE_IMAGE, "lbforge-test/base", "1")
-    settings = Images(base="lbforge-test/base:1", apt_mirror=DEAD_MIRROR)
+    settings = Images(base="lbforge-test/base:1", apt_mirror=empty_mirror)
 
-    with pytest.raises(LbforgeError, match=f"Failed to fetch {DEAD_MIRROR}"):
+    with pytest.raises(LbforgeError, match=f"{empty_mirror} trixie Release"):
         supply(builder, [image_set(VERSIONS, settings)["balancer"]], settings)
 
 
-def test_apt_uses_the_proxy(builder, own_cache, releases, monkeypatch):
-    monkeypatch.delenv("http_proxy", raising=False)
+def test_apt_uses_the_proxy(builder, own_cache, releases, empty_mirror, monkeypatch):
+    for name in ("http_proxy", "no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HTTP_PROXY", releases.url)
     builder.api.tag(BASE_IMAGE, "lbforge-test/base", "1")
-    settings = Images(base="lbforge-test/base:1", apt_mirror=DEAD_MIRROR)
+    settings = Images(base="lbforge-test/base:1", apt_mirror=empty_mirror)
 
     with pytest.raises(LbforgeError, match="404"):
         supply(builder, [image_set(VERSIONS, settings)["balancer"]], settings)
-    assert f"{DEAD_MIRROR}/dists/trixie/InRelease" in releases.requests
+    assert f"{empty_mirror}/dists/trixie/InRelease" in releases.requests
 
 
 def test_an_image_of_an_older_lbforge_is_copied_and_delivered_whole(builder, own_cache):
