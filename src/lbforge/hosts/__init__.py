@@ -1,0 +1,1 @@
+"""SSH, the Docker API, files and facts of hosts."""

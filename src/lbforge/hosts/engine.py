@@ -1,0 +1,78 @@
+"""The Docker SDK over `docker system dial-stdio`, which needs no forwarding from sshd."""
+
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.errors import APIError
+from requests.adapters import HTTPAdapter
+from urllib3.connection import HTTPConnection
+
+from lbforge.hosts.bridge import as_socket
+from lbforge.hosts.errors import DroppedError, HostError, UnreachableError
+from lbforge.hosts.ssh import SshConnection
+
+REQUEST_SECONDS = 60
+# Each connection is an SSH session, and sshd allows ten by default.
+KEPT_CONNECTIONS = 2
+
+
+class _DialingAdapter(HTTPAdapter):
+    def __init__(self, dial: Callable[[], socket.socket]) -> None:
+        super().__init__()
+
+        class Connection(HTTPConnection):
+            def _new_conn(self) -> socket.socket:
+                return dial()
+
+        self._pool = urllib3.HTTPConnectionPool("docker", maxsize=KEPT_CONNECTIONS)
+        self._pool.ConnectionCls = Connection
+
+    def get_connection_with_tls_context(self, *_: Any, **__: Any) -> urllib3.HTTPConnectionPool:
+        return self._pool
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+class SshEngine(docker.APIClient):
+    def __init__(self, ssh: SshConnection, docker_socket: str, api_version: str) -> None:
+        super().__init__("tcp://docker:2375", version=api_version, timeout=REQUEST_SECONDS)
+        self.host_name = ssh.name
+        # The workstation's proxy settings have no say over an SSH channel.
+        self.trust_env = False
+        command = dial_stdio(f"unix://{docker_socket}")
+        self.mount("http://", _DialingAdapter(lambda: as_socket(ssh.start(command))))
+
+    def use_api_version(self, version: str) -> None:
+        self._version = version
+
+    def fetch(self, path: str, /, **query: str) -> requests.Response:
+        """A whole response. The SDK's own streaming calls would wait without a deadline."""
+        url = f"{self.base_url}/v{self.api_version}{path}"
+        return self.get(url, params=query, timeout=self.timeout)
+
+    @contextmanager
+    def doing(self, action: str) -> Iterator[None]:
+        """Give Docker's and the connection's failures the host and the action."""
+        try:
+            yield
+        except (APIError, requests.HTTPError) as error:
+            reason = getattr(error, "explanation", None) or error
+            raise HostError(f"{self.host_name}: Docker could not {action}: {reason}") from None
+        except requests.Timeout:
+            raise UnreachableError(f"{self.host_name}: Docker did not {action} in time") from None
+        except requests.RequestException:
+            raise DroppedError(
+                f"{self.host_name}: the connection broke while Docker was asked to {action}"
+            ) from None
+
+
+def dial_stdio(url: str) -> list[str]:
+    """A command that joins its stdin and stdout to any socket, not only to Docker's."""
+    unset = [f"-u{name}" for name in ("DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CONTEXT")]
+    return ["env", *unset, "docker", "--host", url, "system", "dial-stdio"]

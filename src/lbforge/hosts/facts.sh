@@ -1,0 +1,39 @@
+# Prints what an unprivileged user can see of a host, as "key value" lines. Changes nothing.
+docker_socket=$1 internal_address=$2 marker=$3 etcd_data=$4 kubelet_root=$5
+export LC_ALL=C
+
+echo "clock $(date +%s)"
+command -v docker >/dev/null && echo "docker_cli yes"
+[ -e "$docker_socket" ] && echo "docker_socket present"
+[ -w "$docker_socket" ] && echo "docker_socket writable"
+[ -r "$marker" ] && echo "cluster_id $(cat "$marker")"
+
+if [ -d "$etcd_data/member" ]; then
+    echo "etcd_data present"
+elif [ -d "$etcd_data" ] && [ ! -x "$etcd_data" ]; then
+    echo "etcd_data hidden"
+fi
+for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/ssl/kube-ca.pem "$kubelet_root/kubeadm-flags.env"; do
+    [ -e "$path" ] && echo "foreign_file $path"
+done
+
+existing=$kubelet_root
+while [ ! -d "$existing" ]; do existing=$(dirname "$existing"); done
+df -Pk "$existing" | awk 'NR == 2 { print "free_kib", $4 }'
+
+cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "0A" { sub(/.*:/, "", $2); print "tcp", $2 }'
+cat /proc/net/udp /proc/net/udp6 2>/dev/null | awk '$4 == "07" { sub(/.*:/, "", $2); print "udp", $2 }'
+awk '/32 host LOCAL/ { print "address", last } { last = $2 }' /proc/net/fib_trie
+getent ahostsv4 "$internal_address" 2>/dev/null | awk '{ print "resolved", $1 }'
+echo "$SSH_CONNECTION" | awk '{ print "ssh_address", $3 }'
+
+echo "iptables $(iptables --version 2>/dev/null)"
+awk '/^CapBnd/ { print "capabilities", $2 }' /proc/self/status
+echo "open_files $(ulimit -Hn)"
+case $(ls -l /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null) in
+-r--*) echo "conntrack read-only" ;;
+esac
+if grep -qs '^nameserver 127\.0\.0\.53' /etc/resolv.conf && [ -e /run/systemd/resolve/resolv.conf ]; then
+    echo "resolv_conf /run/systemd/resolve/resolv.conf"
+fi
+echo "end yes"

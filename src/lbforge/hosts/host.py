@@ -1,0 +1,90 @@
+"""A reachable host: its SSH connection, its Docker engine and its facts."""
+
+import socket
+from dataclasses import dataclass, field
+from typing import Any
+
+from docker.constants import DEFAULT_DOCKER_API_VERSION
+from docker.utils import version_lt
+
+from lbforge.config.model import Node
+from lbforge.config.paths import HostPaths
+from lbforge.hosts.bridge import as_socket
+from lbforge.hosts.engine import SshEngine, dial_stdio
+from lbforge.hosts.errors import DroppedError, HostError
+from lbforge.hosts.facts import Facts, gather_facts
+from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection, retry_dropped
+
+OLDEST_API = "1.41"  # Docker 20.10, the first with cgroup namespace modes
+PING_SECONDS = 10
+
+
+@dataclass
+class Host:
+    node: Node
+    ssh: SshConnection
+    docker: SshEngine
+    facts: Facts
+    info: dict[str, Any]
+    """What `docker info` says."""
+    _forwards: bool = field(default=True, init=False)
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+    def dial(self, port: int) -> socket.socket:
+        """A connection to a port on the host's loopback, whether or not sshd forwards TCP."""
+        if self._forwards:
+            try:
+                return as_socket(self.ssh.forward("127.0.0.1", port))
+            except ForwardingForbiddenError:
+                self._forwards = False
+        return as_socket(self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}")))
+
+    def refresh_facts(self, paths: HostPaths) -> None:
+        self.facts = gather_facts(self.ssh, self.node, paths)
+
+    @retry_dropped
+    def ping(self) -> None:
+        with self.docker.doing("answer"):
+            self.docker.get(f"{self.docker.base_url}/_ping", timeout=PING_SECONDS)
+
+
+def open_host(node: Node, ssh: SshConnection, paths: HostPaths) -> Host:
+    facts = gather_facts(ssh, node, paths)
+    _require_docker(node, facts)
+    engine = SshEngine(ssh, node.docker_socket, OLDEST_API)
+    try:
+        with engine.doing("tell its version"):
+            version = engine.version(api_version=False)
+    except DroppedError:
+        raise HostError(
+            f"{node.name}: Docker does not answer on {node.docker_socket}",
+            hint="start it: systemctl enable --now docker",
+        ) from None
+    if version_lt(version["ApiVersion"], OLDEST_API):
+        raise HostError(f"{node.name}: Docker {version['Version']} is too old; 20.10 is the oldest")
+    # The newest version that both sides know. Docker 29 refuses the older ones.
+    newer = version_lt(DEFAULT_DOCKER_API_VERSION, version["ApiVersion"])
+    engine.use_api_version(DEFAULT_DOCKER_API_VERSION if newer else version["ApiVersion"])
+    with engine.doing("describe itself"):
+        return Host(node, ssh, engine, facts, dict(engine.info()))
+
+
+def _require_docker(node: Node, facts: Facts) -> None:
+    if not facts.has_docker_cli:
+        raise HostError(
+            f"{node.name}: there is no docker command on the PATH of {node.user}",
+            hint="install Docker 20.10 or newer, with its command-line client",
+        )
+    if not facts.docker_socket_exists:
+        raise HostError(
+            f"{node.name}: Docker is not running: {node.docker_socket} does not exist",
+            hint="start it (systemctl enable --now docker), or set docker_socket",
+        )
+    if not facts.docker_socket_writable:
+        raise HostError(
+            f"{node.name}: user {node.user} may not use {node.docker_socket}",
+            hint=f"add the user to the docker group: usermod -aG docker {node.user}",
+        )
