@@ -1,0 +1,137 @@
+"""Issuing certificates.
+
+Only the authorities are random. Every other key is derived from one secret seed and signed
+deterministically (RFC 6979), so the same state always gives the same bytes. That keeps planning
+pure, and keeps the state the same size however many nodes there are.
+"""
+
+import hashlib
+import hmac
+import ipaddress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from functools import cache
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+LIFETIME = timedelta(days=3650)
+# Hosts whose clocks are a little behind must not find a new certificate invalid.
+BACKDATING = timedelta(hours=1)
+_P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
+
+
+@dataclass(frozen=True, repr=False)
+class KeyPair:
+    certificate: str
+    key: str
+
+
+@dataclass(frozen=True)
+class Subject:
+    holder: str
+    """The host that gets the key. Equal names on different hosts get different keys."""
+    common_name: str
+    group: str | None = None
+    server_names: tuple[str, ...] = ()
+    client: bool = True
+
+
+def new_authority(common_name: str, now: datetime) -> KeyPair:
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
+    builder = _builder(name, name, key, x509.random_serial_number(), now, authority=True)
+    return _pem(builder.sign(key, hashes.SHA256()), key)
+
+
+def issue(authority: KeyPair, subject: Subject, seed: bytes, issued_at: datetime) -> KeyPair:
+    issuer, issuer_key = _load(authority)
+    identity = "\0".join([subject.holder, subject.common_name, str(subject.client)])
+    secret = hmac.digest(seed, identity.encode(), "sha512")
+    key = ec.derive_private_key(int.from_bytes(secret) % (_P256_ORDER - 1) + 1, ec.SECP256R1())
+    content = "\0".join([identity, issued_at.isoformat(), *subject.server_names])
+    serial = int.from_bytes(hashlib.sha256(content.encode()).digest()[:19])
+
+    # Node names may be longer than the 64 characters that X.509 advises; Kubernetes takes them.
+    name = [x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name, _validate=False)]
+    if subject.group:
+        name.insert(0, x509.NameAttribute(NameOID.ORGANIZATION_NAME, subject.group))
+    builder = _builder(x509.Name(name), issuer.subject, key, serial, issued_at, authority=False)
+    usages = [ExtendedKeyUsageOID.CLIENT_AUTH] if subject.client else []
+    if subject.server_names:
+        usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
+        names = [_general_name(name) for name in dict.fromkeys(subject.server_names)]
+        builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
+    builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False).add_extension(
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False
+    )
+    return _pem(builder.sign(issuer_key, hashes.SHA256(), ecdsa_deterministic=True), key)
+
+
+def new_signing_key() -> str:
+    """For service-account tokens: RSA, the one kind that every OIDC consumer accepts."""
+    return _key_pem(rsa.generate_private_key(65537, 2048))
+
+
+def check_pair(pair: KeyPair) -> None:
+    """Raises ValueError unless both halves can be read and belong together."""
+    certificate, key = _load(pair)
+    if certificate.public_key() != key.public_key():
+        raise ValueError("the certificate and its key do not belong together")
+
+
+def _builder(
+    subject: x509.Name,
+    issuer: x509.Name,
+    key: ec.EllipticCurvePrivateKey,
+    serial: int,
+    now: datetime,
+    *,
+    authority: bool,
+) -> x509.CertificateBuilder:
+    usage = x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder(issuer, subject, key.public_key(), serial)
+        .not_valid_before(now - BACKDATING)
+        .not_valid_after(now + LIFETIME)
+        .add_extension(x509.BasicConstraints(ca=authority, path_length=None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )
+
+
+def _general_name(name: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(name))
+    except ValueError:
+        return x509.DNSName(name)
+
+
+@cache
+def _load(pair: KeyPair) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+    key = serialization.load_pem_private_key(pair.key.encode(), None)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ValueError("an authority's key is not an elliptic-curve key")
+    return x509.load_pem_x509_certificate(pair.certificate.encode()), key
+
+
+def _key_pem(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> str:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    ).decode()
+
+
+def _pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> KeyPair:
+    return KeyPair(certificate.public_bytes(serialization.Encoding.PEM).decode(), _key_pem(key))

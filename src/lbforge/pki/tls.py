@@ -1,0 +1,26 @@
+"""TLS contexts for talking to a cluster."""
+
+import secrets
+import ssl
+import tempfile
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+
+from lbforge.pki.certificates import KeyPair
+
+
+def client_context(ca: str, pair: KeyPair) -> ssl.SSLContext:
+    context = ssl.create_default_context(cadata=ca)
+    # `ssl` reads keys only from files. Encrypted, this one is useless if a crash leaves it there.
+    password = secrets.token_hex(32).encode()
+    key = serialization.load_pem_private_key(pair.key.encode(), None).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        serialization.BestAvailableEncryption(password),
+    )
+    with tempfile.TemporaryDirectory() as directory:
+        path = Path(directory, "client.pem")
+        path.write_bytes(pair.certificate.encode() + key)
+        context.load_cert_chain(path, password=password)
+    return context

@@ -1,0 +1,80 @@
+"""Format 1 of the state file. A field with a default may be added; all else is a new format."""
+
+import secrets
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, field_validator
+
+from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.releases import Versions
+from lbforge.pki.certificates import check_pair
+from lbforge.pki.keyring import AUTHORITIES, Keyring, new_keyring
+
+FORMAT_VERSION = 1
+
+
+class _Stored(BaseModel):
+    # Fields that a later lbforge added are kept, not dropped, when this one writes the file.
+    model_config = ConfigDict(frozen=True, extra="allow")
+
+    def but(self, **changes: object) -> Self:
+        return self.model_copy(update=changes)
+
+
+class StoredHost(_Stored):
+    address: str
+    internal_address: str
+    ip: str
+    roles: tuple[Role, ...]
+
+
+class Software(_Stored):
+    """What the cluster was last asked to run."""
+
+    versions: Versions
+    source: str
+    base: str
+    images: dict[str, str]
+
+
+class State(_Stored):
+    format_version: Literal[1] = 1
+    cluster_id: str
+    generation: int = 0
+    """Counts the writes."""
+    stage: Literal["planned", "started", "formed", "removing"] = "planned"
+    """planned: no host holds anything yet. formed: every etcd member has held data."""
+    fixed: dict[str, str]
+    software: Software
+    hosts: dict[str, StoredHost] = {}
+    host_keys: dict[str, str] = {}
+    keyring: Keyring
+
+    @field_validator("keyring")
+    @classmethod
+    def _usable(cls, keyring: Keyring) -> Keyring:
+        for name in AUTHORITIES:
+            if name not in keyring.authorities:
+                raise ValueError(f"the {name} authority is missing")
+            check_pair(keyring.authorities[name])
+        return keyring
+
+
+def fixed_settings(config: ClusterConfig) -> dict[str, str]:
+    """The settings that a live cluster cannot change, by their key in the cluster file."""
+    services = config.services
+    return {
+        "services.kube-controller.cluster_cidr": services.kube_controller.cluster_cidr,
+        "services.kube-api.service_cluster_ip_range": services.kube_api.service_cluster_ip_range,
+        "services.kubelet.cluster_domain": services.kubelet.cluster_domain,
+        "prefix_path": config.prefix_path,
+    }
+
+
+def new_state(config: ClusterConfig, software: Software) -> State:
+    return State(
+        cluster_id=secrets.token_hex(8),
+        fixed=fixed_settings(config),
+        software=software,
+        keyring=new_keyring(),
+    )

@@ -1,0 +1,77 @@
+"""Reading and writing the files beside the cluster file."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.state.model import FORMAT_VERSION, State
+
+
+def load_state(path: Path) -> State | None:
+    """None only if there is no such file. Anything else that is wrong with it stops the run."""
+    try:
+        document = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        if not path.is_symlink():
+            return None
+        raise _unreadable(path, "it is a link to a file that does not exist") from None
+    except OSError as error:
+        raise _unreadable(path, str(error.strerror)) from None
+    except ValueError as error:
+        raise _unreadable(path, f"it is not JSON: {error}") from None
+
+    version = document.get("format_version") if isinstance(document, dict) else None
+    if not isinstance(version, int):
+        raise _unreadable(path, "it has no format_version")
+    if version > FORMAT_VERSION:
+        raise RefusedError(
+            f"{path} has format {version}; this lbforge reads up to {FORMAT_VERSION}",
+            hint="use the newer lbforge that wrote it",
+        )
+    try:
+        return State.model_validate(document)
+    except ValidationError as error:
+        # Without the offending values: they may be keys.
+        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise _unreadable(path, *faults) from None
+
+
+def save_state(path: Path, state: State) -> State:
+    state = state.but(generation=state.generation + 1)
+    write_private(path, state.model_dump_json(indent=2) + "\n")
+    return state
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file in one step, with mode 0600, so that a crash leaves the old or the new."""
+    target = path.resolve()
+    try:
+        descriptor, scratch = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+        try:
+            with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
+                stream.write(text)
+                stream.flush()
+                os.fsync(descriptor)
+            Path(scratch).replace(target)
+        finally:
+            Path(scratch).unlink(missing_ok=True)
+        if os.name == "posix":
+            directory = os.open(target.parent, os.O_RDONLY)
+            try:
+                os.fsync(directory)
+            finally:
+                os.close(directory)
+    except OSError as error:
+        raise LbforgeError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _unreadable(path: Path, *reasons: str) -> RefusedError:
+    return RefusedError(
+        f"the state file {path} cannot be read",
+        details=reasons,
+        hint="it holds the cluster's certificate authorities: restore it from your backup",
+    )
