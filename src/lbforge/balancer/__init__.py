@@ -1,0 +1,1 @@
+"""Load balancer configuration, rendered from plain data."""

@@ -1,0 +1,81 @@
+"""The order of a rollout, which is that of Kubernetes' version skew policy."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from lbforge.config.model import Role
+from lbforge.plan.budget import Budget
+from lbforge.plan.coordinator import Coordinator
+from lbforge.plan.diff import Action, Change
+from lbforge.services import agent, apiserver, containerd, etcd, haproxy, kube_proxy, kubelet
+from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
+
+
+@dataclass(frozen=True)
+class Stage:
+    title: str
+    processes: tuple[str, ...]
+    disrupts: str
+    serial: bool = False
+    canary: bool = False
+
+
+NODE_PROCESSES = (containerd.NAME, kubelet.NAME, kube_proxy.NAME)
+_CORDONS = "the node is cordoned; its pods keep running unless it is drained"
+
+ETCD = Stage("etcd", (etcd.NAME,), "one member stops; the leader goes last", serial=True)
+API_SERVERS = Stage(
+    "API servers",
+    (apiserver.NAME,),
+    "the server leaves the load balancers, then stops",
+    canary=True,
+)
+CONTROLLERS = Stage(
+    "controller managers and schedulers",
+    (CONTROLLER_MANAGER, SCHEDULER),
+    "controllers and scheduling pause while the lead moves",
+    canary=True,
+)
+CONTROL_NODES = Stage("control-plane and etcd nodes", NODE_PROCESSES, _CORDONS, canary=True)
+WORKER_NODES = Stage("worker nodes", NODE_PROCESSES, _CORDONS)
+BALANCERS = Stage(
+    "balancers and agents",
+    (haproxy.NAME, agent.NAME),
+    "the node's open API connections move to the new HAProxy; pod traffic flows on",
+    canary=True,
+)
+STAGES = (ETCD, API_SERVERS, CONTROLLERS, CONTROL_NODES, WORKER_NODES, BALANCERS)
+
+
+@dataclass(frozen=True)
+class Wave:
+    stage: Stage
+    changes: Mapping[str, tuple[Change, ...]]
+    """By host, in the order that the hosts should go in."""
+
+    @property
+    def cordons(self) -> bool:
+        return self.stage.processes == NODE_PROCESSES
+
+    def coordinator(self, budget: Budget, last: str | None = None) -> Coordinator:
+        hosts = sorted(self.changes, key=lambda host: host == last)
+        return Coordinator(budget, hosts, serial=self.stage.serial, canary=self.stage.canary)
+
+
+def plan_waves(changes: Iterable[Change], budget: Budget) -> list[Wave]:
+    """The waves that replace running processes. What is not running needs no turn."""
+    due: dict[str, dict[str, Change]] = {}
+    for change in changes:
+        if change.action is Action.REPLACE and change.running:
+            due.setdefault(change.host, {})[change.process.name] = change
+    waves = []
+    for stage in STAGES:
+        by_host = {}
+        for host, own in due.items():
+            only_worker = set(budget.roles[host]) == {Role.WORKER}
+            other_half = stage is (CONTROL_NODES if only_worker else WORKER_NODES)
+            if not other_half and (found := tuple(own[p] for p in stage.processes if p in own)):
+                by_host[host] = found
+        if by_host:
+            waves.append(Wave(stage, by_host))
+    return waves

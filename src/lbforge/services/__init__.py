@@ -1,0 +1,1 @@
+"""One module per component: its process, files and health check, as data."""

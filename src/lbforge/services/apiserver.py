@@ -1,0 +1,154 @@
+"""The API server."""
+
+from lbforge.balancer.haproxy import API_PORT
+from lbforge.config.model import ClusterConfig
+from lbforge.config.releases import traits_of
+from lbforge.pki.certificates import Subject
+from lbforge.services import etcd
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.credentials import LOOPBACK, pair_files
+from lbforge.services.process import FILES, File, Probe, Process, command_line, json_file
+
+NAME = "kube-apiserver"
+KUBELET_CLIENT = "kube-apiserver-kubelet-client"
+HEALTH_PATHS = ("/healthz", "/livez", "/readyz")
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [
+        # Health checks and heartbeats would push everything else out of the log.
+        {"level": "None", "nonResourceURLs": [f"{path}*" for path in HEALTH_PATHS]},
+        {
+            "level": "None",
+            "verbs": ["get", "update"],
+            "resources": [{"group": "coordination.k8s.io", "resources": ["leases"]}],
+        },
+        {"level": "Metadata"},
+    ],
+}
+
+
+def user_sets_authentication(config: ClusterConfig) -> bool:
+    """Whether `extra_args` has flags that the API server refuses beside our authentication file."""
+    service = config.services.kube_api
+    flags = (*service.extra_args, *service.extra_args_array)
+    return any(
+        f.startswith("oidc-") or f in ("anonymous-auth", "authentication-config") for f in flags
+    )
+
+
+def process(cluster: Cluster, member: Member) -> Process:
+    service = cluster.config.services.kube_api
+    return Process(
+        name=NAME,
+        image=cluster.images["kubernetes"],
+        version=cluster.versions.kubernetes,
+        command=command_line(NAME, _flags(cluster, member), service),
+        startup_flags=frozenset({"etcd-servers"}),
+        probe=Probe(API_PORT, "/readyz", "kubernetes"),
+        ports=(API_PORT,),
+        setting="services.kube-api",
+        files=_credentials(cluster, member) | _policies(cluster),
+        environment=service.extra_env,
+        binds=(f"{cluster.paths.audit_log}:/var/log/kube-audit", *service.extra_binds),
+        stop_seconds=30,
+    )
+
+
+def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
+    services = cluster.config.services
+    flags: dict[str, object] = {
+        "advertise-address": member.ip,
+        "secure-port": API_PORT,
+        # Lets a load balancer on this host listen on the same port of a virtual address.
+        "permit-port-sharing": "true",
+        "allow-privileged": "true",
+        "profiling": "false",
+        "service-cluster-ip-range": services.kube_api.service_cluster_ip_range,
+        "service-node-port-range": services.kube_api.service_node_port_range,
+        "tls-cert-file": f"{FILES}/server.crt",
+        "tls-private-key-file": f"{FILES}/server.key",
+        "client-ca-file": f"{FILES}/ca.crt",
+        "authorization-mode": "Node,RBAC",
+        "enable-admission-plugins": "NodeRestriction",
+        "encryption-provider-config": f"{FILES}/encryption.json",
+        "etcd-servers": ",".join(map(etcd.client_url, cluster.etcd_members)),
+        "etcd-cafile": f"{FILES}/etcd-ca.crt",
+        "etcd-certfile": f"{FILES}/etcd-client.crt",
+        "etcd-keyfile": f"{FILES}/etcd-client.key",
+        "kubelet-certificate-authority": f"{FILES}/ca.crt",
+        "kubelet-client-certificate": f"{FILES}/kubelet-client.crt",
+        "kubelet-client-key": f"{FILES}/kubelet-client.key",
+        "kubelet-preferred-address-types": "InternalIP",
+        "service-account-issuer": f"https://kubernetes.default.svc.{services.kubelet.cluster_domain}",
+        "service-account-key-file": f"{FILES}/service-account.key",
+        "service-account-signing-key-file": f"{FILES}/service-account.key",
+        "proxy-client-cert-file": f"{FILES}/front-proxy-client.crt",
+        "proxy-client-key-file": f"{FILES}/front-proxy-client.key",
+        "requestheader-client-ca-file": f"{FILES}/front-proxy-ca.crt",
+        "requestheader-allowed-names": "front-proxy-client",
+        "requestheader-extra-headers-prefix": "X-Remote-Extra-",
+        "requestheader-group-headers": "X-Remote-Group",
+        "requestheader-username-headers": "X-Remote-User",
+        "audit-policy-file": f"{FILES}/audit-policy.json",
+        "audit-log-path": "/var/log/kube-audit/audit-log.json",
+        "audit-log-maxage": 30,
+        "audit-log-maxbackup": 10,
+        "audit-log-maxsize": 100,
+        # /readyz fails for this long first, so every HAProxy has dropped the server when it stops.
+        "shutdown-delay-duration": "3s",
+        "shutdown-watch-termination-grace-period": "2s",
+    }
+    if not user_sets_authentication(cluster.config):
+        flags["authentication-config"] = f"{FILES}/authentication.json"
+    return flags
+
+
+def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
+    keyring, node = cluster.keyring, member.node
+    domain = cluster.config.services.kubelet.cluster_domain
+    # Only this host's own names, so that adding a control-plane host changes no other.
+    names = (
+        *(node.name, node.address, node.internal_address, member.ip, *LOOPBACK),
+        *("kubernetes", "kubernetes.default", "kubernetes.default.svc"),
+        *(f"kubernetes.default.svc.{domain}", cluster.api_service_ip),
+        *cluster.config.authentication.sans,
+    )
+    server = Subject(node.name, NAME, server_names=names, client=False)
+    front_proxy = Subject(node.name, "front-proxy-client")
+    return {
+        "ca.crt": File(keyring.ca()),
+        "etcd-ca.crt": File(keyring.ca("etcd")),
+        "front-proxy-ca.crt": File(keyring.ca("front-proxy")),
+        "service-account.key": File(keyring.service_account_key, secret=True),
+        **pair_files("server", keyring.issue(server)),
+        **pair_files("kubelet-client", keyring.issue(Subject(node.name, KUBELET_CLIENT))),
+        **pair_files("etcd-client", keyring.issue(Subject(node.name, NAME), "etcd")),
+        **pair_files("front-proxy-client", keyring.issue(front_proxy, "front-proxy")),
+    }
+
+
+def _policies(cluster: Cluster) -> dict[str, File]:
+    authentication = {
+        "apiVersion": traits_of(cluster.versions.kubernetes).authentication_config_api,
+        "kind": "AuthenticationConfiguration",
+        "anonymous": {"enabled": True, "conditions": [{"path": path} for path in HEALTH_PATHS]},
+    }
+    keys = [{"name": "key1", "secret": cluster.keyring.encryption_key}]
+    encryption = {
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [
+            {
+                "resources": ["secrets"],
+                "providers": [{"secretbox": {"keys": keys}}, {"identity": {}}],
+            }
+        ],
+    }
+    return {
+        "audit-policy.json": json_file(_AUDIT_POLICY),
+        "authentication.json": json_file(authentication),
+        "encryption.json": json_file(encryption, secret=True),
+    }

@@ -1,0 +1,80 @@
+"""The controller manager and the scheduler, which are set up alike."""
+
+from collections.abc import Mapping
+
+from lbforge.config.model import Service
+from lbforge.pki.certificates import Subject
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.credentials import LOOPBACK, local_kubeconfig, pair_files
+from lbforge.services.process import FILES, File, Probe, Process, command_line
+
+CONTROLLER_MANAGER = "kube-controller-manager"
+SCHEDULER = "kube-scheduler"
+
+
+def controller_manager(cluster: Cluster, member: Member) -> Process:
+    service, keyring = cluster.config.services.kube_controller, cluster.keyring
+    flags = {
+        "allocate-node-cidrs": "true",
+        "cluster-cidr": service.cluster_cidr,
+        "service-cluster-ip-range": service.service_cluster_ip_range,
+        "cluster-signing-cert-file": f"{FILES}/ca.crt",
+        "cluster-signing-key-file": f"{FILES}/ca.key",
+        "root-ca-file": f"{FILES}/ca.crt",
+        "service-account-private-key-file": f"{FILES}/service-account.key",
+        "use-service-account-credentials": "true",
+    }
+    files = {
+        "ca.key": File(keyring.authorities["kubernetes"].key, secret=True),
+        "service-account.key": File(keyring.service_account_key, secret=True),
+    }
+    setting = "services.kube-controller"
+    return _elected(cluster, member, CONTROLLER_MANAGER, 10257, service, setting, flags, files)
+
+
+def scheduler(cluster: Cluster, member: Member) -> Process:
+    service = cluster.config.services.scheduler
+    return _elected(cluster, member, SCHEDULER, 10259, service, "services.scheduler", {}, {})
+
+
+def _elected(
+    cluster: Cluster,
+    member: Member,
+    name: str,
+    port: int,
+    service: Service,
+    setting: str,
+    flags: Mapping[str, str],
+    files: Mapping[str, File],
+) -> Process:
+    common = {
+        "kubeconfig": f"{FILES}/kubeconfig",
+        "authentication-kubeconfig": f"{FILES}/kubeconfig",
+        "authorization-kubeconfig": f"{FILES}/kubeconfig",
+        # Looking the client CA up would end the process when it starts before the API has roles.
+        "authentication-skip-lookup": "true",
+        "client-ca-file": f"{FILES}/ca.crt",
+        "bind-address": "127.0.0.1",
+        "tls-cert-file": f"{FILES}/server.crt",
+        "tls-private-key-file": f"{FILES}/server.key",
+        "leader-elect": "true",
+        "profiling": "false",
+    }
+    server = Subject(member.name, name, server_names=(*LOOPBACK, member.ip), client=False)
+    return Process(
+        name=name,
+        image=cluster.images["kubernetes"],
+        version=cluster.versions.kubernetes,
+        command=command_line(name, {**common, **flags}, service),
+        probe=Probe(port, "/healthz", "kubernetes"),
+        ports=(port,),
+        setting=setting,
+        files={
+            "ca.crt": File(cluster.keyring.ca()),
+            "kubeconfig": local_kubeconfig(cluster, Subject(member.name, f"system:{name}")),
+            **pair_files("server", cluster.keyring.issue(server)),
+            **files,
+        },
+        environment=service.extra_env,
+        binds=service.extra_binds,
+    )

@@ -1,0 +1,132 @@
+"""CoreDNS, as Kubernetes objects."""
+
+import hashlib
+from typing import Any
+
+from lbforge.config.model import Role
+from lbforge.services import rbac
+from lbforge.services.cluster import Cluster
+from lbforge.services.kubelet import node_taints
+
+DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
+PODS = "/api/v1/namespaces/kube-system/pods"
+_LABELS = {"k8s-app": "kube-dns"}
+_SELECTOR = {"matchLabels": _LABELS}
+# Not 53, so that it needs neither root nor a capability.
+_PORT = 1053
+
+
+def objects(cluster: Cluster) -> list[dict[str, Any]]:
+    if cluster.config.dns.provider == "none":
+        return []
+    corefile = _corefile(cluster)
+    watched = {
+        "": ["endpoints", "namespaces", "pods", "services"],
+        "discovery.k8s.io": ["endpointslices"],
+    }
+    rules = [
+        {"apiGroups": [g], "resources": r, "verbs": ["list", "watch"]} for g, r in watched.items()
+    ]
+    account = {"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}
+    service = {
+        "selector": _LABELS,
+        "clusterIP": cluster.config.services.kubelet.cluster_dns_server,
+        "ports": [
+            {"name": "dns", "port": 53, "targetPort": _PORT, "protocol": "UDP"},
+            {"name": "dns-tcp", "port": 53, "targetPort": _PORT, "protocol": "TCP"},
+            {"name": "metrics", "port": 9153, "protocol": "TCP"},
+        ],
+    }
+    return [
+        _object("v1", "ServiceAccount"),
+        rbac.cluster_role("system:coredns", rules),
+        rbac.binding("system:coredns", "system:coredns", account),
+        _object("v1", "ConfigMap", data={"Corefile": corefile}),
+        _object("v1", "Service", "kube-dns", spec=service),
+        _object(
+            "policy/v1", "PodDisruptionBudget", spec={"maxUnavailable": 1, "selector": _SELECTOR}
+        ),
+        _object("apps/v1", "Deployment", spec=_deployment(cluster, corefile)),
+    ]
+
+
+def _object(api_version: str, kind: str, name: str = "coredns", **body: object) -> dict[str, Any]:
+    metadata = {"name": name, "namespace": "kube-system", "labels": _LABELS}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def _corefile(cluster: Cluster) -> str:
+    upstreams = " ".join(cluster.config.dns.upstreamnameservers) or "/etc/resolv.conf"
+    return f"""\
+.:{_PORT} {{
+    errors
+    health {{
+        lameduck 5s
+    }}
+    ready
+    kubernetes {cluster.config.services.kubelet.cluster_domain} in-addr.arpa ip6.arpa {{
+        pods insecure
+        fallthrough in-addr.arpa ip6.arpa
+        ttl 30
+    }}
+    prometheus :9153
+    forward . {upstreams} {{
+        max_concurrent 1000
+    }}
+    cache 30
+    loadbalance
+}}
+"""
+
+
+def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
+    workers = cluster.config.with_role(Role.WORKER)
+    open_to_all = [n for n in workers if all(t.effect == "PreferNoSchedule" for t in n.taints)]
+    spread = {"labelSelector": _SELECTOR, "topologyKey": "kubernetes.io/hostname"}
+    container = {
+        "name": "coredns",
+        "image": f"localhost/lbforge/coredns:{cluster.versions.coredns}",
+        "imagePullPolicy": "Never",
+        "args": ["-conf", "/etc/coredns/Corefile"],
+        "resources": {"requests": {"cpu": "100m", "memory": "70Mi"}, "limits": {"memory": "512Mi"}},
+        "volumeMounts": [{"name": "config", "mountPath": "/etc/coredns", "readOnly": True}],
+        "readinessProbe": {"httpGet": {"path": "/ready", "port": 8181}, "periodSeconds": 2},
+        "livenessProbe": {
+            "httpGet": {"path": "/health", "port": 8080},
+            "initialDelaySeconds": 60,
+            "timeoutSeconds": 5,
+        },
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+            "runAsNonRoot": True,
+            "runAsUser": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    }
+    pod: dict[str, Any] = {
+        "serviceAccountName": "coredns",
+        "priorityClassName": "system-cluster-critical",
+        "dnsPolicy": "Default",
+        "affinity": {
+            "podAntiAffinity": {
+                "preferredDuringSchedulingIgnoredDuringExecution": [
+                    {"weight": 100, "podAffinityTerm": spread}
+                ]
+            }
+        },
+        "containers": [container],
+        "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
+    }
+    if not open_to_all:
+        # By key: a blanket toleration would also keep it on a cordoned or dead node.
+        keys = sorted({t.key for node in cluster.config.nodes for t in node_taints(node)})
+        pod["tolerations"] = [{"key": key, "operator": "Exists"} for key in keys]
+    annotations = {"lbforge.io/corefile": hashlib.sha256(corefile.encode()).hexdigest()[:16]}
+    return {
+        "replicas": min(2, len(open_to_all or cluster.config.nodes)),
+        "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        "selector": _SELECTOR,
+        "template": {"metadata": {"labels": _LABELS, "annotations": annotations}, "spec": pod},
+    }

@@ -1,0 +1,73 @@
+"""etcd, with mutual TLS under an authority of its own."""
+
+from lbforge.config.releases import etcd_flags
+from lbforge.pki.certificates import Subject
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.credentials import LOOPBACK, pair_files
+from lbforge.services.process import FILES, File, Probe, Process, command_line
+
+NAME = "etcd"
+CLIENT_PORT = 2379
+PEER_PORT = 2380
+# A full database is no reason to restart a member; `status` reports the alarm.
+PROBE = Probe(CLIENT_PORT, "/health?exclude=NOSPACE", "etcd")
+ETCDCTL_ENVIRONMENT = (
+    f"ETCDCTL_ENDPOINTS=https://127.0.0.1:{CLIENT_PORT}",
+    f"ETCDCTL_CACERT={FILES}/ca.crt",
+    f"ETCDCTL_CERT={FILES}/member.crt",
+    f"ETCDCTL_KEY={FILES}/member.key",
+)
+
+
+def member_name(node_name: str) -> str:
+    return f"etcd-{node_name}"
+
+
+def client_url(member: Member) -> str:
+    return f"https://{member.ip}:{CLIENT_PORT}"
+
+
+def peer_url(member: Member) -> str:
+    return f"https://{member.ip}:{PEER_PORT}"
+
+
+def process(cluster: Cluster, member: Member) -> Process:
+    service = cluster.config.services.etcd
+    subject = Subject(member.name, member_name(member.name), server_names=(member.ip, *LOOPBACK))
+    peers = (f"{member_name(peer.name)}={peer_url(peer)}" for peer in cluster.etcd_members)
+    flags = {
+        "name": member_name(member.name),
+        "data-dir": "/var/lib/etcd",
+        "listen-client-urls": f"https://127.0.0.1:{CLIENT_PORT},{client_url(member)}",
+        "advertise-client-urls": client_url(member),
+        "listen-peer-urls": peer_url(member),
+        "initial-advertise-peer-urls": peer_url(member),
+        "initial-cluster": ",".join(peers),
+        "initial-cluster-state": "new",
+        "initial-cluster-token": cluster.cluster_id,
+        **etcd_flags(cluster.versions.etcd),
+    }
+    for side in ("", "peer-"):
+        flags |= {
+            f"{side}client-cert-auth": "true",
+            f"{side}trusted-ca-file": f"{FILES}/ca.crt",
+            f"{side}cert-file": f"{FILES}/member.crt",
+            f"{side}key-file": f"{FILES}/member.key",
+        }
+    return Process(
+        name=NAME,
+        image=cluster.images["etcd"],
+        version=cluster.versions.etcd,
+        command=command_line("etcd", flags, service),
+        startup_flags=frozenset({"initial-cluster", "initial-cluster-state"}),
+        probe=PROBE,
+        ports=(CLIENT_PORT, PEER_PORT),
+        setting="services.etcd",
+        files={
+            "ca.crt": File(cluster.keyring.ca("etcd")),
+            **pair_files("member", cluster.keyring.issue(subject, "etcd")),
+        },
+        environment=(*ETCDCTL_ENVIRONMENT, *service.extra_env),
+        binds=(f"{cluster.paths.etcd}:/var/lib/etcd", *service.extra_binds),
+        stop_seconds=30,
+    )

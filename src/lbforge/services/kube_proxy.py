@@ -1,0 +1,35 @@
+"""kube-proxy."""
+
+from lbforge.pki.certificates import Subject
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.credentials import local_kubeconfig
+from lbforge.services.process import FILES, Probe, Process, command_line
+
+NAME = "kube-proxy"
+HEALTH_PORT = 10256
+METRICS_PORT = 10249
+
+
+def process(cluster: Cluster, member: Member) -> Process:
+    service = cluster.config.services.kubeproxy
+    flags = {
+        "kubeconfig": f"{FILES}/kubeconfig",
+        "hostname-override": member.name,
+        "cluster-cidr": cluster.config.services.kube_controller.cluster_cidr,
+        "proxy-mode": "iptables",
+    }
+    if not member.traits.conntrack_tunable:
+        flags["conntrack-max-per-core"] = "0"
+    return Process(
+        name=NAME,
+        image=cluster.images["kubernetes"],
+        version=cluster.versions.kubernetes,
+        command=command_line(NAME, flags, service),
+        probe=Probe(HEALTH_PORT, "/livez"),
+        ports=(HEALTH_PORT, METRICS_PORT),
+        setting="services.kubeproxy",
+        files={"kubeconfig": local_kubeconfig(cluster, Subject(member.name, "system:kube-proxy"))},
+        environment=(member.iptables_path, *service.extra_env),
+        binds=(*member.netfilter_binds, *service.extra_binds),
+        privileged=True,
+    )

@@ -1,0 +1,109 @@
+"""The kubelet, and the labels and taints of its Node."""
+
+from lbforge.config.model import Node, Role, Taint
+from lbforge.config.releases import traits_of
+from lbforge.pki.certificates import Subject
+from lbforge.services import containerd
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.credentials import local_kubeconfig, pair_files
+from lbforge.services.on_host import files_directory, on_host
+from lbforge.services.process import File, Probe, Process, command_line, json_file
+
+NAME = "kubelet"
+PORT = 10250
+HEALTH_PORT = 10248
+ALL_FILES = "/mnt/lbforge"
+"""The host's files, mounted here so that reading them needs no container of its own."""
+
+_FILES = files_directory(NAME)
+_ROLE = "node-role.kubernetes.io"
+
+
+def node_labels(node: Node) -> dict[str, str]:
+    labels = {f"{_ROLE}/{role}": "true" for role in node.role}
+    if Role.CONTROLPLANE in node.role:
+        labels[f"{_ROLE}/control-plane"] = "true"
+    return labels | node.labels
+
+
+def node_taints(node: Node) -> tuple[Taint, ...]:
+    by_role = {
+        Role.CONTROLPLANE: Taint(key=f"{_ROLE}/controlplane", value="true", effect="NoSchedule"),
+        Role.ETCD: Taint(key=f"{_ROLE}/etcd", value="true", effect="NoExecute"),
+    }
+    ours = () if Role.WORKER in node.role else tuple(by_role[role] for role in node.role)
+    return tuple({(taint.key, taint.effect): taint for taint in (*ours, *node.taints)}.values())
+
+
+def process(cluster: Cluster, member: Member) -> Process:
+    service = cluster.config.services.kubelet
+    flags = {
+        "config": f"{_FILES}/config.json",
+        "kubeconfig": f"{_FILES}/kubeconfig",
+        "hostname-override": member.name,
+        "node-ip": member.ip,
+        "root-dir": cluster.paths.kubelet,
+    }
+    if taints := node_taints(member.node):
+        # From the first moment, so that no pod slips in before the Node is patched.
+        flags["register-with-taints"] = ",".join(f"{t.key}={t.value}:{t.effect}" for t in taints)
+    client = Subject(member.name, f"system:node:{member.name}", group="system:nodes")
+    server = Subject(member.name, NAME, server_names=(member.name, member.ip), client=False)
+    return on_host(
+        Process(
+            name=NAME,
+            image=cluster.images["kubernetes"],
+            version=cluster.versions.kubernetes,
+            command=command_line(NAME, flags, service),
+            startup_flags=frozenset({"register-with-taints"}),
+            probe=Probe(HEALTH_PORT, "/healthz"),
+            ports=(PORT, HEALTH_PORT),
+            setting="services.kubelet",
+            files={
+                "ca.crt": File(cluster.keyring.ca()),
+                "config.json": json_file(_configuration(cluster, member)),
+                "kubeconfig": local_kubeconfig(cluster, client),
+                **pair_files("server", cluster.keyring.issue(server)),
+            },
+            environment=service.extra_env,
+            # extra_binds has nothing to add: the kubelet sees all of the host's paths.
+            binds=(f"{cluster.paths.files}:{ALL_FILES}:ro",),
+        )
+    )
+
+
+def _configuration(cluster: Cluster, member: Member) -> dict[str, object]:
+    service = cluster.config.services.kubelet
+    # The control plane and etcd run under Docker, where the scheduler does not see them.
+    runs_more = member.node.role != (Role.WORKER,)
+    configuration: dict[str, object] = {
+        "apiVersion": "kubelet.config.k8s.io/v1beta1",
+        "kind": "KubeletConfiguration",
+        "authentication": {
+            "anonymous": {"enabled": False},
+            "webhook": {"enabled": True},
+            "x509": {"clientCAFile": f"{_FILES}/ca.crt"},
+        },
+        "authorization": {"mode": "Webhook"},
+        "tlsCertFile": f"{_FILES}/server.crt",
+        "tlsPrivateKeyFile": f"{_FILES}/server.key",
+        "containerRuntimeEndpoint": f"unix://{containerd.SOCKET}",
+        "cgroupDriver": member.traits.cgroup_driver,
+        "clusterDNS": [service.cluster_dns_server],
+        "clusterDomain": service.cluster_domain,
+        "resolvConf": member.traits.resolv_conf,
+        "failSwapOn": service.fail_swap_on,
+        "volumePluginDir": f"{cluster.paths.kubelet}/volumeplugins",
+        "containerLogMaxSize": "10Mi",
+        "containerLogMaxFiles": 5,
+        "systemReserved": {"cpu": "100m", "memory": "256Mi"},
+        "kubeReserved": (
+            {"cpu": "250m", "memory": "768Mi"} if runs_more else {"cpu": "100m", "memory": "256Mi"}
+        ),
+    }
+    if (
+        member.traits.cgroup_version == 1
+        and traits_of(cluster.versions.kubernetes).fails_on_cgroup_v1
+    ):
+        configuration["failCgroupV1"] = False
+    return configuration

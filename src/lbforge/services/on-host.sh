@@ -1,0 +1,76 @@
+#!/bin/sh
+# Usage: on-host PROGRAM [ARGUMENT...]
+#
+# Runs a program of this image in the host's mount namespace, so that every path it is given,
+# a pod's hostPath above all, is the host's own. Docker still supervises it and keeps its log.
+set -eu
+program=$1
+shift
+home=/opt/lbforge/$LBFORGE_PAYLOAD
+
+install_payload() {
+    [ -d "$home" ] && return
+    rm -rf "$home.new"
+    cp -a /payload "$home.new"
+    sync -f "$home.new"
+    mv "$home.new" "$home"
+}
+
+# Shims outlive containerd and keep using the directory that they were started from.
+prune_unused_payloads() {
+    in_use=$(ls -l /proc/[0-9]*/exe 2>/dev/null || true)
+    for old in "/opt/lbforge/${LBFORGE_PAYLOAD%%-*}"-*; do
+        case "$in_use $home/" in *"$old/"*) ;; *) rm -rf "$old" ;; esac
+    done
+}
+
+install_cni_plugins() {
+    for plugin in /payload/cni/*; do
+        target=/opt/cni/bin/${plugin##*/}
+        cmp -s "$plugin" "$target" && continue
+        cp "$plugin" "$target.new"
+        mv "$target.new" "$target"
+    done
+}
+
+# Shims left in this container's cgroup would be killed with it, and their pods too.
+make_shim_cgroup() {
+    on_host sh -c '
+        [ -e /sys/fs/cgroup/cgroup.controllers ] && exec mkdir -p /sys/fs/cgroup/lbforge-shims
+        for root in /sys/fs/cgroup/*/; do
+            mkdir -p "$root/lbforge-shims"
+            for file in cpuset.cpus cpuset.mems; do
+                [ ! -e "$root/$file" ] || cat "$root/$file" >"$root/lbforge-shims/$file"
+            done
+        done'
+}
+
+# Pinned, or kubelet would collect them when the disk fills, and no registry has them.
+import_pod_images() {
+    for archive in /payload/images/*.tar; do
+        pod_images import "$home/images/${archive##*/}" || return
+    done
+    for image in $(pod_images list --quiet | grep '^localhost/lbforge/'); do
+        pod_images label "$image" io.cri-containerd.pinned=pinned >/dev/null || return
+    done
+}
+
+pod_images() {
+    on_host ctr --address /run/lbforge/containerd/containerd.sock --namespace k8s.io images "$@"
+}
+
+on_host() { "$nsenter" --target 1 --mount --uts --ipc "$@"; }
+
+nsenter=$(command -v nsenter)
+install_payload
+rm -rf "/run/lbforge/files/$program"
+cp -a /etc/lbforge "/run/lbforge/files/$program"
+export PATH="$home/bin:$PATH"
+if [ "$program" = containerd ]; then
+    install_cni_plugins
+    make_shim_cgroup
+    # Without them no pod can start, so a containerd that lacks them should not look healthy.
+    { import_pod_images || { sleep 2 && import_pod_images; } || kill $$; } &
+fi
+prune_unused_payloads
+exec "$nsenter" --target 1 --mount --uts --ipc "$home/bin/$program" "$@"

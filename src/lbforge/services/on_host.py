@@ -1,0 +1,31 @@
+"""What containerd and kubelet share: both run in the host's mount namespace."""
+
+from dataclasses import replace
+from functools import cache
+from importlib.resources import files
+
+from lbforge.config.paths import PROGRAMS, RUNTIME
+from lbforge.services.process import FILES, File, Process
+
+
+def files_directory(program: str) -> str:
+    """Where the program finds its files, on the host."""
+    return f"{RUNTIME}/files/{program}"
+
+
+def on_host(process: Process) -> Process:
+    payload = process.image.removeprefix("lbforge/").replace(":", "-")
+    return replace(
+        process,
+        command=(f"{FILES}/on-host", *process.command),
+        files={**process.files, "on-host": File(_launcher(), mode=0o700)},
+        environment=(f"LBFORGE_PAYLOAD={payload}", *process.environment),
+        binds=(f"{PROGRAMS}:{PROGRAMS}", f"{RUNTIME}/files:{RUNTIME}/files", *process.binds),
+        privileged=True,
+        in_host_namespaces=True,
+    )
+
+
+@cache
+def _launcher() -> str:
+    return files(__package__).joinpath("on-host.sh").read_text()

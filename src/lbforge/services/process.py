@@ -1,0 +1,69 @@
+"""The description of one process on one host."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lbforge.config.model import Service
+
+FILES = "/etc/lbforge"
+"""Where a process finds its own files, inside its container."""
+LIVE_FILES = "/etc/lbforge-live"
+
+
+@dataclass(frozen=True)
+class File:
+    content: str = field(repr=False)
+    secret: bool = False
+    mode: int = 0o600
+
+
+@dataclass(frozen=True)
+class Probe:
+    """An HTTP GET on the host's loopback that answers 200 when the process is well."""
+
+    port: int
+    path: str
+    authority: Literal["kubernetes", "etcd"] | None = None
+    """Whose certificates the port uses; None for plain HTTP."""
+
+
+@dataclass(frozen=True)
+class Process:
+    name: str
+    image: str
+    version: str
+    command: tuple[str, ...]
+    probe: Probe
+    ports: tuple[int, ...]
+    """Every TCP port that it listens on."""
+    setting: str
+    """The key in the cluster file to look at when it fails."""
+    files: Mapping[str, File] = field(default_factory=dict)
+    live_files: Mapping[str, File] = field(default_factory=dict)
+    """Files that it reloads on `reload_signal`, with no restart."""
+    startup_flags: frozenset[str] = frozenset()
+    """Flags that follow the membership or matter only once. A change in them restarts nothing."""
+    environment: tuple[str, ...] = ()
+    binds: tuple[str, ...] = ()
+    privileged: bool = False
+    in_host_namespaces: bool = False
+    reload_signal: str = "HUP"
+    stop_signal: str = "SIGTERM"
+    stop_seconds: int = 10
+    shares_ports: bool = False
+    """Its successor can start before it stops."""
+
+
+def command_line(program: str, flags: Mapping[str, object], service: Service) -> tuple[str, ...]:
+    """Our flags, overridden by the user's. Each is one argument; no shell ever reads them."""
+    chosen: dict[str, tuple[object, ...]] = {name: (value,) for name, value in flags.items()}
+    chosen |= {name: (value,) for name, value in service.extra_args.items()}
+    chosen |= service.extra_args_array
+    return (program, *(f"--{name}={value}" for name in sorted(chosen) for value in chosen[name]))
+
+
+def json_file(document: Mapping[str, object], *, secret: bool = False) -> File:
+    """Kubernetes reads JSON wherever it reads YAML, and JSON leaves no doubt about quoting."""
+    return File(json.dumps(document, indent=2) + "\n", secret=secret)
