@@ -31,10 +31,18 @@ _BROKEN = (OSError, http.client.HTTPException)
 class ApiError(LbforgeError):
     """A server answered, and the answer was no."""
 
-    def __init__(self, message: str, *, status: int, reason: str = "") -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int,
+        reason: str = "",
+        causes: Mapping[str, str] | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
         self.reason = reason
+        self.causes = causes or {}
 
 
 class ApiUnavailableError(LbforgeError):
@@ -195,7 +203,9 @@ def _another_may_serve(
 
 def _refusal(request: Request, code: int, status: Object) -> ApiError:
     message = f"{request}: {status.get('message') or 'refused'} (HTTP {code})"
-    return ApiError(message, status=code, reason=status.get("reason", ""))
+    listed = status.get("details", {}).get("causes", ())
+    causes = {cause.get("reason", ""): cause.get("message", "") for cause in listed}
+    return ApiError(message, status=code, reason=status.get("reason", ""), causes=causes)
 
 
 def _unavailable(request: Request, failures: Mapping[int, str]) -> ApiUnavailableError:
