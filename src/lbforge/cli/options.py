@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -29,3 +30,37 @@ def command_group(summary: str) -> typer.Typer:
     return typer.Typer(
         help=summary, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
     )
+
+
+def _limit(value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"0*[1-9][0-9]*%?", value):
+        raise typer.BadParameter("give a whole number or percentage above zero, such as 2 or 25%")
+    return value
+
+
+def _limit_option(name: str, hosts: str) -> object:
+    return typer.Option(
+        name, metavar="N|P%", callback=_limit, help=f"How many {hosts} may be out at once."
+    )
+
+
+MaxUnavailable = Annotated[str | None, _limit_option("--max-unavailable", "hosts of each plane")]
+MaxControlPlane = Annotated[
+    str | None, _limit_option("--max-unavailable-controlplane", "control-plane hosts")
+]
+MaxWorker = Annotated[str | None, _limit_option("--max-unavailable-worker", "workers")]
+DrainOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--drain/--no-drain",
+        help="Drain nodes first. Default: for a new kubelet minor.",
+        show_default=False,
+    ),
+]
+AcceptHostKey = Annotated[
+    list[str] | None,
+    typer.Option("--accept-host-key", metavar="HOST", help="Trust this host's changed SSH key."),
+]
+StrictHostKeys = Annotated[
+    bool, typer.Option("--strict-host-keys", help="Refuse SSH keys that are not known already.")
+]

@@ -1,0 +1,196 @@
+"""Commands that change a cluster."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lbforge.cli import options as o
+from lbforge.cli.output import reporting
+from lbforge.errors import RefusedError
+
+HostArgument = Annotated[str, typer.Argument(metavar="HOST", help="A node's name or address.")]
+
+
+def up(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    max_unavailable: o.MaxUnavailable = None,
+    max_controlplane: o.MaxControlPlane = None,
+    max_worker: o.MaxWorker = None,
+    drain: o.DrainOption = None,
+    disable_port_check: Annotated[
+        bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
+    ] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Never ask a question.")] = False,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Create the cluster, or make it match the file."""
+    limits = (max_unavailable, max_controlplane, max_worker, drain)
+    _converge("up", config, output, limits, accept, strict, check_ports=not disable_port_check)
+
+
+def upgrade(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    max_unavailable: o.MaxUnavailable = None,
+    max_controlplane: o.MaxControlPlane = None,
+    max_worker: o.MaxWorker = None,
+    drain: o.DrainOption = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Roll the cluster to the file's versions and settings."""
+    limits = (max_unavailable, max_controlplane, max_worker, drain)
+    _converge("upgrade", config, output, limits, accept, strict)
+
+
+def restart(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    service: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this process; may be repeated.")
+    ] = None,
+    host: Annotated[
+        list[str] | None, typer.Option(metavar="HOST", help="Only this host; may be repeated.")
+    ] = None,
+    max_unavailable: o.MaxUnavailable = None,
+    max_controlplane: o.MaxControlPlane = None,
+    max_worker: o.MaxWorker = None,
+    drain: o.DrainOption = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Restart processes in a rollout."""
+    limits = (max_unavailable, max_controlplane, max_worker, drain)
+    _converge("restart", config, output, limits, accept, strict, only=(service, host))
+
+
+def _converge(
+    command: str,
+    path: Path,
+    output: o.Format,
+    limits: tuple[str | None, str | None, str | None, bool | None],
+    accept: list[str] | None,
+    strict: bool,
+    *,
+    only: tuple[list[str] | None, list[str] | None] | None = None,
+    check_ports: bool = True,
+) -> None:
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.cli.reports import outcome_report
+        from lbforge.config.loader import load_config
+        from lbforge.operations.converge import Request, converge
+
+        config = load_config(path)
+        request = Request(
+            command,
+            inputs.trust(config, accept, strict),
+            inputs.strategy(*limits),
+            inputs.restart(config, *only) if only else None,
+            check_ports,
+        )
+        out.result(*outcome_report(converge(config, request, out.progress)))
+
+
+def remove(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    force: Annotated[bool, typer.Option("--force", help="Do not ask first.")] = False,
+    break_lock: Annotated[
+        bool, typer.Option("--break-lock", help="Go on without a majority of the etcd hosts.")
+    ] = False,
+    cluster_id: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="The cluster to erase, if its state file is lost."),
+    ] = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Erase the cluster and its data from the hosts."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.config.loader import load_config
+        from lbforge.operations.remove import remove_cluster
+
+        loaded = load_config(config)
+        if not force:
+            _confirm_removal(loaded.cluster_name, [node.name for node in loaded.nodes])
+        trust = inputs.trust(loaded, accept, strict)
+        cleaned = remove_cluster(
+            loaded, trust, out.progress, cluster_id=cluster_id, break_lock=break_lock
+        )
+        text = (
+            f"Removed the cluster from {', '.join(cleaned)}."
+            if cleaned
+            else "The hosts hold no cluster."
+        )
+        out.result({"removed": cleaned}, text)
+
+
+def _confirm_removal(cluster: str, hosts: list[str]) -> None:
+    if not sys.stdin.isatty():
+        raise RefusedError(
+            "there is no terminal to ask on", hint="pass --force to remove the cluster"
+        )
+    question = (
+        f"Erase cluster {cluster!r}, its pods and its etcd data from {', '.join(hosts)}? [y/N] "
+    )
+    print(question, end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise RefusedError("nothing was removed")
+
+
+def drain_node(
+    host: HostArgument,
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    max_unavailable: o.MaxUnavailable = None,
+    max_controlplane: o.MaxControlPlane = None,
+    max_worker: o.MaxWorker = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Cordon and drain a host, if the budget allows for one more to be out."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.config.loader import load_config
+        from lbforge.operations.maintenance import drain_host
+
+        loaded = load_config(config)
+        name = inputs.host_name(loaded, host)
+        strategy = inputs.strategy(max_unavailable, max_controlplane, max_worker)
+        drain_host(loaded, name, inputs.trust(loaded, accept, strict), strategy, out.progress)
+        text = f"{name} is drained. Bring it back with `lbforge node uncordon {name}`."
+        out.result({"host": name, "cordoned": True}, text)
+
+
+def uncordon_node(
+    host: HostArgument,
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Wait until a drained host is Ready, and let pods onto it again."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.config.loader import load_config
+        from lbforge.operations.maintenance import uncordon_host
+
+        loaded = load_config(config)
+        name = inputs.host_name(loaded, host)
+        uncordon_host(loaded, name, inputs.trust(loaded, accept, strict), out.progress)
+        out.result({"host": name, "cordoned": False}, f"{name} is back in service.")
+
+
+def register(app: typer.Typer) -> None:
+    for command in (up, upgrade, restart, remove):
+        app.command()(command)
+    node = o.command_group("Take a host out for its own upkeep, and bring it back.")
+    node.command("drain")(drain_node)
+    node.command("uncordon")(uncordon_node)
+    app.add_typer(node, name="node")

@@ -1,0 +1,56 @@
+"""From command-line values to what the operations take."""
+
+import difflib
+from collections.abc import Collection
+
+from lbforge.config.model import ClusterConfig
+from lbforge.errors import InputError
+from lbforge.operations.session import Trust
+from lbforge.operations.strategy import Strategy
+from lbforge.operations.update import Restart
+from lbforge.plan.waves import STAGES
+
+# RKE's names in the cluster file, beside the containers' own.
+_SERVICE_ALIASES = {
+    "kube-api": "kube-apiserver",
+    "kube-controller": "kube-controller-manager",
+    "scheduler": "kube-scheduler",
+    "kubeproxy": "kube-proxy",
+    "containerd": "lbforge-containerd",
+    "haproxy": "lbforge-haproxy",
+    "agent": "lbforge-agent",
+}
+
+
+def host_name(config: ClusterConfig, given: str) -> str:
+    names = {node.address: node.name for node in config.nodes} | {
+        n.name: n.name for n in config.nodes
+    }
+    return names[_known("host", given.lower(), names)]
+
+
+def trust(config: ClusterConfig, accept: list[str] | None, strict: bool) -> Trust:
+    bastion = {"bastion", config.bastion_host.address} if config.bastion_host else set()
+    return Trust(tuple(h if h in bastion else host_name(config, h) for h in accept or ()), strict)
+
+
+def strategy(
+    both: str | None, controlplane: str | None, worker: str | None, drain: bool | None = None
+) -> Strategy:
+    return Strategy(controlplane or both, worker or both, drain)
+
+
+def restart(config: ClusterConfig, services: list[str] | None, hosts: list[str] | None) -> Restart:
+    names = {name for stage in STAGES for name in stage.processes}
+    processes = (_known("service", _SERVICE_ALIASES.get(s, s), names) for s in services or ())
+    return Restart(frozenset(processes), frozenset(host_name(config, host) for host in hosts or ()))
+
+
+def _known(kind: str, given: str, names: Collection[str]) -> str:
+    if given not in names:
+        near = difflib.get_close_matches(given, names, 1)
+        hint = (
+            f"did you mean {near[0]}?" if near else f"choose from {', '.join(sorted(names)[:20])}"
+        )
+        raise InputError(f"there is no {kind} named {given!r}", hint=hint)
+    return given

@@ -1,0 +1,89 @@
+"""Commands that only look at a cluster."""
+
+from typing import Annotated
+
+import typer
+
+from lbforge.cli import options as o
+from lbforge.cli.output import reporting
+from lbforge.errors import InputError
+
+CHANGES_FOUND = 4
+
+
+def plan(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    offline: Annotated[bool, typer.Option("--offline", help="Show the plan; ask no host.")] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Exit with 4 if there are changes.")
+    ] = False,
+    max_unavailable: o.MaxUnavailable = None,
+    max_controlplane: o.MaxControlPlane = None,
+    max_worker: o.MaxWorker = None,
+    drain: o.DrainOption = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Show what `up` would do. Changes nothing."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.cli.reports import preview_report
+        from lbforge.config.loader import load_config
+        from lbforge.operations.preview import preview, preview_offline
+
+        if offline and check:
+            raise InputError("--check compares with the hosts, so it cannot go with --offline")
+        loaded = load_config(config)
+        if offline:
+            found = preview_offline(loaded, out.progress)
+        else:
+            strategy = inputs.strategy(max_unavailable, max_controlplane, max_worker, drain)
+            found = preview(loaded, inputs.trust(loaded, accept, strict), strategy, out.progress)
+        out.result(*preview_report(found))
+    if check and (found.changes or found.objects):
+        raise typer.Exit(CHANGES_FOUND)
+    if check and found.unreachable:
+        raise typer.Exit(1)
+
+
+def status(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Show the hosts and etcd. Exits with 1 unless all is well."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.cli.reports import status_report
+        from lbforge.config.loader import load_config
+        from lbforge.operations.status import cluster_status
+
+        loaded = load_config(config)
+        found = cluster_status(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        out.result(*status_report(found))
+    raise typer.Exit(0 if found.healthy else 1)
+
+
+def kubeconfig(
+    config: o.ConfigOption = o.DEFAULT_CONFIG, output: o.OutputOption = o.Format.TEXT
+) -> None:
+    """Print the administrator's kubeconfig, and write it again if the file is missing."""
+    with reporting(output) as out:
+        from lbforge.config.loader import load_config
+        from lbforge.config.paths import kubeconfig_path
+        from lbforge.operations.kubeconfig import admin_kubeconfig, as_yaml, write_kubeconfig
+        from lbforge.operations.session import existing_state
+
+        loaded = load_config(config)
+        state = existing_state(loaded)
+        if not kubeconfig_path(loaded.path).exists():
+            out.progress.note(f"wrote {write_kubeconfig(loaded, state, list(state.hosts))}")
+        document = admin_kubeconfig(loaded, state, list(state.hosts))
+        out.result(document, as_yaml(document).rstrip())
+
+
+def register(app: typer.Typer) -> None:
+    for command in (plan, status, kubeconfig):
+        app.command()(command)

@@ -1,0 +1,78 @@
+"""Reaching a cluster's health ports, etcd and API through the hosts' SSH connections."""
+
+import http.client
+import socket
+import ssl
+from functools import partial
+
+from lbforge.balancer.haproxy import API_PORT
+from lbforge.config.model import ClusterConfig, Role
+from lbforge.errors import LbforgeError
+from lbforge.etcd.client import Post
+from lbforge.hosts.errors import UnreachableError
+from lbforge.hosts.fleet import Fleet
+from lbforge.hosts.host import Host
+from lbforge.kube.client import KubeClient
+from lbforge.pki.certificates import Subject
+from lbforge.pki.keyring import Keyring
+from lbforge.pki.tls import client_context
+from lbforge.services import etcd
+from lbforge.services.process import Probe
+
+PROBE_SECONDS = 5
+_NO_ANSWER = (OSError, http.client.HTTPException)
+
+
+class Access:
+    def __init__(self, config: ClusterConfig, fleet: Fleet, keyring: Keyring) -> None:
+        self._fleet = fleet
+        # system:masters, because it has to create the first role bindings. It is never stored.
+        admin = keyring.issue(Subject("workstation", "lbforge", group="system:masters"))
+        etcd_client = keyring.issue(Subject("workstation", "lbforge"), "etcd")
+        self._tls: dict[str, ssl.SSLContext] = {
+            "kubernetes": client_context(keyring.ca(), admin),
+            "etcd": client_context(keyring.ca("etcd"), etcd_client),
+        }
+        servers = [n.name for n in config.with_role(Role.CONTROLPLANE) if n.name in fleet.hosts]
+        self.kube = KubeClient(
+            [partial(self._dial_api, n) for n in servers], self._tls["kubernetes"]
+        )
+
+    def ailment(self, host: Host, probe: Probe) -> str | None:
+        """Why a process is not well, or None. Raises if the host cannot be asked."""
+        try:
+            status, text = self._request(host, probe, None)
+        except _NO_ANSWER as error:
+            return f"no answer on port {probe.port} ({error or type(error).__name__})"
+        if status == 200:
+            return None
+        failing = [line for line in text.splitlines() if line.startswith("[-]")]
+        return f"{probe.path} answers {status}: {'; '.join(failing) or text.strip()[:300]}"
+
+    def etcd(self, host: Host) -> Post:
+        def post(path: str, body: bytes) -> tuple[int, str]:
+            try:
+                return self._request(host, Probe(etcd.CLIENT_PORT, path, "etcd"), body)
+            except _NO_ANSWER as error:
+                raise LbforgeError(f"{host.name}: etcd does not answer: {error}") from None
+
+        return post
+
+    def _dial_api(self, name: str) -> socket.socket:
+        if (host := self._fleet.hosts.get(name)) is None:
+            raise UnreachableError(f"{name} is unreachable")
+        return host.dial(API_PORT)
+
+    def _request(self, host: Host, probe: Probe, body: bytes | None) -> tuple[int, str]:
+        connection = http.client.HTTPConnection("localhost", probe.port)
+        connection.sock = host.dial(probe.port)
+        try:
+            connection.sock.settimeout(PROBE_SECONDS)
+            if probe.authority:
+                tls = self._tls[probe.authority]
+                connection.sock = tls.wrap_socket(connection.sock, server_hostname="localhost")
+            connection.request("GET" if body is None else "POST", probe.path, body)
+            response = connection.getresponse()
+            return response.status, response.read(1 << 20).decode(errors="replace")
+        finally:
+            connection.close()

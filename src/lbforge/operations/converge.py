@@ -1,0 +1,141 @@
+"""`up`, `upgrade` and `restart`: making the hosts match the plan."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lbforge.config.addons import read_addons
+from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import state_path
+from lbforge.config.releases import untested_notice
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.hosts import containers
+from lbforge.kube.client import Object
+from lbforge.operations import guards
+from lbforge.operations.addons import apply_addons
+from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
+from lbforge.operations.kubeconfig import write_kubeconfig
+from lbforge.operations.lock import cluster_lock
+from lbforge.operations.nodes import label_nodes, settle_nodes
+from lbforge.operations.preflight import preflight
+from lbforge.operations.revive import revive
+from lbforge.operations.run import Run, begin_run
+from lbforge.operations.session import Trust, existing_state, open_session
+from lbforge.operations.strategy import Strategy
+from lbforge.operations.swap import write_files
+from lbforge.operations.update import Restart, etcd_steps, update
+from lbforge.parallel import run_each
+from lbforge.plan.diff import Action, Change
+from lbforge.plan.versions import check_skew
+from lbforge.progress import Progress
+from lbforge.services.apiserver import user_sets_authentication
+from lbforge.state.store import load_state
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str
+    trust: Trust = field(default_factory=Trust)
+    strategy: Strategy = field(default_factory=Strategy)
+    restart: Restart | None = None
+    check_ports: bool = True
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: str
+    changes: Sequence[Change]
+    objects: Sequence[str]
+    kubeconfig: Path
+
+
+def converge(config: ClusterConfig, request: Request, progress: Progress) -> Outcome:
+    addons = read_addons(config)
+    creates = request.command == "up"
+    stored = load_state(state_path(config.path)) if creates else existing_state(config)
+    if stored:
+        guards.require_same_foundations(config, stored)
+
+    with open_session(config, request.trust, progress) as session, ExitStack() as stack:
+        if session.fleet.unreachable and (stored is None or stored.stage == "planned"):
+            # It is bound to refuse, and names more than a failure to take the lock would.
+            preflight(begin_run(session), check_ports=request.check_ports)
+        lock = stack.enter_context(cluster_lock(session, request.command))
+        run = begin_run(session, lock.check, refresh=request.command == "upgrade")
+        stack.callback(run.access.kube.close)
+        try:
+            return _phases(run, request, addons)
+        except RefusedError as error:
+            if run.applied:  # Exit code 3 promises that nothing changed.
+                raise LbforgeError(error.message, details=error.details, hint=error.hint) from None
+            raise
+
+
+def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
+    if request.command != "up":
+        _require_same_members(run)
+    check_versions(run)
+    if run.state.stage == "planned":
+        run.save()
+    remove_leftovers(run)
+    preflight(run, check_ports=request.check_ports)
+
+    update(run, request.strategy, request.restart)
+    if run.newcomers:
+        revive(run, sorted(run.newcomers))
+    _reload(run)
+    kubeconfig = write_kubeconfig(run.config, run.state, list(run.hosts))
+
+    run.progress.phase("Waiting for the nodes")
+    labelled = label_nodes(run, settle_nodes(run, list(run.hosts)))
+    objects = [f"Node {node.name}" for node in labelled] + apply_addons(run, addons)
+    remove_stale_files(run)
+    _require_everyone(run)
+    return Outcome(run.cluster.versions.kubernetes, run.applied, objects, kubeconfig)
+
+
+def check_versions(run: Run) -> None:
+    if run.stored and run.stored.stage != "planned":
+        last = run.stored.software.versions.kubernetes
+        check_skew(run.config, run.cluster.versions.kubernetes, run.observed, last)
+        etcd_steps(run)
+    if notice := untested_notice(run.cluster.versions):
+        run.progress.warn(notice)
+    if user_sets_authentication(run.config):
+        run.progress.warn(
+            "services.kube-api.extra_args sets up authentication, so it also decides on anonymous "
+            "access, which lbforge otherwise limits to the health paths"
+        )
+
+
+def _require_same_members(run: Run) -> None:
+    assert run.stored is not None
+    before = {name: host.roles for name, host in run.stored.hosts.items()}
+    changed = {name for name, host in run.state.hosts.items() if before.get(name) != host.roles}
+    if changed := changed | run.newcomers:
+        raise RefusedError(
+            f"the file adds these hosts or changes their roles: {', '.join(sorted(changed))}",
+            hint="only `lbforge up` changes a cluster's members",
+        )
+
+
+def _reload(run: Run) -> None:
+    def reload(change: Change) -> None:
+        host, process = run.hosts[change.host], change.process
+        run.progress.host(host.name, f"reloading {process.name}")
+        write_files(run, host, [process])
+        container = run.observed[host.name].containers[process.name]
+        containers.signal(host, container["Id"], process.reload_signal)
+        run.applied.append(change)
+
+    run_each(reload, [c for c in run.changes(run.hosts) if c.action is Action.RELOAD])
+
+
+def _require_everyone(run: Run) -> None:
+    if skipped := run.session.fleet.unreachable:
+        raise LbforgeError(
+            f"skipped {', '.join(skipped)}; the other hosts match the file",
+            details=dict.fromkeys(map(str, skipped.values())),
+            hint="run the same command again when they are back",
+        )

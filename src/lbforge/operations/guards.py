@@ -1,0 +1,75 @@
+"""Refusals that protect an existing cluster."""
+
+from collections.abc import Mapping
+
+from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.paths import state_path
+from lbforge.errors import RefusedError
+from lbforge.operations.observe import cluster_ids
+from lbforge.operations.session import Session
+from lbforge.plan.diff import Observed
+from lbforge.state.model import State, fixed_settings
+
+
+def clusters_on_hosts(session: Session, observed: Mapping[str, Observed]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name, seen in observed.items():
+        for cluster_id in cluster_ids(session.fleet.hosts[name], seen):
+            found.setdefault(cluster_id, []).append(name)
+    return found
+
+
+def require_state_for_hosts(session: Session, observed: Mapping[str, Observed]) -> None:
+    """Without its state file, a cluster must not be mistaken for none and get a new CA."""
+    if found := clusters_on_hosts(session, observed):
+        raise RefusedError(
+            f"the hosts hold a cluster, but {state_path(session.config.path)} is missing",
+            details=[f"cluster {key} is on {', '.join(names)}" for key, names in found.items()],
+            hint="put the state file back; to erase that cluster instead, run "
+            f"`lbforge remove --cluster-id {next(iter(found))}`",
+        )
+
+
+def require_same_foundations(config: ClusterConfig, stored: State) -> None:
+    """Needs no host, so it comes first."""
+    if stored.stage == "planned":
+        return
+    if stored.stage == "removing":
+        raise RefusedError(
+            "this cluster is partly removed",
+            hint="finish with `lbforge remove`; first take any dead host out of the file",
+        )
+    changed = [
+        f"{key} ({config.locate(key)}) is {value}, but the cluster has {stored.fixed[key]}"
+        for key, value in fixed_settings(config).items()
+        if stored.fixed.get(key, value) != value
+    ]
+    if changed:
+        raise RefusedError(
+            "these settings cannot change on a live cluster:",
+            details=changed,
+            hint="put the old values back, or remove the cluster and create it again",
+        )
+
+
+def require_supported_membership(stored: State, desired: State) -> None:
+    if stored.stage == "planned":
+        return
+    refused = [
+        f"{name} is no longer in the file" for name in stored.hosts if name not in desired.hosts
+    ]
+    for name, host in desired.hosts.items():
+        before = stored.hosts.get(name)
+        old_roles = set(before.roles if before else ())
+        if Role.ETCD in old_roles ^ set(host.roles):
+            refused.append(f"{name} would {'leave' if Role.ETCD in old_roles else 'join'} etcd")
+        elif before and Role.ETCD in old_roles and before.ip != host.ip:
+            refused.append(f"the etcd member {name} would move from {before.ip} to {host.ip}")
+        if Role.CONTROLPLANE in old_roles - set(host.roles):
+            refused.append(f"{name} would lose the controlplane role")
+    if refused:
+        raise RefusedError(
+            "lbforge can add worker and control-plane hosts to a cluster, but cannot do this:",
+            details=refused,
+            hint="put these nodes back as they were",
+        )

@@ -1,0 +1,214 @@
+"""The cluster lock: a never-started container on a majority of the etcd hosts.
+
+Docker gives a name to one container only, which makes taking the lock atomic. The holder counts
+up a field of each container as its heartbeat. Others time that on their own clock, so no two
+clocks have to agree.
+"""
+
+import getpass
+import os
+import random
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from docker.errors import NotFound
+
+from lbforge.config.model import Role
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.hosts import containers
+from lbforge.hosts.errors import HostError
+from lbforge.hosts.host import Host
+from lbforge.operations.session import Session
+from lbforge.parallel import attempt_each
+
+LOCK_NAME = "lbforge-lock"
+LOCK_LABEL = "io.lbforge.lock"
+_PROCESS_LABEL = "io.lbforge.lock.process"
+
+HEARTBEAT_SECONDS = 2.0
+# A holder stops trusting its lock well before anyone else may take it.
+TRUSTED_SECONDS = 15.0
+EXPIRY_SECONDS = 22.0
+ATTEMPTS = 5
+
+
+class ClusterLock:
+    def __init__(self, hosts: list[Host], needed: int, command: str) -> None:
+        self._hosts = hosts
+        self._needed = needed
+        since = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
+        self._labels = {
+            LOCK_LABEL: f"{_user()}@{socket.gethostname()} (`lbforge {command}`) since {since}",
+            _PROCESS_LABEL: f"{_process_space()} {os.getpid()}",
+        }
+        self._held: dict[str, str] = {}
+        self._renewed: dict[str, float] = {}
+        self._released = threading.Event()
+
+    def check(self) -> None:
+        """Call before each change. Raises if another run may have the lock by now."""
+        deadline = time.monotonic() + TRUSTED_SECONDS
+        while True:
+            now = time.monotonic()
+            fresh = [
+                name for name in list(self._held) if now - self._renewed[name] < TRUSTED_SECONDS
+            ]
+            if len(fresh) >= self._needed:
+                return
+            if len(self._held) < self._needed or now > deadline:
+                raise LbforgeError(
+                    "this run has lost the cluster lock, and stops",
+                    hint="make sure that no one else is changing the cluster, then run it again",
+                )
+            time.sleep(0.2)
+
+    def acquire(self, session: Session, *, force: bool) -> None:
+        for _ in range(ATTEMPTS):
+            outcomes = dict(
+                zip(
+                    (h.name for h in self._hosts),
+                    attempt_each(self._take, self._hosts),
+                    strict=True,
+                )
+            )
+            taken = [
+                h for h in self._hosts if isinstance(outcomes[h.name], containers.NameTakenError)
+            ]
+            if force or len(self._held) >= self._needed:
+                # Whoever has the rest does not have a majority.
+                attempt_each(self._take_over, taken)
+                for host in self._hosts:
+                    threading.Thread(target=self._beat, args=(host,), daemon=True).start()
+                return
+            self._give_back()
+            if not taken:
+                failures = [str(outcome) for outcome in outcomes.values() if outcome]
+                raise RefusedError("the cluster lock could not be taken:", details=failures)
+            _outwait(session, taken)
+            time.sleep(random.uniform(0, 0.3))
+        raise RefusedError("other runs keep taking the cluster lock", hint="try again later")
+
+    def release(self) -> None:
+        self._released.set()
+        self._give_back()
+
+    def _take(self, host: Host) -> None:
+        self._renewed[host.name] = time.monotonic()
+        self._held[host.name] = containers.create_inert(host, LOCK_NAME, self._labels, [])
+
+    def _take_over(self, host: Host) -> None:
+        if other := containers.inspect(host, LOCK_NAME):
+            containers.remove(host, other["Id"])
+        self._take(host)
+
+    def _give_back(self) -> None:
+        held, self._held = self._held, {}
+        now = time.monotonic()
+        # Waiting for a dead host would only delay the exit; its share expires by itself.
+        hosts = [
+            h
+            for h in self._hosts
+            if h.name in held and now - self._renewed[h.name] < EXPIRY_SECONDS
+        ]
+        attempt_each(lambda host: containers.remove(host, held[host.name]), hosts)
+
+    def _beat(self, host: Host) -> None:
+        count = 0
+        while not self._released.wait(HEARTBEAT_SECONDS):
+            if (container_id := self._held.get(host.name)) is None:
+                return
+            count += 1
+            sent = time.monotonic()
+            with suppress(LbforgeError), host.docker.doing("renew the lock"):
+                try:
+                    host.docker.update_container(container_id, cpu_shares=2 + count % 10000)
+                    self._renewed[host.name] = sent
+                except NotFound:
+                    self._held.pop(host.name, None)
+
+
+@contextmanager
+def cluster_lock(session: Session, command: str, *, force: bool = False) -> Iterator[ClusterLock]:
+    """`force` takes it from whoever has it, on however few hosts."""
+    names = sorted(node.name for node in session.config.with_role(Role.ETCD))
+    hosts = [session.fleet.hosts[name] for name in names if name in session.fleet.hosts]
+    needed = 0 if force else len(names) // 2 + 1
+    if len(hosts) < needed:
+        missing = (session.fleet.unreachable[n] for n in names if n not in session.fleet.hosts)
+        raise RefusedError(
+            f"the cluster lock needs {needed} of the {len(names)} etcd hosts, "
+            f"and {len(hosts)} can be reached:",
+            details=dict.fromkeys(map(str, missing)),
+            hint="bring them back" + (", or pass --break-lock" if command == "remove" else ""),
+        )
+    lock = ClusterLock(hosts, needed, command)
+    try:
+        lock.acquire(session, force=force)
+        yield lock
+    finally:
+        lock.release()
+
+
+def _outwait(session: Session, hosts: list[Host]) -> None:
+    """Returns once the other holder's containers are gone. Raises if the holder is alive."""
+
+    def look() -> dict[str, tuple[Host, containers.Container]]:
+        found = attempt_each(lambda host: containers.inspect(host, LOCK_NAME), hosts)
+        return {c["Id"]: (h, c) for h, c in zip(hosts, found, strict=True) if isinstance(c, dict)}
+
+    watched, announced = look(), False
+    deadline = time.monotonic() + EXPIRY_SECONDS
+    while watched and not all(_died_here(found) for _, found in watched.values()):
+        holder = next(iter(watched.values()))[1]["Config"]["Labels"].get(LOCK_LABEL, "someone else")
+        if not announced:
+            session.progress.note(f"the cluster is locked by {holder}; waiting for a sign of life")
+            announced = True
+        time.sleep(0.5)
+        current = look()
+        watched = {key: seen for key, seen in watched.items() if key in current}
+        if any(_pulse(current[key][1]) != _pulse(seen) for key, (_, seen) in watched.items()):
+            raise RefusedError(
+                f"the cluster is locked by {holder}", hint="wait for that run to end"
+            )
+        if time.monotonic() > deadline:
+            break
+    for container_id, (host, _) in watched.items():
+        with suppress(HostError):
+            containers.remove(host, container_id)
+
+
+def _pulse(container: containers.Container) -> object:
+    return container["HostConfig"]["CpuShares"]
+
+
+def _died_here(container: containers.Container) -> bool:
+    """A holder that ran beside us and is gone need not be waited for."""
+    space, _, pid = container["Config"]["Labels"].get(_PROCESS_LABEL, "").rpartition(" ")
+    if not space or space != _process_space():
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _process_space() -> str:
+    """Names the set of processes whose ids we can check; empty where Linux is not there to say."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()}/{boot}/{Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return ""
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "unknown"

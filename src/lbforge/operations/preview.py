@@ -1,0 +1,100 @@
+"""`plan`: what `up` would do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lbforge.config.addons import read_addons
+from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import state_path
+from lbforge.config.releases import untested_notice
+from lbforge.errors import RefusedError
+from lbforge.kube.apply import describe
+from lbforge.kube.client import ApiUnavailableError
+from lbforge.kube.nodes import nodes_by_name
+from lbforge.operations.addons import outdated_objects
+from lbforge.operations.availability import hosts_out, shortfalls
+from lbforge.operations.converge import check_versions
+from lbforge.operations.nodes import mislabelled
+from lbforge.operations.preflight import preflight
+from lbforge.operations.run import Run, begin_run
+from lbforge.operations.session import Trust, open_session
+from lbforge.operations.strategy import Strategy
+from lbforge.operations.target import imagine_cluster
+from lbforge.operations.update import due_waves
+from lbforge.plan.coordinator import batches
+from lbforge.plan.diff import Change
+from lbforge.plan.hosts import HostPlan, plan_hosts
+from lbforge.progress import Progress
+from lbforge.state.store import load_state
+
+
+@dataclass(frozen=True)
+class WavePreview:
+    title: str
+    disrupts: str
+    batches: list[list[str]]
+    drained: list[str]
+
+
+@dataclass(frozen=True)
+class Preview:
+    plans: Mapping[str, HostPlan]
+    changes: Sequence[Change] | None = None
+    """None when offline."""
+    objects: Sequence[str] = ()
+    waves: Sequence[WavePreview] = ()
+    unreachable: Sequence[str] = ()
+
+
+def preview_offline(config: ClusterConfig, progress: Progress) -> Preview:
+    read_addons(config, fetch_urls=False)
+    cluster = imagine_cluster(config, load_state(state_path(config.path)))
+    for warning in filter(None, [*config.warnings, untested_notice(cluster.versions)]):
+        progress.warn(warning)
+    return Preview(plan_hosts(cluster))
+
+
+def preview(config: ClusterConfig, trust: Trust, strategy: Strategy, progress: Progress) -> Preview:
+    addons = read_addons(config)
+    with open_session(config, trust, progress) as session:
+        run = begin_run(session)
+        check_versions(run)
+        preflight(run, check_ports=False)
+        if not run.hosts:
+            details = dict.fromkeys(map(str, session.fleet.unreachable.values()))
+            raise RefusedError("no host can be reached:", details=details)
+        for reason in session.fleet.unreachable.values():
+            progress.warn(f"left out of the plan: {reason.message}")
+        objects = []
+        if run.state.stage == "formed":
+            try:
+                objects = [
+                    f"Node {n.name}" for n in mislabelled(run, nodes_by_name(run.access.kube))
+                ]
+                objects += map(describe, outdated_objects(run, addons))
+            except ApiUnavailableError:
+                progress.warn("the API does not answer, so labels and add-ons were not compared")
+        changes = run.changes(run.hosts)
+        return Preview(
+            run.plans, changes, objects, _waves(run, strategy), list(session.fleet.unreachable)
+        )
+
+
+def _waves(run: Run, strategy: Strategy) -> list[WavePreview]:
+    waves, budget = due_waves(run, strategy), strategy.budget(run)
+    try:
+        out = hosts_out(run) if waves else {}
+    except ApiUnavailableError:
+        out = {}
+    if sums := shortfalls(budget, (host for wave in waves for host in wave.changes), out):
+        run.progress.warn(f"the rollout would be refused as things stand: {'; '.join(sums)}")
+        out = {}
+    return [
+        WavePreview(
+            wave.stage.title,
+            wave.stage.disrupts,
+            batches(wave.coordinator(budget), out),
+            strategy.drained_in(run, wave),
+        )
+        for wave in waves
+    ]

@@ -1,0 +1,155 @@
+"""`remove`: taking a cluster off its hosts."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+
+from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import PROGRAMS, RUNTIME, kubeconfig_path, state_path
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.hosts import containers
+from lbforge.hosts.host import Host
+from lbforge.operations import guards
+from lbforge.operations.deliver import deliver
+from lbforge.operations.lock import ClusterLock, cluster_lock
+from lbforge.operations.observe import observe
+from lbforge.operations.session import Session, Trust, open_session
+from lbforge.operations.target import choose_software, traits_of_host
+from lbforge.parallel import attempt_each
+from lbforge.plan.diff import Observed
+from lbforge.progress import Progress
+from lbforge.services import agent, etcd, kubelet
+from lbforge.services.cluster import Member
+from lbforge.state.model import State
+from lbforge.state.store import save_state
+
+_POD_DIRECTORIES = ("/var/log/pods", "/var/log/containers", "/var/lib/cni")
+
+
+def remove_cluster(
+    config: ClusterConfig,
+    trust: Trust,
+    progress: Progress,
+    *,
+    cluster_id: str | None,
+    break_lock: bool,
+) -> list[str]:
+    """Returns the hosts that were cleaned. `cluster_id` stands in for a state file that is lost."""
+    with (
+        open_session(config, trust, progress) as session,
+        cluster_lock(session, "remove", force=break_lock) as lock,
+    ):
+        state = session.stored_state()
+        if state and cluster_id not in (None, state.cluster_id):
+            raise RefusedError(
+                f"the state file is that of cluster {state.cluster_id}, not {cluster_id}"
+            )
+        cluster_id = state.cluster_id if state else cluster_id
+        observed = observe(session, cluster_id)
+        ours = {
+            name: seen
+            for name, seen in observed.items()
+            if seen.containers
+            or (cluster_id and session.fleet.hosts[name].facts.cluster_id == cluster_id)
+        }
+        if state is None and not ours:
+            guards.require_state_for_hosts(session, observed)
+
+        images = _tool_images(session, state, ours)
+        if state and ours:
+            save_state(state_path(config.path), state.but(stage="removing"))
+        progress.phase("Removing the cluster")
+        outcomes = attempt_each(
+            lambda name: _clean(session, lock, session.fleet.hosts[name], ours[name], images[name]),
+            ours,
+        )
+        failed = {name: o for name, o in zip(ours, outcomes, strict=True) if o}
+        if failed := {**session.fleet.unreachable, **failed}:
+            raise LbforgeError(
+                f"the cluster is not removed from {', '.join(failed)}"
+                + ("; the state file is kept" if state else ""),
+                details=dict.fromkeys(map(str, failed.values())),
+                hint="run `lbforge remove` again when they are back, or take them out of the file",
+            )
+        if state:
+            if unlisted := state.hosts.keys() - observed.keys():
+                progress.warn(f"not in the file, and so not cleaned: {', '.join(sorted(unlisted))}")
+            kubeconfig_path(config.path).unlink(missing_ok=True)
+            state_path(config.path).unlink()
+        return list(ours)
+
+
+def _tool_images(
+    session: Session, state: State | None, ours: Mapping[str, Observed]
+) -> dict[str, str]:
+    """An agent image on each host, to clean up with: any that it has, or else the pinned one."""
+    software = choose_software(session.config, state, refresh=False)
+    images = {}
+    for name in ours:
+        present = [
+            t
+            for t in containers.image_tags(session.fleet.hosts[name])
+            if t.startswith("lbforge/agent:")
+        ]
+        pinned = software.images["agent"]
+        images[name] = pinned if pinned in present or not present else max(present)
+    deliver(session, software.versions, {name: (image,) for name, image in images.items()})
+    return images
+
+
+def _clean(session: Session, lock: ClusterLock, host: Host, observed: Observed, image: str) -> None:
+    lock.check()
+    session.progress.host(host.name, "removing containers")
+    # The kubelet first, or it would start pods again.
+    for name in sorted(observed.containers, key=lambda name: name != kubelet.NAME):
+        containers.remove(host, observed.containers[name]["Id"])
+    for container_id in observed.leftovers:
+        containers.remove(host, container_id)
+
+    session.progress.host(host.name, "removing links and rules")
+    member = Member(host.node, "", traits_of_host(host))
+    command = ["env", member.iptables_path, *agent.COMMAND, "clean"]
+    containers.run_task(
+        host,
+        "remove the pod network",
+        image,
+        command,
+        Privileged=True,
+        Binds=list(member.netfilter_binds),
+    )
+
+    session.progress.host(host.name, "removing pods and data")
+    paths = session.paths
+    directories = [
+        paths.kubelet,
+        RUNTIME,
+        paths.containerd,
+        paths.audit_log,
+        *_POD_DIRECTORIES,
+        PROGRAMS,
+    ]
+    if any(path.startswith(f"{etcd.NAME}/") for path in observed.files):
+        directories.append(paths.etcd)
+    script = files(__package__).joinpath("erase.sh").read_text()
+    command = [
+        "nsenter",
+        "--target",
+        "1",
+        "--mount",
+        "sh",
+        "-c",
+        script,
+        "erase",
+        paths.files,
+        *directories,
+    ]
+    containers.run_task(
+        host,
+        "erase the cluster's data",
+        image,
+        command,
+        600,
+        Privileged=True,
+        PidMode="host",
+        CgroupnsMode="host",
+    )
+    session.progress.host(host.name, "clean")

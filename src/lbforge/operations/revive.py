@@ -1,0 +1,125 @@
+"""Starting what is not running, and repairing what fails: a new cluster, a new host, or drift.
+
+None of it disrupts anything that works, so it needs no budget, no cordon and no API.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from lbforge.config.releases import minor
+from lbforge.kube.apply import apply_all
+from lbforge.kube.client import ApiUnavailableError
+from lbforge.kube.nodes import nodes_by_name
+from lbforge.operations.deliver import deliver_for
+from lbforge.operations.health import UnhealthyError, ailments, wait_healthy
+from lbforge.operations.run import Run
+from lbforge.operations.swap import swapping, write_files
+from lbforge.parallel import run_each
+from lbforge.plan.diff import Action, Change
+from lbforge.plan.versions import running_versions
+from lbforge.services import agent, apiserver, containerd, etcd, haproxy, kube_proxy, kubelet, rbac
+from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
+
+# How long a running process gets to recover, now that what it depends on is well.
+GRACE_SECONDS = 20
+
+_FOUNDATIONS = (etcd.NAME, haproxy.NAME, containerd.NAME)
+_API = (apiserver.NAME,)
+_API_CLIENTS = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, agent.NAME, kube_proxy.NAME)
+_NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
+
+Needs = dict[str, dict[str, Change]]
+
+
+def revive(run: Run, names: list[str]) -> bool:
+    """Whether there was anything to do."""
+    needs = _needs(run, names)
+    if not needs:
+        return False
+    deliver_for(run, [change for own in needs.values() for change in own.values()])
+    run.save(stage="started" if run.state.stage == "planned" else run.state.stage)
+    run_each(
+        lambda n: write_files(run, run.hosts[n], [c.process for c in needs[n].values()]), needs
+    )
+
+    _bring_up(run, "Starting etcd, load balancers and containerd", needs, _FOUNDATIONS)
+    if not run.session.fleet.unreachable:
+        run.save(stage="formed")
+    _bring_up(run, "Starting API servers", needs, _API)
+    apply_all(run.access.kube, rbac.objects())
+    _bring_up(run, "Starting controllers and nodes", needs, _API_CLIENTS)
+    run.look_again(needs)
+    return True
+
+
+def _needs(run: Run, names: list[str]) -> Needs:
+    started = [name for name in names if name in run.hosts and run.observed[name].containers]
+    unwell = ailments(run, started)
+    names = [name for name in names if name in run.hosts]
+    changes = {(change.host, change.process.name): change for change in run.changes(names)}
+    unregistered = _unregistered(run, started)
+    api_minors = map(minor, running_versions(run.observed, apiserver.NAME).values())
+    api_is_older = min(api_minors, default=99) < minor(run.cluster.versions.kubernetes)
+
+    needs: Needs = {}
+    for name in names:
+        for process in run.plans[name].processes.values():
+            change = changes.get((name, process.name))
+            if change is None or (change.running and change.action is not Action.CONFIRM):
+                # A kubelet registers its Node only when it starts.
+                deleted = process.name == kubelet.NAME and name in unregistered
+                if process.name not in unwell.get(name, ()) and not deleted:
+                    continue
+                change = replace(
+                    change or Change(name, process, Action.REPLACE),
+                    action=Action.REPLACE,
+                    running=not deleted,
+                )
+            if (
+                api_is_older
+                and process.name in _NEVER_NEWER_THAN_API
+                and change.action is not Action.CONFIRM
+            ):
+                if change.action is Action.CREATE:
+                    continue  # It gets its turn once the API servers have had theirs.
+                change = Change(name, process, Action.START)
+            needs.setdefault(name, {})[process.name] = change
+    return needs
+
+
+def _unregistered(run: Run, names: Collection[str]) -> set[str]:
+    try:
+        return set(names) - nodes_by_name(run.access.kube).keys() if names else set()
+    except ApiUnavailableError:
+        return set()
+
+
+def _bring_up(run: Run, title: str, needs: Needs, processes: tuple[str, ...]) -> None:
+    due = {name: [own[p] for p in processes if p in own] for name, own in needs.items()}
+    if hosts := [name for name in due if due[name]]:
+        run.progress.phase(title)
+        run_each(lambda name: _bring_up_host(run, name, due[name]), hosts)
+
+
+def _bring_up_host(run: Run, name: str, changes: list[Change]) -> None:
+    with swapping(run, run.hosts[name]) as swap:
+        begun = []
+        for change in changes:
+            doubtful = change.running and change.action is Action.REPLACE
+            if not (doubtful and _recovers(run, change)):
+                swap.begin(replace(change, running=False))
+                begun.append(change.process)
+        for process in begun:
+            swap.prove(process)
+
+
+def _recovers(run: Run, change: Change) -> bool:
+    container = run.observed[change.host].containers[change.process.name]
+    run.progress.host(
+        change.host, f"{change.process.name} is not well; giving it {GRACE_SECONDS} s"
+    )
+    try:
+        wait_healthy(run, run.hosts[change.host], change.process, container["Id"], GRACE_SECONDS)
+    except UnhealthyError:
+        return False
+    return True

@@ -1,0 +1,107 @@
+"""What every phase of a command works with: the plan, and what the hosts were last seen to hold."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import MARKER_NAME, state_path
+from lbforge.hosts.host import Host
+from lbforge.operations import guards
+from lbforge.operations.access import Access
+from lbforge.operations.observe import observe
+from lbforge.operations.session import Session
+from lbforge.operations.target import describe_cluster, desired_state
+from lbforge.plan.diff import Change, Observed, diff_host
+from lbforge.plan.hosts import HostPlan, plan_hosts
+from lbforge.progress import Progress
+from lbforge.services.cluster import Cluster
+from lbforge.state.model import State
+from lbforge.state.store import save_state
+
+
+@dataclass
+class Run:
+    session: Session
+    stored: State | None
+    """As it is on disk."""
+    state: State
+    """As this run wants it."""
+    cluster: Cluster
+    plans: dict[str, HostPlan]
+    observed: dict[str, Observed]
+    access: Access
+    newcomers: frozenset[str]
+    """Hosts that have yet to join a cluster that exists."""
+    check_lock: Callable[[], None]
+    applied: list[Change] = field(default_factory=list)
+    cancelled: threading.Event = field(default_factory=threading.Event)
+
+    @property
+    def config(self) -> ClusterConfig:
+        return self.session.config
+
+    @property
+    def progress(self) -> Progress:
+        return self.session.progress
+
+    @property
+    def hosts(self) -> dict[str, Host]:
+        """Those that can be reached."""
+        return self.session.fleet.hosts
+
+    @property
+    def members(self) -> list[str]:
+        """The reachable hosts that are part of the cluster already."""
+        return [name for name in self.hosts if name not in self.newcomers]
+
+    def changes(self, names: Iterable[str]) -> list[Change]:
+        return [c for n in names for c in diff_host(self.cluster, self.plans[n], self.observed[n])]
+
+    def look_again(self, names: Iterable[str]) -> None:
+        self.observed |= observe(self.session, self.state.cluster_id, names)
+
+    def aim_at(self, cluster: Cluster) -> None:
+        if cluster is not self.cluster:
+            self.cluster, self.plans = cluster, plan_hosts(cluster)
+
+    def save(self, **changes: object) -> None:
+        self.state = self.state.but(**changes)
+        if self.state != self.stored:
+            self.check_lock()
+            self.state = self.stored = save_state(state_path(self.config.path), self.state)
+
+
+def begin_run(
+    session: Session, check_lock: Callable[[], None] = lambda: None, *, refresh: bool = False
+) -> Run:
+    """Observe and plan. Changes nothing, here or on the hosts."""
+    stored = session.stored_state()
+    if stored:
+        guards.require_same_foundations(session.config, stored)
+    observed = observe(session, stored.cluster_id if stored else None)
+    if stored is None:
+        guards.require_state_for_hosts(session, observed)
+    state = desired_state(session, stored, refresh=refresh)
+    if stored:
+        guards.require_supported_membership(stored, state)
+    cluster = describe_cluster(session, state)
+    bare = [
+        name
+        for name, seen in observed.items()
+        if not seen.containers and MARKER_NAME not in seen.files
+    ]
+    absent = [name for name in session.fleet.unreachable if stored and name not in stored.hosts]
+    newcomers = frozenset([*bare, *absent] if state.stage == "formed" else ())
+    access = Access(session.config, session.fleet, state.keyring)
+    return Run(
+        session,
+        stored,
+        state,
+        cluster,
+        plan_hosts(cluster),
+        observed,
+        access,
+        newcomers,
+        check_lock,
+    )

@@ -1,0 +1,60 @@
+"""One command's connection to a cluster."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import HostPaths, state_path
+from lbforge.errors import RefusedError
+from lbforge.hosts.fleet import Fleet, connect
+from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.progress import Progress
+from lbforge.state.model import State
+from lbforge.state.store import load_state
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The command line's say on SSH host keys."""
+
+    accept: tuple[str, ...] = ()
+    strict: bool = False
+
+
+@dataclass(frozen=True)
+class Session:
+    config: ClusterConfig
+    paths: HostPaths
+    fleet: Fleet
+    host_keys: Mapping[str, str]
+    progress: Progress
+
+    def stored_state(self) -> State | None:
+        """Read anew each time: until we hold the lock, another run may write it."""
+        return load_state(state_path(self.config.path))
+
+
+@contextmanager
+def open_session(config: ClusterConfig, trust: Trust, progress: Progress) -> Iterator[Session]:
+    for warning in config.warnings:
+        progress.warn(warning)
+    state = load_state(state_path(config.path))
+    live = state is not None and state.stage != "planned"
+    paths = HostPaths(state.fixed["prefix_path"] if state and live else config.prefix_path)
+    policy = HostKeyPolicy(
+        state.host_keys if state else {}, accept=trust.accept, strict=trust.strict
+    )
+    with connect(config, paths, policy, progress) as fleet:
+        yield Session(config, paths, fleet, policy.pins, progress)
+
+
+def existing_state(config: ClusterConfig) -> State:
+    path = state_path(config.path)
+    state = load_state(path)
+    if state is None or state.stage == "planned":
+        raise RefusedError(
+            f"there is no cluster yet: {path} " + ("records none" if state else "does not exist"),
+            hint="create it with `lbforge up`, or put the cluster's state file back",
+        )
+    return state

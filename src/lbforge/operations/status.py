@@ -1,0 +1,138 @@
+"""`status`: how the cluster is, whatever the cluster file asks for next."""
+
+from dataclasses import dataclass, field
+
+from lbforge.config.model import ClusterConfig, Node, Role
+from lbforge.errors import LbforgeError
+from lbforge.etcd.client import member_names, member_status
+from lbforge.hosts import containers
+from lbforge.kube.client import Object
+from lbforge.kube.nodes import is_cordoned, kubelet_version, nodes_by_name, why_not_ready
+from lbforge.operations.access import Access
+from lbforge.operations.session import Session, Trust, existing_state, open_session
+from lbforge.operations.target import imagine_cluster
+from lbforge.parallel import run_each
+from lbforge.plan.container import CLUSTER_LABEL
+from lbforge.plan.hosts import HostPlan, plan_hosts
+from lbforge.progress import Progress
+from lbforge.services import etcd
+
+
+@dataclass
+class HostStatus:
+    name: str
+    address: str
+    roles: list[Role]
+    reachable: bool
+    ready: bool = False
+    cordoned: bool = False
+    version: str | None = None
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class EtcdMember:
+    name: str
+    host: str | None
+    healthy: bool = False
+    leader: bool = False
+    version: str | None = None
+    database_bytes: int | None = None
+    alarms: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Status:
+    hosts: list[HostStatus]
+    members: list[EtcdMember]
+    problems: list[str]
+
+    @property
+    def healthy(self) -> bool:
+        hosts_well = all(host.ready and not host.problems for host in self.hosts)
+        return hosts_well and all(member.healthy for member in self.members) and not self.problems
+
+
+def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> Status:
+    state = existing_state(config)
+    plans = plan_hosts(imagine_cluster(config, state))
+    with open_session(config, trust, progress) as session:
+        access = Access(config, session.fleet, state.keyring)
+        hosts = run_each(
+            lambda n: _host_status(session, access, plans[n.name], state.cluster_id), config.nodes
+        )
+        members = run_each(lambda node: _member(session, access, node), config.with_role(Role.ETCD))
+        members += _unexpected_members(session, access, members)
+        problems = [
+            f"{name} is in the cluster, but not in the file"
+            for name in state.hosts
+            if name not in plans
+        ]
+        try:
+            nodes = nodes_by_name(access.kube)
+        except LbforgeError as error:
+            problems.append(f"the API cannot be read: {error.message}")
+        else:
+            for host in hosts:
+                _add_node(host, nodes.get(host.name))
+        return Status(hosts, members, problems)
+
+
+def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:
+    node = plan.member.node
+    host = session.fleet.hosts.get(node.name)
+    status = HostStatus(node.name, node.address, list(node.role), reachable=host is not None)
+    try:
+        if host is None:
+            raise session.fleet.unreachable[node.name]
+        found = containers.list_all(host)
+        for name, process in plan.processes.items():
+            summary = found.get(name)
+            if summary is None or (summary.get("Labels") or {}).get(CLUSTER_LABEL) != cluster_id:
+                status.problems.append(f"{name} is missing")
+            elif summary["State"] != "running":
+                status.problems.append(f"{name} is {summary['State']}")
+            elif ailment := access.ailment(host, process.probe):
+                status.problems.append(f"{name}: {ailment}")
+    except LbforgeError as error:
+        status.reachable = False
+        status.problems.append(error.message.removeprefix(f"{node.name}: "))
+    return status
+
+
+def _add_node(status: HostStatus, node: Object | None) -> None:
+    if reason := why_not_ready(node):
+        status.problems.append(reason)
+    if node:
+        status.ready, status.cordoned = reason is None, is_cordoned(node)
+        status.version = kubelet_version(node)
+
+
+def _member(session: Session, access: Access, node: Node) -> EtcdMember:
+    name = etcd.member_name(node.name)
+    if (host := session.fleet.hosts.get(node.name)) is None:
+        return EtcdMember(name, node.name)
+    try:
+        found = member_status(access.etcd(host))
+        healthy = not found.alarms and access.ailment(host, etcd.PROBE) is None
+    except LbforgeError:
+        return EtcdMember(name, node.name)
+    return EtcdMember(
+        name, node.name, healthy, found.leader, found.version, found.database_bytes, found.alarms
+    )
+
+
+def _unexpected_members(
+    session: Session, access: Access, known: list[EtcdMember]
+) -> list[EtcdMember]:
+    """Those that count towards the quorum although the file does not have them."""
+    for member in known:
+        if member.healthy and member.host:
+            try:
+                listed = member_names(access.etcd(session.fleet.hosts[member.host]))
+            except LbforgeError:
+                continue
+            return [
+                EtcdMember(name, None) for name in listed if name not in {m.name for m in known}
+            ]
+    return []
