@@ -18,6 +18,9 @@ def plan(
     check: Annotated[
         bool, typer.Option("--check", help="Exit with 4 if there are changes.")
     ] = False,
+    upgrade: Annotated[
+        bool, typer.Option("--upgrade", help="Show what `upgrade` would do instead.")
+    ] = False,
     max_unavailable: o.MaxUnavailable = None,
     max_controlplane: o.MaxControlPlane = None,
     max_worker: o.MaxWorker = None,
@@ -39,7 +42,13 @@ def plan(
             found = preview_offline(loaded, out.progress)
         else:
             strategy = inputs.strategy(max_unavailable, max_controlplane, max_worker, drain)
-            found = preview(loaded, inputs.trust(loaded, accept, strict), strategy, out.progress)
+            found = preview(
+                loaded,
+                inputs.trust(loaded, accept, strict),
+                strategy,
+                out.progress,
+                refresh=upgrade,
+            )
         out.result(*preview_report(found))
     if check and (found.changes or found.objects):
         raise typer.Exit(CHANGES_FOUND)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 import typer
 
+from lbforge.cli.display import open_display, printable
 from lbforge.cli.options import Format
 from lbforge.errors import LbforgeError
 from lbforge.progress import Progress
@@ -14,8 +15,6 @@ from lbforge.progress import Progress
 
 class Output:
     def __init__(self, output_format: Format) -> None:
-        from lbforge.cli.display import open_display
-
         self._format = output_format
         self._display = open_display(sys.stderr)
         self.progress: Progress = self._display
@@ -26,11 +25,11 @@ class Output:
         if self._format is Format.JSON:
             print(json.dumps(document, indent=2))
         elif text:
-            print(text)
+            print(printable(text))
 
     def failure(self, error: LbforgeError) -> None:
         self.result({"error": error_document(error)}, "")
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
 
     def close(self) -> None:
         self._display.close()

@@ -8,18 +8,21 @@ command -v docker >/dev/null && echo "docker_cli yes"
 [ -w "$docker_socket" ] && echo "docker_socket writable"
 [ -r "$marker" ] && echo "cluster_id $(cat "$marker")"
 
+nearest() {
+    path=$1
+    while [ ! -d "$path" ]; do path=$(dirname "$path"); done
+    echo "$path"
+}
 if [ -d "$etcd_data/member" ]; then
     echo "etcd_data present"
-elif [ -d "$etcd_data" ] && [ ! -x "$etcd_data" ]; then
+elif [ ! -x "$(nearest "$etcd_data")" ]; then
     echo "etcd_data hidden"
 fi
 for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/ssl/kube-ca.pem "$kubelet_root/kubeadm-flags.env"; do
     [ -e "$path" ] && echo "foreign_file $path"
 done
 
-existing=$kubelet_root
-while [ ! -d "$existing" ]; do existing=$(dirname "$existing"); done
-df -Pk "$existing" | awk 'NR == 2 { print "free_kib", $4 }'
+df -Pk "$(nearest "$kubelet_root")" | awk 'NR == 2 { print "free_kib", $4 }'
 
 cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "0A" { sub(/.*:/, "", $2); print "tcp", $2 }'
 cat /proc/net/udp /proc/net/udp6 2>/dev/null | awk '$4 == "07" { sub(/.*:/, "", $2); print "udp", $2 }'

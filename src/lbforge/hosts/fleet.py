@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
@@ -22,10 +22,25 @@ class Fleet:
     unreachable: dict[str, LbforgeError]
     """Why each of the other hosts cannot be used."""
 
+    _lost: dict[str, Host] = field(default_factory=dict)
+
     def lose(self, name: str, reason: LbforgeError) -> None:
+        if name in self.hosts:
+            self._lost[name] = self.hosts[name]
         # Replaced, not changed, because other threads may be iterating.
         self.hosts = {other: host for other, host in self.hosts.items() if other != name}
         self.unreachable = {**self.unreachable, name: reason}
+
+    def regain(self) -> list[str]:
+        """Take back the hosts that were lost during this run and answer again."""
+        lost = list(self._lost.values())
+        back = [
+            h for h, error in zip(lost, attempt_each(Host.ping, lost), strict=True) if not error
+        ]
+        for host in back:
+            self.hosts = {**self.hosts, host.name: self._lost.pop(host.name)}
+            self.unreachable = {n: why for n, why in self.unreachable.items() if n != host.name}
+        return [host.name for host in back]
 
 
 @contextmanager

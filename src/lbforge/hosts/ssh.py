@@ -12,7 +12,6 @@ from paramiko import (
     AgentKey,
     AuthenticationException,
     Channel,
-    ChannelException,
     SSHException,
     Transport,
 )
@@ -67,7 +66,11 @@ class SshConnection:
         """The open connection; a new one if there is none or it has ended."""
         with self._connecting:
             if self._transport is None or not self._transport.is_active():
-                self._transport = self._log_in()
+                try:
+                    self._transport = self._log_in()
+                except DroppedError as error:
+                    # It has had its retries; the callers' would multiply them.
+                    raise UnreachableError(error.message) from None
             return self._transport
 
     def close(self) -> None:
@@ -133,24 +136,22 @@ class SshConnection:
 
     @contextmanager
     def _failing_as(self, action: str) -> Iterator[None]:
+        deadline = time.monotonic() + CONNECT_SECONDS
         try:
             yield
-        except ChannelException:
-            raise DroppedError(
-                f"{self.name}: sshd refused another session",
-                hint="raise MaxSessions in its sshd_config to 5 or more",
-            ) from None
         except (SSHException, EOFError, OSError) as error:
+            failure = f"{self.name}: could not {action} over SSH: {str(error) or 'no answer'}"
+            if time.monotonic() >= deadline:
+                self.close()
+                raise UnreachableError(failure) from None
             alive = self._transport is not None and self._transport.is_active()
-            kind = UnreachableError if alive else DroppedError
-            self.close()
-            raise kind(
-                f"{self.name}: could not {action} over SSH: {error or 'timed out'}"
-            ) from None
+            hint = "if sshd's MaxSessions is below its default of 10, raise it" if alive else ""
+            raise DroppedError(failure, hint=hint) from None
 
     @retry_dropped
     def _log_in(self) -> Transport:
         transport = Transport(self._open_socket())
+        deadline = time.monotonic() + CONNECT_SECONDS
         try:
             self._prefer_algorithms(transport)
             transport.banner_timeout = transport.auth_timeout = CONNECT_SECONDS
@@ -163,7 +164,8 @@ class SshConnection:
                 raise UnreachableError(f"{self.name}: {error}") from None
             if isinstance(error, SSHException | EOFError | OSError):
                 # sshd drops connections at random once MaxStartups is reached.
-                raise DroppedError(f"{self.name}: the SSH handshake failed: {error}") from None
+                kind = DroppedError if time.monotonic() < deadline else UnreachableError
+                raise kind(f"{self.name}: the SSH handshake failed: {error}") from None
             raise
         transport.set_keepalive(15)
         return transport

@@ -49,6 +49,13 @@ class ApiUnavailableError(LbforgeError):
     """No server answered, or all that did were not ready to serve."""
 
 
+def is_passing(error: Exception) -> bool:
+    """Whether asking again may give another answer, as after an etcd election."""
+    return isinstance(error, ApiUnavailableError) or (
+        isinstance(error, ApiError) and error.status >= 500
+    )
+
+
 class KubeClient:
     """Timeouts bound a server's silence. That of writes outlasts the server's own 34 s."""
 

@@ -43,7 +43,7 @@ class Access:
         try:
             status, text = self._request(host, probe, None)
         except _NO_ANSWER as error:
-            return f"no answer on port {probe.port} ({error or type(error).__name__})"
+            return f"no answer on port {probe.port} ({str(error) or type(error).__name__})"
         if status == 200:
             return None
         failing = [line for line in text.splitlines() if line.startswith("[-]")]

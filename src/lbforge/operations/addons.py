@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from lbforge.kube.apply import apply_all, describe, outdated
-from lbforge.kube.client import ApiUnavailableError, Object
+from lbforge.kube.client import Object
+from lbforge.operations.patience import wait_on_api
 from lbforge.operations.run import Run
 from lbforge.services import coredns, rbac
-from lbforge.waiting import wait_until
 
 DNS_SECONDS = 180
 
@@ -24,24 +24,21 @@ def apply_addons(run: Run, addons: Sequence[Object]) -> list[str]:
     # Under someone else's pod network, we cannot know when pods will be able to start.
     has_dns = run.config.dns.provider == "coredns" and run.config.network.plugin == "builtin"
     if has_dns:
-        wait_until(
+        wait_on_api(
             lambda: _dns_obstacle(run), seconds=DNS_SECONDS, failure="CoreDNS did not become ready"
         )
     return [describe(manifest) for manifest in due]
 
 
 def _dns_obstacle(run: Run) -> str | None:
-    try:
-        deployment = run.access.kube.get(coredns.DEPLOYMENT)
-        pods = run.access.kube.items(coredns.PODS, labelSelector="k8s-app=kube-dns")
-    except ApiUnavailableError as error:
-        return str(error)
+    deployment = run.access.kube.get(coredns.DEPLOYMENT)
     status = deployment.get("status", {})
     current = status.get("observedGeneration") == deployment["metadata"]["generation"]
     # One is enough: the other may have nowhere to go while a node is out.
     old_pods = status.get("replicas", 0) - status.get("updatedReplicas", 0)
     if current and status.get("availableReplicas", 0) > old_pods:
         return None
+    pods = run.access.kube.items(coredns.PODS, labelSelector="k8s-app=kube-dns")
     advice = "see `kubectl -n kube-system describe pods -l k8s-app=kube-dns`"
     return "\n".join([*map(_pod_state, pods), advice])
 

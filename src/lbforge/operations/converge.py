@@ -29,7 +29,7 @@ from lbforge.parallel import run_each
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.versions import check_skew
 from lbforge.progress import Progress
-from lbforge.services.apiserver import user_sets_authentication
+from lbforge.services.apiserver import user_decides_on_anonymous
 from lbforge.state.store import load_state
 
 
@@ -76,8 +76,7 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     if request.command != "up":
         _require_same_members(run)
     check_versions(run)
-    if run.state.stage == "planned":
-        run.save()
+    run.save_host_keys()
     remove_leftovers(run)
     preflight(run, check_ports=request.check_ports)
 
@@ -102,10 +101,10 @@ def check_versions(run: Run) -> None:
         etcd_steps(run)
     if notice := untested_notice(run.cluster.versions):
         run.progress.warn(notice)
-    if user_sets_authentication(run.config):
+    if user_decides_on_anonymous(run.config):
         run.progress.warn(
-            "services.kube-api.extra_args sets up authentication, so it also decides on anonymous "
-            "access, which lbforge otherwise limits to the health paths"
+            "services.kube-api.extra_args decides on anonymous access, "
+            "which lbforge otherwise limits to the health paths"
         )
 
 
@@ -129,7 +128,9 @@ def _reload(run: Run) -> None:
         containers.signal(host, container["Id"], process.reload_signal)
         run.applied.append(change)
 
-    run_each(reload, [c for c in run.changes(run.hosts) if c.action is Action.RELOAD])
+    due = [change for change in run.changes(run.hosts) if change.action is Action.RELOAD]
+    run_each(reload, due)
+    run.look_again({change.host for change in due})
 
 
 def _require_everyone(run: Run) -> None:
@@ -138,4 +139,8 @@ def _require_everyone(run: Run) -> None:
             f"skipped {', '.join(skipped)}; the other hosts match the file",
             details=dict.fromkeys(map(str, skipped.values())),
             hint="run the same command again when they are back",
+        )
+    if undone := [f"{c.host}: {c.process.name}" for c in run.changes(run.hosts)]:
+        raise LbforgeError(
+            "these do not match the file yet:", details=undone, hint="run the same command again"
         )

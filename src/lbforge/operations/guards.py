@@ -30,6 +30,14 @@ def require_state_for_hosts(session: Session, observed: Mapping[str, Observed]) 
         )
 
 
+def require_nothing_started(session: Session, observed: Mapping[str, Observed]) -> None:
+    if any(seen.containers for seen in observed.values()):
+        raise RefusedError(
+            f"{state_path(session.config.path)} is from before the cluster on these hosts started",
+            hint="put the newest copy of the state file back",
+        )
+
+
 def require_same_foundations(config: ClusterConfig, stored: State) -> None:
     """Needs no host, so it comes first."""
     if stored.stage == "planned":

@@ -2,16 +2,26 @@
 
 import json
 from collections.abc import Callable, Collection
+from datetime import datetime, timedelta
 
 from lbforge.config.model import Node
-from lbforge.kube.client import ApiUnavailableError, Object
-from lbforge.kube.nodes import nodes_by_name, update_node, why_not_ready
+from lbforge.kube.client import Object
+from lbforge.kube.nodes import (
+    NODES,
+    kubelet_version,
+    nodes_by_name,
+    ready_condition,
+    update_node,
+    why_not_ready,
+)
+from lbforge.operations.patience import wait_on_api
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
 from lbforge.services.kubelet import node_labels, node_taints
-from lbforge.waiting import wait_until
 
 READY_SECONDS = 180
+# Kubelets 1.32.0 to 1.32.2 post no status after a restart unless it has changed.
+SILENT_KUBELET_PROOF = timedelta(seconds=20)
 MANAGED = "lbforge.io/managed"
 """Lists the labels and taints that came from the cluster file, to tell them from other people's."""
 
@@ -22,18 +32,13 @@ def wait_for_nodes(
     nodes: dict[str, Object] = {}
 
     def obstacles() -> str | None:
-        try:
-            nodes.update(nodes_by_name(run.access.kube))
-        except ApiUnavailableError as error:
-            return str(error)
+        nodes.update(nodes_by_name(run.access.kube))
         reasons = {name: obstacle(nodes.get(name)) for name in names}
         for name, reason in reasons.items():
             run.progress.host(name, f"waiting to be {goal}" if reason else goal)
         return "\n".join(f"{name}: {why}" for name, why in reasons.items() if why) or None
 
-    wait_until(
-        obstacles, seconds=READY_SECONDS, failure=f"not every Node became {goal}", interval=0.25
-    )
+    wait_on_api(obstacles, seconds=READY_SECONDS, failure=f"not every Node became {goal}")
     return nodes
 
 
@@ -42,6 +47,40 @@ def settle_nodes(run: Run, names: Collection[str]) -> dict[str, Object]:
     if run.config.network.plugin == "builtin":
         return wait_for_nodes(run, names, "Ready", why_not_ready)
     return wait_for_nodes(run, names, "registered", lambda node: None if node else "not registered")
+
+
+def wait_for_report(run: Run, name: str, version: str, since: str, *, ready: bool) -> None:
+    """Wait for the kubelet that started at `since`, by its host's clock."""
+    kube = run.access.kube
+
+    def obstacle() -> str | None:
+        node = kube.find(f"{NODES}/{name}")
+        lease = kube.find(f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}")
+        return report_obstacle(node, lease, version, since) or (
+            why_not_ready(node) if ready else None
+        )
+
+    wait_on_api(obstacle, seconds=READY_SECONDS, failure=f"{name}: the Node did not become Ready")
+
+
+def report_obstacle(
+    node: Object | None, lease: Object | None, version: str, since: str
+) -> str | None:
+    """The old kubelet's Ready outlives it, so only what the new one wrote counts."""
+    if node is None:
+        return "not registered"
+    if kubelet_version(node) != version:
+        return f"it reports kubelet {kubelet_version(node)}, not {version}"
+    started = _whole_seconds(since)
+    posted = _whole_seconds(ready_condition(node).get("lastHeartbeatTime"))
+    renewed = _whole_seconds(lease["spec"].get("renewTime") if lease else None)
+    if posted < started and renewed < started + SILENT_KUBELET_PROOF:
+        return "the new kubelet has not reported yet"
+    return None
+
+
+def _whole_seconds(utc_time: str | None) -> datetime:
+    return datetime.fromisoformat(utc_time[:19]) if utc_time else datetime.min
 
 
 def mislabelled(run: Run, nodes: dict[str, Object]) -> list[Node]:

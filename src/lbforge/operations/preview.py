@@ -54,10 +54,17 @@ def preview_offline(config: ClusterConfig, progress: Progress) -> Preview:
     return Preview(plan_hosts(cluster))
 
 
-def preview(config: ClusterConfig, trust: Trust, strategy: Strategy, progress: Progress) -> Preview:
+def preview(
+    config: ClusterConfig,
+    trust: Trust,
+    strategy: Strategy,
+    progress: Progress,
+    *,
+    refresh: bool = False,
+) -> Preview:
     addons = read_addons(config)
     with open_session(config, trust, progress) as session:
-        run = begin_run(session)
+        run = begin_run(session, refresh=refresh)
         check_versions(run)
         preflight(run, check_ports=False)
         if not run.hosts:

@@ -54,6 +54,13 @@ def remove_cluster(
         if state is None and not ours:
             guards.require_state_for_hosts(session, observed)
 
+        unlisted = sorted(state.hosts.keys() - {n.name for n in config.nodes}) if state else []
+        if state and unlisted and not ours and state.stage in ("started", "formed"):
+            raise RefusedError(
+                f"the cluster is on {', '.join(unlisted)}, and on none of the file's hosts",
+                hint="list those hosts in the file again",
+            )
+
         images = _tool_images(session, state, ours)
         if state and ours:
             save_state(state_path(config.path), state.but(stage="removing"))
@@ -71,8 +78,8 @@ def remove_cluster(
                 hint="run `lbforge remove` again when they are back, or take them out of the file",
             )
         if state:
-            if unlisted := state.hosts.keys() - observed.keys():
-                progress.warn(f"not in the file, and so not cleaned: {', '.join(sorted(unlisted))}")
+            if unlisted:
+                progress.warn(f"not in the file, and so not cleaned: {', '.join(unlisted)}")
             kubeconfig_path(config.path).unlink(missing_ok=True)
             state_path(config.path).unlink()
         return list(ours)

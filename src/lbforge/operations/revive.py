@@ -8,15 +8,16 @@ from dataclasses import replace
 
 from lbforge.config.releases import minor
 from lbforge.kube.apply import apply_all
-from lbforge.kube.client import ApiUnavailableError
+from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.kube.nodes import nodes_by_name
 from lbforge.operations.deliver import deliver_for
 from lbforge.operations.health import UnhealthyError, ailments, wait_healthy
 from lbforge.operations.run import Run
 from lbforge.operations.swap import swapping, write_files
 from lbforge.parallel import run_each
+from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.diff import Action, Change
-from lbforge.plan.versions import running_versions
+from lbforge.plan.versions import numbers, running_versions
 from lbforge.services import agent, apiserver, containerd, etcd, haproxy, kube_proxy, kubelet, rbac
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 
@@ -26,7 +27,7 @@ GRACE_SECONDS = 20
 _FOUNDATIONS = (etcd.NAME, haproxy.NAME, containerd.NAME)
 _API = (apiserver.NAME,)
 _API_CLIENTS = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, agent.NAME, kube_proxy.NAME)
-_NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
+NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
 
 Needs = dict[str, dict[str, Change]]
 
@@ -37,13 +38,14 @@ def revive(run: Run, names: list[str]) -> bool:
     if not needs:
         return False
     deliver_for(run, [change for own in needs.values() for change in own.values()])
-    run.save(stage="started" if run.state.stage == "planned" else run.state.stage)
+    if run.state.stage == "planned":
+        run.save(stage="started")
     run_each(
         lambda n: write_files(run, run.hosts[n], [c.process for c in needs[n].values()]), needs
     )
 
     _bring_up(run, "Starting etcd, load balancers and containerd", needs, _FOUNDATIONS)
-    if not run.session.fleet.unreachable:
+    if run.state.stage == "started" and all(m.name in run.hosts for m in run.cluster.etcd_members):
         run.save(stage="formed")
     _bring_up(run, "Starting API servers", needs, _API)
     apply_all(run.access.kube, rbac.objects())
@@ -58,8 +60,7 @@ def _needs(run: Run, names: list[str]) -> Needs:
     names = [name for name in names if name in run.hosts]
     changes = {(change.host, change.process.name): change for change in run.changes(names)}
     unregistered = _unregistered(run, started)
-    api_minors = map(minor, running_versions(run.observed, apiserver.NAME).values())
-    api_is_older = min(api_minors, default=99) < minor(run.cluster.versions.kubernetes)
+    api_lags = api_is_older(run)
 
     needs: Needs = {}
     for name in names:
@@ -75,22 +76,38 @@ def _needs(run: Run, names: list[str]) -> Needs:
                     action=Action.REPLACE,
                     running=not deleted,
                 )
-            if (
-                api_is_older
-                and process.name in _NEVER_NEWER_THAN_API
-                and change.action is not Action.CONFIRM
-            ):
+            if _is_premature(run, change, api_lags):
                 if change.action is Action.CREATE:
-                    continue  # It gets its turn once the API servers have had theirs.
+                    continue
+                # As it is, for now; its wave will bring it to the new version.
                 change = Change(name, process, Action.START)
             needs.setdefault(name, {})[process.name] = change
     return needs
 
 
+def api_is_older(run: Run) -> bool:
+    running = running_versions(run.observed, apiserver.NAME).values()
+    return any(minor(version) < minor(run.cluster.versions.kubernetes) for version in running)
+
+
+def _is_premature(run: Run, change: Change, api_lags: bool) -> bool:
+    """Whether repairing it at the planned version would jump the rollout's order."""
+    if change.process.name != etcd.NAME:
+        return (
+            api_lags
+            and change.process.name in NEVER_NEWER_THAN_API
+            and change.action is not Action.CONFIRM
+        )
+    # A new etcd minor cannot be undone, so it waits for the snapshot.
+    current = run.observed[change.host].containers.get(etcd.NAME)
+    version = current["Config"]["Labels"][VERSION_LABEL] if current else change.process.version
+    return numbers(version)[:2] != numbers(change.process.version)[:2]
+
+
 def _unregistered(run: Run, names: Collection[str]) -> set[str]:
     try:
         return set(names) - nodes_by_name(run.access.kube).keys() if names else set()
-    except ApiUnavailableError:
+    except (ApiError, ApiUnavailableError):
         return set()
 
 
@@ -111,6 +128,7 @@ def _bring_up_host(run: Run, name: str, changes: list[Change]) -> None:
                 begun.append(change.process)
         for process in begun:
             swap.prove(process)
+        swap.prove_node(ready=False)
 
 
 def _recovers(run: Run, change: Change) -> bool:

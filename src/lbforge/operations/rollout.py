@@ -9,18 +9,17 @@ from contextlib import suppress
 from lbforge.config.model import Role
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import member_status
-from lbforge.kube.client import ApiUnavailableError
 from lbforge.operations.availability import hosts_out, require_budget, require_drainable, shortfalls
 from lbforge.operations.disrupt import replace_node_processes, replace_processes
+from lbforge.operations.patience import wait_on_api
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import Strategy, changing_kubelet_minor
-from lbforge.parallel import raise_together
+from lbforge.parallel import raise_together, run_each
 from lbforge.plan import waves as stages
 from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
 from lbforge.plan.waves import Wave
 from lbforge.services.controllers import CONTROLLER_MANAGER
-from lbforge.waiting import wait_until
 
 PATIENCE_SECONDS = 120
 """How long a wave waits, with nothing in flight, for the budget to allow another host."""
@@ -50,7 +49,8 @@ def roll_wave(run: Run, wave: Wave, strategy: Strategy) -> None:
     run.progress.phase(f"Rolling {wave.stage.title}")
     drained = strategy.drained_in(run, wave)
     if drained:
-        _wait_for_controllers(run)
+        # Evicted pods are replaced, and leave their Services, only while one leads.
+        _wait_for_leader(run, CONTROLLER_MANAGER)
 
     def work(name: str) -> None:
         if wave.cordons:
@@ -62,6 +62,9 @@ def roll_wave(run: Run, wave: Wave, strategy: Strategy) -> None:
     leader = _etcd_leader(run, wave) if wave.stage is stages.ETCD else None
     _coordinate(run, budget, wave.coordinator(budget, last=leader), work)
     run.look_again(wave.changes)
+    if wave.stage is stages.CONTROLLERS:
+        replaced = {change.process.name for own in wave.changes.values() for change in own}
+        run_each(lambda component: _wait_for_leader(run, component), replaced)
 
 
 def _coordinate(
@@ -91,6 +94,7 @@ def _coordinate(
     last_activity = time.monotonic()
     try:
         while not coordinator.finished:
+            run.check_lock()
             if coordinator.has_room():
                 out, obstacles = _look(run, budget, coordinator)
                 coordinator.skip(run.session.fleet.unreachable)
@@ -102,6 +106,7 @@ def _coordinate(
                     threads[-1].start()
                 if coordinator.pending and not coordinator.in_flight and not coordinator.failed:
                     run.progress.host(coordinator.pending[0], f"waiting: {'; '.join(obstacles)}")
+                    run.look_again(run.session.fleet.regain())
                     if time.monotonic() - last_activity > PATIENCE_SECONDS:
                         raise LbforgeError(
                             f"the rollout stopped before {', '.join(coordinator.pending)}:",
@@ -120,6 +125,9 @@ def _coordinate(
             )
         for thread in threads:
             thread.join()
+        collect(0)
+        for failure in failures:
+            run.progress.warn(str(failure))
         raise
     for failure in failures:
         if not isinstance(failure, LbforgeError):
@@ -145,15 +153,14 @@ def _etcd_leader(run: Run, wave: Wave) -> str | None:
     return None
 
 
-def _wait_for_controllers(run: Run) -> None:
-    """Evicted pods are replaced and leave their Services only while a controller manager leads."""
-    path = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{CONTROLLER_MANAGER}"
+def _wait_for_leader(run: Run, component: str) -> None:
+    """One on standby looks healthy whether or not it can do the job."""
+    path = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}"
     renewals = set()
 
     def obstacle() -> str | None:
-        with suppress(ApiUnavailableError):
-            if lease := run.access.kube.find(path):
-                renewals.add(lease["spec"].get("renewTime"))
+        if (lease := run.access.kube.find(path)) and lease["spec"].get("holderIdentity"):
+            renewals.add(lease["spec"].get("renewTime"))
         return None if len(renewals) > 1 else "its lease is not being renewed"
 
-    wait_until(obstacle, seconds=PATIENCE_SECONDS, failure="no controller manager took the lead")
+    wait_on_api(obstacle, seconds=PATIENCE_SECONDS, failure=f"no {component} took the lead")

@@ -71,6 +71,16 @@ class Run:
             self.check_lock()
             self.state = self.stored = save_state(state_path(self.config.path), self.state)
 
+    def save_host_keys(self) -> None:
+        """With them goes the rest only while there is no cluster whose pins it could disturb."""
+        if self.stored is None or self.stored.stage == "planned":
+            self.save()
+        elif self.stored.host_keys != self.state.host_keys:
+            self.stored = save_state(
+                state_path(self.config.path), self.stored.but(host_keys=self.state.host_keys)
+            )
+            self.state = self.state.but(generation=self.stored.generation)
+
 
 def begin_run(
     session: Session, check_lock: Callable[[], None] = lambda: None, *, refresh: bool = False
@@ -82,16 +92,21 @@ def begin_run(
     observed = observe(session, stored.cluster_id if stored else None)
     if stored is None:
         guards.require_state_for_hosts(session, observed)
+    elif stored.stage == "planned":
+        guards.require_nothing_started(session, observed)
     state = desired_state(session, stored, refresh=refresh)
     if stored:
         guards.require_supported_membership(stored, state)
-    cluster = describe_cluster(session, state)
     bare = [
         name
         for name, seen in observed.items()
         if not seen.containers and MARKER_NAME not in seen.files
     ]
-    absent = [name for name in session.fleet.unreachable if stored and name not in stored.hosts]
+    absent = {name for name in session.fleet.unreachable if stored and name not in stored.hosts}
+    if state.stage == "formed":
+        # A new host that has never answered is no member, and its address is not known for sure.
+        state = state.but(hosts={n: host for n, host in state.hosts.items() if n not in absent})
+    cluster = describe_cluster(session, state)
     newcomers = frozenset([*bare, *absent] if state.stage == "formed" else ())
     access = Access(session.config, session.fleet, state.keyring)
     return Run(

@@ -11,14 +11,18 @@ from lbforge.plan.diff import is_running
 from lbforge.services import etcd
 from lbforge.services.process import FILES
 
-KEPT = 10
+KEPT = 5
+# However many there are: a pipeline that retries must not push out the last good one.
+KEPT_MINUTES = 24 * 60
 SNAPSHOT_SECONDS = 600
 # etcdctl writes NAME.part and renames it, so a failure leaves the older snapshots as they are.
 _SCRIPT = f"""
 umask 077
 cd /snapshots && chmod 700 . || exit
 etcdctl --command-timeout={SNAPSHOT_SECONDS}s snapshot save "$0" || {{ rm -f "$0.part"; exit 1; }}
-ls -r before-rollout-*.db | tail -n +{KEPT + 1} | xargs -r rm -f
+find . -name 'before-rollout-*.db' | sort -r | tail -n +{KEPT + 1} | while read -r old; do
+    find "$old" -mmin +{KEPT_MINUTES} -delete
+done
 """
 
 

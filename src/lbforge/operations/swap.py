@@ -6,7 +6,7 @@ Nothing is remembered between runs: a container named NAME-previous means that N
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lbforge.config.paths import MARKER_NAME
 from lbforge.errors import LbforgeError
@@ -14,11 +14,12 @@ from lbforge.hosts import containers, files
 from lbforge.hosts.errors import HostError, UnreachableError
 from lbforge.hosts.host import Host
 from lbforge.operations.health import UnhealthyError, unhealthy, wait_healthy
+from lbforge.operations.nodes import wait_for_report
 from lbforge.operations.run import Run
 from lbforge.plan.container import VERSION_LABEL, container_body, host_files, previous_name
 from lbforge.plan.diff import Action, Change, is_running
 from lbforge.plan.versions import numbers
-from lbforge.services import etcd
+from lbforge.services import etcd, haproxy, kubelet
 from lbforge.services.process import Process
 
 OVERLAP_SECONDS = 1.0
@@ -81,18 +82,33 @@ class Swap:
             containers.stop(self._host, step.old)
         self._run.progress.host(self._host.name, f"waiting for {process.name}")
         wait_healthy(self._run, self._host, process, step.new)
+        if step.was_serving and process.name == haproxy.NAME:
+            # Running is not enough for a replacement: it has to reach an API server.
+            wait_healthy(
+                self._run,
+                self._host,
+                replace(process, probe=haproxy.THROUGH),
+                step.new,
+                RECOVERY_SECONDS,
+            )
 
-    def started_at(self, process_name: str) -> str:
-        """By the host's clock, in RFC 3339."""
-        container = containers.inspect(self._host, process_name)
-        return str(container["State"]["StartedAt"]) if container else ""
+    def prove_node(self, *, ready: bool) -> None:
+        """If the kubelet was replaced, wait until the new one has reported its Node."""
+        step = self._steps.get(kubelet.NAME)
+        if step and step.old and step.new and (new := containers.inspect(self._host, step.new)):
+            self._run.progress.host(self._host.name, "waiting for the Node")
+            version, since = new["Config"]["Labels"][VERSION_LABEL], new["State"]["StartedAt"]
+            wait_for_report(self._run, self._host.name, version, since, ready=ready)
 
-    def commit(self) -> None:
+    def require_no_crash(self) -> None:
         for step in self._steps.values():
             if step.was_serving:
                 self._require_steady(step)
+
+    def commit(self) -> None:
         for step in self._steps.values():
             if step.old:
+                self._run.check_lock()
                 containers.remove(self._host, step.old["Id"])
             self._run.applied.append(step.change)
         if self._steps:
@@ -137,7 +153,7 @@ def swapping(run: Run, host: Host) -> Iterator[Swap]:
     swap = Swap(run, host)
     try:
         yield swap
-        swap.commit()
+        swap.require_no_crash()
     except UnreachableError:
         raise
     except LbforgeError as error:
@@ -148,6 +164,8 @@ def swapping(run: Run, host: Host) -> Iterator[Swap]:
             outcome = [f"could not roll back: {second.message}"]
         error.message = "; ".join([error.message, *outcome])
         raise
+    # Outside the try: once one old container is gone, there is no going back.
+    swap.commit()
 
 
 def write_files(run: Run, host: Host, processes: Iterable[Process]) -> None:

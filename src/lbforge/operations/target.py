@@ -51,7 +51,7 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
 
 def describe_cluster(session: Session, state: State) -> Cluster:
     members = []
-    for node in session.config.nodes:
+    for node in (node for node in session.config.nodes if node.name in state.hosts):
         host = session.fleet.hosts.get(node.name)
         members.append(
             Member(node, state.hosts[node.name].ip, traits_of_host(host) if host else Traits())

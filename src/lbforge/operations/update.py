@@ -3,22 +3,21 @@
 from dataclasses import dataclass, replace
 
 from lbforge.config.model import Role
-from lbforge.config.releases import minor
-from lbforge.errors import LbforgeError
+from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.images.catalog import image_set
 from lbforge.kube.nodes import cordon_owner, nodes_by_name, uncordon, why_not_ready
 from lbforge.operations.deliver import deliver_for
 from lbforge.operations.disrupt import ROLLOUT
 from lbforge.operations.nodes import settle_nodes
-from lbforge.operations.revive import revive
+from lbforge.operations.revive import NEVER_NEWER_THAN_API, api_is_older, revive
 from lbforge.operations.rollout import check_rollout, roll_wave
 from lbforge.operations.run import Run
 from lbforge.operations.snapshot import take_snapshot
 from lbforge.operations.strategy import Strategy
 from lbforge.plan.diff import Action, Change, Difference
-from lbforge.plan.versions import etcd_path, running_versions
-from lbforge.plan.waves import API_SERVERS, ETCD, STAGES, Stage, Wave, plan_waves
-from lbforge.services import apiserver, etcd
+from lbforge.plan.versions import etcd_path, numbers, running_versions
+from lbforge.plan.waves import ETCD, STAGES, Stage, Wave, plan_waves
+from lbforge.services import etcd
 from lbforge.services.cluster import Cluster
 
 
@@ -31,18 +30,26 @@ class Restart:
 
 
 def update(run: Run, strategy: Strategy, restart: Restart | None) -> None:
+    if restart:
+        _require_plain_restart(run, strategy, restart)
     steps = etcd_steps(run)
     run.aim_at(steps[0])
     _repair(run)
     run.aim_at(steps[-1])
     waves = due_waves(run, strategy, restart)
     if waves:
+        _require_whole_planes(run, waves)
         check_rollout(run, waves, strategy)
     # Only now, so that a request that was refused does not become the pinned version.
     run.save()
-    if not waves:
-        return
+    if waves:
+        _roll_out(run, steps, strategy, restart)
+    # What had to wait for the API servers, or went down meanwhile.
+    if any(change.action is not Action.RELOAD for change in run.changes(run.members)):
+        _repair(run)
 
+
+def _roll_out(run: Run, steps: list[Cluster], strategy: Strategy, restart: Restart | None) -> None:
     for step in steps:
         run.aim_at(step)
         deliver_for(run, run.changes(run.members))
@@ -59,7 +66,9 @@ def update(run: Run, strategy: Strategy, restart: Restart | None) -> None:
 
 def etcd_steps(run: Run) -> list[Cluster]:
     """The cluster as it should be, after the etcd patch release that it may have to go through."""
-    final, running = run.cluster, running_versions(run.observed, etcd.NAME).values()
+    final, running = run.cluster, list(running_versions(run.observed, etcd.NAME).values())
+    if not running and run.stored and run.stored.stage == "formed":
+        running = [run.stored.software.versions.etcd]
     detours = []
     for version in etcd_path(run.config, final.versions.etcd, running)[:-1]:
         versions = replace(final.versions, etcd=version)
@@ -89,32 +98,55 @@ def _covers(restart: Restart, host: str, process: str) -> bool:
     return host in (restart.hosts or {host}) and process in (restart.processes or {process})
 
 
+def _require_plain_restart(run: Run, strategy: Strategy, restart: Restart) -> None:
+    if not any(
+        _covers(restart, host, name) for host in run.plans for name in run.plans[host].processes
+    ):
+        raise InputError("none of these hosts runs any of these services")
+    # Those it covers may be left from an interrupted restart, or be drift that it will mend.
+    others = [
+        f"{host}: {change.process.name}"
+        for wave in due_waves(run, strategy)
+        for host, changes in wave.changes.items()
+        for change in changes
+        if not _covers(restart, host, change.process.name)
+        or change.process.version != run.observed[host].version_of(change.process.name)
+    ]
+    if others:
+        raise RefusedError(
+            "the file asks for more than a restart:",
+            details=others,
+            hint="see `lbforge plan`, then run `lbforge up`",
+        )
+
+
 def _roll(run: Run, stage: Stage, strategy: Strategy, restart: Restart | None) -> None:
     for wave in due_waves(run, strategy, restart):
         if wave.stage is stage:
-            older_api = _api_is_older(run)
+            _require_whole_planes(run, [wave])
+            api_lagged = api_is_older(run)
             roll_wave(run, wave, strategy)
-            if stage is API_SERVERS and older_api:
-                _require_all_api_servers(run)
+            if api_lagged and not api_is_older(run):
                 _repair(run)
 
 
-def _api_is_older(run: Run) -> bool:
-    running = running_versions(run.observed, apiserver.NAME).values()
-    return any(minor(version) < minor(run.cluster.versions.kubernetes) for version in running)
-
-
-def _require_all_api_servers(run: Run) -> None:
-    missed = [
-        n.name
-        for n in run.config.with_role(Role.CONTROLPLANE)
-        if n.name not in {*run.hosts, *run.newcomers}
-    ]
-    if missed:
-        raise LbforgeError(
-            f"the API server on {', '.join(missed)} was skipped; nothing may be newer than it",
-            hint="run the same command again when it is back",
-        )
+def _require_whole_planes(run: Run, waves: list[Wave]) -> None:
+    """A minor may change only if nothing that it depends on can be left behind unseen."""
+    for change in (c for wave in waves for changes in wave.changes.values() for c in changes):
+        name, old = change.process.name, run.observed[change.host].version_of(change.process.name)
+        if (
+            name in (etcd.NAME, *NEVER_NEWER_THAN_API)
+            and old
+            and numbers(old)[:2] != numbers(change.process.version)[:2]
+        ):
+            role = Role.ETCD if name == etcd.NAME else Role.CONTROLPLANE
+            plane = {node.name for node in run.config.with_role(role)} - run.newcomers
+            if missing := sorted(plane - run.hosts.keys()):
+                raise RefusedError(
+                    f"a new minor of {name} needs every {role} host, "
+                    f"and {', '.join(missing)} cannot be reached",
+                    hint="run the same command again when it is back",
+                )
 
 
 def _repair(run: Run) -> None:

@@ -30,13 +30,12 @@ _AUDIT_POLICY = {
 }
 
 
-def user_sets_authentication(config: ClusterConfig) -> bool:
-    """Whether `extra_args` has flags that the API server refuses beside our authentication file."""
-    service = config.services.kube_api
-    flags = (*service.extra_args, *service.extra_args_array)
-    return any(
-        f.startswith("oidc-") or f in ("anonymous-auth", "authentication-config") for f in flags
-    )
+def user_decides_on_anonymous(config: ClusterConfig) -> bool:
+    return not _user_flags(config).isdisjoint({"anonymous-auth", "authentication-config"})
+
+
+def _user_flags(config: ClusterConfig) -> set[str]:
+    return {*config.services.kube_api.extra_args, *config.services.kube_api.extra_args_array}
 
 
 def process(cluster: Cluster, member: Member) -> Process:
@@ -45,7 +44,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         name=NAME,
         image=cluster.images["kubernetes"],
         version=cluster.versions.kubernetes,
-        command=command_line(NAME, _flags(cluster, member), service),
+        command=_with_node_restriction(command_line(NAME, _flags(cluster, member), service)),
         startup_flags=frozenset({"etcd-servers"}),
         probe=Probe(API_PORT, "/readyz", "kubernetes"),
         ports=(API_PORT,),
@@ -55,6 +54,12 @@ def process(cluster: Cluster, member: Member) -> Process:
         binds=(f"{cluster.paths.audit_log}:/var/log/kube-audit", *service.extra_binds),
         stop_seconds=30,
     )
+
+
+def _with_node_restriction(command: tuple[str, ...]) -> tuple[str, ...]:
+    """This flag adds up when repeated, so the user's plugins do not push ours out."""
+    mentioned = any("admission-plugins=" in a and "NodeRestriction" in a for a in command)
+    return command if mentioned else (*command, "--enable-admission-plugins=NodeRestriction")
 
 
 def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
@@ -72,7 +77,6 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "tls-private-key-file": f"{FILES}/server.key",
         "client-ca-file": f"{FILES}/ca.crt",
         "authorization-mode": "Node,RBAC",
-        "enable-admission-plugins": "NodeRestriction",
         "encryption-provider-config": f"{FILES}/encryption.json",
         "etcd-servers": ",".join(map(etcd.client_url, cluster.etcd_members)),
         "etcd-cafile": f"{FILES}/etcd-ca.crt",
@@ -101,8 +105,12 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "shutdown-delay-duration": "3s",
         "shutdown-watch-termination-grace-period": "2s",
     }
-    if not user_sets_authentication(cluster.config):
-        flags["authentication-config"] = f"{FILES}/authentication.json"
+    if not user_decides_on_anonymous(cluster.config):
+        # The API server refuses oidc-* flags beside a file, and only a file can open single paths.
+        if any(flag.startswith("oidc-") for flag in _user_flags(cluster.config)):
+            flags["anonymous-auth"] = "false"
+        else:
+            flags["authentication-config"] = f"{FILES}/authentication.json"
     return flags
 
 

@@ -6,6 +6,7 @@ from lbforge.services.cluster import Cluster, Member
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
 
 NAME = "lbforge-haproxy"
+THROUGH = Probe(LOCAL_PORT, "/readyz", "kubernetes")
 
 
 def process(cluster: Cluster, member: Member) -> Process:
