@@ -6,10 +6,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lbforge.errors import LbforgeError
-from lbforge.kube.client import ApiError, ApiUnavailableError, KubeClient, Object
+from lbforge.kube.client import ApiError, KubeClient, Object, is_passing
 
 POLL_SECONDS = 0.5
 RETRY_SECONDS = 2.0
+_CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,18 @@ def select_pods(
     client: KubeClient, node: str, rules: DrainRules
 ) -> tuple[list[Object], list[Obstacle]]:
     """The pods to evict, and those that forbid the drain."""
+    return _sort_out(client, _pods_on(client, node), rules)
+
+
+def _pods_on(client: KubeClient, node: str) -> list[Object]:
+    return client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
+
+
+def _sort_out(
+    client: KubeClient, pods: list[Object], rules: DrainRules
+) -> tuple[list[Object], list[Obstacle]]:
     evict, obstacles = [], []
-    for pod in client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}"):
+    for pod in pods:
         verdict = _judge(client, pod, rules)
         if isinstance(verdict, Obstacle):
             obstacles.append(verdict)
@@ -81,32 +92,18 @@ def drain(
     report: Callable[[str], None],
     cancelled: threading.Event,
 ) -> None:
-    """Evict until a fresh list shows nothing left. The node must be cordoned."""
+    """Evict the pods and wait until they are gone. The node must be cordoned."""
     deadline = time.monotonic() + (rules.timeout or float("inf"))
-    evicted: set[str] = set()
-    refused: dict[str, tuple[float, str]] = {}
+    evictions = _Evictions(client, node, rules)
     while True:
         try:
-            pods, obstacles = select_pods(client, node, rules)
-            if obstacles:
-                raise DrainError(f"{node}: cannot be drained", details=map(str, obstacles))
-            if not pods:
-                return
-            blocked, leaving = [], []
-            for pod in pods:
-                uid = pod["metadata"]["uid"]
-                if uid not in evicted and time.monotonic() >= refused.get(uid, (0, ""))[0]:
-                    if (reason := _evict(client, pod, rules)) is None:
-                        evicted.add(uid)
-                    else:
-                        refused[uid] = (time.monotonic() + RETRY_SECONDS, reason)
-                if uid in evicted:
-                    leaving.append(f"pod {_name(pod)} is still stopping")
-                else:
-                    blocked.append(f"pod {_name(pod)} {refused[uid][1]}")
-            waiting = blocked + leaving
-        except ApiUnavailableError as error:
+            waiting = evictions.advance(lambda: cancelled.is_set() or time.monotonic() >= deadline)
+        except LbforgeError as error:
+            if not is_passing(error):
+                raise
             waiting = [error.message]
+        if not waiting:
+            return
         report(f"draining: {waiting[0]}" + (f" (and {len(waiting) - 1} more)" * (len(waiting) > 1)))
         if time.monotonic() >= deadline:
             raise DrainError(
@@ -116,6 +113,62 @@ def drain(
             )
         if cancelled.wait(POLL_SECONDS):
             raise DrainError(f"{node}: the drain was cancelled")
+
+
+class _Evictions:
+    """Two passes: the pods that are there, then those that were scheduled as the cordon came.
+
+    Never more, because a pod that names its node comes back as often as it is evicted.
+    """
+
+    def __init__(self, client: KubeClient, node: str, rules: DrainRules) -> None:
+        self._client = client
+        self._node = node
+        self._rules = rules
+        self._passes = 0
+        self._due: set[str] = set()
+        self._evicted: set[str] = set()
+        self._refused: dict[str, tuple[float, str]] = {}
+
+    def advance(self, must_stop: Callable[[], bool]) -> list[str]:
+        """Evict what can be. Returns what is still waited for, the blocked pods first."""
+        blocked, leaving = [], []
+        for pod in self._remaining():
+            uid = pod["metadata"]["uid"]
+            retry_at, reason = self._refused.get(uid, (0.0, "has not been evicted yet"))
+            if uid not in self._evicted and time.monotonic() >= retry_at and not must_stop():
+                if refusal := _evict(self._client, pod, self._rules):
+                    reason = refusal
+                    self._refused[uid] = (time.monotonic() + RETRY_SECONDS, reason)
+                else:
+                    self._evicted.add(uid)
+            if uid in self._evicted:
+                leaving.append(f"pod {_name(pod)} is still stopping")
+            else:
+                blocked.append(f"pod {_name(pod)} {reason}")
+        return blocked + leaving
+
+    def _remaining(self) -> list[Object]:
+        pods = _pods_on(self._client, self._node)
+        remaining = [pod for pod in pods if pod["metadata"]["uid"] in self._due]
+        if remaining or self._passes == 2:
+            return remaining
+        if self._passes:
+            pods = [pod for pod in pods if not _tolerates_cordon(pod)]
+        remaining, obstacles = _sort_out(self._client, pods, self._rules)
+        if obstacles:
+            raise DrainError(f"{self._node}: cannot be drained", details=map(str, obstacles))
+        self._passes += 1
+        self._due = {pod["metadata"]["uid"] for pod in remaining}
+        return remaining
+
+
+def _tolerates_cordon(pod: Object) -> bool:
+    return any(
+        (toleration.get("key") or _CORDON_TAINT) == _CORDON_TAINT
+        and (toleration.get("effect") or "NoSchedule") == "NoSchedule"
+        for toleration in pod["spec"].get("tolerations", ())
+    )
 
 
 def _evict(client: KubeClient, pod: Object, rules: DrainRules) -> str | None:
@@ -140,6 +193,9 @@ def _evict(client: KubeClient, pod: Object, rules: DrainRules) -> str | None:
             return "has changed"  # The next list shows whether it is still there.
         if "NamespaceTerminating" in error.causes:
             return "is in a namespace that is being deleted"
+        if error.status >= 500:
+            # kubectl gives up here, but this is also how a change of etcd's leader looks.
+            return f"could not be evicted: {error.message}"
         raise DrainError(f"cannot evict pod {_name(pod)}: {error.message}") from None
     return None
 

@@ -6,6 +6,7 @@ from lbforge.kube.client import ApiError, KubeClient, Object
 
 NODES = "/api/v1/nodes"
 CORDON_OWNER = "lbforge.io/cordoned-by"
+FIELD_MANAGER = "lbforge"
 CONFLICT_RETRIES = 10
 
 
@@ -38,7 +39,15 @@ def is_cordoned(node: Object) -> bool:
 
 
 def cordon_owner(node: Object) -> str | None:
-    """None for an administrator's cordon, and for none at all."""
+    """None for an administrator's cordon, and where there is no mark."""
+    # kubectl leaves our mark behind when it uncordons, so the mark may predate the cordon.
+    setters = {
+        entry["manager"]
+        for entry in node["metadata"].get("managedFields", ())
+        if "f:unschedulable" in entry.get("fieldsV1", {}).get("f:spec", {})
+    }
+    if is_cordoned(node) and setters - {FIELD_MANAGER}:
+        return None
     owner: str | None = node["metadata"].get("annotations", {}).get(CORDON_OWNER)
     return owner
 
@@ -60,7 +69,7 @@ def update_node(client: KubeClient, name: str, decide: Callable[[Object], Object
             return
         patch.setdefault("metadata", {})["resourceVersion"] = node["metadata"]["resourceVersion"]
         try:
-            client.patch(f"{NODES}/{name}", patch)
+            client.patch(f"{NODES}/{name}", patch, fieldManager=FIELD_MANAGER)
         except ApiError as error:
             if error.status != 409 or not retries_left:
                 raise
