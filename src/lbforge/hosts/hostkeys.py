@@ -2,12 +2,12 @@
 
 import base64
 import hashlib
+import hmac
 from collections.abc import Collection, Mapping
-from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
-from paramiko import HostKeys, PKey, SSHException
-from paramiko.hostkeys import HostKeyEntry, InvalidHostKey
+from paramiko import PKey
 
 from lbforge.config.model import SshTarget
 from lbforge.hosts.errors import HostKeyError
@@ -38,9 +38,10 @@ class HostKeyPolicy:
         """The keys that the target may show, and where they come from."""
         if target.host_key:
             return [" ".join(target.host_key.split()[:2])], "host_key in the cluster file"
-        if known := self._known.lookup(endpoint(target)):
-            return [_text(key) for key in known.values()], "known_hosts"
-        pinned = self.pins.get(endpoint(target))
+        name = endpoint(target)
+        if known := [key for hosts, key in self._known if _names_host(hosts, name.lower())]:
+            return known, "known_hosts"
+        pinned = self.pins.get(name)
         return [pinned] if pinned else [], "the state file"
 
     def check(self, name: str, target: SshTarget, shown: PKey) -> None:
@@ -72,21 +73,40 @@ def _text(key: PKey) -> str:
     return f"{key.get_name()} {key.get_base64()}"
 
 
-def _read_known_hosts() -> tuple[HostKeys, set[str]]:
-    # HostKeys.load gives up at the first line it cannot read, such as a @cert-authority line.
-    known, revoked = HostKeys(), set()
+def _read_known_hosts() -> tuple[list[tuple[str, str]], set[str]]:
+    """The host patterns with their keys, and the revoked keys.
+
+    paramiko's reader knows no wildcards, keeps one key of a type for a host, and gives up at the
+    first line that it cannot read.
+    """
+    known, revoked = [], set()
     for path in KNOWN_HOSTS:
         try:
             lines = Path(path).expanduser().read_text(errors="replace").splitlines()
         except OSError:
             continue
-        for line in map(str.strip, lines):
-            if line.startswith("@revoked"):
-                revoked.add(" ".join(line.split()[2:4]))
-            elif line and not line.startswith(("#", "@")):
-                with suppress(InvalidHostKey, SSHException, ValueError):
-                    entry = HostKeyEntry.from_line(line)
-                    if entry and entry.key:
-                        for name in entry.hostnames or ():
-                            known.add(name, entry.key.get_name(), entry.key)
+        for line in lines:
+            match line.split():
+                case ["@revoked", _, kind, blob, *_]:
+                    revoked.add(f"{kind} {blob}")
+                case [hosts, kind, blob, *_] if hosts[0] not in "#@" and _decoded(blob):
+                    known.append((hosts, f"{kind} {blob}"))
     return known, revoked
+
+
+def _names_host(hosts: str, name: str) -> bool:
+    if hosts.startswith("|1|"):
+        salt, _, digest = hosts[3:].partition("|")
+        return hmac.digest(_decoded(salt), name.encode(), "sha1") == _decoded(digest)
+    # Brackets hold the address of a host with a port; they are not a character class.
+    patterns = hosts.lower().replace("[", "[[]").split(",")
+    matching = [pattern for pattern in patterns if fnmatchcase(name, pattern.removeprefix("!"))]
+    return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
+
+
+def _decoded(text: str) -> bytes:
+    """Empty if it is not base64."""
+    try:
+        return base64.b64decode(text, validate=True)
+    except ValueError:
+        return b""
