@@ -8,11 +8,13 @@ pure, and keeps the state the same size however many nodes there are.
 import hashlib
 import hmac
 import ipaddress
+import warnings
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
@@ -21,6 +23,9 @@ LIFETIME = timedelta(days=3650)
 # Hosts whose clocks are a little behind must not find a new certificate invalid.
 BACKDATING = timedelta(hours=1)
 _P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
+
+# Node names may be longer than the 64 characters that X.509 advises; Kubernetes takes them.
+warnings.filterwarnings("ignore", "Attribute's length must be", module=__name__)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +59,6 @@ def issue(authority: KeyPair, subject: Subject, seed: bytes, issued_at: datetime
     content = "\0".join([identity, issued_at.isoformat(), *subject.server_names])
     serial = int.from_bytes(hashlib.sha256(content.encode()).digest()[:19])
 
-    # Node names may be longer than the 64 characters that X.509 advises; Kubernetes takes them.
     name = [x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name, _validate=False)]
     if subject.group:
         name.insert(0, x509.NameAttribute(NameOID.ORGANIZATION_NAME, subject.group))
@@ -121,7 +125,10 @@ def _general_name(name: str) -> x509.GeneralName:
 
 @cache
 def _load(pair: KeyPair) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
-    key = serialization.load_pem_private_key(pair.key.encode(), None)
+    try:
+        key = serialization.load_pem_private_key(pair.key.encode(), None)
+    except (TypeError, UnsupportedAlgorithm):
+        raise ValueError("an authority's key is encrypted, or of an unknown kind") from None
     if not isinstance(key, ec.EllipticCurvePrivateKey):
         raise ValueError("an authority's key is not an elliptic-curve key")
     return x509.load_pem_x509_certificate(pair.certificate.encode()), key

@@ -11,7 +11,7 @@ from lbforge.plan import container as c
 from lbforge.plan.hosts import HostPlan
 from lbforge.plan.masking import MASK, masked_value
 from lbforge.services.cluster import Cluster
-from lbforge.services.process import File, Process
+from lbforge.services.process import FILES, File, Process
 
 Container = Mapping[str, Any]
 
@@ -119,7 +119,7 @@ def _container_differences(
         if key == "Binds":
             # The mount of its files is covered by the files' own differences.
             before, after = (
-                {bind for bind in binds or () if f"/{process.name}/" not in bind}
+                {bind for bind in binds or () if not bind.endswith(f":{FILES}:ro")}
                 for binds in (found, value)
             )
             yield from (Difference("bind", bind, None) for bind in sorted(before - after))

@@ -8,7 +8,8 @@ _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
 def masked_value(flag: str, value: str) -> str:
-    if _SECRET_NAME.search(flag) and flag != "initial-cluster-token" and not value.startswith("/"):
+    harmless = flag == "initial-cluster-token" or value in ("true", "false") or value[:1] == "/"
+    if _SECRET_NAME.search(flag) and not harmless:
         return MASK
     return _URL_LOGIN.sub(MASK, value)
 

@@ -1,4 +1,8 @@
-"""Format 1 of the state file. A field with a default may be added; all else is a new format."""
+"""Format 1 of the state file.
+
+A field with a default may be added to the classes here. All else is a new format, a new field of
+Keyring or Versions too: an older lbforge would drop it when it writes the file.
+"""
 
 import secrets
 from typing import Literal, Self

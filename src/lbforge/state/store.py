@@ -50,7 +50,8 @@ def write_private(path: Path, text: str) -> None:
     """Replace a file in one step, with mode 0600, so that a crash leaves the old or the new."""
     target = path.resolve()
     try:
-        descriptor, scratch = tempfile.mkstemp(prefix=f".{target.name}.", dir=target.parent)
+        # It begins and ends as the file does, so that the same ignore rules cover a leftover.
+        descriptor, scratch = tempfile.mkstemp(target.suffix, f"{target.name}.", target.parent)
         try:
             with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
                 stream.write(text)

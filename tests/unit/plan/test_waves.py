@@ -1,0 +1,53 @@
+from lbforge.plan.budget import make_budget
+from lbforge.plan.coordinator import batches
+from lbforge.plan.diff import Action, Change
+from lbforge.plan.hosts import plan_hosts
+from lbforge.plan.waves import plan_waves
+from tests.unit.plan.clusters import make_cluster, roles
+
+PLANS = plan_hosts(make_cluster(roles(5, 2)))
+BUDGET = make_budget({name: plan.member.node.role for name, plan in PLANS.items()}, "2", "2")
+
+
+def change(host, process, action=Action.REPLACE, running=True):
+    return Change(host, PLANS[host].processes[process], action, running=running)
+
+
+def everything():
+    return [change(host, name) for host in PLANS for name in reversed(PLANS[host].processes)]
+
+
+def test_waves_follow_the_skew_policy():
+    control, workers = ["cp1", "cp2", "cp3", "cp4", "cp5"], ["w1", "w2"]
+    node = ["lbforge-containerd", "kubelet", "kube-proxy"]
+    found = [
+        ([c.process.name for c in next(iter(w.changes.values()))], list(w.changes), w.cordons)
+        for w in plan_waves(everything(), BUDGET)
+    ]
+    assert found == [
+        (["etcd"], control, False),
+        (["kube-apiserver"], control, False),
+        (["kube-controller-manager", "kube-scheduler"], control, False),
+        (node, control, True),
+        (node, workers, True),
+        (["lbforge-haproxy", "lbforge-agent"], control + workers, False),
+    ]
+
+
+def test_etcd_goes_a_member_at_a_time_with_the_leader_last():
+    coordinator = plan_waves(everything(), BUDGET)[0].coordinator(BUDGET, last="cp2")
+    assert batches(coordinator, ()) == [["cp1"], ["cp3"], ["cp4"], ["cp5"], ["cp2"]]
+
+
+def test_one_api_server_goes_alone_first():
+    coordinator = plan_waves(everything(), BUDGET)[1].coordinator(BUDGET)
+    assert batches(coordinator, ()) == [["cp1"], ["cp2", "cp3"], ["cp4", "cp5"]]
+
+
+def test_only_the_replacement_of_a_running_process_needs_a_turn():
+    due = change("w2", "kube-proxy")
+    others = [
+        change("w1", "kubelet", running=False),
+        change("w1", "lbforge-haproxy", Action.RELOAD),
+    ]
+    assert [wave.changes for wave in plan_waves([*others, due], BUDGET)] == [{"w2": (due,)}]

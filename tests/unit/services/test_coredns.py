@@ -1,0 +1,33 @@
+import pytest
+
+from lbforge.services import coredns
+from tests.unit.plan.clusters import make_cluster, roles
+
+
+def spec(kind, hosts=None, **settings):
+    objects = coredns.objects(make_cluster(hosts, **settings))
+    return next(found["spec"] for found in objects if found["kind"] == kind)
+
+
+@pytest.mark.parametrize(
+    ("workers", "replicas", "tolerates"), [(0, 2, True), (1, 1, False), (5, 2, False)]
+)
+def test_it_always_has_a_node_to_run_on(workers, replicas, tolerates):
+    deployment = spec("Deployment", roles(3, workers))
+    tolerations = deployment["template"]["spec"].get("tolerations", [])
+    assert (deployment["replicas"], bool(tolerations)) == (replicas, tolerates)
+    assert all(toleration["key"] for toleration in tolerations)
+
+
+def test_its_address_follows_the_service_range():
+    services = {"kube-api": {"service_cluster_ip_range": "10.96.0.0/16"}}
+    assert spec("Service", services=services)["clusterIP"] == "10.96.0.10"
+
+
+def test_a_new_corefile_rolls_the_pods():
+    changed = spec("Deployment", dns={"upstreamnameservers": ["192.0.2.53"]})
+    assert changed["template"] != spec("Deployment")["template"]
+
+
+def test_it_can_be_left_out():
+    assert coredns.objects(make_cluster(dns={"provider": "none"})) == []

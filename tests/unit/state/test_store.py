@@ -1,0 +1,109 @@
+"""format-1.json holds throwaway keys. Every release must open it as it is: never rewrite it."""
+
+import json
+import os
+
+import pytest
+
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.state.store import load_state, save_state
+from tests.unit.plan.clusters import FORMAT_1, STATE
+
+TEXT = FORMAT_1.read_text()
+ETCD_KEY = STATE.keyring.authorities["etcd"].key
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "cluster.lbstate"
+
+
+def altered(*keys, to):
+    document = section = json.loads(TEXT)
+    for key in keys[:-1]:
+        section = section[key]
+    section[keys[-1]] = to
+    return json.dumps(document)
+
+
+def test_format_1_opens():
+    state = load_state(FORMAT_1)
+    assert (state.cluster_id, state.stage, state.generation) == ("0123456789abcdef", "formed", 3)
+    assert state.software.versions.kubernetes == "v1.33.4"
+    assert state.hosts["cp1"].roles == ("controlplane", "etcd")
+    assert state.hosts["w2"].ip == "192.0.2.5"
+    assert state.fixed["prefix_path"] == "/"
+    assert state.host_keys["192.0.2.1"].startswith("ssh-ed25519 ")
+
+
+def test_a_saved_state_is_private_counts_the_write_and_reads_back(path):
+    path.write_text("older")
+    path.chmod(0o644)
+    saved = save_state(path, STATE)
+    assert load_state(path) == saved == STATE.but(generation=4)
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_only_a_missing_file_means_no_state(path):
+    assert load_state(path) is None
+    path.symlink_to("unmounted/cluster.lbstate")
+    with pytest.raises(RefusedError, match="link"):
+        load_state(path)
+    with pytest.raises(RefusedError, match="directory"):
+        load_state(path.parent)
+
+
+FAULTS = {
+    "empty": ("", "not JSON"),
+    "truncated": (TEXT[: len(TEXT) // 2], "not JSON"),
+    "binary": ("\udcff\udcfe\udc80", "not JSON"),
+    "a list": ("[]", "no format_version"),
+    "RKE's": ('{"desiredState": {}}', "no format_version"),
+    "newer": (altered("format_version", to=2), "use the newer lbforge"),
+    "no keys": (altered("keyring", to=None), "keyring"),
+    "no authority": (altered("keyring", "authorities", to={}), "authority is missing"),
+    "damaged key": (altered("keyring", "authorities", "etcd", "key", to=ETCD_KEY[:99]), "keyring"),
+    "wrong key": (
+        altered("keyring", "authorities", "kubernetes", "key", to=ETCD_KEY),
+        "do not belong together",
+    ),
+    "key in the wrong place": (altered("stage", to=ETCD_KEY), "stage"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_an_unusable_file_stops_the_run_and_shows_no_key(path, fault):
+    text, complaint = FAULTS[fault]
+    path.write_text(text, errors="surrogateescape")
+    with pytest.raises(RefusedError, match=complaint) as refusal:
+        load_state(path)
+    assert str(path) in str(refusal.value)
+    assert ETCD_KEY.splitlines()[1][:20] not in str(refusal.value)
+
+
+@pytest.mark.parametrize("keys", [("later",), ("software", "later"), ("hosts", "w1", "later")])
+def test_fields_of_a_later_release_survive_a_write(path, keys):
+    path.write_text(altered(*keys, to="kept"))
+    save_state(path, load_state(path))
+    assert '"later": "kept"' in path.read_text()
+
+
+def test_a_write_that_fails_leaves_the_old_file(path, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    path.write_text(TEXT)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(LbforgeError, match="No space left"):
+        save_state(path, STATE)
+    assert path.read_text() == TEXT
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_link_is_written_through(path):
+    target = path.with_name("vault")
+    path.symlink_to(target)
+    save_state(path, STATE)
+    assert path.is_symlink()
+    assert load_state(target).cluster_id == STATE.cluster_id
