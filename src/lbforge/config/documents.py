@@ -11,10 +11,13 @@ from typing import Any, NoReturn
 
 import yaml
 
-from lbforge.config.problems import Key
 from lbforge.errors import InputError
 
+# The way from the top of a document to a value: ("nodes", 0, "address").
+Key = tuple[str | int, ...]
+
 MAX_DEPTH = 100
+NO_BREAK_SPACE = "a no-break space, as pasted from a web page; type a plain space"
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
 _Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -80,6 +83,11 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str, first_line:
     where = f"{name}:{first_line + index}"
     if re.match(r"[ -]*\t", lines[index]):
         return InputError(f"{where}: a tab is used for indentation", hint="indent with spaces")
+    for number, line in enumerate(lines[: index + 1], first_line):
+        if line.startswith("```"):
+            return InputError(f"{name}:{number}: remove this Markdown code fence")
+        if re.match(r"[ -]*([\w.-]+:)?\xa0", line):
+            return InputError(f"{name}:{number}: {NO_BREAK_SPACE}")
     problem = re.sub(r", but (found|got) .*", "", error.problem or "")
     if error.context and error.context_mark:
         problem += f" ({error.context} that starts on line {first_line + error.context_mark.line})"
@@ -177,11 +185,14 @@ class _Builder:
             if not isinstance(event, yaml.ScalarEvent):
                 self._refuse(event, "a key must be text; is a {{ template }} left unfilled?")
             name, line = event.value, self._line(event)
+            if event.anchor or len(name) >= 100:
+                self._value(event, key)
             value = self._value(next(self._events), (*key, name))
             if name == "<<" and not event.style:
-                merged += value if isinstance(value, list) else [value]  # type: ignore[list-item]
-                if not all(isinstance(other, Mapping) for other in merged):
-                    self._refuse(event, "`<<` takes a mapping or a list of mappings")
+                for other in value if isinstance(value, list) else [value]:
+                    if not isinstance(other, Mapping):
+                        self._refuse(event, "`<<` takes a mapping or a list of mappings")
+                    merged.append(other)
             elif name in mapping:
                 self._document.repeated_keys.append(((*key, name), line, mapping.lines[name]))
             else:
@@ -193,13 +204,12 @@ class _Builder:
         return mapping
 
 
-def lines_of(value: object, key: Key = ()) -> Iterator[tuple[Key, int]]:
-    """Every key under `value`, with its line."""
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield (*key, name), value.lines[name]
-            yield from lines_of(item, (*key, name))
-    elif isinstance(value, Sequence):
-        for index, item in enumerate(value):
-            yield (*key, index), value.lines[index]
-            yield from lines_of(item, (*key, index))
+def line_of(value: Any, key: Key) -> int:
+    """The line of `key` under `value`, else of the nearest key around it, else 0."""
+    line = 0
+    for part in key:
+        try:
+            line, value = value.lines[part], value[part]
+        except (AttributeError, LookupError, TypeError):
+            break
+    return line

@@ -1,7 +1,7 @@
 """The building blocks of the model: its base class and its field types."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,17 +23,17 @@ class Section(BaseModel):
     )
 
 
+def plain_word(word: str) -> str:
+    return re.sub(r"[\s_-]", "", word).lower()
+
+
 def one_of(*choices: str) -> BeforeValidator:
     """Accept a choice in any case, with or without `-` and `_`."""
-
-    def plain(word: str) -> str:
-        return re.sub(r"[\s_-]", "", word).lower()
-
-    spellings = {plain(choice): choice for choice in choices}
+    spellings = {plain_word(choice): choice for choice in choices}
 
     def choose(value: object) -> str:
-        if isinstance(value, str) and plain(value) in spellings:
-            return spellings[plain(value)]
+        if isinstance(value, str) and plain_word(value) in spellings:
+            return spellings[plain_word(value)]
         expected = f"one of {', '.join(choices)}"
         if not isinstance(value, str):
             raise ValueError(f"expected {expected}")
@@ -49,7 +49,9 @@ def words(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-def sorted_set(items: Iterable[str]) -> tuple[str, ...]:
+def sorted_set(items: Collection[str]) -> tuple[str, ...]:
+    if not items:
+        raise ValueError("needs at least one value")
     return tuple(sorted(set(items)))
 
 

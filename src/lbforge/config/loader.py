@@ -1,27 +1,110 @@
 """From a cluster file to a ClusterConfig, or to everything that is wrong with it."""
 
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
+from lbforge.config.check_nodes import check_nodes, check_roles
+from lbforge.config.check_ranges import check_ranges
+from lbforge.config.check_services import check_services
 from lbforge.config.defaults import with_derived_defaults
-from lbforge.config.documents import keep_text, lines_of, read_documents
+from lbforge.config.documents import Document, keep_text, read_documents
+from lbforge.config.draft import Draft
+from lbforge.config.fields import plain_word
+from lbforge.config.keys import known_settings
 from lbforge.config.model import ClusterConfig
 from lbforge.config.problems import Problems, Source
-from lbforge.config.text import read_text
+from lbforge.config.text import check_size, read_text
+from lbforge.errors import InputError
+
+MAX_BYTES = 10_000_000
+MAX_NODES = 5_000
+MAX_VALUES = 150_000
+
+_LIST = "expected a list, with `- ` before each item"
+_MAPPING = "expected a mapping of `key: value` lines"
+_TEXT = "expected a single value; quote text that holds ': ' or starts with '[' or '{'"
+_NUMBER = "expected a whole number"
+_SWITCH = "expected true or false"
+_WORDING = {
+    "missing": "is required",
+    "tuple_type": _LIST,
+    "dict_type": _MAPPING,
+    "model_type": _MAPPING,
+    "string_type": _TEXT,
+    "int_type": _NUMBER,
+    "int_parsing": _NUMBER,
+    "bool_type": _SWITCH,
+    "bool_parsing": _SWITCH,
+    "value_error": "{error}",
+    "greater_than_equal": "must be at least {ge}",
+    "less_than_equal": "must be at most {le}",
+}
 
 
 def load_config(path: Path) -> ClusterConfig:
-    return parse_config(read_text(path, 10_000_000), path)
+    try:
+        text = read_text(path, MAX_BYTES)
+    except InputError as error:
+        if error.hint or path.exists():
+            raise
+        hint = "name the file with --config, or start one with `lbforge init`"
+        raise InputError(error.message, hint=hint) from None
+    return parse_config(text, path)
 
 
 def parse_config(text: str, path: Path) -> ClusterConfig:
-    data = read_documents(text, path.name, scalar=keep_text, max_values=200_000)[0].value
-    problems = Problems(Source(path.name, dict(lines_of(data))))
-    try:
-        config = ClusterConfig.model_validate(data, context=path.absolute().parent)
-    except ValidationError as error:
-        for detail in error.errors():
-            problems.error(detail["loc"], detail["msg"])
+    document = _only_document(text, path.name)
+    problems = Problems(Source(path.name, document.value))
+    problems.report_repeated_keys(document)
+    draft = Draft(known_settings(document.value, problems), problems)
+    if len(draft.items(("nodes",))) > MAX_NODES:
+        where = problems.source.locate(("nodes",))
+        raise InputError(f"{where}: nodes: Kubernetes supports at most {MAX_NODES:,}")
+    config = _validate(draft.data, path, problems)
+    # Roles last: a missing one marks the whole list of nodes as faulty.
+    for check in (_check_images, check_services, check_nodes, check_ranges, check_roles):
+        check(draft)
     problems.raise_any()
-    return with_derived_defaults(config).read_from(path, problems.source, ())
+    assert config is not None
+    return with_derived_defaults(config).read_from(path, problems.source, tuple(problems.warnings))
+
+
+def _only_document(text: str, name: str) -> Document:
+    check_size(len(text), name, MAX_BYTES)
+    documents = read_documents(text, name, scalar=keep_text, max_values=MAX_VALUES)
+    if not documents:
+        raise InputError(f"{name} is empty", hint="`lbforge init` writes a file to start from")
+    if len(documents) > 1:
+        raise InputError(
+            f"{name}:{documents[1].line}: a second YAML document starts here",
+            hint="remove the `---` above it, or indent it if it belongs to `addons`",
+        )
+    if not isinstance(documents[0].value, dict):
+        raise InputError(f"{name}:{documents[0].line}: {_MAPPING}, such as `nodes:`")
+    return documents[0]
+
+
+def _validate(data: dict[str, Any], path: Path, problems: Problems) -> ClusterConfig | None:
+    try:
+        return ClusterConfig.model_validate(data, context=path.absolute().parent)
+    except ValidationError as failure:
+        for error in failure.errors(include_url=False, include_input=False):
+            kind, key = error["type"], tuple(part for part in error["loc"] if part != "[key]")
+            if kind == "default_factory_not_called" or (
+                kind == "missing" and problems.is_faulty(key)
+            ):
+                continue
+            wording = _WORDING.get(kind, error["msg"])
+            problems.error(key, wording.format(**error["ctx"]) if "ctx" in error else wording)
+        return None
+
+
+def _check_images(draft: Draft) -> None:
+    source = draft.read(("images", "source"), plain_word, "upstream")
+    directory = ("images", "directory")
+    if source == "directory" and draft.raw(directory) is None:
+        draft.problems.error(directory, "is required with `source: directory`")
+    elif source not in (None, "directory") and draft.raw(directory) is not None:
+        draft.problems.error(directory, "has no effect without `source: directory`")

@@ -72,7 +72,7 @@ class Node(SshTarget):
     """The Kubernetes Node name, lower-cased. Default: `address`."""
     docker_socket: f.DockerSocket = "/var/run/docker.sock"
     """Docker's socket on the host."""
-    labels: dict[f.LabelKey, f.LabelValue] = {}
+    labels: dict[f.LabelKey, f.LabelValue] = Field(default_factory=dict)
     """Node labels."""
     taints: tuple[Taint, ...] = ()
     """Node taints."""
@@ -83,9 +83,11 @@ class Node(SshTarget):
 
 
 class Service(Section):
-    extra_args: dict[f.FlagName, f.Argument] = {}
+    extra_args: dict[f.FlagName, f.Argument] = Field(default_factory=dict)
     """Flags to add or override, as `name: value`."""
-    extra_args_array: dict[f.FlagName, Annotated[tuple[f.Argument, ...], f.OneOrMore]] = {}
+    extra_args_array: dict[f.FlagName, Annotated[tuple[f.Argument, ...], f.OneOrMore]] = Field(
+        default_factory=dict
+    )
     """Flags to repeat, as `name: [value, value]`."""
     extra_binds: Annotated[tuple[f.Bind, ...], f.OneOrMore] = ()
     """Mounts, as `/host/path:/container/path[:options]`."""
@@ -172,7 +174,7 @@ class UpgradeStrategy(Section):
     max_unavailable_controlplane: f.MaxUnavailable = "1"
     """Control-plane hosts that may be down at once, in the same form."""
     drain: bool | None = None
-    """Drain a node before changing it."""
+    """Drain a node before changing it. Default: when its kubelet moves to a new minor."""
     node_drain_input: NodeDrainInput = NodeDrainInput()
 
 

@@ -2,19 +2,20 @@
 
 import difflib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from lbforge.config.documents import Document, Key, line_of
 from lbforge.errors import InputError
 
-# The way from the top of a document to a value: ("nodes", 0, "address").
-Key = tuple[str | int, ...]
-
 _LONGEST_QUOTE = 80
+_MOST_ERRORS = 1000
 
 
 def quote(text: str) -> str:
     """A user's text, short and with control characters escaped."""
+    if "PRIVATE KEY" in text or re.search(r"://.*@", text[:1000]):
+        return "this value"
     return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
 
 
@@ -41,13 +42,10 @@ class Source:
     """Where each key of a file is."""
 
     name: str
-    lines: Mapping[Key, int] = field(default_factory=dict, repr=False)
+    document: object = field(default=None, repr=False, compare=False)
 
     def line(self, key: Key) -> int:
-        """The line of the nearest enclosing key that is in the file, or 0."""
-        while key and key not in self.lines:
-            key = key[:-1]
-        return self.lines.get(key, 0)
+        return line_of(self.document, key)
 
     def locate(self, key: Key) -> str:
         line = self.line(key)
@@ -61,12 +59,22 @@ class Problems:
         self._faulty: set[Key] = set()
         self.warnings: list[str] = []
 
+    @property
+    def overflowing(self) -> bool:
+        """Whether there are more errors than anyone would read, as in a file of something else."""
+        return len(self._errors) >= _MOST_ERRORS
+
     def error(self, key: Key, message: str) -> None:
         self._faulty.add(key)
         self._errors.append((self.source.line(key), self._describe(key, message)))
 
     def error_on_line(self, line: int, key: Key, message: str) -> None:
-        self._errors.append((line, f"{self.source.name}:{line}: {key_text(key)}: {message}"))
+        parts = [f"{self.source.name}:{line}", key_text(key), message]
+        self._errors.append((line, ": ".join(filter(None, parts))))
+
+    def report_repeated_keys(self, document: Document) -> None:
+        for key, line, first in document.repeated_keys[:_MOST_ERRORS]:
+            self.error_on_line(line, key, f"this key is already set on line {first}")
 
     def warn(self, key: Key, message: str) -> None:
         self.warnings.append(self._describe(key, message))
@@ -82,6 +90,8 @@ class Problems:
         if self._errors:
             details = [text for _, text in sorted(self._errors, key=lambda error: error[0])]
             count = "1 problem" if len(details) == 1 else f"{len(details)} problems"
+            if self.overflowing:
+                count, details = f"at least {_MOST_ERRORS} problems", details[:_MOST_ERRORS]
             raise InputError(f"{self.source.name} has {count}", details=details)
 
     def _describe(self, key: Key, message: str) -> str:

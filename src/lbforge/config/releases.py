@@ -43,21 +43,30 @@ _FLAG_REMOVALS: Mapping[str, Mapping[int, str]] = {
     "kube-controller-manager": {37: "concurrent-service-syncs"},
     "kube-scheduler": {},
     "kubelet": {
+        # Gone before the oldest release here, but common in RKE files.
+        24: "cni-bin-dir cni-conf-dir network-plugin",
+        27: "container-runtime",
         34: "cloud-config register-schedulable",
         35: "pod-infra-container-image",
-        37: "containerd containerd-namespace machine-id-file",
+        37: (
+            "application-metrics-count-limit boot-id-file container-hints containerd "
+            "containerd-namespace enable-load-reader event-storage-age-limit "
+            "event-storage-event-limit global-housekeeping-interval log-cadvisor-usage "
+            "machine-id-file storage-driver-buffer-duration storage-driver-db storage-driver-host "
+            "storage-driver-password storage-driver-secure storage-driver-table storage-driver-user"
+        ),
     },
     "kube-proxy": {},
 }
 
 # minor: etcd, CoreDNS, containerd, runc, CNI plugins, AuthenticationConfiguration, needs cgroup v2
 _TABLE = {
-    32: ("3.5.33", "1.11.3", "2.3.4", "1.4.3", "1.8.0", _V1BETA1, False),
-    33: ("3.5.33", "1.12.0", "2.3.4", "1.4.3", "1.8.0", _V1BETA1, False),
-    34: ("3.6.14", "1.12.1", "2.3.4", "1.4.3", "1.8.0", _V1, False),
-    35: ("3.6.14", "1.13.1", "2.3.4", "1.4.3", "1.8.0", _V1, True),
-    36: ("3.6.14", "1.14.2", "2.3.4", "1.4.3", "1.8.0", _V1, True),
-    37: ("3.7.1", "1.14.6", "2.3.4", "1.4.3", "1.8.0", _V1, True),
+    32: ("3.5.33", "1.11.3", "2.3.4", "1.4.3", "1.9.1", _V1BETA1, False),
+    33: ("3.5.33", "1.12.0", "2.3.4", "1.4.3", "1.9.1", _V1BETA1, False),
+    34: ("3.6.14", "1.12.1", "2.3.4", "1.4.3", "1.9.1", _V1, False),
+    35: ("3.6.14", "1.13.1", "2.3.4", "1.4.3", "1.9.1", _V1, True),
+    36: ("3.6.14", "1.14.2", "2.3.4", "1.4.3", "1.9.1", _V1, True),
+    37: ("3.7.1", "1.14.6", "2.3.4", "1.4.3", "1.9.1", _V1, True),
 }
 
 
@@ -129,3 +138,12 @@ def etcd_flags(etcd_version: str) -> dict[str, str]:
             "experimental-watch-progress-notify-interval": "5s",
         }
     return {"feature-gates": "InitialCorruptCheck=true", "watch-progress-notify-interval": "5s"}
+
+
+def etcd_takes(etcd_version: str, flag: str) -> bool:
+    """False for a flag that this etcd is known to refuse."""
+    if etcd_version.startswith("3.5."):
+        return True
+    if flag.startswith("experimental-"):
+        return etcd_version.startswith("3.6.")
+    return flag != "enable-v2"

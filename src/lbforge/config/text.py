@@ -23,9 +23,13 @@ def read_text(path: Path, max_bytes: int) -> str:
     return decode(content, str(path), max_bytes)
 
 
+def check_size(size: int, name: str, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise InputError(f"{name} is larger than the limit of {max_bytes / 1_000_000:g} MB")
+
+
 def decode(content: bytes, name: str, max_bytes: int) -> str:
-    if len(content) > max_bytes:
-        raise InputError(f"{name} is larger than the limit of {max_bytes // 1_000_000} MB")
+    check_size(len(content), name, max_bytes)
     encoding = _encoding_of(content)
     try:
         return content.decode(encoding)

@@ -1,0 +1,1 @@
+src/lbforge/config/example.yml

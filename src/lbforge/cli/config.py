@@ -1,0 +1,64 @@
+"""Commands that write, check and describe the cluster file. None uses the network."""
+
+import json
+
+import typer
+
+from lbforge.cli.options import DEFAULT_CONFIG, ConfigOption, Format, OutputOption, command_group
+from lbforge.cli.output import reporting
+from lbforge.errors import InputError
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(init)
+    app.command()(validate)
+    group = command_group("Describe the cluster file.")
+    group.command()(schema)
+    app.add_typer(group, name="config")
+
+
+def init(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.TEXT) -> None:
+    """Write a commented cluster file to start from."""
+    from importlib.resources import files
+
+    with reporting(output) as out:
+        example = files("lbforge.config").joinpath("example.yml").read_bytes()
+        try:
+            with config.open("xb") as file:
+                file.write(example)
+        except FileExistsError:
+            hint = "edit it, or name another file with --config"
+            raise InputError(f"{config} already exists", hint=hint) from None
+        except OSError as error:
+            raise InputError(f"cannot write {config}: {error.strerror}") from None
+        out.result({"path": str(config)}, f"Wrote {config}. List your hosts in it, then run `up`.")
+
+
+def validate(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.TEXT) -> None:
+    """Check the cluster file and its local add-ons."""
+    from lbforge.config.addons import read_addons
+    from lbforge.config.loader import load_config
+    from lbforge.config.model import Role
+    from lbforge.config.releases import untested_notice, versions_for
+
+    with reporting(output) as out:
+        cluster = load_config(config)
+        read_addons(cluster, fetch_urls=False)
+        versions = versions_for(
+            cluster.kubernetes_version, cluster.images.source, cluster.services.etcd.version
+        )
+        warnings = list(filter(None, [*cluster.warnings, untested_notice(versions)]))
+        for warning in warnings:
+            out.progress.warn(warning)
+        nodes = [{"name": n.name, "address": n.address, "roles": n.role} for n in cluster.nodes]
+        roles = ", ".join(f"{len(cluster.with_role(role))} {role}" for role in Role)
+        out.result(
+            {"valid": True, "nodes": nodes, "warnings": warnings}, f"{config} is valid: {roles}."
+        )
+
+
+def schema() -> None:
+    """Print the cluster file's JSON Schema, for editors."""
+    from lbforge.config.schema import json_schema
+
+    print(json.dumps(json_schema(), indent=2))

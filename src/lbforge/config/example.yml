@@ -1,0 +1,74 @@
+# A cluster for lbforge. List your hosts, check with `lbforge validate`, then run `lbforge up`.
+# Each host needs sshd, Docker, and a user who may use Docker. Only `nodes` is required.
+
+cluster_name: example
+
+# Unset, the newest tested version is chosen when the cluster is created, and then kept.
+# kubernetes_version: v1.34.3
+
+# Unset, the SSH agent and the usual ~/.ssh/id_* keys are tried.
+# ssh_key_path: ~/.ssh/id_ed25519
+
+# With three etcd and control-plane hosts, the cluster survives the loss of any one.
+# For a single host, write `role: [controlplane, etcd, worker]`.
+nodes:
+  - address: cp1.example.com
+    user: deploy
+    role: [controlplane, etcd]
+  - address: cp2.example.com
+    user: deploy
+    role: [controlplane, etcd]
+  - address: cp3.example.com
+    user: deploy
+    role: [controlplane, etcd]
+  - address: worker1.example.com
+    user: deploy
+    role: [worker]
+  - address: worker2.example.com
+    user: deploy
+    role: [worker]
+    # port: 22
+    # internal_address: worker2.internal.example.com  # what the other nodes use
+    # hostname_override: worker2                      # the name of its Node
+    # labels:
+    #   topology.kubernetes.io/zone: b
+    # taints:
+    #   - {key: dedicated, value: batch, effect: NoSchedule}
+
+# bastion_host:
+#   address: bastion.example.com
+#   user: deploy
+
+# More names for the API server's certificate.
+# authentication:
+#   sans: [api.example.com]
+
+# The ranges and the domain cannot change later. Keep the ranges clear of your own networks.
+# services:
+#   kube-api:
+#     service_cluster_ip_range: 10.43.0.0/16
+#     extra_args:
+#       event-ttl: 2h
+#   kube-controller:
+#     cluster_cidr: 10.42.0.0/16
+#   kubelet:
+#     cluster_domain: cluster.local
+
+# The built-in network does not enforce NetworkPolicy. To bring one that does, choose `none`
+# and list its manifest under addons_include.
+# network:
+#   plugin: builtin
+#   backend: vxlan
+
+# upgrade_strategy:
+#   max_unavailable_worker: 10%
+#   max_unavailable_controlplane: 1
+
+# Manifests for every `up` to apply: inline, or from files and URLs.
+# addons: |
+#   apiVersion: v1
+#   kind: Namespace
+#   metadata:
+#     name: apps
+# addons_include:
+#   - manifests/storage.yml

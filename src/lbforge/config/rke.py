@@ -1,0 +1,153 @@
+"""RKE's keys that lbforge does not honour, and what to do instead of each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Unhonoured:
+    instead: str
+    # Lower-case values that ask for what lbforge does anyway. Blank, 0 and false always do,
+    # unless the feature is `always_on`.
+    same: tuple[str, ...] = ()
+    always_on: bool = False
+
+
+def _flag(name: str, *same: str) -> Unhonoured:
+    return Unhonoured(f"set {name} in the service's extra_args", same)
+
+
+def _each(keys: str, advice: Unhonoured) -> dict[str, Unhonoured]:
+    return dict.fromkeys(keys.split(), advice)
+
+
+def _add_on(what: str, *same: str) -> Unhonoured:
+    return Unhonoured(f"remove it and list the manifest of {what} in addons_include", same)
+
+
+TRUE = ("true", "yes", "on")
+_WINDOWS = Unhonoured("remove it; lbforge runs Linux hosts only")
+_IMAGES = Unhonoured("remove it; lbforge builds its own images, as set under `images`")
+_OWN_DNS = Unhonoured("remove it, or set dns.provider to none and add your own DNS as an add-on")
+_SNAPSHOTS = Unhonoured("remove it and schedule `etcdctl snapshot save` yourself")
+_ADMISSION = "admission-control-config-file (mount the file with extra_binds)"
+_SERVICE = {
+    "image": _IMAGES,
+    **_each("win_extra_args win_extra_args_array win_extra_binds win_extra_env", _WINDOWS),
+}
+
+# By the mapping that holds them; list indexes are left out. A mapping that is named here and not
+# in the model is judged key by key.
+UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
+    "": {
+        "addon_job_timeout": Unhonoured("remove it; add-ons are applied with no Job"),
+        "cloud_provider": _add_on("your cloud's external controller manager"),
+        "ignore_docker_version": Unhonoured("remove it", TRUE),
+        "private_registries": Unhonoured(
+            "remove it; hosts need no registry, and pods can use imagePullSecrets"
+        ),
+        "restore": Unhonoured("remove it; the cluster file never starts a restore"),
+        "system_images": _IMAGES,
+        "win_prefix_path": _WINDOWS,
+        **_each(
+            "rotate_certificates rotate_encryption_key",
+            Unhonoured("remove it; the cluster file never starts a rotation"),
+        ),
+        **_each(
+            "enable_cri_dockerd cri_dockerd_stream_server_address cri_dockerd_stream_server_port",
+            Unhonoured("remove it; pods run under containerd, and `docker ps` will not list them"),
+        ),
+    },
+    "nodes": {"nodeName": Unhonoured("use hostname_override")},
+    "nodes.taints": {"timeAdded": Unhonoured("remove it")},
+    "bastion_host": {"ignore_proxy_env_vars": Unhonoured("remove it", TRUE)},
+    "authentication": {
+        "strategy": Unhonoured(
+            "set authentication-token-webhook-config-file in services.kube-api.extra_args",
+            ("x509",),
+        ),
+        **_each("webhook options", Unhonoured("use services.kube-api.extra_args and extra_binds")),
+    },
+    "authorization": _each("mode options", Unhonoured("remove it; RBAC is always on", ("rbac",))),
+    "ingress": _each(
+        "provider network_mode http_port https_port default_backend default_ingress_class "
+        "dns_policy options node_selector tolerations extra_args extra_envs extra_volumes "
+        "extra_volume_mounts update_strategy default_http_backend_priority_class_name "
+        "nginx_ingress_controller_priority_class_name",
+        _add_on("an ingress controller", "none"),
+    ),
+    "monitoring": _each(
+        "provider options node_selector update_strategy replicas tolerations "
+        "metrics_server_priority_class_name",
+        _add_on("metrics-server", "none"),
+    ),
+    "network": {
+        "options": Unhonoured("use network.backend, network.vxlan_port and network.mtu"),
+        **_each(
+            "node_selector tolerations update_strategy calico_network_provider "
+            "canal_network_provider flannel_network_provider weave_network_provider "
+            "aci_network_provider",
+            Unhonoured("remove it, or set network.plugin to none and add the vendor's manifest"),
+        ),
+    },
+    "dns": _each(
+        "options reversecidrs stubdomains node_selector tolerations update_strategy nodelocal "
+        "linear_autoscaler_params",
+        _OWN_DNS,
+    ),
+    "services.etcd": {
+        **_SERVICE,
+        **_each("snapshot creation retention backup_config", _SNAPSHOTS),
+        **_each("uid gid", Unhonoured("remove it; etcd runs as root")),
+        **_each(
+            "external_urls ca_cert cert key path",
+            Unhonoured("remove it and give nodes the etcd role; etcd cannot be external"),
+        ),
+    },
+    "services.kube-api": {
+        **_SERVICE,
+        "admission_configuration": _flag(_ADMISSION),
+        "always_pull_images": _flag("enable-admission-plugins: NodeRestriction,AlwaysPullImages"),
+        "event_rate_limit": _flag(f"enable-admission-plugins and {_ADMISSION}"),
+        "pod_security_configuration": _flag(_ADMISSION, "privileged"),
+        "pod_security_policy": Unhonoured("use pod-security.kubernetes.io labels on namespaces"),
+    },
+    "services.kube-api.audit_log": {
+        "enabled": Unhonoured("remove it; the audit log is always on", TRUE, always_on=True),
+    },
+    "services.kube-api.audit_log.configuration": {
+        "max_age": _flag("audit-log-maxage", "30"),
+        "max_backup": _flag("audit-log-maxbackup", "10"),
+        "max_size": _flag("audit-log-maxsize", "100"),
+        "path": _flag("audit-log-path", "/var/log/kube-audit/audit-log.json"),
+        "format": _flag("audit-log-format", "json"),
+        "policy": _flag("audit-policy-file (mount the file with extra_binds)"),
+    },
+    "services.kube-api.secrets_encryption_config": {
+        "enabled": Unhonoured("remove it; Secrets are always encrypted", TRUE, always_on=True),
+        "custom_config": _flag("encryption-provider-config (mount the file with extra_binds)"),
+    },
+    "services.kube-controller": _SERVICE,
+    "services.scheduler": _SERVICE,
+    "services.kubelet": {
+        **_SERVICE,
+        "generate_serving_certificate": Unhonoured("remove it; every kubelet gets one", TRUE),
+        "infra_container_image": _IMAGES,
+    },
+    "services.kubeproxy": _SERVICE,
+}
+
+_NO_POLICY = (
+    "is not built in, and the built-in network does not enforce NetworkPolicy as it does. Choose "
+    "`builtin` if you need no NetworkPolicy, or `none` with the vendor's manifest in addons_include"
+)
+_OTHER_NETWORK = "is not built in. Choose `builtin`, or `none` with its manifest in addons_include"
+
+# Values that RKE takes for keys that lbforge does honour.
+REFUSED_VALUES: Mapping[str, Mapping[str, str]] = {
+    "network.plugin": {
+        **dict.fromkeys(("canal", "calico", "weave", "aci"), _NO_POLICY),
+        "flannel": _OTHER_NETWORK,
+    },
+    "dns.provider": {"kube-dns": "is not built in. Choose `coredns`, or `none` and add your own"},
+}

@@ -1,0 +1,60 @@
+"""The tables in the docs come from the code. UPDATE_DOCS=1 writes them again."""
+
+import os
+import re
+from dataclasses import astuple
+
+import pytest
+
+from lbforge.config.keys import keys_of
+from lbforge.config.model import ClusterConfig, Service, SshTarget
+from lbforge.config.releases import RELEASES, TESTED, versions_for
+
+
+def table(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def key_rows(section, prefix=""):
+    for name, field in section.model_fields.items():
+        key = field.alias or name
+        if any(
+            section is not s and issubclass(section, s) and name in s.model_fields
+            for s in (Service, SshTarget)
+        ):
+            continue
+        inner = keys_of(section)[key]
+        if field.description:
+            shown = isinstance(field.default, str | int) and field.default != ""
+            default = f"`{str(field.default).lower()}`" if shown else ""
+            yield (
+                f"`{prefix}{key}`",
+                "required" if field.is_required() else default,
+                field.description,
+            )
+        if inner not in (None, Service):
+            yield from key_rows(inner, f"{prefix}{key}{'[]' * (key in ('nodes', 'taints'))}.")
+
+
+KEYS = ("Key", "Default", "Meaning")
+VERSIONS = ("Kubernetes", "etcd", "CoreDNS", "containerd", "runc", "CNI plugins")
+UPSTREAM = [(f"1.{n}", *astuple(versions_for(f"v1.{n}.0", "upstream"))[1:]) for n in RELEASES]
+TABLES = {
+    "configuration.md": [
+        table(KEYS, key_rows(section)) for section in (ClusterConfig, SshTarget, Service)
+    ],
+    "versions.md": [table(VERSIONS, UPSTREAM), table(VERSIONS, map(astuple, TESTED))],
+}
+
+
+@pytest.mark.parametrize("page", TABLES)
+def test_the_tables_are_current(pytestconfig, page):
+    path, tables = pytestconfig.rootpath / "docs" / page, iter(TABLES[page])
+    current = re.sub(
+        r"(<!-- generated -->\n)(\|.*\n)*", lambda found: found[1] + next(tables), path.read_text()
+    )
+    if os.environ.get("UPDATE_DOCS"):
+        path.write_text(current)
+    assert next(tables, None) is None
+    assert path.read_text() == current
