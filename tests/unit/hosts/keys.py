@@ -21,9 +21,12 @@ def public_text(key):
     return key.public_key().public_bytes(s.Encoding.OpenSSH, s.PublicFormat.OpenSSH).decode()
 
 
+def new_private_text():
+    return private_text(ed25519.Ed25519PrivateKey.generate())
+
+
 def new_host_key():
-    text = private_text(ed25519.Ed25519PrivateKey.generate())
-    return Ed25519Key.from_private_key(io.StringIO(text))
+    return Ed25519Key.from_private_key(io.StringIO(new_private_text()))
 
 
 def line(key):

@@ -1,0 +1,139 @@
+"""The real client against an SSH server of our own on loopback, whose shell is the local one."""
+
+import socket
+import subprocess
+import threading
+from contextlib import suppress
+from types import SimpleNamespace
+
+import paramiko
+import pytest
+
+from lbforge.config.model import Node
+from lbforge.config.paths import HostPaths
+from lbforge.hosts.credentials import Credentials
+from lbforge.hosts.errors import HostKeyError, UnreachableError
+from lbforge.hosts.facts import gather_facts
+from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection
+from tests.unit.hosts.keys import line, new_host_key, new_private_text
+
+pytestmark = pytest.mark.timeout(60)
+
+
+class Server(paramiko.ServerInterface):
+    def __init__(self):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port, self.key = self.listener.getsockname()[1], new_host_key()
+        self.connections = self.hang_ups = self.logins = 0
+        self.transports = []
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self):
+        with suppress(OSError):
+            while True:
+                connection, _ = self.listener.accept()
+                self.connections += 1
+                if self.connections <= self.hang_ups:
+                    connection.close()
+                    continue
+                self.transports.append(paramiko.Transport(connection))
+                self.transports[-1].add_server_key(self.key)
+                self.transports[-1].start_server(threading.Event(), self)
+
+    def check_auth_publickey(self, username, key):
+        self.logins += 1
+        return paramiko.AUTH_SUCCESSFUL if username == "ops" else paramiko.AUTH_FAILED
+
+    def check_channel_request(self, kind, chanid):
+        return paramiko.OPEN_SUCCEEDED
+
+    def check_channel_exec_request(self, channel, command):
+        def run():
+            channel.sendall(b"Welcome, says the profile\n")
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+            with subprocess.Popen(["sh", "-c", command], **pipes) as shell:
+                channel.sendall(shell.stdout.readline())
+                channel.sendall(shell.communicate(channel.makefile("rb").read())[0])
+            channel.close()
+
+        threading.Thread(target=run, daemon=True).start()
+        return True
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=lambda _: None))
+    server = Server()
+    yield server
+    server.listener.shutdown(socket.SHUT_RDWR)
+    server.listener.close()
+    for transport in server.transports:
+        transport.close()
+
+
+def connect(server, **settings):
+    node = Node(
+        address="127.0.0.1",
+        port=server.port,
+        user="ops",
+        role=["etcd"],
+        docker_socket="/nowhere/docker.sock",
+        ssh_key=new_private_text(),
+    ).model_copy(update=settings)
+    policy = HostKeyPolicy({}, accept=(), strict=False)
+    return SshConnection("w1", node, Credentials(), policy), node
+
+
+def test_arguments_stay_text_a_profiles_output_is_dropped_and_one_login_serves_all(server):
+    ssh, _ = connect(server)
+    for text in ("a b", "$(echo x); 'q' \"r\"\n*"):
+        assert ssh.run_script('printf %s "$1"', [text]) == text
+    assert server.connections == 1
+
+
+def test_facts_come_from_a_real_shell(server, tmp_path):
+    ssh, node = connect(server)
+    paths = HostPaths(str(tmp_path / "a prefix"))
+    facts = gather_facts(ssh, node, paths)
+    assert (facts.cluster_id, facts.etcd_data, facts.docker_socket_exists) == (None, False, False)
+    assert ("tcp", server.port) in facts.listening
+    assert facts.clock_offset[0] <= 0 <= facts.clock_offset[1]
+
+    for directory in ("var/lib/etcd/member", "etc/lbforge"):
+        (tmp_path / "a prefix" / directory).mkdir(parents=True)
+    (tmp_path / "a prefix/etc/lbforge/cluster-id").write_text("abc\n")
+    facts = gather_facts(ssh, node, paths)
+    assert (facts.cluster_id, facts.etcd_data) == ("abc", True)
+
+
+def test_no_login_is_tried_on_a_host_with_the_wrong_key(server):
+    with pytest.raises(HostKeyError):
+        connect(server, host_key=line(new_host_key()))[0].connect()
+    assert (server.connections, server.logins) == (1, 0)
+
+
+def test_a_refused_key_is_not_retried(server):
+    with pytest.raises(UnreachableError, match="refused the key for user guest"):
+        connect(server, user="guest")[0].run_script("true")
+    assert server.connections == 1
+
+
+def test_a_dropped_handshake_is_retried(server):
+    server.hang_ups = 2
+    assert connect(server)[0].run_script("echo hello") == "hello\n"
+
+
+def test_retries_do_not_multiply(server):
+    server.hang_ups = 1000
+    with pytest.raises(UnreachableError, match="handshake failed"):
+        gather_facts(*connect(server), HostPaths("/"))
+    assert server.connections == 4
+
+
+def test_forbidden_forwarding_is_told_from_a_closed_port(server):
+    with pytest.raises(ForwardingForbiddenError, match="AllowTcpForwarding"):
+        connect(server)[0].forward("127.0.0.1", server.port)
+    server.check_channel_direct_tcpip_request = lambda *_: paramiko.OPEN_FAILED_CONNECT_FAILED
+    with pytest.raises(ConnectionRefusedError):
+        connect(server)[0].forward("127.0.0.1", server.port)

@@ -1,0 +1,53 @@
+import time
+from functools import cache
+
+import pytest
+
+from lbforge.pki.certificates import issue
+from tests.unit.operations.world import World
+from tests.unit.plan.clusters import STATE, roles
+
+# It is pure, and a quarter of these tests' time.
+issue_once = cache(issue)
+
+
+@pytest.fixture
+def bare(tmp_path_factory, monkeypatch):
+    """Makes a World of hosts that hold nothing yet. Only the newest World can be reached."""
+    sleep = time.sleep
+    for target, value in {
+        "hosts.files.write": lambda host, _, tree: host.docker.write(tree),
+        "hosts.files.read": lambda host, *_: host.docker.read(),
+        "hosts.files.read_through": lambda host, *_: host.docker.read(),
+        "operations.deliver.deliver": lambda *_: None,
+        "operations.revive.apply_all": lambda *_: None,
+        "operations.converge.apply_addons": lambda *_: [],
+        "operations.rollout.POLL_SECONDS": 0.002,
+        "kube.drain.POLL_SECONDS": 0.002,
+        "pki.keyring.issue": issue_once,
+        "state.model.new_keyring": lambda: STATE.keyring,
+    }.items():
+        monkeypatch.setattr(f"lbforge.{target}", value)
+    monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds / 1000))
+    monkeypatch.setattr("os.fsync", lambda _: None)
+    monkeypatch.setattr("lbforge.hosts.hostkeys.KNOWN_HOSTS", ())
+
+    def make(hosts=None):
+        world = World(tmp_path_factory.mktemp("world"), hosts or roles())
+        monkeypatch.setattr("lbforge.operations.session.connect", world.connect)
+        monkeypatch.setattr("lbforge.operations.run.Access", world.access)
+        return world
+
+    return make
+
+
+@pytest.fixture
+def running(bare):
+    """Makes a World whose cluster is up."""
+
+    def make(hosts=None, **settings):
+        world = bare(hosts)
+        world.run(**settings)
+        return world
+
+    return make

@@ -1,0 +1,152 @@
+"""Runs the real commands, lock and threads included, against hosts in memory."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+from lbforge.config.paths import state_path
+from lbforge.hosts.errors import UnreachableError
+from lbforge.hosts.fleet import Fleet
+from lbforge.kube.client import ApiUnavailableError
+from lbforge.operations.converge import Request, converge
+from lbforge.operations.strategy import Strategy
+from lbforge.operations.update import Restart
+from lbforge.progress import Progress
+from lbforge.state.store import load_state
+from tests.unit.kube.fake_api import FakeApi
+from tests.unit.operations.fake_hosts import Machine, Remote, as_host
+from tests.unit.plan.clusters import make_config
+
+OLD, NEW = "v1.33.4", "v1.34.3"
+_PORTS = {
+    2379: "etcd",
+    6443: "kube-apiserver",
+    6444: "lbforge-haproxy",
+    6445: "lbforge-haproxy",
+    6446: "lbforge-agent",
+    6447: "lbforge-containerd",
+    10248: "kubelet",
+    10256: "kube-proxy",
+    10257: "kube-controller-manager",
+    10259: "kube-scheduler",
+}
+_ACTIONS = {
+    "create_container_from_config": "create",
+    "remove_container": "remove",
+    **{method: method for method in ("start", "stop", "rename", "write")},
+}
+
+
+class Killed(BaseException):
+    """SIGKILL: this call and all later ones of the run have no effect."""
+
+
+class Api(FakeApi):
+    def find(self, path):
+        if "/kube-system/leases/" in path:
+            return {"spec": {"holderIdentity": "cp1", "renewTime": time.monotonic()}}
+        return super().find(path)
+
+
+class World(Progress):
+    """`hook(host, action, subject)` runs before each event; a "list" of Nodes is one too."""
+
+    def __init__(self, directory, hosts):
+        self.path, self.hosts = directory / "cluster.yml", hosts
+        self.settings = {"kubernetes_version": OLD, "dns": {"provider": "none"}}
+        self.api = Api()
+        self.machines = {name: Machine(name, self) for name in hosts}
+        self.leader = "cp1"
+        self.events, self.warnings = [], []
+        self.hook = lambda host, action, subject: None
+        self._lock = threading.RLock()
+
+    @property
+    def config(self):
+        return make_config(self.hosts, self.path, **self.settings)
+
+    @property
+    def state(self):
+        return load_state(state_path(self.path))
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+    def run(self, command="up", strategy=None, restart=None, **settings):
+        self.settings |= settings
+        self.events, self.warnings = [], []
+        request = Request(
+            command, strategy=strategy or Strategy(), restart=restart, check_ports=False
+        )
+        return converge(self.config, request, self)
+
+    def restart(self, process, hosts=(), **strategy):
+        only = Restart(frozenset({process}), frozenset(hosts))
+        return self.run("restart", Strategy(**strategy), only)
+
+    def hosts_that(self, action, subject=None):
+        return [h for h, a, s in self.events if a == action and subject in (None, s)]
+
+    def versions(self, process):
+        return {m.version(process) for m in self.machines.values() if process in m.by_name}
+
+    def ids(self):
+        return {(m.name, n, c["Id"]) for m in self.machines.values() for n, c in m.ours().items()}
+
+    @contextmanager
+    def connect(self, config, *_):
+        killed = threading.Event()
+
+        @contextmanager
+        def gate(target, method, arguments):
+            try:
+                if not killed.is_set() and (event := self._event(target, method, arguments)):
+                    self.hook(*event)
+                    self.events.append(event)
+            except Killed:
+                killed.set()
+            with self._lock:
+                if killed.is_set():
+                    raise Killed
+                serving = any(m.serves("kube-apiserver") for m in self.machines.values())
+                if target is self.api and method != "close" and not serving:
+                    raise ApiUnavailableError("no API server")
+                yield
+
+        self._kube = Remote(self.api, gate)
+        machines = {node.name: self.machines[node.name] for node in config.nodes}
+        yield Fleet(
+            {
+                n.name: as_host(n, machines[n.name], gate)
+                for n in config.nodes
+                if machines[n.name].powered
+            },
+            {n: UnreachableError(f"{n}: no answer") for n, m in machines.items() if not m.powered},
+        )
+
+    def access(self, *_):
+        def etcd(host):
+            status = {"version": "3", "leader": self.leader, "header": {"member_id": host.name}}
+            return lambda path, body: (200, json.dumps(status))
+
+        return SimpleNamespace(
+            kube=self._kube,
+            etcd=etcd,
+            ailment=lambda host, probe: host.docker.probe(_PORTS[probe.port]),
+        )
+
+    def _event(self, target, method, arguments):
+        if target is not self.api:
+            subject = arguments[-1] if method.startswith("create") else next(iter(arguments), "")
+            subject = subject.partition("#")[0] if isinstance(subject, str) else "files"
+            if subject.startswith("lbforge-task-"):
+                subject = "task"
+            return method in _ACTIONS and (target.name, _ACTIONS[method], subject)
+        if method == "patch" and "unschedulable" in (spec := arguments[1].get("spec", {})):
+            action = "cordon" if spec["unschedulable"] else "uncordon"
+            return arguments[0].rpartition("/")[2], action, ""
+        if method == "create":
+            return "", "evict", arguments[1]["metadata"]["name"]
+        return method == "items" and arguments[0] == "/api/v1/nodes" and ("", "list", "")
