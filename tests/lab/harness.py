@@ -42,7 +42,8 @@ class Background:
 
     def __init__(self, command):
         self.process = subprocess.Popen(
-            command,
+            # A test run that was itself started in the background would pass on an ignored SIGINT.
+            ["env", "--default-signal=INT", *command],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

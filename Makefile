@@ -1,0 +1,36 @@
+# Each target installs what it needs. The lab needs root; without it, lab tests are skipped.
+PYTHON ?= python3
+BIN := .venv/bin
+DEMO ?= .demo
+
+.PHONY: demo demo-down test lint test-long bench setup
+
+demo: setup
+	scripts/demo.sh $(BIN)/lbforge $(DEMO)
+
+demo-down:
+	$(BIN)/lbforge lab down --dir $(DEMO)
+
+test: lint
+	$(BIN)/pytest -m "not long"
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-long: setup
+	$(BIN)/pytest -m long
+
+bench: setup
+	$(BIN)/python -m benchmarks.lifecycle
+
+setup: .venv/installed
+	scripts/system-packages.sh
+
+.venv/installed: pyproject.toml
+	scripts/system-packages.sh
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
