@@ -34,7 +34,7 @@ class Scenario:
 
 
 def random_scenario(rng, most_workers=20):
-    size = rng.choice([1, 2, 3, 3, 5, 7])
+    size = rng.choice([1, 2, 3, 3, 4, 5, 7])
     if rng.random() < 0.5:
         roles = {f"cp{n}": [Role.ETCD, Role.CONTROLPLANE] for n in range(size)}
     else:
