@@ -202,7 +202,10 @@ def _another_may_serve(
     request: Request, response: http.client.HTTPResponse, status: Object | None
 ) -> bool:
     if response.status != 429 or not response.getheader("Retry-After"):
-        return response.status == 503
+        # Only its text tells a lost etcd member from a manifest with a wrong field; both are 500.
+        message = (status or {}).get("message", "")
+        lost_etcd = response.status == 500 and message.startswith(("rpc error:", "etcdserver:"))
+        return response.status == 503 or (lost_etcd and request.repeatable)
     # A server that is shutting down or overloaded says so in plain text, before it looks at the
     # request. A Status is a verdict on a write (a refused eviction), or a read cache warming up.
     return status is None or request.method == "GET"

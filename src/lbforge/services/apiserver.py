@@ -1,7 +1,7 @@
 """The API server."""
 
 from lbforge.balancer.haproxy import API_PORT
-from lbforge.config.model import ClusterConfig
+from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import Subject
 from lbforge.services import etcd
@@ -78,7 +78,7 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "client-ca-file": f"{FILES}/ca.crt",
         "authorization-mode": "Node,RBAC",
         "encryption-provider-config": f"{FILES}/encryption.json",
-        "etcd-servers": ",".join(map(etcd.client_url, cluster.etcd_members)),
+        "etcd-servers": ",".join(map(etcd.client_url, _etcd_members(cluster, member))),
         "etcd-cafile": f"{FILES}/etcd-ca.crt",
         "etcd-certfile": f"{FILES}/etcd-client.crt",
         "etcd-keyfile": f"{FILES}/etcd-client.key",
@@ -112,6 +112,16 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         else:
             flags["authentication-config"] = f"{FILES}/authentication.json"
     return flags
+
+
+def _etcd_members(cluster: Cluster, member: Member) -> tuple[Member, ...]:
+    """Its own host's member alone, where another API server can cover for it.
+
+    An API server keeps idle connections to every member it is given. When a member's host dies,
+    each of them stalls and fails a request before it is found dead, for minutes afterwards.
+    """
+    stacked = Role.ETCD in member.node.role and len(cluster.control_planes) > 1
+    return (member,) if stacked else cluster.etcd_members
 
 
 def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
