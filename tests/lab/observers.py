@@ -34,7 +34,7 @@ class Observer:
         self.failures = []
 
     def assert_no_failures(self):
-        assert self.failures == []
+        assert not self.failures, "\n".join(self.failures[:10])
         assert self.results
 
 
@@ -49,7 +49,7 @@ def observing(lab, host, request, interval=0.1):
             try:
                 observer.results.append(request())
             except (OSError, http.client.HTTPException, AssertionError) as error:
-                observer.failures.append(f"{time.strftime('%X')} {error!r}")
+                observer.failures.append(f"{time.strftime('%X')} {type(error).__name__}: {error}")
             if stop.wait(interval):
                 return
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 from lbforge.errors import LbforgeError
@@ -14,11 +14,13 @@ from lbforge.kube.nodes import (
     why_not_ready,
 )
 from lbforge.operations.health import READY_SECONDS
+from lbforge.operations.leaders import handing_over
 from lbforge.operations.patience import wait_on_api
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import drain_rules
 from lbforge.operations.swap import swapping, write_files
 from lbforge.plan.diff import Change
+from lbforge.plan.waves import CONTROLLERS
 from lbforge.services import apiserver, kubelet
 
 ROLLOUT = "rollout"
@@ -34,7 +36,9 @@ def replace_processes(run: Run, name: str, changes: Sequence[Change]) -> None:
     write_files(run, host, [change.process for change in changes])
     with swapping(run, host) as swap:
         for change in changes:
-            swap.begin(change)
+            elected = change.process.name in CONTROLLERS.processes
+            with handing_over(run, name, change.process.name) if elected else nullcontext():
+                swap.begin(change)
             swap.prove(change.process)
             if change.process.name == apiserver.NAME:
                 time.sleep(REJOIN_SECONDS)

@@ -16,6 +16,7 @@ from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
 from lbforge.operations.nodes import mislabelled
 from lbforge.operations.preflight import preflight
+from lbforge.operations.rollout import leader_of
 from lbforge.operations.run import Run, begin_run
 from lbforge.operations.session import Trust, open_session
 from lbforge.operations.strategy import Strategy
@@ -100,7 +101,7 @@ def _waves(run: Run, strategy: Strategy) -> list[WavePreview]:
         WavePreview(
             wave.stage.title,
             wave.stage.disrupts,
-            batches(wave.coordinator(budget), out),
+            batches(wave.coordinator(budget, last=leader_of(run, wave)), out),
             strategy.drained_in(run, wave),
         )
         for wave in waves

@@ -8,13 +8,12 @@ from contextlib import suppress
 
 from lbforge.config.model import Role
 from lbforge.errors import LbforgeError
-from lbforge.etcd.client import member_status
 from lbforge.operations.availability import hosts_out, require_budget, require_drainable, shortfalls
 from lbforge.operations.disrupt import replace_node_processes, replace_processes
-from lbforge.operations.patience import wait_on_api
+from lbforge.operations.leaders import etcd_leader, lease_holder, wait_for_leaders
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import Strategy, changing_kubelet_minor
-from lbforge.parallel import raise_together, run_each
+from lbforge.parallel import raise_together
 from lbforge.plan import waves as stages
 from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
@@ -50,7 +49,7 @@ def roll_wave(run: Run, wave: Wave, strategy: Strategy) -> None:
     drained = strategy.drained_in(run, wave)
     if drained:
         # Evicted pods are replaced, and leave their Services, only while one leads.
-        _wait_for_leader(run, CONTROLLER_MANAGER)
+        wait_for_leaders(run, [CONTROLLER_MANAGER])
 
     def work(name: str) -> None:
         if wave.cordons:
@@ -59,12 +58,17 @@ def roll_wave(run: Run, wave: Wave, strategy: Strategy) -> None:
             replace_processes(run, name, wave.changes[name])
 
     budget = strategy.budget(run)
-    leader = _etcd_leader(run, wave) if wave.stage is stages.ETCD else None
-    _coordinate(run, budget, wave.coordinator(budget, last=leader), work)
+    _coordinate(run, budget, wave.coordinator(budget, last=leader_of(run, wave)), work)
     run.look_again(wave.changes)
     if wave.stage is stages.CONTROLLERS:
         replaced = {change.process.name for own in wave.changes.values() for change in own}
-        run_each(lambda component: _wait_for_leader(run, component), replaced)
+        wait_for_leaders(run, replaced)
+
+
+def leader_of(run: Run, wave: Wave) -> str | None:
+    if wave.stage is stages.CONTROLLERS:
+        return lease_holder(run, CONTROLLER_MANAGER)[0]
+    return etcd_leader(run) if wave.stage is stages.ETCD else None
 
 
 def _coordinate(
@@ -143,24 +147,3 @@ def _look(
     except LbforgeError as error:
         return None, [f"the cluster cannot be read: {error.message}"]
     return out, shortfalls(budget, coordinator.pending, out)
-
-
-def _etcd_leader(run: Run, wave: Wave) -> str | None:
-    for name in wave.changes.keys() & run.hosts.keys():
-        with suppress(LbforgeError):
-            if member_status(run.access.etcd(run.hosts[name])).leader:
-                return name
-    return None
-
-
-def _wait_for_leader(run: Run, component: str) -> None:
-    """One on standby looks healthy whether or not it can do the job."""
-    path = f"/apis/coordination.k8s.io/v1/namespaces/kube-system/leases/{component}"
-    renewals = set()
-
-    def obstacle() -> str | None:
-        if (lease := run.access.kube.find(path)) and lease["spec"].get("holderIdentity"):
-            renewals.add(lease["spec"].get("renewTime"))
-        return None if len(renewals) > 1 else "its lease is not being renewed"
-
-    wait_on_api(obstacle, seconds=PATIENCE_SECONDS, failure=f"no {component} took the lead")
