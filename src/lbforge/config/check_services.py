@@ -71,6 +71,9 @@ def check_services(draft: Draft) -> None:
         draft.unique("the variable", [(key, draft.read(key, _variable)) for key in variables])
         binds = draft.items((*at, "extra_binds"))
         draft.unique("the mount point", [(key, draft.read(key, _mount_point)) for key in binds])
+        for key in binds if program == "kubelet" else ():
+            if draft.read(key, _moves_path):
+                draft.problems.warn(key, "has no effect: the kubelet sees the host's own paths")
 
 
 def _agrees(draft: Draft, flag: Key, owner: Key) -> bool:
@@ -94,6 +97,10 @@ def _check_still_exists(
 
 def _variable(entry: str) -> str:
     return entry.partition("=")[0].strip()
+
+
+def _moves_path(bind: str) -> bool:
+    return bind.strip().split(":")[0].rstrip("/") != _mount_point(bind)
 
 
 def _mount_point(bind: str) -> str:
