@@ -23,7 +23,9 @@ def up(
     disable_port_check: Annotated[
         bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
     ] = False,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Never ask a question.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", "-y", help="Accepted for scripts; `up` asks nothing.")
+    ] = False,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
 ) -> None:

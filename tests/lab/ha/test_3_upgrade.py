@@ -1,0 +1,56 @@
+"""A minor upgrade, as clients see it."""
+
+import pytest
+
+from tests.lab.harness import NEW, OLD, replaced
+from tests.lab.observers import api_client, http_client, nodes_out, observing
+from tests.lab.workloads import deployed, disruption_budget, service, web_deployment
+
+pytestmark = [pytest.mark.lab, pytest.mark.usefixtures("three_workers")]
+
+WORKERS = {"w1", "w2", "w3"}
+KUBERNETES = {
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+    "kubelet",
+    "kube-proxy",
+}
+
+
+def test_a_minor_upgrade_drops_no_request_and_keeps_the_budget(lab):
+    lab.set("kubernetes_version", "v1.35.0")
+    assert "would skip a minor" in lab.lbforge("upgrade", status=3).stderr
+
+    lab.set("kubernetes_version", NEW)
+    waves = lab.json("plan", "--max-unavailable-worker=2")["waves"]
+    assert [sorted(wave["batches"]) for wave in waves] == [[["cp1"], ["cp2"], ["cp3"]]] * 3 + [
+        [["w1", "w2"], ["w3"]]
+    ]
+
+    before = lab.all_containers()
+    with deployed(
+        lab, web_deployment(lab, "web", 3), service("web", 30081), disruption_budget("web", 1)
+    ):
+        first_pods = {pod["metadata"]["name"] for pod in lab.get("pods", "-lapp=web")["items"]}
+        with (
+            observing(lab, "w1", api_client(lab)) as api,
+            observing(lab, None, http_client(lab.addresses["cp1"], 30081)) as web,
+            observing(lab, "w2", nodes_out(lab), interval=0.2) as out,
+        ):
+            lab.lbforge("upgrade", "--max-unavailable-worker=2")
+        assert not first_pods & {
+            pod["metadata"]["name"] for pod in lab.get("pods", "-lapp=web")["items"]
+        }
+
+    for observer in (api, web, out):
+        observer.assert_no_failures()
+    assert max(len(names & WORKERS) for names in out.results) == 2
+    assert max(len(names - WORKERS) for names in out.results) == 1
+    assert replaced(before, lab.all_containers()) == {key for key in before if key[1] in KUBERNETES}
+    assert {host["version"] for host in lab.json("status")["hosts"]} == {NEW}
+    lab.assert_settled()
+
+    with lab.config_restored():
+        lab.set("kubernetes_version", OLD)
+        assert "cannot go back a minor" in lab.lbforge("upgrade", status=3).stderr
