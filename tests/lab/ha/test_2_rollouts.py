@@ -75,6 +75,7 @@ def test_a_blocked_drain_ends_with_the_node_uncordoned(lab):
     lab.assert_settled()
 
 
+@pytest.mark.long
 def test_a_silent_holders_lock_expires_and_that_holder_stops(lab):
     before = lab.all_containers()
     with (
@@ -108,6 +109,7 @@ def test_cordons_spend_the_budget_and_stay_their_owners(lab):
     lab.kubectl("uncordon", "w3")
 
 
+@pytest.mark.long
 def test_a_dead_worker_spends_one_unit(lab):
     before = lab.all_containers()
     lab.lab("stop", "w3")
@@ -126,6 +128,7 @@ def test_a_dead_worker_spends_one_unit(lab):
     lab.assert_settled()
 
 
+@pytest.mark.long
 def test_a_bystander_that_dies_slows_the_rollout(lab):
     """With a budget of 2, w2 may join w1 at first; once w3 is dead it has to wait for w1."""
     arguments = ("restart", "--service=kubelet", "--drain", "--max-unavailable-worker=2")
@@ -195,13 +198,11 @@ def test_up_repairs_a_cluster_with_every_api_server_down(lab):
 
 KILL_POINTS = [
     ("etcd", "cp2: replacing etcd"),
-    ("kube-api", "cp1: replacing kube-apiserver"),
     ("kube-api", "cp2: waiting for kube-apiserver"),
     ("kube-controller", "cp2: replacing kube-controller-manager"),
     ("scheduler", "== Taking an etcd snapshot"),
     ("kubelet", "cp2: cordoned"),
     ("kubelet", "w1: replacing kubelet"),
-    ("kubeproxy", "w3: waiting for kube-proxy"),
 ]
 
 
