@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr
 
 from lbforge.config import fields as f
+from lbforge.config.endpoint import ControlPlaneEndpoint
 from lbforge.config.fields import Section, one_of
 from lbforge.config.problems import Source
 
@@ -211,6 +212,8 @@ class ClusterConfig(Section):
     """Use the SSH agent for every host."""
     bastion_host: Bastion | None = None
     """A jump host through which every node is reached."""
+    control_plane_endpoint: ControlPlaneEndpoint | None = None
+    """One API address that survives the loss of any host."""
     services: Services = Services()
     network: Network = Network()
     dns: Dns = Dns()

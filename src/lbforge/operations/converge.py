@@ -19,6 +19,7 @@ from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.nodes import label_nodes, settle_nodes
 from lbforge.operations.preflight import preflight
+from lbforge.operations.providers import claim_endpoint
 from lbforge.operations.revive import revive
 from lbforge.operations.run import Run, begin_run
 from lbforge.operations.session import Trust, existing_state, open_session
@@ -79,6 +80,7 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     run.save_host_keys()
     remove_leftovers(run)
     preflight(run, check_ports=request.check_ports)
+    claim_endpoint(run)
 
     update(run, request.strategy, request.restart)
     if run.newcomers:

@@ -14,14 +14,17 @@ from lbforge.state.model import State
 from lbforge.state.store import write_private
 
 
+def api_url(host: str, port: int) -> str:
+    return f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+
+
 def admin_kubeconfig(config: ClusterConfig, state: State, usable: list[str]) -> dict[str, object]:
-    """The main context names a usable control-plane host; each such host also has its own."""
-    urls = {}
-    for node in config.with_role(Role.CONTROLPLANE):
-        host = f"[{node.address}]" if ":" in node.address else node.address
-        urls[node.name] = f"https://{host}:{API_PORT}"
-    main = min(urls, key=lambda name: name not in usable)
-    servers = {config.cluster_name: urls[main]}
+    """The main context is the endpoint, or a usable control-plane host. Each has its own too."""
+    urls = {n.name: api_url(n.address, API_PORT) for n in config.with_role(Role.CONTROLPLANE)}
+    main = urls[min(urls, key=lambda name: name not in usable)]
+    if state.endpoint and state.endpoint.host:
+        main = api_url(state.endpoint.host, state.endpoint.port)
+    servers = {config.cluster_name: main}
     servers |= {f"{config.cluster_name}-{name}": url for name, url in urls.items()}
     pair = state.keyring.issue(Subject("workstation", "kube-admin", group=ADMIN_GROUP))
     return kubeconfig(servers, f"kube-admin-{config.cluster_name}", state.keyring.ca(), pair)

@@ -5,6 +5,7 @@ import ipaddress
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.hosts.host import Host
 from lbforge.images.catalog import image_set
+from lbforge.operations.endpoint import known_endpoint, planned_endpoint, resolve_endpoint
 from lbforge.operations.session import Session
 from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.versions import choose_versions
@@ -45,6 +46,7 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
         software=software,
         fixed=fixed_settings(config),
         hosts=hosts,
+        endpoint=resolve_endpoint(config, stored, session.progress),
         host_keys=dict(sorted(session.host_keys.items())),
     )
 
@@ -64,6 +66,7 @@ def describe_cluster(session: Session, state: State) -> Cluster:
         software.versions,
         software.images,
         tuple(members),
+        planned_endpoint(state.endpoint),
     )
 
 
@@ -74,7 +77,13 @@ def imagine_cluster(config: ClusterConfig, stored: State | None) -> Cluster:
     members = (Member(n, _node_ip(n, None, known.get(n.name)), Traits()) for n in config.nodes)
     cluster_id = stored.cluster_id if stored else "new"
     return Cluster(
-        config, cluster_id, BlankKeyring(), software.versions, software.images, tuple(members)
+        config,
+        cluster_id,
+        BlankKeyring(),
+        software.versions,
+        software.images,
+        tuple(members),
+        planned_endpoint(known_endpoint(config, stored)),
     )
 
 

@@ -133,6 +133,7 @@ def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
         *("kubernetes", "kubernetes.default", "kubernetes.default.svc"),
         *(f"kubernetes.default.svc.{domain}", cluster.api_service_ip),
         *cluster.config.authentication.sans,
+        *_endpoint_names(cluster),
     )
     server = Subject(node.name, NAME, server_names=names, client=False)
     front_proxy = Subject(node.name, "front-proxy-client")
@@ -146,6 +147,11 @@ def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
         **pair_files("etcd-client", keyring.issue(Subject(node.name, NAME), "etcd")),
         **pair_files("front-proxy-client", keyring.issue(front_proxy, "front-proxy")),
     }
+
+
+def _endpoint_names(cluster: Cluster) -> tuple[str, ...]:
+    """A name stays a name, so that a new address behind it changes no certificate."""
+    return (cluster.endpoint.host,) if cluster.endpoint else ()
 
 
 def _policies(cluster: Cluster) -> dict[str, File]:

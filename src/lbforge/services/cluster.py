@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.config.paths import HostPaths
 from lbforge.config.releases import Versions
@@ -50,6 +51,19 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Endpoint:
+    """The one address of all API servers."""
+
+    provider: Provider
+    host: str
+    """What clients connect to. A name stays a name."""
+    port: int
+    address: str | None = None
+    """None for a name that has not been resolved."""
+    router_id: int | None = None
+
+
+@dataclass(frozen=True)
 class Cluster:
     config: ClusterConfig
     cluster_id: str
@@ -57,6 +71,7 @@ class Cluster:
     versions: Versions
     images: Mapping[str, str]
     members: tuple[Member, ...]
+    endpoint: Endpoint | None = None
 
     @cached_property
     def paths(self) -> HostPaths:

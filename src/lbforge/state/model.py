@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import Versions
 from lbforge.pki.certificates import check_pair
@@ -41,6 +42,15 @@ class Software(_Stored):
     images: dict[str, str]
 
 
+class StoredEndpoint(_Stored):
+    provider: Provider
+    host: str | None = None
+    """What clients connect to: the file's `host`, else the address that the provider gave."""
+    port: int = 6443
+    address: str | None = None
+    router_id: int | None = None
+
+
 class State(_Stored):
     format_version: Literal[1] = 1
     cluster_id: str
@@ -52,6 +62,7 @@ class State(_Stored):
     software: Software
     hosts: dict[str, StoredHost] = {}
     host_keys: dict[str, str] = {}
+    endpoint: StoredEndpoint | None = None
     keyring: Keyring
 
     @field_validator("keyring")

@@ -1,0 +1,21 @@
+"""What each provider of the control-plane endpoint does during a run."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from lbforge.config.endpoint import Provider
+from lbforge.operations.endpoint import planned_endpoint
+from lbforge.operations.run import Run
+from lbforge.state.model import StoredEndpoint
+
+# Each completes the endpoint with what can only be had at run time, such as its address.
+_CLAIMS: dict[Provider, Callable[[Run, StoredEndpoint], StoredEndpoint]] = {}
+
+
+def claim_endpoint(run: Run) -> None:
+    """After the preflight and before any host changes. The result is saved with the state."""
+    endpoint = run.state.endpoint
+    if endpoint and (claim := _CLAIMS.get(endpoint.provider)):
+        endpoint = claim(run, endpoint)
+        run.state = run.state.but(endpoint=endpoint)
+        run.aim_at(replace(run.cluster, endpoint=planned_endpoint(endpoint)))
