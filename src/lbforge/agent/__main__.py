@@ -6,7 +6,10 @@ import sys
 
 from lbforge.errors import InputError, LbforgeError
 
-USAGE = "usage: python3 -m lbforge.agent run CONFIG.json | clean | probe JSON"
+USAGE = (
+    "usage: python3 -m lbforge.agent "
+    "run CONFIG.json | clean | probe JSON | survey NODE_IP INTERFACE ADDRESS"
+)
 
 
 def main(arguments: list[str]) -> None:
@@ -27,6 +30,11 @@ def main(arguments: list[str]) -> None:
             from lbforge.agent.probe import probe
 
             probe(request)
+        case ["survey", node_ip, interface, address]:
+            _exit_on_signals(1)
+            from lbforge.agent.survey import survey
+
+            survey(node_ip, interface, address)
         case _:
             raise InputError(USAGE)
 

@@ -12,11 +12,12 @@ from lbforge.agent.network.cni import BRIDGE
 from lbforge.agent.network.firewall import CHAIN_PREFIX, restore
 from lbforge.agent.network.links import TUNNEL, remove_link
 from lbforge.agent.network.routes import remove_routes
+from lbforge.balancer.keepalived import HANDOVER_TABLE
 from lbforge.errors import LbforgeError
 
 LINKS = (TUNNEL, BRIDGE, "kube-ipvs0")
 CHAIN_PREFIXES = (CHAIN_PREFIX, "KUBE-", "CNI-HOSTPORT-", "CNI-DN-")
-NFT_TABLES = ("kube-proxy", "cni_hostport")
+NFT_TABLES = ("kube-proxy", "cni_hostport", HANDOVER_TABLE)
 NFT_FAMILIES = {"ip": 2, "ip6": 10}
 
 _JUMP = re.compile(r"-A (?P<chain>\S+) (.* )?-[jg] (?P<target>\S+)")

@@ -10,6 +10,10 @@ TIMEOUT = 30
 class CommandError(LbforgeError):
     """The program ran and reported failure."""
 
+    def __init__(self, command: tuple[str, ...], stderr: str) -> None:
+        super().__init__(f"`{' '.join(command)}` failed: {' '.join(stderr.split())}")
+        self.stderr = stderr
+
 
 def run_command(*command: str, stdin: str = "") -> str:
     try:
@@ -23,5 +27,5 @@ def run_command(*command: str, stdin: str = "") -> str:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise LbforgeError(f"cannot run {command[0]}: {error}") from error
     if done.returncode != 0:
-        raise CommandError(f"`{' '.join(command)}` failed: {' '.join(done.stderr.split())}")
+        raise CommandError(command, done.stderr)
     return done.stdout

@@ -1,4 +1,4 @@
-"""/healthz on loopback."""
+"""/healthz and /metrics on loopback."""
 
 from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler
@@ -13,18 +13,25 @@ class Health(NamedTuple):
     text: str
 
 
-def health_server(port: int, check: Callable[[], Health]) -> ThreadingTCPServer:
+def health_server(
+    port: int, check: Callable[[], Health], metrics: Callable[[], str]
+) -> ThreadingTCPServer:
     class Handler(BaseHTTPRequestHandler):
         timeout = 5
 
         def do_GET(self) -> None:
-            if self.path != "/healthz":
+            if self.path == "/healthz":
+                health = check()
+                self._answer(200 if health.ok else 503, "text/plain", f"{health.text}\n")
+            elif self.path == "/metrics":
+                self._answer(200, "text/plain; version=0.0.4", metrics())
+            else:
                 self.send_error(404)
-                return
-            health = check()
-            body = f"{health.text}\n".encode()
-            self.send_response(200 if health.ok else 503)
-            self.send_header("Content-Type", "text/plain; charset=utf-8")
+
+        def _answer(self, status: int, content_type: str, text: str) -> None:
+            body = text.encode()
+            self.send_response(status)
+            self.send_header("Content-Type", f"{content_type}; charset=utf-8")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             self.wfile.write(body)

@@ -19,23 +19,29 @@ log = logging.getLogger(__name__)
 
 
 class Informer(Generic[Summary]):
-    """Keeps only a summary of each object, and calls `on_change` when a summary changes."""
+    """Keeps only a summary of each object, and tells its subscribers when one changes."""
 
     def __init__(
         self,
         client: KubeClient,
         path: str,
         summarize: Callable[[Object], Summary],
-        on_change: Callable[[], None],
     ) -> None:
         self._client = client
-        self._path = path
+        self.path = path
         self._summarize = summarize
-        self._on_change = on_change
+        self._subscribers: list[Callable[[], None]] = []
         self._version: str | None = None
         # By uid; None until the first list. Replaced, never changed, so any thread may read it.
         self.cache: Mapping[str, Summary] | None = None
         self.problem = ""
+
+    def subscribe(self, on_change: Callable[[], None]) -> None:
+        self._subscribers.append(on_change)
+
+    def is_current(self) -> bool:
+        """False while the cache is only what the API last said."""
+        return self._version is not None
 
     def run(self) -> NoReturn:
         backoff = FIRST_BACKOFF
@@ -62,32 +68,35 @@ class Informer(Generic[Summary]):
 
     def _list(self) -> None:
         found: dict[str, Summary] = {}
-        for page in self._client.pages(self._path):
+        for page in self._client.pages(self.path):
             found |= {o["metadata"]["uid"]: self._summarize(o) for o in page["items"] or ()}
+        self.cache = found
         self._version = page["metadata"]["resourceVersion"]
         self._report("")
-        self._publish(found)
+        self._announce()  # Even with no difference, for those who held still while it was stale.
 
     def _watch(self) -> None:
         for event in self._client.watch(
-            self._path, resourceVersion=self._version, allowWatchBookmarks=True
+            self.path, resourceVersion=self._version, allowWatchBookmarks=True
         ):
             metadata = event["object"]["metadata"]
-            cache = dict(self.cache or {})
-            if event["type"] == "DELETED":
-                cache.pop(metadata["uid"], None)
-            elif event["type"] != "BOOKMARK":
-                cache[metadata["uid"]] = self._summarize(event["object"])
+            uid, cache = metadata.get("uid"), self.cache or {}
+            if event["type"] == "DELETED" and uid in cache:
+                self.cache = {key: summary for key, summary in cache.items() if key != uid}
+                self._announce()
+            elif event["type"] in ("ADDED", "MODIFIED"):
+                summary = self._summarize(event["object"])
+                if uid not in cache or cache[uid] != summary:
+                    self.cache = {**cache, uid: summary}
+                    self._announce()
             self._version = metadata["resourceVersion"]
             self._report("")
-            self._publish(cache)
 
-    def _publish(self, cache: Mapping[str, Summary]) -> None:
-        if cache != self.cache:
-            self.cache = cache
-            self._on_change()
+    def _announce(self) -> None:
+        for on_change in self._subscribers:
+            on_change()
 
     def _report(self, problem: str) -> None:
         if problem != self.problem:
-            log.info("%s", problem or f"following {self._path}")
+            log.info("%s", problem or f"following {self.path}")
         self.problem = problem

@@ -6,46 +6,76 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
+from lbforge.agent.backends import Backends, Candidate, summarize_candidate
+from lbforge.agent.controller import Controller, overall_health
+from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.health import Health, health_server
 from lbforge.agent.informer import Informer
+from lbforge.agent.metrics import Metrics
 from lbforge.agent.network.controller import NoNetwork, PodNetwork
-from lbforge.agent.network.topology import summarize_node
-from lbforge.agent.settings import Settings, load_settings
+from lbforge.agent.network.topology import Node, summarize_node
+from lbforge.agent.settings import BalancerSettings, Settings, load_settings
 from lbforge.errors import InputError
-from lbforge.kube.client import KubeClient
+from lbforge.kube.client import KubeClient, Object
 
-RESYNC_INTERVAL = 5.0
-RETRY_INTERVAL = 1.0
 DIAL_TIMEOUT = 2.0
 
 log = logging.getLogger(__name__)
+
+
+class NodeSummary(NamedTuple):
+    network: Node
+    backend: Candidate
 
 
 def run(path: str) -> NoReturn:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("lbforge").setLevel(logging.INFO)
     settings = load_settings(Path(path))
-    wake = threading.Event()
-    nodes = Informer(_client(settings), "/api/v1/nodes", summarize_node, wake.set)
-    network = PodNetwork(settings.network) if settings.network else NoNetwork(settings.cni_conf_dir)
-    health: Health | None = None
-
-    def check() -> Health:
-        return health or Health(False, f"waiting for the Node list. {nodes.problem}".strip())
-
-    server = health_server(settings.health_port, check)
-    _start(lambda: server.serve_forever(poll_interval=3600))
+    metrics = Metrics()
+    nodes = Informer(_client(settings), "/api/v1/nodes", _summarize)
+    controllers = [_network(settings, nodes, metrics)]
+    if settings.balancer:
+        controllers.append(_backends(settings.balancer, nodes, metrics))
+    health = partial(overall_health, controllers)
+    server = health_server(settings.health_port, health, metrics.render)
     _start(nodes.run)
+    for controller in controllers:
+        _start(controller.run)
     while True:
-        wake.wait(RESYNC_INTERVAL if check().ok else RETRY_INTERVAL)
-        wake.clear()
-        if nodes.cache is not None:
-            previous, health = health, network.reconcile(nodes.cache.values())
-            if health != previous:
-                log.info("%s: %s", "healthy" if health.ok else "unhealthy", health.text)
+        server.serve_forever(poll_interval=3600)
+
+
+def _summarize(node: Object) -> NodeSummary:
+    return NodeSummary(summarize_node(node), summarize_candidate(node))
+
+
+def _network(settings: Settings, nodes: Informer[NodeSummary], metrics: Metrics) -> Controller:
+    network = PodNetwork(settings.network) if settings.network else NoNetwork(settings.cni_conf_dir)
+
+    def reconcile() -> Health:
+        return network.reconcile(node.network for node in (nodes.cache or {}).values())
+
+    return Controller("network", reconcile, [nodes], metrics, resync=5)
+
+
+def _backends(
+    settings: BalancerSettings, nodes: Informer[NodeSummary], metrics: Metrics
+) -> Controller:
+    backends = Backends(settings, Haproxy(settings.socket_directory), metrics)
+
+    def reconcile() -> Health:
+        # Cut off from the API, the agent may know less than the CLI, which then seeds the file.
+        if not nodes.is_current():
+            return Health(True, "ok")
+        return backends.reconcile(node.backend for node in (nodes.cache or {}).values())
+
+    # Each reload leaves a worker behind for as long as its watches last, so they are spaced out.
+    return Controller("backends", reconcile, [nodes], metrics, resync=10, min_interval=1)
 
 
 def _client(settings: Settings) -> KubeClient:

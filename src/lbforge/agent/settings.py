@@ -23,6 +23,14 @@ class NetworkSettings:
 
 
 @dataclass(frozen=True)
+class BalancerSettings:
+    backends_file: Path
+    socket_directory: Path
+    tls_directory: str
+    pulse: bool
+
+
+@dataclass(frozen=True)
 class Settings:
     api_server: tuple[str, int]
     ca_file: str
@@ -30,6 +38,7 @@ class Settings:
     key_file: str
     health_port: int
     network: NetworkSettings | None
+    balancer: BalancerSettings | None
     cni_conf_dir: Path  # Where a conflist may be left from before the network was turned off.
 
 
@@ -44,12 +53,22 @@ def load_settings(path: Path) -> Settings:
             key_file=raw["key_file"],
             health_port=int(raw["health_port"]),
             network=None if raw["network"] is None else _network(raw),
+            balancer=_balancer(raw["balancer"]) if raw.get("balancer") else None,
             cni_conf_dir=Path(raw.get("cni_conf_dir", DEFAULT_CNI_CONF_DIR)),
         )
     except KeyError as error:
         raise InputError(f"{path}: the key {error} is missing") from error
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise InputError(f"{path}: {error}") from error
+
+
+def _balancer(raw: dict[str, Any]) -> BalancerSettings:
+    return BalancerSettings(
+        backends_file=Path(raw["backends_file"]),
+        socket_directory=Path(raw["socket_directory"]),
+        tls_directory=raw["tls_directory"],
+        pulse=bool(raw["pulse"]),
+    )
 
 
 def _network(raw: dict[str, Any]) -> NetworkSettings:

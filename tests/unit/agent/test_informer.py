@@ -46,7 +46,8 @@ def seen():
 
 @pytest.fixture
 def informer(client, seen):
-    informer = Informer(client, "/x", lambda o: o["colour"], lambda: seen.append(informer.cache))
+    informer = Informer(client, "/x", lambda o: o["colour"])
+    informer.subscribe(lambda: seen.append(informer.cache))
     return informer
 
 
