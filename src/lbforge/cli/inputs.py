@@ -18,6 +18,7 @@ _SERVICE_ALIASES = {
     "kubeproxy": "kube-proxy",
     "containerd": "lbforge-containerd",
     "haproxy": "lbforge-haproxy",
+    "keepalived": "lbforge-keepalived",
     "agent": "lbforge-agent",
 }
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from lbforge.operations.converge import Outcome
+from lbforge.operations.endpoint_status import EndpointStatus
 from lbforge.operations.preview import Preview
 from lbforge.operations.status import Status
 from lbforge.plan.diff import Action, Change
@@ -78,9 +79,41 @@ def status_report(status: Status) -> Report:
         "healthy": status.healthy,
         "hosts": [asdict(host) for host in status.hosts],
         "etcd": {"members": [asdict(member) for member in status.members]},
-        "vips": [],
+        "vips": _vips(status.endpoint),
+        "endpoint": status.endpoint and asdict(status.endpoint),
         "problems": problems,
-    }, "\n\n".join([_table(hosts), _table(members), "\n  ".join([verdict, *problems])])
+    }, "\n\n".join(
+        [
+            _table(hosts),
+            _table(members),
+            *_endpoint_tables(status.endpoint),
+            "\n  ".join([verdict, *problems]),
+        ]
+    )
+
+
+def _vips(endpoint: EndpointStatus | None) -> list[dict[str, object]]:
+    if endpoint is None or endpoint.holders is None:
+        return []
+    return [{"address": endpoint.address, "holders": endpoint.holders}]
+
+
+def _endpoint_tables(endpoint: EndpointStatus | None) -> list[str]:
+    if endpoint is None:
+        return []
+    columns = {
+        "ENDPOINT": endpoint.url,
+        "PROVIDER": endpoint.provider,
+        "STATE": "unhealthy" if endpoint.problems else "healthy",
+    }
+    if endpoint.holders is None:
+        columns["BACKENDS"] = ", ".join(endpoint.backends)
+    else:
+        columns |= {
+            "ADDRESS": endpoint.address or "-",
+            "HOLDERS": ",".join(endpoint.holders) or "-",
+        }
+    return [_table([tuple(columns), tuple(columns.values())])]
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:

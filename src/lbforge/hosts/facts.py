@@ -9,6 +9,7 @@ from lbforge.config.model import Node
 from lbforge.config.paths import HostPaths
 from lbforge.hosts.errors import DroppedError
 from lbforge.hosts.ssh import SshConnection, retry_dropped
+from lbforge.hosts.subnets import Subnet, parse_ipv6_addresses, parse_subnets
 
 CAP_SYS_RESOURCE = 1 << 24
 
@@ -27,6 +28,8 @@ class Facts:
     free_bytes: int
     listening: frozenset[tuple[str, int]]
     addresses: frozenset[str]
+    ipv6_addresses: frozenset[str]
+    subnets: tuple[Subnet, ...]
     resolved: tuple[str, ...]
     """What `internal_address` resolves to on the host itself."""
     ssh_address: str
@@ -35,6 +38,9 @@ class Facts:
     open_files_limit: int | None
     conntrack_tunable: bool
     resolv_conf: str
+
+    def has_address(self, address: str) -> bool:
+        return address in self.addresses or address in self.ipv6_addresses
 
 
 @retry_dropped
@@ -69,6 +75,8 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
             (kind, int(port, 16)) for kind in ("tcp", "udp") for port in seen[kind]
         ),
         addresses=frozenset(a for a in seen["address"] if not a.startswith("127.")),
+        ipv6_addresses=parse_ipv6_addresses(seen["address6"]),
+        subnets=parse_subnets(seen["route"], seen["route6"]),
         resolved=tuple(dict.fromkeys(seen["resolved"])),
         ssh_address=first("ssh_address"),
         iptables_version=first("iptables"),

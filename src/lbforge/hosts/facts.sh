@@ -27,6 +27,9 @@ df -Pk "$(nearest "$kubelet_root")" | awk 'NR == 2 { print "free_kib", $4 }'
 cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "0A" { sub(/.*:/, "", $2); print "tcp", $2 }'
 cat /proc/net/udp /proc/net/udp6 2>/dev/null | awk '$4 == "07" { sub(/.*:/, "", $2); print "udp", $2 }'
 awk '/32 host LOCAL/ { print "address", last } { last = $2 }' /proc/net/fib_trie
+sed 's/^/address6 /' /proc/net/if_inet6 2>/dev/null
+sed '1d; s/^/route /' /proc/net/route
+sed 's/^/route6 /' /proc/net/ipv6_route 2>/dev/null
 getent ahostsv4 "$internal_address" 2>/dev/null | awk '{ print "resolved", $1 }'
 echo "$SSH_CONNECTION" | awk '{ print "ssh_address", $3 }'
 

@@ -3,7 +3,7 @@
 import yaml
 
 from lbforge.config.model import Images
-from lbforge.lab.layout import USER
+from lbforge.lab.layout import ENDPOINT_ADDRESS, USER
 from lbforge.lab.record import Lab
 
 HEADER = "# Written by `lbforge lab up`. Edit it freely; `lbforge lab down` deletes it.\n"
@@ -20,6 +20,7 @@ def cluster_file(lab: Lab, kubernetes_version: str, images: Images) -> str:
             "user": USER,
             "ssh_key_path": str(lab.ssh_key),
         },
+        "control_plane_endpoint": {"provider": "vrrp", "host": ENDPOINT_ADDRESS},
         "images": {"source": images.source, "base": images.base},
         # The size of the conntrack table can be set only from the real machine's own namespace.
         "services": {"kubeproxy": {"extra_args": {"conntrack-max-per-core": "0"}}},

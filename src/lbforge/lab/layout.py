@@ -8,6 +8,7 @@ from lbforge.errors import InputError
 NETWORK = "198.18.0"
 PREFIX_LENGTH = 24
 WORKSTATION_ADDRESS = f"{NETWORK}.1"
+ENDPOINT_ADDRESS = f"{NETWORK}.10"
 FREE_ADDRESSES = tuple(f"{NETWORK}.{number}" for number in range(240, 250))
 REGISTRY = f"{WORKSTATION_ADDRESS}:5000"
 WORKLOAD_REPOSITORY, WORKLOAD_TAG = "busybox", "1"

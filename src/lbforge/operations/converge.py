@@ -14,6 +14,7 @@ from lbforge.hosts import containers
 from lbforge.kube.client import Object
 from lbforge.operations import guards
 from lbforge.operations.addons import apply_addons
+from lbforge.operations.backends import rescue_backends
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
@@ -26,6 +27,7 @@ from lbforge.operations.session import Trust, existing_state, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.swap import write_files
 from lbforge.operations.update import Restart, etcd_steps, update
+from lbforge.operations.vrrp import await_holder, introduce_peers, retire_keepalived
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.versions import check_skew
@@ -82,10 +84,15 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     preflight(run, check_ports=request.check_ports)
     claim_endpoint(run)
 
+    rescue_backends(run)
+    introduce_peers(run)
     update(run, request.strategy, request.restart)
     if run.newcomers:
         revive(run, sorted(run.newcomers))
+        rescue_backends(run)
     _reload(run)
+    retire_keepalived(run)
+    await_holder(run)
     kubeconfig = write_kubeconfig(run.config, run.state, list(run.hosts))
 
     run.progress.phase("Waiting for the nodes")

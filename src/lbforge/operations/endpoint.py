@@ -3,7 +3,7 @@
 import socket
 
 from lbforge.config.endpoint import Family, family_of, why_unusable
-from lbforge.config.model import ClusterConfig
+from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.values import as_ip
 from lbforge.errors import RefusedError
 from lbforge.progress import Progress
@@ -28,7 +28,10 @@ def known_endpoint(config: ClusterConfig, stored: State | None) -> StoredEndpoin
         address and wanted.ip_family not in (None, family_of(address))
     ):
         address = None
+    servers = sorted(node.name for node in config.with_role(Role.CONTROLPLANE))
+    arrivals = dict.fromkeys([*before.seniority, *servers])
     return before.but(
+        seniority=tuple(name for name in arrivals if name in servers),
         host=wanted.host or address,
         port=wanted.port,
         address=address,
@@ -76,4 +79,11 @@ def planned_endpoint(stored: StoredEndpoint | None) -> Endpoint | None:
     """None too while a provider has yet to supply the address."""
     if stored is None or stored.host is None:
         return None
-    return Endpoint(stored.provider, stored.host, stored.port, stored.address, stored.router_id)
+    return Endpoint(
+        stored.provider,
+        stored.host,
+        stored.port,
+        stored.address,
+        stored.router_id,
+        stored.seniority,
+    )

@@ -17,6 +17,7 @@ from lbforge.kube.nodes import (
 from lbforge.operations.patience import wait_on_api
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
+from lbforge.services import haproxy
 from lbforge.services.kubelet import node_labels, node_taints
 
 READY_SECONDS = 180
@@ -84,17 +85,22 @@ def _whole_seconds(utc_time: str | None) -> datetime:
 
 
 def mislabelled(run: Run, nodes: dict[str, Object]) -> list[Node]:
-    return [n for n in run.config.nodes if n.name in nodes and label_patch(n, nodes[n.name])]
+    return [n for n in run.config.nodes if n.name in nodes and _patch(run, n, nodes[n.name])]
 
 
 def label_nodes(run: Run, nodes: dict[str, Object]) -> list[Node]:
     def label(node: Node) -> None:
         run.check_lock()
-        update_node(run.access.kube, node.name, lambda live: label_patch(node, live))
+        update_node(run.access.kube, node.name, lambda live: _patch(run, node, live))
 
     due = mislabelled(run, nodes)
     run_each(label, due, workers=4)
     return due
+
+
+def _patch(run: Run, node: Node, live: Object) -> Object | None:
+    labels = node.labels | haproxy.backend_label(run.plans[node.name].member)
+    return label_patch(node.model_copy(update={"labels": labels}), live)
 
 
 def label_patch(node: Node, live: Object) -> Object | None:

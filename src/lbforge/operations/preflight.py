@@ -11,6 +11,7 @@ from lbforge.operations.deliver import ARCHITECTURES
 from lbforge.operations.observe import cluster_ids
 from lbforge.operations.portcheck import blocked_ports
 from lbforge.operations.run import Run
+from lbforge.operations.vrrp_checks import vrrp_problems
 from lbforge.plan.container import previous_name
 
 # The images, their unpacked programs, and room for etcd to start.
@@ -27,7 +28,7 @@ def host_problems(run: Run) -> list[str]:
     for host in run.hosts.values():
         found = [*_platform(run, host), *_occupants(run, host), *_taken_ports(run, host)]
         problems += [f"{host.name}: {problem}" for problem in found]
-    return problems + list(_clocks(run)) + list(_same_machine(run))
+    return problems + list(_clocks(run)) + list(_same_machine(run)) + list(vrrp_problems(run))
 
 
 def preflight(run: Run, *, check_ports: bool) -> None:

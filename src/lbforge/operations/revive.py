@@ -18,7 +18,17 @@ from lbforge.parallel import run_each
 from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.versions import numbers, running_versions
-from lbforge.services import agent, apiserver, containerd, etcd, haproxy, kube_proxy, kubelet, rbac
+from lbforge.services import (
+    agent,
+    apiserver,
+    containerd,
+    etcd,
+    haproxy,
+    keepalived,
+    kube_proxy,
+    kubelet,
+    rbac,
+)
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 
 # How long a running process gets to recover, now that what it depends on is well.
@@ -26,7 +36,14 @@ GRACE_SECONDS = 20
 
 _FOUNDATIONS = (etcd.NAME, haproxy.NAME, containerd.NAME)
 _API = (apiserver.NAME,)
-_API_CLIENTS = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, agent.NAME, kube_proxy.NAME)
+_API_CLIENTS = (
+    CONTROLLER_MANAGER,
+    SCHEDULER,
+    kubelet.NAME,
+    agent.NAME,
+    kube_proxy.NAME,
+    keepalived.NAME,
+)
 NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
 
 Needs = dict[str, dict[str, Change]]

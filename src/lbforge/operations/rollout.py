@@ -13,6 +13,7 @@ from lbforge.operations.disrupt import replace_node_processes, replace_processes
 from lbforge.operations.leaders import etcd_leader, lease_holder, wait_for_leaders
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import Strategy, changing_kubelet_minor
+from lbforge.operations.vrrp import current_holder
 from lbforge.parallel import raise_together
 from lbforge.plan import waves as stages
 from lbforge.plan.budget import Budget
@@ -68,6 +69,8 @@ def roll_wave(run: Run, wave: Wave, strategy: Strategy) -> None:
 def leader_of(run: Run, wave: Wave) -> str | None:
     if wave.stage is stages.CONTROLLERS:
         return lease_holder(run, CONTROLLER_MANAGER)[0]
+    if wave.stage is stages.KEEPALIVED:
+        return current_holder(run)
     return etcd_leader(run) if wave.stage is stages.ETCD else None
 
 

@@ -9,6 +9,7 @@ from lbforge.hosts import containers
 from lbforge.kube.client import Object
 from lbforge.kube.nodes import is_cordoned, kubelet_version, nodes_by_name, why_not_ready
 from lbforge.operations.access import Access
+from lbforge.operations.endpoint_status import EndpointStatus, endpoint_status
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.target import imagine_cluster
 from lbforge.parallel import run_each
@@ -46,6 +47,7 @@ class Status:
     hosts: list[HostStatus]
     members: list[EtcdMember]
     problems: list[str]
+    endpoint: EndpointStatus | None = None
 
     @property
     def healthy(self) -> bool:
@@ -75,7 +77,8 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
         else:
             for host in hosts:
                 _add_node(host, nodes.get(host.name))
-        return Status(hosts, members, problems)
+        endpoint = endpoint_status(session, state)
+        return Status(hosts, members, problems + (endpoint.problems if endpoint else []), endpoint)
 
 
 def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:

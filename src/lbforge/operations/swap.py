@@ -16,7 +16,13 @@ from lbforge.hosts.host import Host
 from lbforge.operations.health import UnhealthyError, unhealthy, wait_healthy
 from lbforge.operations.nodes import wait_for_report
 from lbforge.operations.run import Run
-from lbforge.plan.container import VERSION_LABEL, container_body, host_files, previous_name
+from lbforge.plan.container import (
+    VERSION_LABEL,
+    container_body,
+    host_files,
+    previous_name,
+    seed_files,
+)
 from lbforge.plan.diff import Action, Change, is_running
 from lbforge.plan.versions import numbers
 from lbforge.services import etcd, haproxy, kubelet
@@ -171,9 +177,15 @@ def swapping(run: Run, host: Host) -> Iterator[Swap]:
 def write_files(run: Run, host: Host, processes: Iterable[Process]) -> None:
     """Write those of the processes' files that differ, and the mark that the host is ours."""
     wanted = {MARKER_NAME: (f"{run.state.cluster_id}\n".encode(), 0o644)}
+    seen = run.observed[host.name]
+    present = seen.files
     for process in processes:
-        wanted |= {path: (f.content.encode(), f.mode) for path, f in host_files(process).items()}
-    present = run.observed[host.name].files
+        is_new = process.name not in seen.containers
+        seeds = {
+            path: f for path, f in seed_files(process).items() if is_new or path not in present
+        }
+        planned = host_files(process) | seeds
+        wanted |= {path: (f.content.encode(), f.mode) for path, f in planned.items()}
     if differing := {path: file for path, file in wanted.items() if present.get(path) != file}:
         run.check_lock()
         files.write(host, run.cluster.paths.files, differing)

@@ -38,6 +38,10 @@ def host_files(process: Process) -> dict[str, File]:
     }
 
 
+def seed_files(process: Process) -> dict[str, File]:
+    return {f"{live_directory(process)}/{name}": file for name, file in process.seed_files.items()}
+
+
 def lasting_arguments(process: Process, command: Iterable[str]) -> list[str]:
     ignored = tuple(f"--{flag}=" for flag in process.startup_flags)
     return [argument for argument in command if not argument.startswith(ignored)]
@@ -46,7 +50,7 @@ def lasting_arguments(process: Process, command: Iterable[str]) -> list[str]:
 def container_body(cluster: Cluster, member: Member, process: Process) -> dict[str, Any]:
     directory = files_directory(process)
     binds = [f"{cluster.paths.files}/{directory}:{FILES}:ro", *process.binds]
-    if process.live_files:
+    if process.live_files or process.seed_files:
         binds.append(f"{cluster.paths.files}/{live_directory(process)}:{LIVE_FILES}:ro")
     environment = dict(entry.partition("=")[::2] for entry in process.environment)
     # Docker 29 would otherwise allow 1024.
@@ -66,6 +70,10 @@ def container_body(cluster: Cluster, member: Member, process: Process) -> dict[s
         "CpuQuota": 0,
         "CpusetCpus": "",
     }
+    if process.capabilities is not None:
+        # With the prefix, as newer engines report them.
+        host_config["CapAdd"] = [f"CAP_{name}" for name in process.capabilities]
+        host_config["CapDrop"] = ["ALL"]
     if process.in_host_namespaces:
         host_config |= {"PidMode": "host", "CgroupnsMode": "host"}
     body: dict[str, Any] = {

@@ -82,7 +82,11 @@ def _diff_process(
     )
     if not own and labels.get(c.HASH_LABEL) != wanted["Labels"][c.HASH_LABEL]:
         own = (Difference("hash", labels.get(c.HASH_LABEL), wanted["Labels"][c.HASH_LABEL]),)
-    live = tuple(_file_differences(process.live_files, c.live_directory(process), observed))
+    directory = c.live_directory(process)
+    unseeded = {
+        n: f for n, f in process.seed_files.items() if f"{directory}/{n}" not in observed.files
+    }
+    live = tuple(_file_differences({**process.live_files, **unseeded}, directory, observed))
 
     if own:
         return Change(host, process, Action.REPLACE, own + live, running)

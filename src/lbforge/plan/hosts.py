@@ -11,6 +11,7 @@ from lbforge.services import (
     controllers,
     etcd,
     haproxy,
+    keepalived,
     kube_proxy,
     kubelet,
 )
@@ -18,7 +19,7 @@ from lbforge.services.cluster import Cluster, Member
 from lbforge.services.process import Process
 
 # With the role that needs it, or None for every host.
-_COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process], Role | None], ...] = (
+_COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process | None], Role | None], ...] = (
     (etcd.process, Role.ETCD),
     (apiserver.process, Role.CONTROLPLANE),
     (controllers.controller_manager, Role.CONTROLPLANE),
@@ -28,6 +29,7 @@ _COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process], Role | None], ...
     (kube_proxy.process, None),
     (haproxy.process, None),
     (agent.process, None),
+    (keepalived.process, Role.CONTROLPLANE),
 )
 
 
@@ -44,4 +46,4 @@ def plan_hosts(cluster: Cluster) -> dict[str, HostPlan]:
 def _plan_host(cluster: Cluster, member: Member) -> HostPlan:
     wanted = (make for make, role in _COMPONENTS if role is None or role in member.node.role)
     processes = (make(cluster, member) for make in wanted)
-    return HostPlan(member, {process.name: process for process in processes})
+    return HostPlan(member, {process.name: process for process in processes if process})

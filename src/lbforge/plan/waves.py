@@ -7,7 +7,16 @@ from lbforge.config.model import Role
 from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
 from lbforge.plan.diff import Action, Change
-from lbforge.services import agent, apiserver, containerd, etcd, haproxy, kube_proxy, kubelet
+from lbforge.services import (
+    agent,
+    apiserver,
+    containerd,
+    etcd,
+    haproxy,
+    keepalived,
+    kube_proxy,
+    kubelet,
+)
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 
 
@@ -44,7 +53,13 @@ BALANCERS = Stage(
     "the node's open API connections move to the new HAProxy; pod traffic flows on",
     canary=True,
 )
-STAGES = (ETCD, API_SERVERS, CONTROLLERS, CONTROL_NODES, WORKER_NODES, BALANCERS)
+KEEPALIVED = Stage(
+    "keepalived",
+    (keepalived.NAME,),
+    "the holder goes last and hands the address over; watches through it reconnect",
+    serial=True,
+)
+STAGES = (ETCD, API_SERVERS, CONTROLLERS, CONTROL_NODES, WORKER_NODES, BALANCERS, KEEPALIVED)
 
 
 @dataclass(frozen=True)

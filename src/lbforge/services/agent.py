@@ -1,11 +1,12 @@
-"""lbforge's agent, which keeps the pod network."""
+"""lbforge's agent, which keeps the pod network and HAProxy's backends."""
 
 from lbforge.balancer.haproxy import LOCAL_PORT
 from lbforge.config.paths import CNI_CONFIG
 from lbforge.pki.certificates import Subject
+from lbforge.services import haproxy
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import pair_files
-from lbforge.services.process import FILES, File, Probe, Process, json_file
+from lbforge.services.process import FILES, LIVE_FILES, Probe, Process, json_file
 
 NAME = "lbforge-agent"
 GROUP = "lbforge:agents"
@@ -31,6 +32,12 @@ def process(cluster: Cluster, member: Member) -> Process:
         "key_file": f"{FILES}/client.key",
         "health_port": HEALTH_PORT,
         "network": pod_network if network.plugin == "builtin" else None,
+        "balancer": {
+            "backends_file": f"{LIVE_FILES}/{haproxy.BACKENDS}",
+            "socket_directory": haproxy.SOCKETS,
+            "tls_directory": FILES,
+            "pulse": haproxy.has_pulse(cluster, member),
+        },
     }
     subject = Subject(member.name, f"lbforge:agent:{member.name}", group=GROUP)
     return Process(
@@ -43,10 +50,16 @@ def process(cluster: Cluster, member: Member) -> Process:
         setting="network",
         files={
             "agent.json": json_file(settings),
-            "ca.crt": File(cluster.keyring.ca()),
+            # HAProxy's check of a backends file loads these. The agent trusts the same authority.
+            **haproxy.check_files(cluster, member),
             **pair_files("client", cluster.keyring.issue(subject)),
         },
         environment=(member.iptables_path,),
-        binds=(f"{CNI_CONFIG}:{CNI_CONFIG}", *member.netfilter_binds),
+        binds=(
+            f"{CNI_CONFIG}:{CNI_CONFIG}",
+            f"{cluster.paths.files}/{haproxy.NAME}/live:{LIVE_FILES}",
+            haproxy.SOCKETS_BIND,
+            *member.netfilter_binds,
+        ),
         privileged=True,
     )

@@ -61,6 +61,7 @@ class Endpoint:
     address: str | None = None
     """None for a name that has not been resolved."""
     router_id: int | None = None
+    seniority: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

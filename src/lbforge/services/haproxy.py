@@ -1,33 +1,71 @@
 """The node-local load balancer."""
 
-from lbforge.balancer.haproxy import HEALTH_PORT, LOCAL_PORT, render_backends, render_main
+import hashlib
+
+from lbforge.balancer.haproxy import (
+    API_SERVER_LABEL,
+    HEALTH_PORT,
+    LOCAL_PORT,
+    render_backends,
+    render_main,
+)
+from lbforge.config.model import Role
+from lbforge.config.paths import RUNTIME
 from lbforge.pki.certificates import Subject
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.keepalived import virtual_address
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
 
 NAME = "lbforge-haproxy"
 THROUGH = Probe(LOCAL_PORT, "/readyz", "kubernetes")
+BACKENDS = "backends.cfg"
+SOCKETS = f"{RUNTIME}/haproxy"
+SOCKETS_BIND = f"{SOCKETS}:{SOCKETS}"
+
+
+def backend_label(member: Member) -> dict[str, str]:
+    """What makes the agents take this host for a backend."""
+    return {API_SERVER_LABEL: member.ip} if Role.CONTROLPLANE in member.node.role else {}
+
+
+def has_pulse(cluster: Cluster, member: Member) -> bool:
+    return virtual_address(cluster, member) is not None
+
+
+def check_files(cluster: Cluster, member: Member) -> dict[str, File]:
+    # It grants nothing, but keeps the checks working where anonymous access is turned off.
+    checker = cluster.keyring.issue(Subject(member.name, "lbforge:health-check"))
+    return {
+        "ca.crt": File(cluster.keyring.ca()),
+        "check.pem": File(checker.certificate + checker.key, secret=True),
+    }
 
 
 def process(cluster: Cluster, member: Member) -> Process:
-    # It grants nothing, but keeps the checks working where anonymous access is turned off.
-    checker = cluster.keyring.issue(Subject(member.name, "lbforge:health-check"))
+    image, main = cluster.images["balancer"], render_main(virtual_address(cluster, member))
     servers = {server.name: server.ip for server in cluster.control_planes}
-    configuration = ("-f", f"{FILES}/haproxy.cfg", "-f", f"{LIVE_FILES}/backends.cfg")
+    backends = render_backends(servers, FILES, pulse=has_pulse(cluster, member))
+    configuration = ("-f", f"{FILES}/haproxy.cfg", "-f", f"{LIVE_FILES}/{BACKENDS}")
+    # A successor that fails must not have taken the socket of the one that carries on.
+    version = hashlib.sha256(f"{image}\n{main}".encode()).hexdigest()[:12]
     return Process(
         name=NAME,
-        image=cluster.images["balancer"],
+        image=image,
         version="",
-        command=("haproxy", "-W", "-db", *configuration),
+        command=(
+            "haproxy",
+            "-W",
+            "-db",
+            "-S",
+            f"{SOCKETS}/{version}.sock,mode,600",
+            *configuration,
+        ),
         probe=Probe(HEALTH_PORT, "/healthz"),
         ports=(LOCAL_PORT, HEALTH_PORT),
-        setting="images",
-        files={
-            "haproxy.cfg": File(render_main()),
-            "ca.crt": File(cluster.keyring.ca()),
-            "check.pem": File(checker.certificate + checker.key, secret=True),
-        },
-        live_files={"backends.cfg": File(render_backends(servers, FILES))},
+        setting="control_plane_endpoint" if has_pulse(cluster, member) else "images",
+        files={"haproxy.cfg": File(main), **check_files(cluster, member)},
+        seed_files={BACKENDS: File(backends)},
+        binds=(SOCKETS_BIND,),
         reload_signal="USR2",
         # Stops listening and lets open requests finish.
         stop_signal="SIGUSR1",

@@ -43,11 +43,15 @@ class Process:
     files: Mapping[str, File] = field(default_factory=dict)
     live_files: Mapping[str, File] = field(default_factory=dict)
     """Files that it reloads on `reload_signal`, with no restart."""
+    seed_files: Mapping[str, File] = field(default_factory=dict)
+    """Live files that belong to the agent. They are written only for a start."""
     startup_flags: frozenset[str] = frozenset()
     """Flags that follow the membership or matter only once. A change in them restarts nothing."""
     environment: tuple[str, ...] = ()
     binds: tuple[str, ...] = ()
     privileged: bool = False
+    capabilities: tuple[str, ...] | None = None
+    """All that it has. None stands for Docker's usual set."""
     in_host_namespaces: bool = False
     reload_signal: str = "HUP"
     stop_signal: str = "SIGTERM"

@@ -1,0 +1,68 @@
+"""keepalived, which holds the control-plane endpoint's address on one control-plane host."""
+
+from functools import cache
+from importlib.resources import files
+
+from lbforge.balancer import haproxy
+from lbforge.balancer.keepalived import HANDOVER_TABLE, host_prefix, render_main, render_peers
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
+
+NAME = "lbforge-keepalived"
+HEALTH_PORT = 6447
+_PEERS = "peers.conf"
+# For a plan that is shown before DNS has been asked. It is from a range for documentation.
+_UNRESOLVED = "192.0.2.0"
+
+
+def virtual_address(cluster: Cluster, member: Member) -> tuple[str, int] | None:
+    """The address and port that this host takes turns to serve."""
+    endpoint = cluster.endpoint
+    if endpoint and endpoint.provider == "vrrp" and member in cluster.control_planes:
+        return endpoint.address or _UNRESOLVED, endpoint.port
+    return None
+
+
+def process(cluster: Cluster, member: Member) -> Process | None:
+    endpoint, wanted = cluster.endpoint, cluster.config.control_plane_endpoint
+    virtual = virtual_address(cluster, member)
+    if not (endpoint and wanted and virtual):
+        return None
+    (address, port), vrrp = virtual, wanted.vrrp
+    ips = {server.name: server.ip for server in cluster.control_planes}
+    peers = render_peers(
+        member.ip, [ips[name] for name in endpoint.seniority], multicast=vrrp.multicast
+    )
+    # `up` settles the router id before it starts anything.
+    main = render_main(
+        address, endpoint.router_id or 1, vrrp.advert_interval, f"{LIVE_FILES}/{_PEERS}"
+    )
+    environment = {
+        "ADDRESS": host_prefix(address),
+        "PORT": port,
+        "INTERFACE": vrrp.interface or "",
+        "NODE_IP": member.ip,
+        "CHECK_PORT": haproxy.HEALTH_PORT,
+        "CHECK_PATH": haproxy.serving_path(address, port),
+        "HEALTH_PORT": HEALTH_PORT,
+        "HANDOVER_TABLE": HANDOVER_TABLE,
+    }
+    return Process(
+        name=NAME,
+        image=cluster.images["balancer"],
+        version="",
+        command=(f"{FILES}/run-keepalived",),
+        probe=Probe(HEALTH_PORT, "/healthz"),
+        ports=(HEALTH_PORT,),
+        setting="control_plane_endpoint",
+        files={"keepalived.conf": File(main), "run-keepalived": File(_launcher(), mode=0o700)},
+        live_files={_PEERS: File(peers)},
+        environment=tuple(f"{name}={value}" for name, value in environment.items()),
+        capabilities=("NET_ADMIN", "NET_RAW", "SYS_NICE"),
+        stop_seconds=15,
+    )
+
+
+@cache
+def _launcher() -> str:
+    return files(__package__).joinpath("keepalived.sh").read_text()
