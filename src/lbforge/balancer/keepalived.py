@@ -27,11 +27,11 @@ global_defs {{
     vrrp_garp_master_refresh 10
     # When a partition heals, this makes the winner announce itself anew.
     vrrp_higher_prio_send_advert true
-    vrrp_notify_fifo $RUN/events
+    vrrp_notify_fifo ${{RUN}}/events
 }}
 
 track_file unfit {{
-    file $RUN/unfit
+    file ${{RUN}}/unfit
 }}
 
 vrrp_instance api {{

@@ -7,7 +7,8 @@ from pathlib import Path
 from lbforge.config.loader import parse_config
 from lbforge.config.releases import versions_for
 from lbforge.images.catalog import image_set
-from lbforge.plan.container import container_body, host_files
+from lbforge.operations.endpoint import known_endpoint, planned_endpoint
+from lbforge.plan.container import container_body, host_files, seed_files
 from lbforge.plan.diff import Observed
 from lbforge.plan.hosts import plan_hosts
 from lbforge.services.cluster import Cluster, Member, Traits
@@ -43,7 +44,8 @@ def make_cluster(hosts=None, traits=None, **settings):
     versions = versions_for(config.kubernetes_version, "upstream", config.services.etcd.version)
     members = tuple(Member(node, node.address, traits or Traits()) for node in config.nodes)
     images = image_set(versions, config.images)
-    return Cluster(config, STATE.cluster_id, STATE.keyring, versions, images, members)
+    endpoint = planned_endpoint(known_endpoint(config, None))
+    return Cluster(config, STATE.cluster_id, STATE.keyring, versions, images, members, endpoint)
 
 
 def processes(cluster, host="cp1"):
@@ -80,6 +82,7 @@ def as_deployed(cluster):
         for process in plan.processes.values():
             body = container_body(cluster, plan.member, process)
             containers[process.name] = inspected(process.name, body)
-            files |= {p: (f.content.encode(), f.mode) for p, f in host_files(process).items()}
+            planned = host_files(process) | seed_files(process)
+            files |= {path: (f.content.encode(), f.mode) for path, f in planned.items()}
         observed[name] = Observed(containers, files)
     return observed
