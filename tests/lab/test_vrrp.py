@@ -173,7 +173,9 @@ def test_the_survey_finds_who_has_an_address_and_a_router_id(segment):
     visitor = segment.add_host("new")
     mac = holder.ip("link show eth0")[0]["address"]
     expected = {VIP: [mac], "2001:db8::1": [mac], "192.0.2.201": [], "2001:db8::201": []}
-    surveys = {address: visitor.agent("survey", visitor.address, "eth0", address) for address in expected}
+    surveys = {
+        address: visitor.agent("survey", visitor.address, "eth0", address) for address in expected
+    }
     for address, survey in surveys.items():
         found = json.loads(survey.stdout.read())
         assert found == {"owners": expected[address], "routers": [[42, holder.address]]}

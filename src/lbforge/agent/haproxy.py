@@ -4,7 +4,7 @@ import csv
 import re
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
@@ -13,10 +13,6 @@ from lbforge.balancer.haproxy import BACKEND, DEFAULTS, fingerprint_in
 from lbforge.errors import LbforgeError
 
 TIMEOUT = 10
-
-
-class NotRunningError(LbforgeError):
-    """No HAProxy listens on a master socket."""
 
 
 class Haproxy:
@@ -39,8 +35,9 @@ class Haproxy:
         return fingerprint_in(self._ask("@1 show backend"))
 
     def ready_servers(self) -> set[str]:
-        rows = csv.DictReader(self._ask(f"@1 show stat {BACKEND} 4 -1").splitlines())
-        return {row["svname"] for row in rows if (row.get("status") or "").startswith("UP")}
+        rows = csv.DictReader(self._ask("@1 show stat -1 4 -1").splitlines())
+        servers = (row for row in rows if row.get("# pxname") == BACKEND)
+        return {server["svname"] for server in servers if server["status"].startswith("UP")}
 
     def reload(self) -> None:
         """The old worker keeps its connections, and on a failure its listeners too."""
@@ -64,14 +61,10 @@ class Haproxy:
         for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns, reverse=True):
             with socket.socket(socket.AF_UNIX) as master:
                 master.settimeout(TIMEOUT)
-                connected = False
-                with suppress(ConnectionRefusedError, FileNotFoundError):
-                    master.connect(str(path))
-                    connected = True
-                if connected:
+                if master.connect_ex(str(path)) == 0:
                     yield master
                     return
-        raise NotRunningError(f"HAProxy is not running: no live socket in {self._socket_directory}")
+        raise LbforgeError(f"HAProxy is not running: no live socket in {self._socket_directory}")
 
 
 def _alerts(output: str) -> str:
