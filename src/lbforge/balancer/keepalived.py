@@ -19,8 +19,7 @@ def render_main(address: str, router_id: int, advert_interval: float, peers_file
     return f"""\
 global_defs {{
     vrrp_version 3
-    # Busy cores must not delay an advert. Real-time scheduling is not open to every container.
-    vrrp_priority -20
+    # Real-time scheduling is not open to every container, and a process this idle needs none.
     max_auto_priority -1
     # Again and again, for a router that missed the first announcement.
     vrrp_garp_master_delay 1

@@ -128,7 +128,7 @@ def _host_document(plan: HostPlan) -> dict[str, object]:
             "name": process.name,
             "image": process.image,
             "command": [masked_argument(argument) for argument in process.command],
-            "files": sorted([*process.files, *process.live_files]),
+            "files": sorted([*process.files, *process.live_files, *process.seed_files]),
         }
         for process in plan.processes.values()
     ]

@@ -39,6 +39,11 @@ nodes:
 #   address: bastion.example.com
 #   user: deploy
 
+# One API address that survives the loss of any host: a free one on the control-plane hosts' subnet.
+# control_plane_endpoint:
+#   provider: vrrp
+#   host: api.example.com
+
 # More names for the API server's certificate.
 # authentication:
 #   sans: [api.example.com]

@@ -9,7 +9,7 @@ from lbforge.services.cluster import Cluster, Member
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
 
 NAME = "lbforge-keepalived"
-HEALTH_PORT = 6447
+HEALTH_PORT = 6448
 _PEERS = "peers.conf"
 # For a plan that is shown before DNS has been asked. It is from a range for documentation.
 _UNRESOLVED = "192.0.2.0"
@@ -58,7 +58,7 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         files={"keepalived.conf": File(main), "run-keepalived": File(_launcher(), mode=0o700)},
         live_files={_PEERS: File(peers)},
         environment=tuple(f"{name}={value}" for name, value in environment.items()),
-        capabilities=("NET_ADMIN", "NET_RAW", "SYS_NICE"),
+        capabilities=("NET_ADMIN", "NET_RAW"),
         stop_seconds=15,
     )
 

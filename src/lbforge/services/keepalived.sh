@@ -158,7 +158,6 @@ cat >"$RUN/keepalived.conf" <<END
 include ${0%/*}/keepalived.conf
 END
 
-renice -n -10 $$ >/dev/null
 follow_haproxy &
 keep_lease &
 socat "TCP4-LISTEN:$HEALTH_PORT,bind=127.0.0.1,reuseaddr,fork" "EXEC:$0 report" &
