@@ -3,6 +3,7 @@
 import itertools
 from contextlib import nullcontext
 from copy import deepcopy
+from ipaddress import ip_network
 from types import SimpleNamespace
 
 from docker.errors import NotFound
@@ -11,6 +12,7 @@ from lbforge.hosts.containers import NameTakenError
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.facts import Facts
 from lbforge.hosts.host import Host
+from lbforge.hosts.subnets import Subnet
 from lbforge.plan.container import CLUSTER_LABEL, VERSION_LABEL
 
 _numbers = itertools.count(1)
@@ -153,6 +155,8 @@ def as_host(node, machine, gate):
         free_bytes=1 << 40,
         listening=frozenset(),
         addresses=frozenset({node.address}),
+        ipv6_addresses=frozenset(),
+        subnets=(Subnet("eth0", ip_network("192.0.2.0/24")),),
         resolved=(),
         ssh_address=node.address,
         iptables_version="",

@@ -67,11 +67,12 @@ def test_upgrade_refuses_a_new_host_and_up_joins_it_after_upgrading(running):
     assert world.versions("kubelet") == {NEW}
 
 
-def test_a_new_control_plane_host_reloads_the_balancers_and_stops_nothing(running):
+def test_a_new_control_plane_host_leaves_the_backends_to_the_agents(running):
     world = running(roles(1, 1))
     add_host(world, "cp2", ["controlplane"])
-    found = {(c.host, c.action) for c in world.run().changes if c.host != "cp2"}
-    assert (found, world.hosts_that("stop")) == ({("cp1", "reload"), ("w1", "reload")}, [])
+    assert ({c.host for c in world.run().changes}, world.hosts_that("stop")) == ({"cp2"}, [])
+    labels = world.api.find("/api/v1/nodes/cp2")["metadata"]["labels"]
+    assert labels["node-restriction.kubernetes.io/lbforge-api-server"] == "192.0.2.3"
 
 
 def test_restart_does_not_smuggle_in_an_upgrade(running):

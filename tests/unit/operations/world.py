@@ -27,6 +27,7 @@ _PORTS = {
     6445: "lbforge-haproxy",
     6446: "lbforge-agent",
     6447: "lbforge-containerd",
+    6448: "lbforge-keepalived",
     10248: "kubelet",
     10256: "kube-proxy",
     10257: "kube-controller-manager",

@@ -115,18 +115,15 @@ def test_a_missing_file_and_a_loosened_mode_are_drift(seen):
     assert loosened == Difference("file member.key mode", "0644", "0600")
 
 
-@pytest.mark.parametrize(
-    ("added", "reloads"), [(["worker"], False), (["etcd"], False), (CONTROL, True)]
-)
-def test_a_change_of_membership_alters_no_container(added, reloads):
+@pytest.mark.parametrize("added", [["worker"], ["etcd"], CONTROL])
+def test_a_change_of_membership_alters_no_container(added):
     grown = make_cluster(roles() | {"a-new-host": added})
     before, after = as_deployed(CLUSTER), as_deployed(grown)
     for host, seen in before.items():
         for name, container in seen.containers.items():
             labels = after[host].containers[name]["Config"]["Labels"]
             assert container["Config"]["Labels"][HASH_LABEL] == labels[HASH_LABEL], (host, name)
-    found = {(c.host, c.process.name, c.action) for c in changes(grown, before)}
-    assert found == {(host, "lbforge-haproxy", Action.RELOAD) for host in before if reloads}
+    assert not changes(grown, before)
 
 
 def test_labels_and_taints_restart_nothing():

@@ -94,7 +94,7 @@ def test_every_file_that_a_flag_names_is_delivered():
         paths = [argument.rpartition("=")[2] for argument in process.command]
         ours = [p for p in paths if p.startswith(("/etc/lbforge", "/run/lbforge/files/"))]
         assert ours, process.name
-        assert {p.rpartition("/")[2] for p in ours} <= {*process.files, *process.live_files}
+        assert {p.rpartition("/")[2] for p in ours} <= {*process.files, *process.seed_files}
 
 
 def test_no_two_processes_want_one_port():
@@ -104,7 +104,7 @@ def test_no_two_processes_want_one_port():
 
 def test_haproxy_has_every_api_server_and_no_other_host():
     hosts = {"e": ["etcd"], "b": ["controlplane"], "a": ["controlplane"], "w": ["worker"]}
-    backends = processes(make_cluster(hosts), "w")["lbforge-haproxy"].live_files["backends.cfg"]
+    backends = processes(make_cluster(hosts), "w")["lbforge-haproxy"].seed_files["backends.cfg"]
     servers = [line.split() for line in backends.content.splitlines() if " server " in line[:12]]
     assert servers == [["server", "a", "192.0.2.3:6443"], ["server", "b", "192.0.2.2:6443"]]
     assert "uri /readyz" in backends.content
