@@ -190,8 +190,9 @@ def test_the_agent_reloads_only_valid_changes_and_keeps_open_connections(
     own, metrics = host.directory / HAPROXY, Metrics()
     # The image's own HAProxy checks the candidate, as the agent's does in its container.
     (tmp_path / "haproxy").write_text(f"""#!/bin/sh
+        cp "$3" {own}/files/candidate
         exec unshare --mount sh -ec 'mount --bind {own}/files {image}/etc/lbforge
-            exec chroot {image} haproxy -c -f /etc/lbforge/candidate' $(cp "$3" {own}/files/candidate)
+            exec chroot {image} haproxy -c -f /etc/lbforge/candidate'
     """)
     (tmp_path / "haproxy").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
