@@ -3,12 +3,15 @@
 import json
 import os
 import signal
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
 from lbforge.agent.backends import Backends, Candidate
+from lbforge.agent.etcd_links import EtcdLinks
 from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.settings import BalancerSettings
@@ -215,7 +218,7 @@ def test_the_agent_reloads_only_valid_changes_and_keeps_open_connections(
     assert {group.ask()[0] for _ in range(4)} == {"cp1"}
 
     good = path.read_text()
-    with pytest.raises(LbforgeError, match=r"rejects the new backends: .*invalid"):
+    with pytest.raises(LbforgeError, match=r"rejects the new backends: .*is not permitted"):
         backends.reconcile([one, Candidate("bad!name", two.address, labelled=True)])
     main = own / "files" / "haproxy.cfg"
     sound = main.read_text()
@@ -234,3 +237,20 @@ def test_the_agent_reloads_only_valid_changes_and_keeps_open_connections(
     assert reloads() == 2
     assert host.log(KEEPALIVED).count("Entering MASTER") == 1
     assert group.holders() == [host]
+
+
+def test_connections_to_a_dead_etcd_host_are_cut_and_no_others(segment):
+    api, dead, alive = (segment.add_host(name) for name in ("api", "dead", "alive"))
+    links, metrics = {}, Metrics()
+    with ExitStack() as stack:
+        for host, port in ((dead, 2379), (dead, 2380), (alive, 2379)):
+            stack.enter_context(host.call(socket.create_server, ("", port)))
+            connection = api.call(socket.create_connection, (host.address, port), 10)
+            links[host.name, port] = stack.enter_context(connection)
+        dead.unplug()
+        for connection in links.values():
+            connection.sendall(b"request")
+        watcher = EtcdLinks(2379, metrics)
+        eventually(lambda: api.call(watcher.reconcile) and "cut_total 1" in metrics.render(), 20)
+        errors = {key: c.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) for key, c in links.items()}
+    assert [key for key, error in errors.items() if error] == [("dead", 2379)]

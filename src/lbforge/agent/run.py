@@ -12,6 +12,7 @@ from typing import NamedTuple, NoReturn
 
 from lbforge.agent.backends import Backends, Candidate, summarize_candidate
 from lbforge.agent.controller import Controller, overall_health
+from lbforge.agent.etcd_links import EtcdLinks
 from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.health import Health, health_server
 from lbforge.agent.informer import Informer
@@ -41,6 +42,9 @@ def run(path: str) -> NoReturn:
     controllers = [_network(settings, nodes, metrics)]
     if settings.balancer:
         controllers.append(_backends(settings.balancer, nodes, metrics))
+    if settings.etcd_port:
+        links = EtcdLinks(settings.etcd_port, metrics)
+        controllers.append(Controller("etcd-links", links.reconcile, [], metrics, resync=0.25))
     health = partial(overall_health, controllers)
     server = health_server(settings.health_port, health, metrics.render)
     _start(nodes.run)

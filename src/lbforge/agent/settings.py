@@ -39,6 +39,7 @@ class Settings:
     health_port: int
     network: NetworkSettings | None
     balancer: BalancerSettings | None
+    etcd_port: int | None  # On a host with an API server.
     cni_conf_dir: Path  # Where a conflist may be left from before the network was turned off.
 
 
@@ -54,6 +55,7 @@ def load_settings(path: Path) -> Settings:
             health_port=int(raw["health_port"]),
             network=None if raw["network"] is None else _network(raw),
             balancer=_balancer(raw["balancer"]) if raw.get("balancer") else None,
+            etcd_port=int(raw["etcd_port"]) if raw.get("etcd_port") else None,
             cni_conf_dir=Path(raw.get("cni_conf_dir", DEFAULT_CNI_CONF_DIR)),
         )
     except KeyError as error:

@@ -1,9 +1,10 @@
 """lbforge's agent, which keeps the pod network and HAProxy's backends."""
 
 from lbforge.balancer.haproxy import LOCAL_PORT
+from lbforge.config.model import Role
 from lbforge.config.paths import CNI_CONFIG
 from lbforge.pki.certificates import Subject
-from lbforge.services import haproxy
+from lbforge.services import etcd, haproxy
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import pair_files
 from lbforge.services.process import FILES, LIVE_FILES, Probe, Process, json_file
@@ -32,6 +33,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "key_file": f"{FILES}/client.key",
         "health_port": HEALTH_PORT,
         "network": pod_network if network.plugin == "builtin" else None,
+        "etcd_port": etcd.CLIENT_PORT if Role.CONTROLPLANE in member.node.role else None,
         "balancer": {
             "backends_file": f"{LIVE_FILES}/{haproxy.BACKENDS}",
             "socket_directory": haproxy.SOCKETS,

@@ -11,6 +11,9 @@ TICK=0.2
 # In ticks. A new HAProxy takes every server for ready until it has checked, so rising is slow.
 RISE=10
 FALL=2
+# All API servers are unready while etcd elects a leader. Letting go for that would only reset the
+# clients' connections.
+FALL_UNREADY=20
 ip=${ADDRESS%/*}
 case $ip in *:*) family=6 nft_family=ip6 ;; *) family=4 nft_family=ip ;; esac
 
@@ -36,8 +39,10 @@ find_interfaces() {
     [ -n "$address_interface" ] || { say "no interface is on the subnet of $ip"; exit 1; }
 }
 
+# Leaves HAProxy's answer, if there is one, in $status.
 haproxy_serves() {
-    local status= connection
+    local connection
+    status=
     { exec {connection}<>"/dev/tcp/127.0.0.1/$CHECK_PORT"; } 2>/dev/null || return 1
     printf 'GET %s HTTP/1.0\r\n\r\n' "$CHECK_PATH" >&"$connection"
     read -r -t 2 -u "$connection" _ status _
@@ -46,13 +51,14 @@ haproxy_serves() {
 }
 
 follow_haproxy() {
-    local passed=0 failed=0 verdict= now
+    local passed=0 failed=0 verdict= now status fall
     trap '' PIPE
     while :; do
         if haproxy_serves; then ((passed++, failed = 0)); else ((failed++, passed = 0)); fi
         now=$verdict
         ((passed < RISE)) || now=fit
-        ((failed < FALL)) || now=unfit
+        if [ "$verdict/$status" = fit/503 ]; then fall=$FALL_UNREADY; else fall=$FALL; fi
+        ((failed < fall)) || now=unfit
         if [ "$now" != "$verdict" ]; then
             verdict=$now
             say "this host is $verdict to hold $ip, going by its HAProxy"
