@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from lbforge.config.check_endpoint import check_endpoint
 from lbforge.config.check_nodes import check_nodes, check_roles
 from lbforge.config.check_ranges import check_ranges
 from lbforge.config.check_services import check_services
@@ -64,7 +65,14 @@ def parse_config(text: str, path: Path) -> ClusterConfig:
         raise InputError(f"{where}: nodes: Kubernetes supports at most {MAX_NODES:,}")
     config = _validate(draft.data, path, problems)
     # Roles last: a missing one marks the whole list of nodes as faulty.
-    for check in (_check_images, check_services, check_nodes, check_ranges, check_roles):
+    for check in (
+        _check_images,
+        check_services,
+        check_nodes,
+        check_ranges,
+        check_endpoint,
+        check_roles,
+    ):
         check(draft)
     problems.raise_any()
     assert config is not None

@@ -73,7 +73,6 @@ def test_an_address_that_is_taken_or_elsewhere_is_refused(lab):
     before = lab.all_containers()
     for address, reason in (
         (lab.info["workstation_address"], "already answers on"),
-        (lab.addresses["w1"], "is one of its own"),
         ("198.19.0.10", "is on no subnet"),
     ):
         with lab.config_restored():

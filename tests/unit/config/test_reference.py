@@ -26,7 +26,7 @@ def key_rows(section, prefix=""):
             continue
         inner = keys_of(section)[key]
         if field.description:
-            shown = isinstance(field.default, str | int) and field.default != ""
+            shown = isinstance(field.default, str | int | float) and field.default != ""
             default = f"`{str(field.default).lower()}`" if shown else ""
             yield (
                 f"`{prefix}{key}`",

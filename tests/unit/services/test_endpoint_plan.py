@@ -29,6 +29,8 @@ def changes(before, after):
         ({"host": "https://api.example.com"}, "no scheme"),
         ({"host": "api.example.com:6443"}, "has a port"),
         ({"host": "127.0.0.1"}, "is a loopback address"),
+        ({"host": "192.0.2.4"}, "is a node's own"),
+        ({"host": "10.42.0.7"}, "inside the pod range"),
         ({"host": "fe80::1"}, "is a link-local address"),
         ({**VRRP, "ip_family": "IPv6"}, "is not an ipv6 address"),
         ({**VRRP, "provider": "vrpp"}, "did you mean vrrp?"),
