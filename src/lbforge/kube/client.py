@@ -4,7 +4,7 @@ import http.client
 import json
 import ssl
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from lbforge.errors import LbforgeError
@@ -67,10 +67,12 @@ class KubeClient:
         *,
         read_timeout: float = 10.0,
         write_timeout: float = 35.0,
+        prepare: Callable[[Request], Request] = lambda request: request,
     ) -> None:
         self._pool = ConnectionPool(dialers, tls, server_hostname)
         self._read_timeout = read_timeout
         self._write_timeout = write_timeout
+        self._prepare = prepare
 
     def get(self, path: str, **query: object) -> Object:
         return self._call(Request("GET", path, query))
@@ -148,6 +150,7 @@ class KubeClient:
 
     def _exchange(self, request: Request) -> tuple[Connection, http.client.HTTPResponse, bytes]:
         """The first successful response and, unless it streams, its content."""
+        request = self._prepare(request)
         timeout = self._read_timeout if request.method == "GET" else self._write_timeout
         failures: dict[int, str] = {}
         busy: set[int] = set()

@@ -24,7 +24,7 @@ MAX_KEPT = 4
 
 class Connection(http.client.HTTPConnection):
     def __init__(self, server: int, sock: ssl.SSLSocket, hostname: str) -> None:
-        super().__init__(hostname)
+        super().__init__(hostname, self.default_port)  # Or an IPv6 address would be split.
         self.auto_open = 0  # Only a dialer knows the way to the server.
         self.sock = sock
         self.server = server

@@ -4,7 +4,7 @@ import http.client
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlencode
 
@@ -21,6 +21,7 @@ class Request:
     content_type: str = "application/json"
     repeatable: bool = True
     streams: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
@@ -29,6 +30,7 @@ class Request:
         query = {k: str(v).lower() if isinstance(v, bool) else v for k, v in self.query.items()}
         target = f"{self.path}?{urlencode(query)}" if query else self.path
         headers = {"Accept": "application/json", "User-Agent": f"lbforge/{__version__}"}
+        headers |= self.headers
         payload = None
         if self.body is not None:
             headers["Content-Type"] = self.content_type

@@ -12,6 +12,11 @@ from lbforge.pki.certificates import KeyPair
 
 def client_context(ca: str, pair: KeyPair) -> ssl.SSLContext:
     context = ssl.create_default_context(cadata=ca)
+    load_key_pair(context, pair)
+    return context
+
+
+def load_key_pair(context: ssl.SSLContext, pair: KeyPair) -> None:
     # `ssl` reads keys only from files. Encrypted, this one is useless if a crash leaves it there.
     password = secrets.token_hex(32).encode()
     key = serialization.load_pem_private_key(pair.key.encode(), None).private_bytes(
@@ -21,6 +26,5 @@ def client_context(ca: str, pair: KeyPair) -> ssl.SSLContext:
     )
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "client.pem")
-        path.write_bytes(pair.certificate.encode() + key)
+        path.write_bytes(pair.certificate.encode() + b"\n" + key)
         context.load_cert_chain(path, password=password)
-    return context
