@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from lbforge.config import values
 from lbforge.config.fields import Port, Section, one_of
 from lbforge.config.problems import quote
+from lbforge.config.service_endpoint import ServiceEndpoint
 
 Provider = Literal["vrrp", "service", "external"]
 Family = Literal["ipv4", "ipv6"]
@@ -69,15 +70,19 @@ class ControlPlaneEndpoint(Section):
     ip_family: Annotated[Family, one_of("ipv4", "ipv6")] | None = None
     """Which address of a DNS name to use. Default: IPv4 if it has one, else IPv6."""
     vrrp: Vrrp = Vrrp()
+    service: ServiceEndpoint | None = None
+    """The Service in a management cluster, for `provider: service`."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.host is None and self.provider != "service":
             raise ValueError(f"provider {self.provider} needs `host`")
+        if self.service is None and self.provider == "service":
+            raise ValueError("provider service needs `service`, with `kubeconfig` and `namespace`")
         is_literal = self.host and values.as_ip(self.host)
         if self.host and is_literal and self.ip_family not in (None, family_of(self.host)):
             raise ValueError(f"host {self.host} is not an {self.ip_family} address")
-        for block in ("vrrp",):
+        for block in ("vrrp", "service"):
             if block in self.model_fields_set and block != self.provider:
                 raise ValueError(f"`{block}` is set, but the provider is {self.provider}")
         return self

@@ -15,7 +15,7 @@ def json_schema() -> dict[str, Any]:
     # The loader keeps the text of an unquoted number or boolean, so editors must allow those.
     for section in schema["$defs"].values():
         for name, field in section.get("properties", {}).items():
-            if name in ("extra_args", "labels"):
+            if name in ("extra_args", "labels", "annotations"):
                 field["additionalProperties"] = {"type": _SCALAR}
             elif name == "extra_args_array":
                 field["additionalProperties"]["items"] = {"type": _SCALAR}

@@ -23,6 +23,7 @@ from lbforge.operations.preflight import preflight
 from lbforge.operations.providers import claim_endpoint
 from lbforge.operations.revive import revive
 from lbforge.operations.run import Run, begin_run
+from lbforge.operations.service_endpoint import check_service_move, settle_services
 from lbforge.operations.session import Trust, existing_state, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.swap import write_files
@@ -70,7 +71,7 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
         try:
             return _phases(run, request, addons)
         except RefusedError as error:
-            if run.applied:  # Exit code 3 promises that nothing changed.
+            if run.applied or run.objects:  # Exit code 3 promises that nothing changed.
                 raise LbforgeError(error.message, details=error.details, hint=error.hint) from None
             raise
 
@@ -82,6 +83,7 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     run.save_host_keys()
     remove_leftovers(run)
     preflight(run, check_ports=request.check_ports)
+    check_service_move(run, request.strategy)
     claim_endpoint(run)
 
     rescue_backends(run)
@@ -99,6 +101,8 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     labelled = label_nodes(run, settle_nodes(run, list(run.hosts)))
     objects = [f"Node {node.name}" for node in labelled] + apply_addons(run, addons)
     remove_stale_files(run)
+    settle_services(run)
+    objects += run.objects
     _require_everyone(run)
     return Outcome(run.cluster.versions.kubernetes, run.applied, objects, kubeconfig)
 

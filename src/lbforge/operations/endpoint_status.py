@@ -12,6 +12,7 @@ from lbforge.hosts.bridge import as_socket
 from lbforge.hosts.engine import dial_stdio
 from lbforge.hosts.host import Host
 from lbforge.operations.kubeconfig import api_url
+from lbforge.operations.service_report import service_status
 from lbforge.operations.session import Session
 from lbforge.pki.certificates import Subject
 from lbforge.pki.tls import client_context
@@ -41,6 +42,8 @@ def endpoint_status(session: Session, state: State) -> EndpointStatus | None:
     backends = [f"{servers[name].ip}:{API_PORT}" for name in sorted(servers)]
     url = api_url(endpoint.host, endpoint.port)
     status = EndpointStatus(endpoint.provider, url, endpoint.address, backends)
+    if endpoint.provider == "service":
+        status.backends, status.problems = service_status(session.config, state, endpoint)
     hosts = session.fleet.hosts
     if endpoint.provider == "vrrp" and endpoint.address:
         status.holders = [n for n, h in hosts.items() if h.facts.has_address(endpoint.address)]

@@ -18,6 +18,7 @@ from lbforge.operations.nodes import mislabelled
 from lbforge.operations.preflight import preflight
 from lbforge.operations.rollout import leader_of
 from lbforge.operations.run import Run, begin_run
+from lbforge.operations.service_report import pending_services
 from lbforge.operations.session import Trust, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.target import imagine_cluster
@@ -82,6 +83,7 @@ def preview(
                 objects += map(describe, outdated_objects(run, addons))
             except ApiUnavailableError:
                 progress.warn("the API does not answer, so labels and add-ons were not compared")
+        objects += pending_services(run)
         changes = run.changes(run.hosts)
         return Preview(
             run.plans, changes, objects, _waves(run, strategy), list(session.fleet.unreachable)

@@ -6,12 +6,14 @@ from dataclasses import replace
 from lbforge.config.endpoint import Provider
 from lbforge.operations.endpoint import planned_endpoint
 from lbforge.operations.run import Run
+from lbforge.operations.service_endpoint import claim_service
 from lbforge.operations.vrrp_checks import claim_address
 from lbforge.state.model import StoredEndpoint
 
 # Each completes the endpoint with what can only be had at run time, such as its address.
 _CLAIMS: dict[Provider, Callable[[Run, StoredEndpoint], StoredEndpoint]] = {
     "vrrp": claim_address,
+    "service": claim_service,
 }
 
 

@@ -12,6 +12,7 @@ from lbforge.operations import guards
 from lbforge.operations.deliver import deliver
 from lbforge.operations.lock import ClusterLock, cluster_lock
 from lbforge.operations.observe import observe
+from lbforge.operations.service_endpoint import release_services
 from lbforge.operations.session import Session, Trust, open_session
 from lbforge.operations.target import choose_software, traits_of_host
 from lbforge.parallel import attempt_each
@@ -62,6 +63,7 @@ def remove_cluster(
             )
 
         images = _tool_images(session, state, ours)
+        release_services(config, state, cluster_id, progress)
         if state and ours:
             save_state(state_path(config.path), state.but(stage="removing"))
         progress.phase("Removing the cluster")

@@ -35,6 +35,8 @@ class Run:
     """Hosts that have yet to join a cluster that exists."""
     check_lock: Callable[[], None]
     applied: list[Change] = field(default_factory=list)
+    objects: list[str] = field(default_factory=list)
+    """Those changed in a management cluster."""
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     @property

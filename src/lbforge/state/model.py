@@ -53,6 +53,25 @@ class StoredEndpoint(_Stored):
     """The control-plane hosts in the order of their arrival, which gives their VRRP priorities."""
 
 
+class StoredService(_Stored):
+    """A Service that lbforge may have made in a management cluster."""
+
+    kubeconfig: str
+    context: str
+    server: str
+    namespace: str
+    name: str
+    address: str | None = None
+    """The last that it was seen to get."""
+
+    @property
+    def location(self) -> tuple[str, str, str]:
+        return self.server, self.namespace, self.name
+
+    def __str__(self) -> str:
+        return f"Service {self.namespace}/{self.name} at {self.server}"
+
+
 class State(_Stored):
     format_version: Literal[1] = 1
     cluster_id: str
@@ -65,6 +84,8 @@ class State(_Stored):
     hosts: dict[str, StoredHost] = {}
     host_keys: dict[str, str] = {}
     endpoint: StoredEndpoint | None = None
+    services: tuple[StoredService, ...] = ()
+    """Those of the endpoint, oldest first. Each is kept until it has been released."""
     keyring: Keyring
 
     @field_validator("keyring")
