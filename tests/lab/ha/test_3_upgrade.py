@@ -2,6 +2,7 @@
 
 import pytest
 
+from lbforge.lab.layout import ENDPOINT_ADDRESS
 from tests.lab.harness import NEW, OLD, replaced
 from tests.lab.observers import api_client, http_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, service, web_deployment
@@ -35,6 +36,7 @@ def test_a_minor_upgrade_drops_no_request_and_keeps_the_budget(lab):
         first_pods = {pod["metadata"]["name"] for pod in lab.get("pods", "-lapp=web")["items"]}
         with (
             observing(lab, "w1", api_client(lab)) as api,
+            observing(lab, None, api_client(lab, ENDPOINT_ADDRESS, 6443)) as endpoint,
             observing(lab, None, http_client(lab.addresses["cp1"], 30081)) as web,
             observing(lab, "w2", nodes_out(lab), interval=0.2) as out,
         ):
@@ -43,7 +45,7 @@ def test_a_minor_upgrade_drops_no_request_and_keeps_the_budget(lab):
             pod["metadata"]["name"] for pod in lab.get("pods", "-lapp=web")["items"]
         }
 
-    for observer in (api, web, out):
+    for observer in (api, endpoint, web, out):
         observer.assert_no_failures()
     assert max(len(names & WORKERS) for names in out.results) == 2
     assert max(len(names - WORKERS) for names in out.results) == 1
