@@ -36,6 +36,7 @@ def known_endpoint(config: ClusterConfig, stored: State | None) -> StoredEndpoin
         port=wanted.port,
         address=address,
         router_id=wanted.vrrp.router_id or before.router_id,
+        multicast=wanted.vrrp.multicast,
     )
 
 

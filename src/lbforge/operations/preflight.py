@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator
 
+from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import Role
 from lbforge.errors import RefusedError
 from lbforge.hosts import files
@@ -13,6 +14,7 @@ from lbforge.operations.portcheck import blocked_ports
 from lbforge.operations.run import Run
 from lbforge.operations.vrrp_checks import vrrp_problems
 from lbforge.plan.container import previous_name
+from lbforge.services import haproxy, keepalived
 
 # The images, their unpacked programs, and room for etcd to start.
 NEEDED_GIB = 3
@@ -87,10 +89,14 @@ def _occupants(run: Run, host: Host) -> Iterator[str]:
 
 def _taken_ports(run: Run, host: Host) -> Iterator[str]:
     existing = run.observed[host.name].containers
+    listening = host.facts.listening
+    if haproxy.NAME in existing and keepalived.NAME in {*existing, *run.plans[host.name].processes}:
+        # Our HAProxy has that port on the virtual address, where it is in no one's way.
+        listening -= {("tcp", API_PORT)}
     for process in run.plans[host.name].processes.values():
         if not existing.keys() & {process.name, previous_name(process.name)}:
             for port in process.ports:
-                if ("tcp", port) in host.facts.listening:
+                if ("tcp", port) in listening:
                     yield f"port {port}, which {process.name} needs, is in use"
     network = run.config.network
     uses_vxlan = network.plugin == "builtin" and network.backend == "vxlan"

@@ -23,6 +23,7 @@ from lbforge.operations.session import Trust, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.target import imagine_cluster
 from lbforge.operations.update import due_waves
+from lbforge.operations.vrrp import unwanted_keepalived
 from lbforge.plan.coordinator import batches
 from lbforge.plan.diff import Change
 from lbforge.plan.hosts import HostPlan, plan_hosts
@@ -83,7 +84,7 @@ def preview(
                 objects += map(describe, outdated_objects(run, addons))
             except ApiUnavailableError:
                 progress.warn("the API does not answer, so labels and add-ons were not compared")
-        objects += pending_services(run)
+        objects += [*pending_services(run), *unwanted_keepalived(run).values()]
         changes = run.changes(run.hosts)
         return Preview(
             run.plans, changes, objects, _waves(run, strategy), list(session.fleet.unreachable)

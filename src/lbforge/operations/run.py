@@ -108,6 +108,9 @@ def begin_run(
     if state.stage == "formed":
         # A new host that has never answered is no member, and its address is not known for sure.
         state = state.but(hosts={n: host for n, host in state.hosts.items() if n not in absent})
+        if state.endpoint:
+            present = tuple(name for name in state.endpoint.seniority if name not in absent)
+            state = state.but(endpoint=state.endpoint.but(seniority=present))
     cluster = describe_cluster(session, state)
     newcomers = frozenset([*bare, *absent] if state.stage == "formed" else ())
     access = Access(session.config, session.fleet, state.keyring)

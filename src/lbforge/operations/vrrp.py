@@ -72,7 +72,19 @@ def retire_keepalived(run: Run) -> None:
                 containers.stop(run.hosts[name], container)
                 containers.remove(run.hosts[name], container["Id"])
 
-    run_each(retire, [n for n in run.hosts if keepalived.NAME not in run.plans[n].processes])
+    due = unwanted_keepalived(run)
+    run_each(retire, due)
+    run.objects += due.values()
+
+
+def unwanted_keepalived(run: Run) -> dict[str, str]:
+    """By host, how to name the removal in a report."""
+    return {
+        name: f"removal of {keepalived.NAME} from {name}"
+        for name in run.hosts
+        if keepalived.NAME not in run.plans[name].processes
+        and run.observed[name].version_of(keepalived.NAME) is not None
+    }
 
 
 def await_holder(run: Run) -> None:

@@ -6,6 +6,7 @@ from ipaddress import ip_address, ip_network
 from typing import Any
 
 from lbforge.balancer.haproxy import API_PORT
+from lbforge.balancer.keepalived import host_prefix
 from lbforge.errors import RefusedError
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
@@ -14,7 +15,7 @@ from lbforge.operations.deliver import deliver
 from lbforge.operations.endpoint import KEY
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
-from lbforge.services import agent, haproxy
+from lbforge.services import agent, haproxy, keepalived
 from lbforge.services.cluster import Member
 from lbforge.state.model import StoredEndpoint
 
@@ -33,7 +34,16 @@ def vrrp_problems(run: Run) -> Iterator[str]:
     ):
         if ip_address(address) in ip_network(cidr):
             yield f"{what} is in the {kind} range {cidr}"
-    is_new = before is None or before.address != address
+    is_new = not _is_ours(run, address)
+    if (
+        before
+        and before.address == address
+        and (before.router_id, before.multicast) != (endpoint.router_id, endpoint.multicast)
+    ):
+        yield (
+            f"{KEY}.vrrp: hosts that differ in router_id or multicast would each hold {address}; "
+            f"to change either, run `up` once without {KEY}"
+        )
     for member in run.cluster.members:
         host = run.hosts.get(member.name)
         has_it = host is not None and host.facts.has_address(address)
@@ -54,7 +64,7 @@ def claim_address(run: Run, endpoint: StoredEndpoint) -> StoredEndpoint:
     """Make sure that the address is free and settle the router id, unless both are ours already."""
     address, before = endpoint.address, _in_use(run)
     assert address is not None
-    new_address = before is None or before.address != address
+    new_address = not _is_ours(run, address)
     new_id = before is None or before.router_id != endpoint.router_id
     if not (new_address or new_id):
         return endpoint
@@ -64,7 +74,7 @@ def claim_address(run: Run, endpoint: StoredEndpoint) -> StoredEndpoint:
     deliver(run.session, run.cluster.versions, needed)
     surveys = run_each(lambda member: _survey(run, member, address), servers)
 
-    own = {member.ip for member in servers} if before else set()
+    own = {member.ip for member in servers} if before or not new_address else set()
     heard = {id_: ip for found in surveys for id_, ip in found["routers"] if ip not in own}
     owners = sorted({owner for found in surveys for owner in found["owners"]})
     problems = []
@@ -94,6 +104,18 @@ def _in_use(run: Run) -> StoredEndpoint | None:
     """The endpoint that an earlier run claimed."""
     before = run.stored.endpoint if run.stored and run.stored.stage != "planned" else None
     return before if before and before.provider == "vrrp" else None
+
+
+def _running(run: Run) -> set[str]:
+    """The environment of our keepalived. After a failed change, it is not the state's endpoint."""
+    found = (seen.containers.get(keepalived.NAME) for seen in run.observed.values())
+    return {entry for container in found if container for entry in container["Config"]["Env"]}
+
+
+def _is_ours(run: Run, address: str) -> bool:
+    before = _in_use(run)
+    claimed = before is not None and before.address == address
+    return claimed or f"ADDRESS={host_prefix(address)}" in _running(run)
 
 
 def _reachable_servers(run: Run) -> list[Member]:
@@ -133,7 +155,7 @@ def _interfaces(run: Run, member: Member, address: str) -> str:
 
 
 def _port_is_taken(run: Run, member: Member, port: int, before: StoredEndpoint | None) -> bool:
-    if port == API_PORT or (before and before.port == port):
+    if port == API_PORT or (before and before.port == port) or f"PORT={port}" in _running(run):
         return False
     others = (p for p in run.plans[member.name].processes.values() if p.name != haproxy.NAME)
     listening = run.hosts[member.name].facts.listening

@@ -49,6 +49,7 @@ class StoredEndpoint(_Stored):
     port: int = 6443
     address: str | None = None
     router_id: int | None = None
+    multicast: bool = False
     seniority: tuple[str, ...] = ()
     """The control-plane hosts in the order of their arrival, which gives their VRRP priorities."""
 

@@ -214,7 +214,7 @@ def test_a_new_control_plane_host_restarts_nothing_and_reaches_a_node_that_was_o
 
 
 @pytest.mark.long
-def test_the_endpoint_becomes_a_name_with_an_ipv6_address_and_then_external(lab, tmp_path):
+def test_the_endpoint_becomes_an_ipv6_name_then_external_then_vrrp_again(lab, tmp_path):
     nodes = yaml.safe_load(lab.config.read_text())["nodes"]
     servers = [node["hostname_override"] for node in nodes if "controlplane" in node["role"]]
     for number, node in enumerate(nodes, 2):
@@ -248,3 +248,11 @@ def test_the_endpoint_becomes_a_name_with_an_ipv6_address_and_then_external(lab,
     assert "does not lead to a ready API server" in lab.lbforge("status", status=1).stdout
     lab.sh("cp2", "docker start kube-apiserver")
     eventually(lab.healthy)
+
+    lab.set("control_plane_endpoint", {"host": VIP})
+    before = lab.all_containers()
+    lab.lbforge("up")
+    assert {host for host, _ in replaced(before, lab.all_containers())} == set(servers)
+    the_holder(lab, among=servers)
+    assert server_url(lab) == f"https://{VIP}:6443"
+    assert api_answers(lab)

@@ -45,8 +45,10 @@ def test_the_router_id_is_one_that_nobody_uses_and_it_is_kept(running, network):
     assert world.state.endpoint.router_id == 77
     network |= {"routers": [(77, "192.0.2.1")], "owners": ["our own holder"]}
     assert world.run().changes == []
-    world.run(control_plane_endpoint={"host": VIP, "vrrp": {"router_id": 78}})
-    assert world.state.endpoint.router_id == 78
+    for vrrp in ({"router_id": 78}, {"multicast": True}):
+        with pytest.raises(RefusedError, match="would each hold"):
+            world.run(control_plane_endpoint={"host": VIP, "vrrp": vrrp})
+    assert world.state.endpoint.router_id == 77
 
 
 def test_clusters_start_their_search_for_a_router_id_in_different_places():
