@@ -16,7 +16,8 @@ COMMAND = ("python3", "-m", "lbforge.agent")
 
 
 def process(cluster: Cluster, member: Member) -> Process:
-    network = cluster.config.network
+    network, roles = cluster.config.network, member.node.role
+    has_remote_etcd = Role.CONTROLPLANE in roles and Role.ETCD not in roles
     pod_network = {
         "backend": network.backend,
         "cluster_cidr": cluster.config.services.kube_controller.cluster_cidr,
@@ -33,7 +34,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "key_file": f"{FILES}/client.key",
         "health_port": HEALTH_PORT,
         "network": pod_network if network.plugin == "builtin" else None,
-        "etcd_port": etcd.CLIENT_PORT if Role.CONTROLPLANE in member.node.role else None,
+        "etcd_port": etcd.CLIENT_PORT if has_remote_etcd else None,
         "balancer": {
             "backends_file": f"{LIVE_FILES}/{haproxy.BACKENDS}",
             "socket_directory": haproxy.SOCKETS,
