@@ -78,7 +78,7 @@ def status(
 def kubeconfig(
     config: o.ConfigOption = o.DEFAULT_CONFIG, output: o.OutputOption = o.Format.TEXT
 ) -> None:
-    """Print the administrator's kubeconfig, and write it again if the file is missing."""
+    """Print the kubeconfig, and write it again if it is missing."""
     with reporting(output) as out:
         from lbforge.config.loader import load_config
         from lbforge.config.paths import kubeconfig_path
