@@ -6,6 +6,7 @@ import pty
 import re
 import subprocess
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 import yaml
@@ -211,6 +212,22 @@ def test_up_builds_an_image_that_is_nowhere(lab, tmp_path, builder):
         log = lab.lbforge("up", env=environment).stderr
     assert re.search(f"{re.escape(image)} .*on {builder}", log)
     lab.assert_settled()
+
+
+def test_a_host_listed_by_name_gets_that_name_and_its_real_address(lab):
+    name, address = "cp1.lab.test", lab.addresses["cp1"]
+    lab.lbforge("remove", "--force")
+    # Only the bastion knows the name. The host maps it to loopback, as Debian's installer does.
+    with Path(f"/proc/{lab.pid(None)}/root/etc/hosts").open("a") as hosts:
+        hosts.write(f"{address} {name}\n")
+    lab.sh("cp1", f"echo 127.0.1.1 {name} >>/etc/hosts")
+    with lab.edited() as document:
+        document["nodes"][0]["address"] = name.upper()
+        del document["nodes"][0]["hostname_override"]
+    lab.lbforge("up")
+    assert {"type": "InternalIP", "address": address} in lab.nodes()[name]["status"]["addresses"]
+    assert serves_by_name(lab)
+    assert lab.json("up")["changes"] == []
 
 
 def answer_prompt(lab, answer):
