@@ -26,10 +26,12 @@ class Informer(Generic[Summary]):
         client: KubeClient,
         path: str,
         summarize: Callable[[Object], Summary],
+        **selectors: str,
     ) -> None:
         self._client = client
         self.path = path
         self._summarize = summarize
+        self._selectors = selectors
         self._subscribers: list[Callable[[], None]] = []
         self._version: str | None = None
         # By uid; None until the first list. Replaced, never changed, so any thread may read it.
@@ -68,7 +70,7 @@ class Informer(Generic[Summary]):
 
     def _list(self) -> None:
         found: dict[str, Summary] = {}
-        for page in self._client.pages(self.path):
+        for page in self._client.pages(self.path, **self._selectors):
             found |= {o["metadata"]["uid"]: self._summarize(o) for o in page["items"] or ()}
         self.cache = found
         self._version = page["metadata"]["resourceVersion"]
@@ -77,7 +79,7 @@ class Informer(Generic[Summary]):
 
     def _watch(self) -> None:
         for event in self._client.watch(
-            self.path, resourceVersion=self._version, allowWatchBookmarks=True
+            self.path, resourceVersion=self._version, allowWatchBookmarks=True, **self._selectors
         ):
             metadata = event["object"]["metadata"]
             uid, cache = metadata.get("uid"), self.cache or {}

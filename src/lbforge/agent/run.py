@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
+from lbforge.agent.addresses.controllers import address_controllers
 from lbforge.agent.backends import Backends, Candidate, summarize_candidate
 from lbforge.agent.controller import Controller, overall_health
 from lbforge.agent.etcd_links import EtcdLinks
@@ -37,19 +38,20 @@ def run(path: str) -> NoReturn:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("lbforge").setLevel(logging.INFO)
     settings = load_settings(Path(path))
-    metrics = Metrics()
-    nodes = Informer(_client(settings), "/api/v1/nodes", _summarize)
+    metrics, client = Metrics(), _client(settings)
+    nodes = Informer(client, "/api/v1/nodes", _summarize)
     controllers = [_network(settings, nodes, metrics)]
     if settings.balancer:
         controllers.append(_backends(settings.balancer, nodes, metrics))
     if settings.etcd_port:
         links = EtcdLinks(settings.etcd_port, metrics)
         controllers.append(Controller("etcd-links", links.reconcile, [], metrics, resync=0.25))
+    balancing, loops = address_controllers(settings.addresses, settings.node_name, client, metrics)
+    controllers += balancing
     health = partial(overall_health, controllers)
     server = health_server(settings.health_port, health, metrics.render)
-    _start(nodes.run)
-    for controller in controllers:
-        _start(controller.run)
+    for loop in (nodes.run, *loops, *(controller.run for controller in controllers)):
+        _start(loop)
     while True:
         server.serve_forever(poll_interval=3600)
 

@@ -6,6 +6,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any
 
+from lbforge.agent.addresses.settings import AddressSettings, address_settings
 from lbforge.errors import InputError
 
 DEFAULT_CNI_CONF_DIR = Path("/etc/cni/net.d")
@@ -32,6 +33,7 @@ class BalancerSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    node_name: str
     api_server: tuple[str, int]
     ca_file: str
     cert_file: str
@@ -39,6 +41,7 @@ class Settings:
     health_port: int
     network: NetworkSettings | None
     balancer: BalancerSettings | None
+    addresses: AddressSettings | None
     etcd_port: int | None  # On a host with an API server.
     cni_conf_dir: Path  # Where a conflist may be left from before the network was turned off.
 
@@ -48,6 +51,7 @@ def load_settings(path: Path) -> Settings:
         raw = json.loads(path.read_text())
         host, _, port = raw["api_server"].rpartition(":")
         return Settings(
+            node_name=raw["node_name"],
             api_server=(host.strip("[]"), int(port)),
             ca_file=raw["ca_file"],
             cert_file=raw["cert_file"],
@@ -55,6 +59,7 @@ def load_settings(path: Path) -> Settings:
             health_port=int(raw["health_port"]),
             network=None if raw["network"] is None else _network(raw),
             balancer=_balancer(raw["balancer"]) if raw.get("balancer") else None,
+            addresses=address_settings(raw["addresses"]) if raw.get("addresses") else None,
             etcd_port=int(raw["etcd_port"]) if raw.get("etcd_port") else None,
             cni_conf_dir=Path(raw.get("cni_conf_dir", DEFAULT_CNI_CONF_DIR)),
         )

@@ -71,6 +71,7 @@ def status_report(status: Status) -> Report:
         ]
         size = f"{member.database_bytes / 1e6:.0f} MB" if member.database_bytes else "-"
         members.append((member.name, ",".join(state), size, member.version or "-"))
+    addresses = [(a.address, a.owner, ",".join(a.holders) or "-") for a in status.addresses]
     problems = status.problems + [
         f"{h.name}: {problem}" for h in status.hosts for problem in h.problems
     ]
@@ -79,7 +80,7 @@ def status_report(status: Status) -> Report:
         "healthy": status.healthy,
         "hosts": [asdict(host) for host in status.hosts],
         "etcd": {"members": [asdict(member) for member in status.members]},
-        "vips": _vips(status.endpoint),
+        "vips": _vips(status.endpoint) + [address._asdict() for address in status.addresses],
         "endpoint": status.endpoint and asdict(status.endpoint),
         "problems": problems,
     }, "\n\n".join(
@@ -87,6 +88,7 @@ def status_report(status: Status) -> Report:
             _table(hosts),
             _table(members),
             *_endpoint_tables(status.endpoint),
+            *([_table([("ADDRESS", "OWNER", "HOLDERS"), *addresses])] if addresses else []),
             "\n  ".join([verdict, *problems]),
         ]
     )
@@ -95,7 +97,13 @@ def status_report(status: Status) -> Report:
 def _vips(endpoint: EndpointStatus | None) -> list[dict[str, object]]:
     if endpoint is None or endpoint.holders is None:
         return []
-    return [{"address": endpoint.address, "holders": endpoint.holders}]
+    return [
+        {
+            "address": endpoint.address,
+            "owner": "control_plane_endpoint",
+            "holders": endpoint.holders,
+        }
+    ]
 
 
 def _endpoint_tables(endpoint: EndpointStatus | None) -> list[str]:

@@ -49,10 +49,13 @@ def _interface(text: str) -> str:
     return text.strip()
 
 
+Interface = Annotated[str, AfterValidator(_interface)]
+
+
 class Vrrp(Section):
     router_id: Annotated[int, Field(ge=1, le=255)] | None = None
     """The VRRP router id. Default: one that is not heard on the segment, kept in the state."""
-    interface: Annotated[str, AfterValidator(_interface)] | None = None
+    interface: Interface | None = None
     """The interface for the address. Default: on each host, the one on the address's subnet."""
     multicast: bool = False
     """Send adverts to VRRP's multicast group instead of to each control-plane host."""

@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from lbforge.config.check_endpoint import check_endpoint
 from lbforge.config.check_nodes import check_nodes, check_roles
+from lbforge.config.check_pools import check_pools
 from lbforge.config.check_ranges import check_ranges
 from lbforge.config.check_services import check_services
 from lbforge.config.defaults import with_derived_defaults
@@ -71,6 +72,7 @@ def parse_config(text: str, path: Path) -> ClusterConfig:
         check_nodes,
         check_ranges,
         check_endpoint,
+        check_pools,
         check_roles,
     ):
         check(draft)

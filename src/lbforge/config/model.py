@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Secret
 from lbforge.config import fields as f
 from lbforge.config.endpoint import ControlPlaneEndpoint
 from lbforge.config.fields import Section, one_of
+from lbforge.config.load_balancer import LoadBalancer
 from lbforge.config.problems import Source
 
 DEFAULT_POD_RANGE = "10.42.0.0/16"
@@ -214,6 +215,7 @@ class ClusterConfig(Section):
     """A jump host through which every node is reached."""
     control_plane_endpoint: ControlPlaneEndpoint | None = None
     """One API address that survives the loss of any host."""
+    load_balancer: LoadBalancer = LoadBalancer()
     services: Services = Services()
     network: Network = Network()
     dns: Dns = Dns()

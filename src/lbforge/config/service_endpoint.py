@@ -16,13 +16,6 @@ AVI_INFRA_SETTING = "aviinfrasetting.ako.vmware.com/name"
 METALLB_ADDRESSES = ("metallb.io/loadBalancerIPs", "metallb.universe.tf/loadBalancerIPs")
 
 
-def _namespace(text: str) -> str:
-    name = text.strip()
-    if "." in name or not values.is_dns_name(name):
-        raise ValueError(f"{quote(text)} is not a namespace: use lower-case letters, digits, '-'")
-    return name
-
-
 def _api_version(text: str) -> str:
     if not re.fullmatch(r"([a-z0-9.-]+/)?v[a-z0-9]+", text):
         raise ValueError(f"{quote(text)} is not an API version such as cluster.x-k8s.io/v1beta1")
@@ -53,7 +46,7 @@ class ServiceEndpoint(Section):
     """The management cluster's kubeconfig."""
     context: str | None = None
     """The context to use. Default: the one that is current when the Service is first made."""
-    namespace: Annotated[str, AfterValidator(_namespace)]
+    namespace: Annotated[str, AfterValidator(values.namespace)]
     """The Service's namespace, which must exist."""
     annotations: dict[_AnnotationKey, f.Argument] = Field(default_factory=dict)
     """More annotations for the Service."""

@@ -48,6 +48,14 @@ def dns_name(text: str) -> str:
     return name
 
 
+def namespace(text: str) -> str:
+    return _matching(_DNS_LABEL, text, "a namespace: use lower-case letters, digits, '-'")[0]
+
+
+def namespaced_name(text: str) -> str:
+    return _matching(f"{_DNS_LABEL}/{_DNS_NAME.pattern}", text, "of the form namespace/name")[0]
+
+
 def host(text: str) -> str:
     name = text.strip().lower()
     if (ip := as_ip(name.removeprefix("[").removesuffix("]"))) and "%" not in name:

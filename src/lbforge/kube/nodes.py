@@ -6,6 +6,7 @@ from lbforge.kube.client import ApiError, KubeClient, Object
 
 NODES = "/api/v1/nodes"
 CORDON_OWNER = "lbforge.io/cordoned-by"
+DRAINING = "lbforge.io/draining"
 FIELD_MANAGER = "lbforge"
 CONFLICT_RETRIES = 10
 
@@ -52,6 +53,17 @@ def cordon_owner(node: Object) -> str | None:
     return owner
 
 
+def is_emptying(node: Object) -> bool:
+    """Whether its traffic should go elsewhere. A cordon of ours means that only with a drain."""
+    marked = DRAINING in node["metadata"].get("annotations", {})
+    return is_cordoned(node) and (marked or cordon_owner(node) is None)
+
+
+def mark_draining(client: KubeClient, name: str) -> None:
+    patch = {"metadata": {"annotations": {DRAINING: "true"}}}
+    client.patch(f"{NODES}/{name}", patch, fieldManager=FIELD_MANAGER)
+
+
 def cordon(client: KubeClient, name: str, owner: str) -> None:
     """Cordon and mark in one write. A cordon that is there already stays whose it is."""
     update_node(client, name, lambda node: None if is_cordoned(node) else _cordon_patch(owner))
@@ -79,6 +91,6 @@ def update_node(client: KubeClient, name: str, decide: Callable[[Object], Object
 
 def _cordon_patch(owner: str | None) -> Object:
     return {
-        "metadata": {"annotations": {CORDON_OWNER: owner}},
+        "metadata": {"annotations": {CORDON_OWNER: owner, DRAINING: None}},
         "spec": {"unschedulable": True if owner else None},
     }

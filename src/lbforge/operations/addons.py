@@ -12,7 +12,8 @@ DNS_SECONDS = 180
 
 
 def outdated_objects(run: Run, addons: Sequence[Object]) -> list[Object]:
-    return outdated(run.access.kube, [*rbac.objects(), *coredns.objects(run.cluster), *addons])
+    ours = [*rbac.objects(run.config), *coredns.objects(run.cluster)]
+    return outdated(run.access.kube, [*ours, *addons])
 
 
 def apply_addons(run: Run, addons: Sequence[Object]) -> list[str]:

@@ -14,8 +14,9 @@ from lbforge.hosts import containers
 from lbforge.kube.client import Object
 from lbforge.operations import guards
 from lbforge.operations.addons import apply_addons
+from lbforge.operations.addresses import release_addresses
 from lbforge.operations.backends import rescue_backends
-from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
+from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files, retire_containers
 from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.nodes import label_nodes, settle_nodes
@@ -28,7 +29,7 @@ from lbforge.operations.session import Trust, existing_state, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.swap import write_files
 from lbforge.operations.update import Restart, etcd_steps, update
-from lbforge.operations.vrrp import await_holder, introduce_peers, retire_keepalived
+from lbforge.operations.vrrp import await_holder, introduce_peers
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.versions import check_skew
@@ -93,7 +94,8 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
         revive(run, sorted(run.newcomers))
         rescue_backends(run)
     _reload(run)
-    retire_keepalived(run)
+    retire_containers(run)
+    release_addresses(run)
     await_holder(run)
     kubeconfig = write_kubeconfig(run.config, run.state, list(run.hosts))
 

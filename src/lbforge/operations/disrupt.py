@@ -13,6 +13,7 @@ from lbforge.kube.nodes import (
     uncordon,
     why_not_ready,
 )
+from lbforge.operations.addresses import hand_over_addresses
 from lbforge.operations.health import READY_SECONDS
 from lbforge.operations.leaders import handing_over
 from lbforge.operations.patience import wait_on_api
@@ -54,6 +55,7 @@ def replace_node_processes(run: Run, name: str, changes: Sequence[Change], *, dr
         run.progress.host(name, "cordoned")
         # The pods of a node that is not Ready would never be seen to stop.
         if drains and was_ready:
+            hand_over_addresses(run, name)
             drain(kube, name, drain_rules(run), partial(run.progress.host, name), run.cancelled)
         if run.cancelled.is_set():
             raise LbforgeError(f"{name}: cancelled")

@@ -3,8 +3,9 @@
 from lbforge.hosts import containers
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
+from lbforge.plan.container import previous_name
 from lbforge.plan.diff import stale_directories
-from lbforge.services import kubelet
+from lbforge.services import keepalived, kubelet, vips
 
 
 def remove_leftovers(run: Run) -> None:
@@ -33,3 +34,31 @@ def remove_stale_files(run: Run) -> None:
 
     stale = {name: stale_directories(run.plans[name], run.observed[name]) for name in run.hosts}
     run_each(sweep, [name for name in stale if stale[name]])
+
+
+def retire_containers(run: Run) -> None:
+    """Those whose block has left the file. Stopped gently, they take their addresses with them."""
+
+    def retire(key: tuple[str, str]) -> None:
+        name, process = key
+        for container_name in (process, previous_name(process)):
+            if container := run.observed[name].containers.get(container_name):
+                run.check_lock()
+                run.progress.host(name, f"removing {container_name}")
+                containers.stop(run.hosts[name], container)
+                containers.remove(run.hosts[name], container["Id"])
+
+    due = unwanted_containers(run)
+    run_each(retire, due)
+    run.objects += due.values()
+
+
+def unwanted_containers(run: Run) -> dict[tuple[str, str], str]:
+    """By host and process, how to name the removal in a report."""
+    return {
+        (name, process): f"removal of {process} from {name}"
+        for name in run.hosts
+        for process in (keepalived.NAME, vips.NAME)
+        if process not in run.plans[name].processes
+        and run.observed[name].version_of(process) is not None
+    }

@@ -16,6 +16,7 @@ from lbforge.kube.nodes import (
     uncordon,
     update_node,
 )
+from lbforge.operations.addresses import hand_over_addresses
 from lbforge.operations.availability import hosts_out, require_budget, require_drainable
 from lbforge.operations.disrupt import ROLLOUT
 from lbforge.operations.lock import cluster_lock
@@ -56,6 +57,7 @@ def drain_host(
         try:
             # Ours to keep only once it is drained, so that the next run lifts it if we are killed.
             cordon(kube, name, ROLLOUT)
+            hand_over_addresses(run, name)
             drain(kube, name, drain_rules(run), partial(progress.host, name), run.cancelled)
             keep = {"metadata": {"annotations": {CORDON_OWNER: MAINTENANCE}}}
             update_node(kube, name, lambda node: keep if cordon_owner(node) == ROLLOUT else None)

@@ -12,8 +12,10 @@ from lbforge.kube.apply import describe
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import nodes_by_name
 from lbforge.operations.addons import outdated_objects
+from lbforge.operations.addresses import abandoned_layout
 from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
+from lbforge.operations.housekeeping import unwanted_containers
 from lbforge.operations.nodes import mislabelled
 from lbforge.operations.preflight import preflight
 from lbforge.operations.rollout import leader_of
@@ -23,7 +25,6 @@ from lbforge.operations.session import Trust, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.target import imagine_cluster
 from lbforge.operations.update import due_waves
-from lbforge.operations.vrrp import unwanted_keepalived
 from lbforge.plan.coordinator import batches
 from lbforge.plan.diff import Change
 from lbforge.plan.hosts import HostPlan, plan_hosts
@@ -82,9 +83,10 @@ def preview(
                     f"Node {n.name}" for n in mislabelled(run, nodes_by_name(run.access.kube))
                 ]
                 objects += map(describe, outdated_objects(run, addons))
+                objects += abandoned_layout(run)
             except ApiUnavailableError:
                 progress.warn("the API does not answer, so labels and add-ons were not compared")
-        objects += [*pending_services(run), *unwanted_keepalived(run).values()]
+        objects += [*pending_services(run), *unwanted_containers(run).values()]
         changes = run.changes(run.hosts)
         return Preview(
             run.plans, changes, objects, _waves(run, strategy), list(session.fleet.unreachable)

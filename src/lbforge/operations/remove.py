@@ -18,7 +18,7 @@ from lbforge.operations.target import choose_software, traits_of_host
 from lbforge.parallel import attempt_each
 from lbforge.plan.diff import Observed
 from lbforge.progress import Progress
-from lbforge.services import agent, etcd, keepalived, kubelet
+from lbforge.services import agent, etcd, keepalived, kubelet, vips
 from lbforge.services.cluster import Member
 from lbforge.state.model import State
 from lbforge.state.store import save_state
@@ -112,8 +112,8 @@ def _clean(session: Session, lock: ClusterLock, host: Host, observed: Observed, 
     for name in sorted(
         observed.containers, key=lambda n: (n != kubelet.NAME, n == keepalived.NAME)
     ):
-        if name == keepalived.NAME:
-            containers.stop(host, observed.containers[name])  # So that it drops its address.
+        if name in (keepalived.NAME, vips.NAME):
+            containers.stop(host, observed.containers[name])  # So that it drops its addresses.
         containers.remove(host, observed.containers[name]["Id"])
     for container_id in observed.leftovers:
         containers.remove(host, container_id)

@@ -28,6 +28,7 @@ from lbforge.services import (
     kube_proxy,
     kubelet,
     rbac,
+    vips,
 )
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 
@@ -43,6 +44,7 @@ _API_CLIENTS = (
     agent.NAME,
     kube_proxy.NAME,
     keepalived.NAME,
+    vips.NAME,
 )
 NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
 
@@ -65,10 +67,14 @@ def revive(run: Run, names: list[str]) -> bool:
     if run.state.stage == "started" and all(m.name in run.hosts for m in run.cluster.etcd_members):
         run.save(stage="formed")
     _bring_up(run, "Starting API servers", needs, _API)
-    apply_all(run.access.kube, rbac.objects())
+    grant_rights(run)
     _bring_up(run, "Starting controllers and nodes", needs, _API_CLIENTS)
     run.look_again(needs)
     return True
+
+
+def grant_rights(run: Run) -> None:
+    apply_all(run.access.kube, rbac.objects(run.config))
 
 
 def _needs(run: Run, names: list[str]) -> Needs:

@@ -9,6 +9,7 @@ from lbforge.hosts import containers
 from lbforge.kube.client import Object
 from lbforge.kube.nodes import is_cordoned, kubelet_version, nodes_by_name, why_not_ready
 from lbforge.operations.access import Access
+from lbforge.operations.addresses import AddressStatus, address_statuses, read_layout
 from lbforge.operations.endpoint_status import EndpointStatus, endpoint_status
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.target import imagine_cluster
@@ -48,6 +49,7 @@ class Status:
     members: list[EtcdMember]
     problems: list[str]
     endpoint: EndpointStatus | None = None
+    addresses: list[AddressStatus] = field(default_factory=list)
 
     @property
     def healthy(self) -> bool:
@@ -70,15 +72,24 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
             for name in state.hosts
             if name not in plans
         ]
+        addresses = []
         try:
             nodes = nodes_by_name(access.kube)
+            layout = read_layout(access.kube)
         except LbforgeError as error:
             problems.append(f"the API cannot be read: {error.message}")
         else:
             for host in hosts:
                 _add_node(host, nodes.get(host.name))
+            addresses = address_statuses(layout, session.fleet.hosts) if layout else []
         endpoint = endpoint_status(session, state)
-        return Status(hosts, members, problems + (endpoint.problems if endpoint else []), endpoint)
+        problems += endpoint.problems if endpoint else []
+        problems += [
+            f"{address} of {owner} is held by {' and '.join(holders) or 'no host'}"
+            for address, owner, holders in addresses
+            if len(holders) != 1
+        ]
+        return Status(hosts, members, problems, endpoint, addresses)
 
 
 def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:

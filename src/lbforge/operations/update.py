@@ -9,7 +9,7 @@ from lbforge.kube.nodes import cordon_owner, nodes_by_name, uncordon, why_not_re
 from lbforge.operations.deliver import deliver_for
 from lbforge.operations.disrupt import ROLLOUT
 from lbforge.operations.nodes import settle_nodes
-from lbforge.operations.revive import NEVER_NEWER_THAN_API, api_is_older, revive
+from lbforge.operations.revive import NEVER_NEWER_THAN_API, api_is_older, grant_rights, revive
 from lbforge.operations.rollout import check_rollout, roll_wave
 from lbforge.operations.run import Run
 from lbforge.operations.snapshot import take_snapshot
@@ -54,6 +54,8 @@ def _roll_out(run: Run, steps: list[Cluster], strategy: Strategy, restart: Resta
         run.aim_at(step)
         deliver_for(run, run.changes(run.members))
     snapshot = take_snapshot(run)
+    # A new agent may need rights that the old one did not.
+    grant_rights(run)
     try:
         for step in steps:
             run.aim_at(step)

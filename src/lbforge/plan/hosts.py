@@ -14,6 +14,7 @@ from lbforge.services import (
     keepalived,
     kube_proxy,
     kubelet,
+    vips,
 )
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.process import Process
@@ -30,6 +31,7 @@ _COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process | None], Role | Non
     (haproxy.process, None),
     (agent.process, None),
     (keepalived.process, Role.CONTROLPLANE),
+    (vips.process, None),
 )
 
 

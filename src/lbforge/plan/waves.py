@@ -16,6 +16,7 @@ from lbforge.services import (
     keepalived,
     kube_proxy,
     kubelet,
+    vips,
 )
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 
@@ -59,7 +60,13 @@ KEEPALIVED = Stage(
     "the holder goes last and hands the address over; watches through it reconnect",
     serial=True,
 )
-STAGES = (ETCD, API_SERVERS, CONTROLLERS, CONTROL_NODES, WORKER_NODES, BALANCERS, KEEPALIVED)
+VIPS = Stage(
+    "load-balanced addresses",
+    (vips.NAME,),
+    "the node's addresses move to a standby and back, which resets their connections",
+    canary=True,
+)
+STAGES = (ETCD, API_SERVERS, CONTROLLERS, CONTROL_NODES, WORKER_NODES, BALANCERS, KEEPALIVED, VIPS)
 
 
 @dataclass(frozen=True)

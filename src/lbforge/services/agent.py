@@ -1,16 +1,18 @@
-"""lbforge's agent, which keeps the pod network and HAProxy's backends."""
+"""lbforge's agent, which keeps the pod network, HAProxy's backends and Services' addresses."""
 
 from lbforge.balancer.haproxy import LOCAL_PORT
 from lbforge.config.model import Role
 from lbforge.config.paths import CNI_CONFIG
 from lbforge.pki.certificates import Subject
-from lbforge.services import etcd, haproxy
+from lbforge.services import etcd, haproxy, vips
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import pair_files
 from lbforge.services.process import FILES, LIVE_FILES, Probe, Process, json_file
 
 NAME = "lbforge-agent"
 GROUP = "lbforge:agents"
+LEADER_GROUP = "lbforge:control-plane-agents"
+"""Those that stand for election. No other may write anything but Events."""
 HEALTH_PORT = 6446
 COMMAND = ("python3", "-m", "lbforge.agent")
 
@@ -35,6 +37,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "health_port": HEALTH_PORT,
         "network": pod_network if network.plugin == "builtin" else None,
         "etcd_port": etcd.CLIENT_PORT if has_remote_etcd else None,
+        "addresses": vips.agent_settings(cluster, member),
         "balancer": {
             "backends_file": f"{LIVE_FILES}/{haproxy.BACKENDS}",
             "socket_directory": haproxy.SOCKETS,
@@ -42,7 +45,8 @@ def process(cluster: Cluster, member: Member) -> Process:
             "pulse": haproxy.has_pulse(cluster, member),
         },
     }
-    subject = Subject(member.name, f"lbforge:agent:{member.name}", group=GROUP)
+    group = LEADER_GROUP if Role.CONTROLPLANE in roles else GROUP
+    subject = Subject(member.name, f"lbforge:agent:{member.name}", group=group)
     return Process(
         name=NAME,
         image=cluster.images["agent"],
@@ -62,6 +66,7 @@ def process(cluster: Cluster, member: Member) -> Process:
             f"{CNI_CONFIG}:{CNI_CONFIG}",
             f"{cluster.paths.files}/{haproxy.NAME}/live:{LIVE_FILES}",
             haproxy.SOCKETS_BIND,
+            vips.SHARED_BIND,
             *member.netfilter_binds,
         ),
         privileged=True,

@@ -2,13 +2,23 @@
 
 from typing import Any
 
+from lbforge.balancer.layout import LAYOUT_NAME, LAYOUT_NAMESPACE
+from lbforge.config.model import ClusterConfig
 from lbforge.services import agent, apiserver
 
 ADMIN_GROUP = "lbforge:admins"
+READ = "get list watch"
 _API = "rbac.authorization.k8s.io"
 
+Rule = dict[str, list[str]]
 
-def cluster_role(name: str, rules: list[dict[str, list[str]]]) -> dict[str, Any]:
+
+def rule(group: str, resources: str, verbs: str, name: str | None = None) -> Rule:
+    named = {"resourceNames": [name]} if name else {}
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split(), **named}
+
+
+def cluster_role(name: str, rules: list[Rule]) -> dict[str, Any]:
     return {
         "apiVersion": f"{_API}/v1",
         "kind": "ClusterRole",
@@ -17,23 +27,57 @@ def cluster_role(name: str, rules: list[dict[str, list[str]]]) -> dict[str, Any]
     }
 
 
-def binding(name: str, role: str, subject: dict[str, str]) -> dict[str, Any]:
+def binding(name: str, role: str, *subjects: dict[str, str]) -> dict[str, Any]:
     return {
         "apiVersion": f"{_API}/v1",
         "kind": "ClusterRoleBinding",
         "metadata": {"name": name},
         "roleRef": {"apiGroup": _API, "kind": "ClusterRole", "name": role},
-        "subjects": [subject],
+        "subjects": list(subjects),
     }
 
 
-def objects() -> list[dict[str, Any]]:
-    read_nodes = {"apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch"]}
+def objects(config: ClusterConfig) -> list[dict[str, Any]]:
+    everyone = (agent.GROUP, agent.LEADER_GROUP)
     kubelet_client = {"kind": "User", "name": apiserver.KUBELET_CLIENT}
+    agents = [rule("", "nodes", READ), rule("", "events", "create")]
+    followers = [rule("", "configmaps", READ, LAYOUT_NAME)]
+    elected = [
+        rule("coordination.k8s.io", "leases", "get create patch"),
+        rule("", "configmaps", "create"),
+        rule("", "configmaps", "patch", LAYOUT_NAME),
+    ]
     return [
-        cluster_role("lbforge:agent", [read_nodes]),
-        binding("lbforge:agent", "lbforge:agent", {"kind": "Group", "name": agent.GROUP}),
+        *_grant("lbforge:agent", agents, everyone),
+        *_grant("lbforge:agent", followers, everyone, LAYOUT_NAMESPACE),
+        *_grant("lbforge:control-plane-agent", _leaders_rules(config), (agent.LEADER_GROUP,)),
+        *_grant("lbforge:control-plane-agent", elected, (agent.LEADER_GROUP,), LAYOUT_NAMESPACE),
         binding("lbforge:kubelet-api", "system:kubelet-api-admin", kubelet_client),
         # Unlike membership of system:masters, a binding can be taken away.
         binding(ADMIN_GROUP, "cluster-admin", {"kind": "Group", "name": ADMIN_GROUP}),
     ]
+
+
+def _leaders_rules(config: ClusterConfig) -> list[Rule]:
+    rules = [
+        rule("", "services", READ),
+        rule("", "services/status", "patch"),
+        rule("discovery.k8s.io", "endpointslices", READ),
+    ]
+    if configmap := config.load_balancer.vip_configmap:
+        # Not a Role: the namespace may come later, as an add-on.
+        rules.append(rule("", "configmaps", READ, configmap.partition("/")[2]))
+    return rules
+
+
+def _grant(
+    name: str, rules: list[Rule], groups: tuple[str, ...], namespace: str | None = None
+) -> list[dict[str, Any]]:
+    role = cluster_role(name, rules)
+    bound = binding(name, name, *({"kind": "Group", "name": group} for group in groups))
+    if namespace:
+        metadata = {"name": name, "namespace": namespace}
+        role |= {"kind": "Role", "metadata": metadata}
+        bound |= {"kind": "RoleBinding", "metadata": metadata}
+        bound["roleRef"]["kind"] = "Role"
+    return [role, bound]

@@ -1,0 +1,111 @@
+"""Connects the planner and the follower to the API."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from lbforge.agent.addresses import sources
+from lbforge.agent.addresses.follower import Follower
+from lbforge.agent.addresses.launcher import PARTS, Launcher
+from lbforge.agent.addresses.plan import Objects
+from lbforge.agent.addresses.planner import Planner
+from lbforge.agent.addresses.settings import DIRECTORY, AddressSettings, PlannerSettings
+from lbforge.agent.controller import Controller
+from lbforge.agent.election import Election
+from lbforge.agent.events import Events
+from lbforge.agent.health import Health
+from lbforge.agent.informer import Informer
+from lbforge.agent.metrics import Metrics
+from lbforge.balancer.layout import (
+    LAYOUT_COLLECTION,
+    LAYOUT_NAME,
+    LAYOUT_NAMESPACE,
+    Layout,
+    decode_layout,
+)
+from lbforge.errors import LbforgeError
+from lbforge.kube.client import KubeClient, Object
+
+LEASE_SECONDS = 10
+
+Loops = list[Callable[[], NoReturn]]
+
+
+def address_controllers(
+    settings: AddressSettings | None, node: str, client: KubeClient, metrics: Metrics
+) -> tuple[list[Controller], Loops]:
+    """With the informers and the election that must run beside them."""
+    launcher = Launcher(DIRECTORY)
+    if settings is None:
+        for part in reversed(PARTS):
+            launcher.offer(part, None)
+        return [], []
+    layouts = Informer(client, LAYOUT_COLLECTION, _layout_in, **_named(LAYOUT_NAME))
+    follower = Follower(settings, node, launcher, Events(client, node), metrics)
+
+    def follow() -> Health:
+        # A layout that is missing, unreadable or out of date changes nothing.
+        layout = next(iter((layouts.cache or {}).values()), None)
+        return follower.reconcile(layout) if layout and layouts.is_current() else Health(True, "ok")
+
+    controllers = [
+        Controller("vips", follow, [layouts], metrics, resync=10, min_interval=0.2),
+        Controller("vips-watchdog", follower.watch_launcher, [], metrics, resync=0.5),
+    ]
+    if settings.planner is None:
+        return controllers, [layouts.run]
+    planning, loops = _planning(settings.planner, node, client, layouts, metrics)
+    return [*controllers, planning], [layouts.run, *loops]
+
+
+def _planning(
+    settings: PlannerSettings,
+    node: str,
+    client: KubeClient,
+    layouts: Informer[Layout | None],
+    metrics: Metrics,
+) -> tuple[Controller, Loops]:
+    # Pools serve every namespace.
+    only = None if settings.pools else settings.watch_namespace
+    scope = f"/namespaces/{only}" if only else ""
+    summarize_node = partial(sources.summarize_node, selector=settings.node_selector)
+    nodes = Informer(client, "/api/v1/nodes", summarize_node)
+    services = Informer(client, f"/api/v1{scope}/services", sources.summarize_service)
+    slices = Informer(
+        client, f"/apis/discovery.k8s.io/v1{scope}/endpointslices", sources.summarize_slice
+    )
+    configmaps = []
+    if settings.vip_configmap:
+        namespace, _, name = settings.vip_configmap.partition("/")
+        path = f"/api/v1/namespaces/{namespace}/configmaps"
+        configmaps.append(Informer(client, path, sources.summarize_configmap, **_named(name)))
+    informers: list[Informer[Any]] = [nodes, services, slices, *configmaps]
+    election = Election(client, LAYOUT_NAMESPACE, LAYOUT_NAME, node, LEASE_SECONDS)
+    planner = Planner(settings, client, Events(client, node), metrics, election.is_leader)
+
+    def plan() -> Health:
+        if not all(informer.is_current() for informer in informers):
+            return Health(True, "ok")
+        configmap = next((found for each in configmaps for found in _all(each)), None)
+        return planner.reconcile(Objects(_all(nodes), _all(services), _all(slices), configmap))
+
+    watched = [*informers, layouts]
+    controller = Controller(
+        "addresses", plan, watched, metrics, resync=30, min_interval=0.1, election=election
+    )
+    return controller, [election.run, *(informer.run for informer in informers)]
+
+
+def _named(name: str) -> dict[str, str]:
+    return {"fieldSelector": f"metadata.name={name}"}
+
+
+def _all(informer: Informer[Any]) -> list[Any]:
+    return list((informer.cache or {}).values())
+
+
+def _layout_in(configmap: Object) -> Layout | None:
+    try:
+        return decode_layout(configmap)
+    except LbforgeError:
+        return None

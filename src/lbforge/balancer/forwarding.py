@@ -1,0 +1,143 @@
+"""What a node does with the traffic for its addresses, as IPVS, HAProxy and nftables are told."""
+
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
+
+from lbforge.balancer.layout import Server, in_order, version_of
+
+RULES_TABLE = "lbforge-vips"
+IPVS_METHODS = ("NAT", "DR")
+RELAY = "RELAY"
+"""HAProxy without the PROXY protocol, standing in for NAT."""
+
+_HAPROXY = """\
+global
+    log stdout format raw daemon notice
+    fd-hard-limit 65536
+    uid 65534
+    gid 65534
+
+defaults
+    mode tcp
+    log global
+    timeout client 24h
+    timeout server 24h
+    timeout client-fin 30s
+    timeout server-fin 30s
+    timeout connect 2s
+    retries 3
+    option redispatch 1
+    option tcpka
+    clitcpka-idle 30s
+    srvtcpka-idle 30s
+"""
+
+
+class Route(NamedTuple):
+    """One port of one address, with the means that this node has for it."""
+
+    address: str
+    protocol: str
+    port: int
+    method: str
+    persistence: int
+    servers: tuple[Server, ...]
+
+    @property
+    def ready(self) -> list[Server]:
+        return [server for server in self.servers if server.ready]
+
+
+def virtual_servers(routes: Iterable[Route]) -> list[Route]:
+    # keepalived takes no virtual server without a real one.
+    return sorted(route for route in routes if route.method in IPVS_METHODS and route.servers)
+
+
+def render_ipvs(routes: Iterable[Route]) -> str | None:
+    blocks = [_virtual_server(route) for route in virtual_servers(routes)]
+    return "\n".join(["global_defs {\n    max_auto_priority -1\n}\n", *blocks]) if blocks else None
+
+
+def _virtual_server(route: Route) -> str:
+    lines = [
+        f"protocol {route.protocol}",
+        "lvs_sched wlc",
+        f"lvs_method {route.method}",
+        *([f"persistence_timeout {route.persistence}"] if route.persistence else []),
+    ]
+    for server in route.servers:
+        # Without its entry, a server that is stopping would lose the connections that it has.
+        lines += [f"real_server {server.address} {server.port} {{", f"    weight {server.ready:d}"]
+        lines.append("}")
+    body = "".join(f"    {line}\n" for line in lines)
+    return f"virtual_server {route.address} {route.port} {{\n{body}}}\n"
+
+
+def render_proxy(routes: Iterable[Route]) -> str | None:
+    proxied = sorted(r for r in routes if r.method not in IPVS_METHODS and r.ready)
+    return "\n".join([_HAPROXY, *map(_listen, proxied)]) if proxied else None
+
+
+def _listen(route: Route) -> str:
+    balance = ["balance source", "hash-type consistent"]
+    lines = [
+        f"bind {_socket(route.address, route.port)} transparent",
+        *(balance if route.persistence else ["balance leastconn"]),
+        *(["default-server send-proxy"] if route.method == "PROXY" else []),
+        *(f"server {s.address}_{s.port} {_socket(s.address, s.port)}" for s in route.ready),
+    ]
+    if route.persistence:
+        # By default a server's place on the ring follows its place in the file.
+        lines.insert(3, "default-server hash-key addr-port")
+    return f"listen vip_{route.address}_{route.port}\n" + "".join(f"    {x}\n" for x in lines)
+
+
+def _socket(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if version_of(address) == 6 else f"{address}:{port}"
+
+
+def render_rules(closed: Collection[str], routes: Sequence[Route]) -> str | None:
+    """`closed` addresses refuse all but their routes: the host's own ports are not theirs.
+
+    What kube-proxy serves has another destination by the time it would get here.
+    """
+    if not closed:
+        return None
+    sets, refusals, masquerades = [], [], []
+    for version, family in ((4, "ip"), (6, "ip6")):
+        own = sorted(route for route in routes if version_of(route.address) == version)
+        kind, port = f"ipv{version}_addr", "inet_proto . inet_service"
+        served = [f"{r.address} . {r.protocol.lower()} . {r.port}" for r in own if r.ready]
+        translated = in_order({route.address for route in own if route.method == "NAT"})
+        sets += [
+            _set(f"closed{version}", kind, in_order(a for a in closed if version_of(a) == version)),
+            _set(f"served{version}", f"{kind} . {port}", served),
+            _set(f"translated{version}", kind, translated),
+        ]
+        refusals += [
+            f"{family} daddr . meta l4proto . th dport @served{version} return",
+            f"{family} daddr @closed{version} meta l4proto tcp reject with tcp reset",
+            f"{family} daddr @closed{version} meta l4proto {{ udp, sctp }} reject",
+        ]
+        if translated:
+            # A pod on another node would otherwise answer the client itself.
+            masquerades.append(
+                f"ct original {family} daddr @translated{version} "
+                f"{family} daddr != @translated{version} masquerade fully-random"
+            )
+    # After the host's own filter rules, and before IPVS.
+    chains = [_chain("input", "filter", 10, ["ct state established,related return", *refusals])]
+    if masquerades:
+        chains.append(_chain("postrouting", "nat", 99, masquerades))
+    table = f"table inet {RULES_TABLE}"
+    return f"{table}\ndelete {table}\n{table} {{\n{''.join(sets + chains)}}}\n"
+
+
+def _set(name: str, kind: str, elements: Sequence[str]) -> str:
+    listed = f" elements = {{ {', '.join(elements)} }};" if elements else ""
+    return f"    set {name} {{ type {kind};{listed} }}\n"
+
+
+def _chain(hook: str, kind: str, priority: int, rules: Sequence[str]) -> str:
+    lines = [f"type {kind} hook {hook} priority {priority};", *rules]
+    return f"    chain {hook} {{\n" + "".join(f"        {line}\n" for line in lines) + "    }\n"

@@ -1,0 +1,83 @@
+"""`lbforge-vips`, which announces and forwards the load-balanced addresses as the agent says."""
+
+from functools import cache
+from importlib.resources import files
+from ipaddress import ip_network
+
+from lbforge.balancer.forwarding import RULES_TABLE
+from lbforge.config.load_balancer import span_of
+from lbforge.config.model import Role
+from lbforge.config.paths import RUNTIME
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.process import FILES, File, Probe, Process
+
+NAME = "lbforge-vips"
+HEALTH_PORT = 6449
+SHARED = f"{RUNTIME}/vips"
+SHARED_BIND = f"{SHARED}:{SHARED}"
+_WORKERS = {"node-role.kubernetes.io/worker": "true"}
+
+
+def process(cluster: Cluster, member: Member) -> Process | None:
+    """On every node, so that a label is all it takes to make one announce."""
+    if not cluster.config.load_balancer.has_addresses:
+        return None
+    environment = {"SHARED": SHARED, "HEALTH_PORT": HEALTH_PORT, "RULES_TABLE": RULES_TABLE}
+    return Process(
+        name=NAME,
+        image=cluster.images["balancer"],
+        version="",
+        command=(f"{FILES}/run-vips",),
+        probe=Probe(HEALTH_PORT, "/healthz"),
+        ports=(HEALTH_PORT,),
+        setting="load_balancer",
+        files={"run-vips": File(_launcher(), mode=0o700)},
+        environment=tuple(f"{name}={value}" for name, value in environment.items()),
+        binds=(SHARED_BIND,),
+        # The last three are for HAProxy's workers, which run as nobody.
+        capabilities=("NET_ADMIN", "NET_BIND_SERVICE", "NET_RAW", "KILL", "SETGID", "SETUID"),
+    )
+
+
+def agent_settings(cluster: Cluster, member: Member) -> dict[str, object] | None:
+    """Only candidates for the lead know the pools, so a new pool restarts no worker's agent."""
+    wanted = cluster.config.load_balancer
+    if not wanted.has_addresses:
+        return None
+    return {
+        "interface": wanted.interface,
+        "advert_interval": wanted.advert_interval,
+        "planner": _planner_settings(cluster) if Role.CONTROLPLANE in member.node.role else None,
+    }
+
+
+def _planner_settings(cluster: Cluster) -> dict[str, object]:
+    wanted, services = cluster.config.load_balancer, cluster.config.services
+    ranges = {
+        "the pod range": ip_network(services.kube_controller.cluster_cidr),
+        "the Service range": ip_network(services.kube_api.service_cluster_ip_range),
+    }
+    reserved = {what: [str(network[0]), str(network[-1])] for what, network in ranges.items()}
+    if cluster.endpoint and cluster.endpoint.address:
+        reserved["the API address"] = [cluster.endpoint.address] * 2
+    return {
+        "pools": [
+            {
+                "name": pool.name,
+                "spans": [[str(end) for end in span_of(text)] for text in pool.addresses],
+                "auto_assign": pool.auto_assign,
+            }
+            for pool in wanted.pools
+        ],
+        "classes": [wanted.class_name, *([None] if wanted.serve_classless else [])],
+        "vip_configmap": wanted.vip_configmap,
+        "watch_namespace": wanted.watch_namespace,
+        "node_selector": wanted.node_selector or _WORKERS,
+        "reserved": reserved,
+        "api_router_id": cluster.endpoint.router_id if cluster.endpoint else None,
+    }
+
+
+@cache
+def _launcher() -> str:
+    return files(__package__).joinpath("vips.sh").read_text()
