@@ -45,8 +45,8 @@ frontend api
 LAUNCH = """
 root=$1 own=$2 shared=$3 capabilities=$4; shift 4
 mount -t proc proc "$root/proc"; mount --rbind /dev "$root/dev"
-mount -t tmpfs tmpfs "$root/run"; mkdir -p "$root/run/lbforge/haproxy"
-mount --bind "$shared" "$root/run/lbforge/haproxy"
+mount -t tmpfs tmpfs "$root/run"; mkdir -p "$root/run/lbforge"
+mount --bind "$shared" "$root/run/lbforge"
 mount --bind "$own/files" "$root/etc/lbforge"; mount --bind "$own/live" "$root/etc/lbforge-live"
 exec chroot "$root" setpriv "--bounding-set=$capabilities" "$@"
 """
@@ -76,7 +76,8 @@ class Host(Namespace):
         super().__init__()
         self.segment, self.name, self.address = segment, name, f"192.0.2.{number}"
         self.cable, self.directory = f"port{number}", segment.directory / f"host{number}"
-        self.sockets = self.directory / "sockets"
+        self.shared = self.directory / "shared"
+        self.sockets = self.shared / "haproxy"
         self.sockets.mkdir(parents=True)
         self.running = {}
         self.sh(f"""
@@ -101,7 +102,7 @@ class Host(Namespace):
         granted = [f"+{name.lower()}" for name in process.capabilities or ()]
         capabilities = ",".join(["-all", *granted]) if granted else "-net_admin"
         command = ["unshare", "--mount", "--pid", "--kill-child", "sh", "-ec", LAUNCH, "launch"]
-        command += [self.segment.image, own, self.sockets, capabilities, *process.command]
+        command += [self.segment.image, own, self.shared, capabilities, *process.command]
         environment = dict(entry.split("=", 1) for entry in process.environment)
         with (own / "log").open("a") as log:
             self.running[process.name] = self.call(
@@ -138,6 +139,9 @@ class Host(Namespace):
 
     def state(self):
         return self.get(keepalived.HEALTH_PORT, "/healthz").removeprefix("VRRP state ")
+
+    def nft(self, arguments):
+        return self.sh(f"chroot {self.segment.image} nft {arguments}")
 
     def has(self, address):
         return bool(self.sh(f"ip -o address show to {address}"))

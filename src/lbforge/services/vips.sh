@@ -39,18 +39,22 @@ await() {
     is_running "$1" || { echo "it did not start; see the container's log" && false; }
 }
 
-start_keepalived() {
-    rm -f "$RUN/$1".*pid
-    keepalived "$2" --dont-fork --dont-respawn --log-console --no-syslog \
-        --use-file "$LOADED/$1.conf" --pid "$RUN/$1.pid" --vrrp_pid "$RUN/$1.child-pid" \
-        --checkers_pid "$RUN/$1.child-pid" >&2 {bell}>&- &
-    pid[$1]=$!
-    await "$1" "$RUN/$1.child-pid"
+# Each load_ function starts or reloads its part, and prints what went wrong.
+load_keepalived() {
+    if is_running "$1"; then
+        kill -HUP "${pid[$1]}"
+    else
+        rm -f "$RUN/$1".*pid
+        keepalived "$2" "$3" "$RUN/$1.child-pid" --pid "$RUN/$1.pid" --use-file "$LOADED/$1.conf" \
+            --dont-fork --dont-respawn --log-console --no-syslog >&2 {bell}>&- &
+        pid[$1]=$!
+        await "$1" "$RUN/$1.child-pid"
+    fi
 }
 
-# Each load_ function starts or reloads its part, and prints what went wrong.
-load_vrrp() { if is_running vrrp; then kill -HUP "${pid[vrrp]}"; else start_keepalived vrrp --vrrp; fi; }
-load_ipvs() { if is_running ipvs; then kill -HUP "${pid[ipvs]}"; else start_keepalived ipvs --check; fi; }
+# Two processes, so that a change of endpoints never reloads the one that holds the addresses.
+load_vrrp() { load_keepalived vrrp --vrrp --vrrp_pid; }
+load_ipvs() { load_keepalived ipvs --check --checkers_pid; }
 load_rules() { nft -f "$LOADED/rules.conf" 2>&1; }
 
 load_proxy() {

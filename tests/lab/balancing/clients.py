@@ -57,6 +57,14 @@ def name_server(name, **spec):
     return service
 
 
+def endpoint_slice(service, address, port_name, port):
+    ports, endpoints = [{"name": port_name, "port": port}], [{"addresses": [address]}]
+    body = {"addressType": "IPv4", "ports": ports, "endpoints": endpoints}
+    found = manifest("discovery.k8s.io/v1", "EndpointSlice", service, **body)
+    found["metadata"]["labels"]["kubernetes.io/service-name"] = service
+    return found
+
+
 def set_entries(lab, entries):
     lab.apply(manifest("v1", "ConfigMap", CONFIGMAP, data=entries))
 
