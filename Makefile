@@ -26,6 +26,7 @@ test-long: setup
 bench: setup
 	$(BIN)/python -m benchmarks.lifecycle
 	for mode in cluster segment busy; do $(BIN)/python -m benchmarks.failover $$mode || exit; done
+	$(BIN)/python -m benchmarks.addresses
 
 setup: .venv/installed
 	scripts/system-packages.sh

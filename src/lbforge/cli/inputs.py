@@ -20,6 +20,7 @@ _SERVICE_ALIASES = {
     "haproxy": "lbforge-haproxy",
     "keepalived": "lbforge-keepalived",
     "agent": "lbforge-agent",
+    "vips": "lbforge-vips",
 }
 
 

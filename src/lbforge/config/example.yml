@@ -44,6 +44,12 @@ nodes:
 #   provider: vrrp
 #   host: api.example.com
 
+# Addresses for Services of type LoadBalancer: free ones on the workers' subnet.
+# load_balancer:
+#   pools:
+#     - name: main
+#       addresses: [192.0.2.32/28]
+
 # More names for the API server's certificate.
 # authentication:
 #   sans: [api.example.com]
