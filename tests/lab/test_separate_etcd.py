@@ -85,11 +85,12 @@ def test_direct_routes_carry_pod_traffic(cluster):
     assert cluster.sh("etcd1", "ip link show type vxlan") == ""
 
 
-def test_etcd_hosts_cannot_be_dropped_from_the_file(cluster):
+def test_an_etcd_host_is_not_dropped_without_consent(cluster):
     with cluster.config_restored():
         with cluster.edited() as document:
             document["nodes"] = [n for n in document["nodes"] if n["hostname_override"] != "etcd3"]
-        assert "etcd3 is no longer in the file" in cluster.lbforge("up", "--yes", status=3).stderr
+        assert "remove etcd3 (etcd)" in cluster.lbforge("up", status=3).stderr
+        assert "etcd3 is no longer in the file" in cluster.lbforge("upgrade", status=3).stderr
 
 
 def test_remove_keeps_the_state_until_every_host_is_clean(cluster):

@@ -1,6 +1,7 @@
 """Commands that change a cluster."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -24,14 +25,16 @@ def up(
         bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
     ] = False,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="Accepted for scripts; `up` asks nothing.")
+        bool, typer.Option("--yes", "-y", help="Remove hosts and etcd members without asking.")
     ] = False,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
 ) -> None:
     """Create the cluster, or make it match the file."""
     limits = (max_unavailable, max_controlplane, max_worker, drain)
-    _converge("up", config, output, limits, accept, strict, check_ports=not disable_port_check)
+    _converge(
+        "up", config, output, limits, accept, strict, check_ports=not disable_port_check, yes=yes
+    )
 
 
 def upgrade(
@@ -80,6 +83,7 @@ def _converge(
     *,
     only: tuple[list[str] | None, list[str] | None] | None = None,
     check_ports: bool = True,
+    yes: bool = False,
 ) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
@@ -94,8 +98,17 @@ def _converge(
             inputs.strategy(*limits),
             inputs.restart(config, *only) if only else None,
             check_ports,
+            (lambda erasures: None) if yes else _confirm_erasures,
         )
         out.result(*outcome_report(converge(config, request, out.progress)))
+
+
+def _confirm_erasures(erasures: Sequence[str]) -> None:
+    from lbforge.operations.converge import withhold_consent
+
+    if not sys.stdin.isatty():
+        withhold_consent(erasures)
+    _ask("\n  ".join(["This will:", *erasures]) + "\nGo on?")
 
 
 def remove(
@@ -138,10 +151,11 @@ def _confirm_removal(cluster: str, hosts: list[str]) -> None:
         raise RefusedError(
             "there is no terminal to ask on", hint="pass --force to remove the cluster"
         )
-    question = (
-        f"Erase cluster {cluster!r}, its pods and its etcd data from {', '.join(hosts)}? [y/N] "
-    )
-    print(question, end="", file=sys.stderr, flush=True)
+    _ask(f"Erase cluster {cluster!r}, its pods and its etcd data from {', '.join(hosts)}?")
+
+
+def _ask(question: str) -> None:
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise RefusedError("nothing was removed")
 

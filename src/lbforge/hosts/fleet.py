@@ -1,12 +1,12 @@
 """Connections to all hosts of a cluster file."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
-from lbforge.errors import LbforgeError, RefusedError
+from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.hosts.credentials import Credentials
 from lbforge.hosts.errors import HostKeyError, UnreachableError
 from lbforge.hosts.host import Host, open_host
@@ -31,6 +31,12 @@ class Fleet:
         self.hosts = {other: host for other, host in self.hosts.items() if other != name}
         self.unreachable = {**self.unreachable, name: reason}
 
+    def only(self, names: Collection[str]) -> "Fleet":
+        return Fleet(
+            {name: host for name, host in self.hosts.items() if name in names},
+            {name: why for name, why in self.unreachable.items() if name in names},
+        )
+
     def regain(self) -> list[str]:
         """Take back the hosts that were lost during this run and answer again."""
         lost = list(self._lost.values())
@@ -45,8 +51,13 @@ class Fleet:
 
 @contextmanager
 def connect(
-    config: ClusterConfig, paths: HostPaths, host_keys: HostKeyPolicy, progress: Progress
+    config: ClusterConfig,
+    paths: HostPaths,
+    host_keys: HostKeyPolicy,
+    progress: Progress,
+    former: Sequence[Node] = (),
 ) -> Iterator[Fleet]:
+    """`former` have left the file. One with a new host key is no longer the host that we knew."""
     with ExitStack() as stack:
         credentials = Credentials()
         stack.callback(credentials.close)
@@ -55,9 +66,16 @@ def connect(
             bastion = SshConnection("bastion", config.bastion_host, credentials, host_keys)
             stack.callback(bastion.close)
         connections = {}
-        for node in config.nodes:
-            connections[node.name] = SshConnection(node.name, node, credentials, host_keys, bastion)
-            stack.callback(connections[node.name].close)
+        outcomes: dict[str, Host | LbforgeError] = {}
+        for node in (*config.nodes, *former):
+            try:
+                connection = SshConnection(node.name, node, credentials, host_keys, bastion)
+            except InputError as error:
+                if node not in former:
+                    raise
+                outcomes[node.name] = error
+            else:
+                connections[node.name] = stack.enter_context(closing(connection))
 
         def reach(node: Node) -> Host:
             try:
@@ -73,10 +91,12 @@ def connect(
             if bastion:
                 bastion.connect()
         except UnreachableError as error:
-            yield Fleet({}, dict.fromkeys(connections, error))
+            yield Fleet({}, dict.fromkeys([*connections, *outcomes], error))
             return
-        outcomes = dict(zip(connections, attempt_each(reach, config.nodes), strict=True))
-        if untrusted := [o for o in outcomes.values() if isinstance(o, HostKeyError)]:
+        nodes = [node for node in (*config.nodes, *former) if node.name in connections]
+        outcomes |= zip(connections, attempt_each(reach, nodes), strict=True)
+        listed = (outcomes[node.name] for node in config.nodes)
+        if untrusted := [o for o in listed if isinstance(o, HostKeyError)]:
             raise RefusedError("SSH host keys could not be verified:", details=map(str, untrusted))
         yield Fleet(
             {name: o for name, o in outcomes.items() if isinstance(o, Host)},

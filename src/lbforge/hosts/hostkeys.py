@@ -16,8 +16,12 @@ KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
 
 
 def endpoint(target: SshTarget) -> str:
-    """The target's name in known_hosts and among the pins."""
-    return target.address if target.port == 22 else f"[{target.address}]:{target.port}"
+    return pin_name(target.address, target.port)
+
+
+def pin_name(address: str, port: int) -> str:
+    """A host's name in known_hosts and among the pins."""
+    return address if port == 22 else f"[{address}]:{port}"
 
 
 def fingerprint(key: str) -> str:

@@ -3,6 +3,7 @@
 import http.client
 import socket
 import ssl
+from collections.abc import Sequence
 from functools import partial
 
 from lbforge.balancer.haproxy import API_PORT
@@ -24,7 +25,10 @@ _NO_ANSWER = (OSError, http.client.HTTPException)
 
 
 class Access:
-    def __init__(self, config: ClusterConfig, fleet: Fleet, keyring: Keyring) -> None:
+    def __init__(
+        self, config: ClusterConfig, fleet: Fleet, keyring: Keyring, outgoing: Sequence[Host] = ()
+    ) -> None:
+        """`outgoing` still run an API server that the file no longer asks for."""
         self._fleet = fleet
         # system:masters, because it has to create the first role bindings. It is never stored.
         admin = keyring.issue(Subject("workstation", "lbforge", group="system:masters"))
@@ -34,9 +38,9 @@ class Access:
             "etcd": client_context(keyring.ca("etcd"), etcd_client),
         }
         servers = [n.name for n in config.with_role(Role.CONTROLPLANE) if n.name in fleet.hosts]
-        self.kube = KubeClient(
-            [partial(self._dial_api, n) for n in servers], self._tls["kubernetes"]
-        )
+        dialers = [partial(self._dial_api, name) for name in servers]
+        dialers += [partial(host.dial, API_PORT) for host in outgoing]
+        self.kube = KubeClient(dialers, self._tls["kubernetes"])
 
     def ailment(self, host: Host, probe: Probe) -> str | None:
         """Why a process is not well, or None. Raises if the host cannot be asked."""

@@ -1,6 +1,6 @@
 """`up`, `upgrade` and `restart`: making the hosts match the plan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +18,11 @@ from lbforge.operations.backends import rescue_backends
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
+from lbforge.operations.membership.depart import depart, require_none_returned, withdraw_address
+from lbforge.operations.membership.discard import discard_unplanned
+from lbforge.operations.membership.members import reshape_etcd
+from lbforge.operations.membership.roster import erasures, former_nodes
+from lbforge.operations.membership.survey import survey
 from lbforge.operations.nodes import label_nodes, settle_nodes
 from lbforge.operations.preflight import preflight
 from lbforge.operations.providers import claim_endpoint
@@ -28,13 +33,22 @@ from lbforge.operations.session import Trust, existing_state, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.swap import write_files
 from lbforge.operations.update import Restart, etcd_steps, update
-from lbforge.operations.vrrp import await_holder, introduce_peers, retire_keepalived
+from lbforge.operations.vrrp import await_holder, introduce_peers
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Action, Change
+from lbforge.plan.membership import Step
 from lbforge.plan.versions import check_skew
 from lbforge.progress import Progress
 from lbforge.services.apiserver import user_decides_on_anonymous
 from lbforge.state.store import load_state
+
+
+def withhold_consent(erasures: Sequence[str]) -> None:
+    raise RefusedError(
+        "this needs your consent:",
+        details=erasures,
+        hint="pass --yes, or put these nodes back into the file",
+    )
 
 
 @dataclass(frozen=True)
@@ -44,6 +58,8 @@ class Request:
     strategy: Strategy = field(default_factory=Strategy)
     restart: Restart | None = None
     check_ports: bool = True
+    consent: Callable[[Sequence[str]], None] = withhold_consent
+    """Is told what would be erased, and raises to prevent it."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,7 @@ class Outcome:
     changes: Sequence[Change]
     objects: Sequence[str]
     kubeconfig: Path
+    steps: Sequence[Step] = ()
 
 
 def converge(config: ClusterConfig, request: Request, progress: Progress) -> Outcome:
@@ -60,18 +77,27 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
     stored = load_state(state_path(config.path)) if creates else existing_state(config)
     if stored:
         guards.require_same_foundations(config, stored)
+    formed = stored if creates and stored and stored.stage == "formed" else None
+    if asked := erasures(config, formed):
+        request.consent(asked)
 
-    with open_session(config, request.trust, progress) as session, ExitStack() as stack:
+    former = former_nodes(config, formed)
+    with open_session(config, request.trust, progress, former) as session, ExitStack() as stack:
         if session.fleet.unreachable and (stored is None or stored.stage == "planned"):
             # It is bound to refuse, and names more than a failure to take the lock would.
             preflight(begin_run(session), check_ports=request.check_ports)
-        lock = stack.enter_context(cluster_lock(session, request.command))
-        run = begin_run(session, lock.check, refresh=request.command == "upgrade")
+        lock = stack.enter_context(cluster_lock(session, request.command, state=formed))
+        refresh = request.command == "upgrade"
+        run = begin_run(session, lock.check, refresh=refresh, reshapes=creates)
         stack.callback(run.access.kube.close)
+        run.move_lock = lock.move
+        if run.reshapes:
+            guards.require_same_roster(config, formed, run.stored)
         try:
             return _phases(run, request, addons)
         except RefusedError as error:
-            if run.applied or run.objects:  # Exit code 3 promises that nothing changed.
+            # Exit code 3 promises that nothing changed.
+            if run.applied or run.objects or run.steps:
                 raise LbforgeError(error.message, details=error.details, hint=error.hint) from None
             raise
 
@@ -83,28 +109,49 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     run.save_host_keys()
     remove_leftovers(run)
     preflight(run, check_ports=request.check_ports)
+    moves = survey(run, request.strategy, repair=True)
     check_service_move(run, request.strategy)
     claim_endpoint(run)
 
+    reshape_etcd(run, moves)
+    withdraw_address(run, moves)
     rescue_backends(run)
     introduce_peers(run)
-    update(run, request.strategy, request.restart)
-    if run.newcomers:
-        revive(run, sorted(run.newcomers))
-        rescue_backends(run)
-    _reload(run)
-    retire_keepalived(run)
-    await_holder(run)
+    _update_and_join(run, request)
     kubeconfig = write_kubeconfig(run.config, run.state, list(run.hosts))
 
     run.progress.phase("Waiting for the nodes")
-    labelled = label_nodes(run, settle_nodes(run, list(run.hosts)))
+    nodes = settle_nodes(run, list(run.hosts))
+    # The taints of a former worker wait for its drain.
+    labelled = label_nodes(run, {n: nodes[n] for n in nodes.keys() - moves.drained})
+    depart(run, moves, request.strategy)
+    _reload(run)
+    discard_unplanned(run)
+    await_holder(run)
+
     objects = [f"Node {node.name}" for node in labelled] + apply_addons(run, addons)
     remove_stale_files(run)
     settle_services(run)
     objects += run.objects
+    require_none_returned(run, nodes)
     _require_everyone(run)
-    return Outcome(run.cluster.versions.kubernetes, run.applied, objects, kubeconfig)
+    return Outcome(run.cluster.versions.kubernetes, run.applied, objects, kubeconfig, run.steps)
+
+
+def _update_and_join(run: Run, request: Request) -> None:
+    """New hosts come last, so that none is ahead of the API servers, unless those are all new."""
+    if run.newcomers and all(server.name in run.newcomers for server in run.cluster.control_planes):
+        run.save()
+        _join(run)
+    update(run, request.strategy, request.restart)
+    _join(run)
+
+
+def _join(run: Run) -> None:
+    if arriving := sorted(run.newcomers & run.hosts.keys()):
+        revive(run, arriving)
+        rescue_backends(run)
+        run.newcomers -= set(arriving)
 
 
 def check_versions(run: Run) -> None:
@@ -125,6 +172,7 @@ def _require_same_members(run: Run) -> None:
     assert run.stored is not None
     before = {name: host.roles for name, host in run.stored.hosts.items()}
     changed = {name for name, host in run.state.hosts.items() if before.get(name) != host.roles}
+    changed |= {name for name, host in run.stored.hosts.items() if host.etcd_in_transit}
     if changed := changed | run.newcomers:
         raise RefusedError(
             f"the file adds these hosts or changes their roles: {', '.join(sorted(changed))}",

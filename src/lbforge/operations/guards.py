@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import state_path
 from lbforge.errors import RefusedError
+from lbforge.operations.membership.roster import departures, voters
 from lbforge.operations.observe import cluster_ids
 from lbforge.operations.session import Session
 from lbforge.plan.diff import Observed
-from lbforge.state.model import State, fixed_settings
+from lbforge.state.model import State, StoredHost, fixed_settings
 
 
 def clusters_on_hosts(session: Session, observed: Mapping[str, Observed]) -> dict[str, list[str]]:
@@ -61,6 +62,7 @@ def require_same_foundations(config: ClusterConfig, stored: State) -> None:
 
 
 def require_supported_membership(stored: State, desired: State) -> None:
+    """For all but `up` on a cluster that has formed."""
     if stored.stage == "planned":
         return
     refused = [
@@ -71,13 +73,49 @@ def require_supported_membership(stored: State, desired: State) -> None:
         old_roles = set(before.roles if before else ())
         if Role.ETCD in old_roles ^ set(host.roles):
             refused.append(f"{name} would {'leave' if Role.ETCD in old_roles else 'join'} etcd")
-        elif before and Role.ETCD in old_roles and before.ip != host.ip:
-            refused.append(f"the etcd member {name} would move from {before.ip} to {host.ip}")
         if Role.CONTROLPLANE in old_roles - set(host.roles):
             refused.append(f"{name} would lose the controlplane role")
     if refused:
         raise RefusedError(
-            "lbforge can add worker and control-plane hosts to a cluster, but cannot do this:",
+            "the file changes the cluster's members:",
             details=refused,
-            hint="put these nodes back as they were",
+            hint="only `lbforge up` does that"
+            if stored.stage == "formed"
+            else "put these nodes back until the cluster has formed, or run `lbforge remove`",
         )
+
+
+def require_same_addresses(stored: State, desired: State) -> None:
+    """An address belongs to one name, and an etcd member keeps its own."""
+    if stored.stage == "planned":
+        return
+    owners = {_machine(h): name for name, h in stored.hosts.items()}
+    owners |= {host.ip: name for name, host in stored.hosts.items()}
+    refused = []
+    for name, host in desired.hosts.items():
+        before = stored.hosts.get(name)
+        if before and Role.ETCD in before.roles and before.ip != host.ip:
+            refused.append(f"the etcd member {name} would move from {before.ip} to {host.ip}")
+        # Cleaning the host under its old name would erase it under its new one.
+        for other in {owners.get(host.ip, name), owners.get(_machine(host), name)} - {name}:
+            if other not in desired.hosts:
+                refused.append(f"{name} has the address of {other}, which is in the cluster still")
+    if refused:
+        raise RefusedError(
+            "a host cannot take another name, nor an etcd member another address, in one step:",
+            details=refused,
+            hint="take it out of the file and run `lbforge up`; then add it again",
+        )
+
+
+def require_same_roster(config: ClusterConfig, before: State | None, locked: State | None) -> None:
+    """The consent and the lock's majority go by the state as it was before we had the lock."""
+    first, then = (
+        state and (departures(config, state), voters(state)) for state in (before, locked)
+    )
+    if first != then:
+        raise RefusedError("another run has just changed the members", hint="run `up` again")
+
+
+def _machine(host: StoredHost) -> str:
+    return f"{host.address} port {host.login.port if host.login else 22}"

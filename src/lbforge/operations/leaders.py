@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import member_status
+from lbforge.hosts.host import Host
 from lbforge.operations.patience import wait_on_api
 from lbforge.operations.run import Run
 
@@ -20,21 +21,24 @@ def etcd_leader(run: Run) -> str | None:
     return None
 
 
-def lease_holder(run: Run, component: str) -> tuple[str | None, str]:
+def lease_holder(run: Run, component: str, outgoing: Host | None = None) -> tuple[str | None, str]:
     """The host whose process holds the lease, if that can be told for sure, and its identity."""
     identity = ""
     with suppress(LbforgeError):
         identity = run.access.kube.get(f"{_LEASES}/{component}")["spec"].get("holderIdentity") or ""
     # An identity is HOSTNAME_UUID. Hosts may share a hostname, and an unreachable one's is unknown.
     hosts = [run.hosts.get(member.name) for member in run.cluster.control_planes]
+    hosts += [outgoing] if outgoing else []
     named = [h.name for h in hosts if h and h.info.get("Name") == identity.rpartition("_")[0]]
     return (named[0] if len(named) == 1 and all(hosts) else None), identity
 
 
 @contextmanager
-def handing_over(run: Run, name: str, component: str) -> Iterator[None]:
+def handing_over(
+    run: Run, name: str, component: str, outgoing: Host | None = None
+) -> Iterator[None]:
     """Free the lease of the process that the block stops; it would take 15 s to expire."""
-    host, identity = lease_holder(run, component)
+    host, identity = lease_holder(run, component, outgoing)
     yield
     if host == name:
         still_its = {"op": "test", "path": "/spec/holderIdentity", "value": identity}

@@ -3,6 +3,9 @@
 Docker gives a name to one container only, which makes taking the lock atomic. The holder counts
 up a field of each container as its heartbeat. Others time that on their own clock, so no two
 clocks have to agree.
+
+While etcd's members change, it is taken on the old and the new hosts alike, and kept on all of them
+to the end. Only the majority that counts moves.
 """
 
 import getpass
@@ -11,7 +14,7 @@ import random
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,8 +26,10 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
+from lbforge.operations.membership.roster import voters
 from lbforge.operations.session import Session
 from lbforge.parallel import attempt_each
+from lbforge.state.model import State
 
 LOCK_NAME = "lbforge-lock"
 LOCK_LABEL = "io.lbforge.lock"
@@ -38,9 +43,9 @@ ATTEMPTS = 5
 
 
 class ClusterLock:
-    def __init__(self, hosts: list[Host], needed: int, command: str) -> None:
+    def __init__(self, hosts: list[Host], voters: Collection[str], command: str) -> None:
         self._hosts = hosts
-        self._needed = needed
+        self._voters = frozenset(voters)
         since = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
         self._labels = {
             LOCK_LABEL: f"{_user()}@{socket.gethostname()} (`lbforge {command}`) since {since}",
@@ -58,14 +63,19 @@ class ClusterLock:
             fresh = [
                 name for name in list(self._held) if now - self._renewed[name] < TRUSTED_SECONDS
             ]
-            if len(fresh) >= self._needed:
+            if self._suffices(fresh):
                 return
-            if len(self._held) < self._needed or now > deadline:
+            if not self._suffices(list(self._held)) or now > deadline:
                 raise LbforgeError(
                     "this run has lost the cluster lock, and stops",
                     hint="make sure that no one else is changing the cluster, then run it again",
                 )
             time.sleep(0.2)
+
+    def move(self, voters: Collection[str]) -> None:
+        """From now on, it takes a majority of these."""
+        self._voters = frozenset(voters)
+        self.check()
 
     def acquire(self, session: Session, *, force: bool) -> None:
         for _ in range(ATTEMPTS):
@@ -79,7 +89,7 @@ class ClusterLock:
             taken = [
                 h for h in self._hosts if isinstance(outcomes[h.name], containers.NameTakenError)
             ]
-            if force or len(self._held) >= self._needed:
+            if force or self._suffices(self._held):
                 # Whoever has the rest does not have a majority.
                 attempt_each(self._take_over, taken)
                 for host in self._hosts:
@@ -96,6 +106,9 @@ class ClusterLock:
     def release(self) -> None:
         self._released.set()
         self._give_back()
+
+    def _suffices(self, names: Collection[str]) -> bool:
+        return not self._voters or 2 * len(self._voters.intersection(names)) > len(self._voters)
 
     def _take(self, host: Host) -> None:
         self._renewed[host.name] = time.monotonic()
@@ -133,20 +146,29 @@ class ClusterLock:
 
 
 @contextmanager
-def cluster_lock(session: Session, command: str, *, force: bool = False) -> Iterator[ClusterLock]:
-    """`force` takes it from whoever has it, on however few hosts."""
-    names = sorted(node.name for node in session.config.with_role(Role.ETCD))
-    hosts = [session.fleet.hosts[name] for name in names if name in session.fleet.hosts]
-    needed = 0 if force else len(names) // 2 + 1
-    if len(hosts) < needed:
-        missing = (session.fleet.unreachable[n] for n in names if n not in session.fleet.hosts)
+def cluster_lock(
+    session: Session, command: str, *, force: bool = False, state: State | None = None
+) -> Iterator[ClusterLock]:
+    """`force` takes it from whoever has it, on however few hosts.
+
+    With a `state`, the majority is that of its etcd hosts, whatever the file makes of them.
+    """
+    candidates = {node.name for node in session.config.with_role(Role.ETCD)}
+    names = sorted(voters(state) if state else candidates)
+    candidates |= {n for n, h in state.hosts.items() if Role.ETCD in h.roles} if state else set()
+    reachable = session.fleet.hosts | session.former.hosts
+    hosts = [reachable[name] for name in sorted(candidates) if name in reachable]
+    needed, present = 0 if force else len(names) // 2 + 1, len(reachable.keys() & names)
+    if present < needed:
+        unreachable = session.fleet.unreachable | session.former.unreachable
+        missing = (unreachable[name] for name in names if name not in reachable)
         raise RefusedError(
             f"the cluster lock needs {needed} of the {len(names)} etcd hosts, "
-            f"and {len(hosts)} can be reached:",
+            f"and {present} can be reached:",
             details=dict.fromkeys(map(str, missing)),
             hint="bring them back" + (", or pass --break-lock" if command == "remove" else ""),
         )
-    lock = ClusterLock(hosts, needed, command)
+    lock = ClusterLock(hosts, () if force else names, command)
     try:
         lock.acquire(session, force=force)
         yield lock

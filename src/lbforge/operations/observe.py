@@ -1,6 +1,7 @@
 """Reading what the hosts hold. Changes nothing."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from lbforge.errors import LbforgeError
 from lbforge.hosts import containers, files
@@ -65,3 +66,11 @@ def cluster_ids(host: Host, observed: Observed) -> set[str]:
         (summary.get("Labels") or {}).get(CLUSTER_LABEL) for summary in observed.foreign.values()
     )
     return {found for found in (host.facts.cluster_id, *labels) if found}
+
+
+def has_etcd_data(session: Session, host: Host) -> bool:
+    """As it was when the run began."""
+    if host.facts.etcd_data is None:
+        found = files.contains(host, session.paths.etcd, "member")
+        host.facts = replace(host.facts, etcd_data=found)
+    return bool(host.facts.etcd_data)

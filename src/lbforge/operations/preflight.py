@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import Role
 from lbforge.errors import RefusedError
-from lbforge.hosts import files
 from lbforge.hosts.host import Host
 from lbforge.operations.deliver import ARCHITECTURES
-from lbforge.operations.observe import cluster_ids
+from lbforge.operations.observe import cluster_ids, has_etcd_data
 from lbforge.operations.portcheck import blocked_ports
 from lbforge.operations.run import Run
 from lbforge.operations.vrrp_checks import vrrp_problems
 from lbforge.plan.container import previous_name
-from lbforge.services import haproxy, keepalived
+from lbforge.plan.membership import processes_with_files
+from lbforge.services import etcd, haproxy, keepalived
 
 # The images, their unpacked programs, and room for etcd to start.
 NEEDED_GIB = 3
@@ -75,16 +75,13 @@ def _occupants(run: Run, host: Host) -> Iterator[str]:
     if not ours:
         for path in host.facts.foreign_files:
             yield f"{path} is left from another Kubernetes cluster; clean the host"
-    has_data = host.facts.etcd_data
-    if has_data is None:
-        has_data = files.contains(host, paths.etcd, "member")
+    has_data, is_member = has_etcd_data(run.session, host), Role.ETCD in host.node.role
+    if is_member and run.state.hosts[host.name].etcd_in_transit:
+        ours = etcd.NAME in observed.containers or etcd.NAME in processes_with_files(observed)
     if has_data and not ours:
         yield f"{paths.etcd} holds another cluster's etcd data; move it away"
-    if not has_data and Role.ETCD in host.node.role and run.state.stage == "formed":
-        yield (
-            f"its etcd data in {paths.etcd} is gone, and lbforge cannot replace a member; "
-            "put the data back"
-        )
+    if not has_data and is_member and run.state.stage == "formed" and not run.reshapes:
+        yield f"its etcd data in {paths.etcd} is gone; `lbforge up` replaces the member"
 
 
 def _taken_ports(run: Run, host: Host) -> Iterator[str]:

@@ -14,6 +14,9 @@ from lbforge.kube.nodes import nodes_by_name
 from lbforge.operations.addons import outdated_objects
 from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
+from lbforge.operations.membership.discard import pending_discards
+from lbforge.operations.membership.roster import former_nodes
+from lbforge.operations.membership.survey import survey
 from lbforge.operations.nodes import mislabelled
 from lbforge.operations.preflight import preflight
 from lbforge.operations.rollout import leader_of
@@ -23,10 +26,10 @@ from lbforge.operations.session import Trust, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.target import imagine_cluster
 from lbforge.operations.update import due_waves
-from lbforge.operations.vrrp import unwanted_keepalived
 from lbforge.plan.coordinator import batches
 from lbforge.plan.diff import Change
 from lbforge.plan.hosts import HostPlan, plan_hosts
+from lbforge.plan.membership import Step
 from lbforge.progress import Progress
 from lbforge.state.store import load_state
 
@@ -47,6 +50,7 @@ class Preview:
     objects: Sequence[str] = ()
     waves: Sequence[WavePreview] = ()
     unreachable: Sequence[str] = ()
+    steps: Sequence[Step] = ()
 
 
 def preview_offline(config: ClusterConfig, progress: Progress) -> Preview:
@@ -66,8 +70,9 @@ def preview(
     refresh: bool = False,
 ) -> Preview:
     addons = read_addons(config)
-    with open_session(config, trust, progress) as session:
-        run = begin_run(session, refresh=refresh)
+    former = [] if refresh else former_nodes(config, load_state(state_path(config.path)))
+    with open_session(config, trust, progress, former) as session:
+        run = begin_run(session, refresh=refresh, reshapes=not refresh)
         check_versions(run)
         preflight(run, check_ports=False)
         if not run.hosts:
@@ -75,7 +80,7 @@ def preview(
             raise RefusedError("no host can be reached:", details=details)
         for reason in session.fleet.unreachable.values():
             progress.warn(f"left out of the plan: {reason.message}")
-        objects = []
+        steps, objects = survey(run, strategy, repair=False).steps, []
         if run.state.stage == "formed":
             try:
                 objects = [
@@ -84,11 +89,10 @@ def preview(
                 objects += map(describe, outdated_objects(run, addons))
             except ApiUnavailableError:
                 progress.warn("the API does not answer, so labels and add-ons were not compared")
-        objects += [*pending_services(run), *unwanted_keepalived(run).values()]
+        objects += [*pending_services(run), *pending_discards(run)]
         changes = run.changes(run.hosts)
-        return Preview(
-            run.plans, changes, objects, _waves(run, strategy), list(session.fleet.unreachable)
-        )
+        unreachable = list(session.fleet.unreachable)
+        return Preview(run.plans, changes, objects, _waves(run, strategy), unreachable, steps)
 
 
 def _waves(run: Run, strategy: Strategy) -> list[WavePreview]:

@@ -1,16 +1,15 @@
 """`remove`: taking a cluster off its hosts."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
 
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import PROGRAMS, RUNTIME, kubeconfig_path, state_path
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import containers
-from lbforge.hosts.host import Host
 from lbforge.operations import guards
 from lbforge.operations.deliver import deliver
-from lbforge.operations.lock import ClusterLock, cluster_lock
+from lbforge.operations.lock import cluster_lock
 from lbforge.operations.observe import observe
 from lbforge.operations.service_endpoint import release_services
 from lbforge.operations.session import Session, Trust, open_session
@@ -46,12 +45,7 @@ def remove_cluster(
             )
         cluster_id = state.cluster_id if state else cluster_id
         observed = observe(session, cluster_id)
-        ours = {
-            name: seen
-            for name, seen in observed.items()
-            if seen.containers
-            or (cluster_id and session.fleet.hosts[name].facts.cluster_id == cluster_id)
-        }
+        ours = holding(session, cluster_id, observed)
         if state is None and not ours:
             guards.require_state_for_hosts(session, observed)
 
@@ -62,14 +56,13 @@ def remove_cluster(
                 hint="list those hosts in the file again",
             )
 
-        images = _tool_images(session, state, ours)
+        images = tool_images(session, state, ours)
         release_services(config, state, cluster_id, progress)
         if state and ours:
             save_state(state_path(config.path), state.but(stage="removing"))
         progress.phase("Removing the cluster")
         outcomes = attempt_each(
-            lambda name: _clean(session, lock, session.fleet.hosts[name], ours[name], images[name]),
-            ours,
+            lambda name: clean_host(session, lock.check, name, ours[name], images[name]), ours
         )
         failed = {name: o for name, o in zip(ours, outcomes, strict=True) if o}
         if failed := {**session.fleet.unreachable, **failed}:
@@ -87,7 +80,19 @@ def remove_cluster(
         return list(ours)
 
 
-def _tool_images(
+def holding(
+    session: Session, cluster_id: str | None, observed: Mapping[str, Observed]
+) -> dict[str, Observed]:
+    """Of the observed hosts, those that hold anything of the cluster."""
+    return {
+        name: seen
+        for name, seen in observed.items()
+        if seen.containers
+        or (cluster_id and session.fleet.hosts[name].facts.cluster_id == cluster_id)
+    }
+
+
+def tool_images(
     session: Session, state: State | None, ours: Mapping[str, Observed]
 ) -> dict[str, str]:
     """An agent image on each host, to clean up with: any that it has, or else the pinned one."""
@@ -105,8 +110,11 @@ def _tool_images(
     return images
 
 
-def _clean(session: Session, lock: ClusterLock, host: Host, observed: Observed, image: str) -> None:
-    lock.check()
+def clean_host(
+    session: Session, check_lock: Callable[[], None], host_name: str, observed: Observed, image: str
+) -> None:
+    host = session.fleet.hosts[host_name]
+    check_lock()
     session.progress.host(host.name, "removing containers")
     # The kubelet first, or it would start pods again.
     for name in sorted(

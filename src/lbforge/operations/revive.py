@@ -54,13 +54,7 @@ def revive(run: Run, names: list[str]) -> bool:
     needs = _needs(run, names)
     if not needs:
         return False
-    deliver_for(run, [change for own in needs.values() for change in own.values()])
-    if run.state.stage == "planned":
-        run.save(stage="started")
-    run_each(
-        lambda n: write_files(run, run.hosts[n], [c.process for c in needs[n].values()]), needs
-    )
-
+    _prepare(run, needs)
     _bring_up(run, "Starting etcd, load balancers and containerd", needs, _FOUNDATIONS)
     if run.state.stage == "started" and all(m.name in run.hosts for m in run.cluster.etcd_members):
         run.save(stage="formed")
@@ -71,17 +65,36 @@ def revive(run: Run, names: list[str]) -> bool:
     return True
 
 
-def _needs(run: Run, names: list[str]) -> Needs:
+def revive_etcd(run: Run, names: list[str]) -> None:
+    """etcd alone, so that its members can be read and changed before all else."""
+    needs = _needs(run, names, only=(etcd.NAME,))
+    _prepare(run, needs)
+    _bring_up(run, "Repairing etcd", needs, (etcd.NAME,))
+    run.look_again(needs)
+
+
+def _prepare(run: Run, needs: Needs) -> None:
+    deliver_for(run, [change for own in needs.values() for change in own.values()])
+    if run.state.stage == "planned":
+        run.save(stage="started")
+    run_each(
+        lambda n: write_files(run, run.hosts[n], [c.process for c in needs[n].values()]), needs
+    )
+
+
+def _needs(run: Run, names: list[str], only: tuple[str, ...] | None = None) -> Needs:
     started = [name for name in names if name in run.hosts and run.observed[name].containers]
-    unwell = ailments(run, started)
+    unwell = ailments(run, started, only)
     names = [name for name in names if name in run.hosts]
     changes = {(change.host, change.process.name): change for change in run.changes(names)}
-    unregistered = _unregistered(run, started)
+    unregistered = set() if only else _unregistered(run, started)
     api_lags = api_is_older(run)
 
     needs: Needs = {}
     for name in names:
         for process in run.plans[name].processes.values():
+            if only and process.name not in only:
+                continue
             change = changes.get((name, process.name))
             if change is None or (change.running and change.action is not Action.CONFIRM):
                 # A kubelet registers its Node only when it starts.

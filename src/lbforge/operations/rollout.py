@@ -59,7 +59,7 @@ def roll_wave(run: Run, wave: Wave, strategy: Strategy) -> None:
             replace_processes(run, name, wave.changes[name])
 
     budget = strategy.budget(run)
-    _coordinate(run, budget, wave.coordinator(budget, last=leader_of(run, wave)), work)
+    coordinate(run, budget, wave.coordinator(budget, last=leader_of(run, wave)), work)
     run.look_again(wave.changes)
     if wave.stage is stages.CONTROLLERS:
         replaced = {change.process.name for own in wave.changes.values() for change in own}
@@ -74,7 +74,7 @@ def leader_of(run: Run, wave: Wave) -> str | None:
     return etcd_leader(run) if wave.stage is stages.ETCD else None
 
 
-def _coordinate(
+def coordinate(
     run: Run, budget: Budget, coordinator: Coordinator, work: Callable[[str], None]
 ) -> None:
     """This thread alone admits. The budget, at most 50 a role, is what bounds the other threads."""

@@ -1,19 +1,21 @@
 """What every phase of a command works with: the plan, and what the hosts were last seen to hold."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
-from lbforge.config.model import ClusterConfig
+from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import MARKER_NAME, state_path
 from lbforge.hosts.host import Host
 from lbforge.operations import guards
 from lbforge.operations.access import Access
+from lbforge.operations.membership.roster import departures, in_transition
 from lbforge.operations.observe import observe
 from lbforge.operations.session import Session
 from lbforge.operations.target import describe_cluster, desired_state
 from lbforge.plan.diff import Change, Observed, diff_host
 from lbforge.plan.hosts import HostPlan, plan_hosts
+from lbforge.plan.membership import Step, with_etcd_servers
 from lbforge.progress import Progress
 from lbforge.services.cluster import Cluster
 from lbforge.state.model import State
@@ -38,6 +40,11 @@ class Run:
     objects: list[str] = field(default_factory=list)
     """Those changed in a management cluster."""
     cancelled: threading.Event = field(default_factory=threading.Event)
+    reshapes: bool = False
+    """Whether it may change the members of a cluster that has formed."""
+    steps: list[Step] = field(default_factory=list)
+    """The changes of membership that it has made."""
+    move_lock: Callable[[Collection[str]], None] = lambda voters: None
 
     @property
     def config(self) -> ClusterConfig:
@@ -58,7 +65,11 @@ class Run:
         return [name for name in self.hosts if name not in self.newcomers]
 
     def changes(self, names: Iterable[str]) -> list[Change]:
-        return [c for n in names for c in diff_host(self.cluster, self.plans[n], self.observed[n])]
+        found = []
+        for name in names:
+            subject = (self.cluster, self.plans[name], self.observed[name])
+            found += with_etcd_servers(*subject, diff_host(*subject))
+        return found
 
     def look_again(self, names: Iterable[str]) -> None:
         self.observed |= observe(self.session, self.state.cluster_id, names)
@@ -85,7 +96,11 @@ class Run:
 
 
 def begin_run(
-    session: Session, check_lock: Callable[[], None] = lambda: None, *, refresh: bool = False
+    session: Session,
+    check_lock: Callable[[], None] = lambda: None,
+    *,
+    refresh: bool = False,
+    reshapes: bool = False,
 ) -> Run:
     """Observe and plan. Changes nothing, here or on the hosts."""
     stored = session.stored_state()
@@ -97,8 +112,13 @@ def begin_run(
     elif stored.stage == "planned":
         guards.require_nothing_started(session, observed)
     state = desired_state(session, stored, refresh=refresh)
+    reshapes = reshapes and state.stage == "formed"
     if stored:
-        guards.require_supported_membership(stored, state)
+        guards.require_same_addresses(stored, state)
+        if reshapes:
+            state = in_transition(stored, state)
+        else:
+            guards.require_supported_membership(stored, state)
     bare = [
         name
         for name, seen in observed.items()
@@ -113,7 +133,13 @@ def begin_run(
             state = state.but(endpoint=state.endpoint.but(seniority=present))
     cluster = describe_cluster(session, state)
     newcomers = frozenset([*bare, *absent] if state.stage == "formed" else ())
-    access = Access(session.config, session.fleet, state.keyring)
+    reachable = session.fleet.hosts | session.former.hosts
+    outgoing = [
+        reachable[d.host]
+        for d in departures(session.config, state)
+        if Role.CONTROLPLANE in d.roles and d.host in reachable
+    ]
+    access = Access(session.config, session.fleet, state.keyring, outgoing)
     return Run(
         session,
         stored,
@@ -124,4 +150,5 @@ def begin_run(
         access,
         newcomers,
         check_lock,
+        reshapes=reshapes,
     )

@@ -1,10 +1,10 @@
 """One command's connection to a cluster."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from lbforge.config.model import ClusterConfig
+from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths, state_path
 from lbforge.errors import RefusedError
 from lbforge.hosts.fleet import Fleet, connect
@@ -29,6 +29,11 @@ class Session:
     fleet: Fleet
     host_keys: Mapping[str, str]
     progress: Progress
+    former: Fleet = field(default_factory=lambda: Fleet({}, {}))
+    """The hosts that have left the file but not yet the cluster."""
+
+    def of_former(self) -> "Session":
+        return replace(self, fleet=self.former)
 
     def stored_state(self) -> State | None:
         """Read anew each time: until we hold the lock, another run may write it."""
@@ -36,7 +41,9 @@ class Session:
 
 
 @contextmanager
-def open_session(config: ClusterConfig, trust: Trust, progress: Progress) -> Iterator[Session]:
+def open_session(
+    config: ClusterConfig, trust: Trust, progress: Progress, former: Sequence[Node] = ()
+) -> Iterator[Session]:
     for warning in config.warnings:
         progress.warn(warning)
     state = load_state(state_path(config.path))
@@ -45,8 +52,9 @@ def open_session(config: ClusterConfig, trust: Trust, progress: Progress) -> Ite
     policy = HostKeyPolicy(
         state.host_keys if state else {}, accept=trust.accept, strict=trust.strict
     )
-    with connect(config, paths, policy, progress) as fleet:
-        yield Session(config, paths, fleet, policy.pins, progress)
+    with connect(config, paths, policy, progress, former) as fleet:
+        listed, left = (fleet.only({n.name for n in nodes}) for nodes in (config.nodes, former))
+        yield Session(config, paths, listed, policy.pins, progress, left)
 
 
 def existing_state(config: ClusterConfig) -> State:

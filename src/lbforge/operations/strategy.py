@@ -1,7 +1,9 @@
 """How a rollout goes: the command line's choices over the cluster file's."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from lbforge.config.model import Role
 from lbforge.config.releases import minor
 from lbforge.kube.drain import DrainRules
 from lbforge.operations.run import Run
@@ -18,10 +20,10 @@ class Strategy:
     max_unavailable_worker: str | None = None
     drain: bool | None = None
 
-    def budget(self, run: Run) -> Budget:
+    def budget(self, run: Run, roles: Mapping[str, Collection[Role]] | None = None) -> Budget:
         configured = run.config.upgrade_strategy
         return make_budget(
-            {node.name: node.role for node in run.config.nodes if node.name not in run.newcomers},
+            roles or {n.name: n.role for n in run.config.nodes if n.name not in run.newcomers},
             self.max_unavailable_controlplane or configured.max_unavailable_controlplane,
             self.max_unavailable_worker or configured.max_unavailable_worker,
         )

@@ -6,6 +6,7 @@ from lbforge.config.model import ClusterConfig, Node
 from lbforge.hosts.host import Host
 from lbforge.images.catalog import image_set
 from lbforge.operations.endpoint import known_endpoint, planned_endpoint, resolve_endpoint
+from lbforge.operations.membership.roster import former_servers, login_of
 from lbforge.operations.session import Session
 from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.versions import choose_versions
@@ -38,10 +39,14 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
     for node in config.nodes:
         known = state.hosts.get(node.name)
         ip = _node_ip(node, session.fleet.hosts.get(node.name), known)
-        host = StoredHost(
-            address=node.address, internal_address=node.internal_address, ip=ip, roles=node.role
-        )
-        hosts[node.name] = known.but(**dict(host)) if known else host
+        listed = {
+            "address": node.address,
+            "internal_address": node.internal_address,
+            "ip": ip,
+            "roles": node.role,
+            "login": login_of(config, node),
+        }
+        hosts[node.name] = known.but(**listed) if known else StoredHost.model_validate(listed)
     return state.but(
         software=software,
         fixed=fixed_settings(config),
@@ -67,6 +72,7 @@ def describe_cluster(session: Session, state: State) -> Cluster:
         software.images,
         tuple(members),
         planned_endpoint(state.endpoint),
+        former_servers(session.config, state),
     )
 
 

@@ -7,7 +7,7 @@ from lbforge.hosts import containers, files
 from lbforge.operations.run import Run
 from lbforge.operations.session import Session
 from lbforge.parallel import attempt_each, run_each
-from lbforge.plan.container import live_directory, previous_name
+from lbforge.plan.container import live_directory
 from lbforge.plan.diff import Action, Change, Difference, is_running
 from lbforge.services import keepalived
 from lbforge.waiting import DeadlineError, wait_until
@@ -59,32 +59,6 @@ def introduce_peers(run: Run) -> None:
     names = run.members
     done = run_each(introduce, names)
     run.look_again([name for name, reloaded in zip(names, done, strict=True) if reloaded])
-
-
-def retire_keepalived(run: Run) -> None:
-    """Where the plan has none any more. It takes the address with it."""
-
-    def retire(name: str) -> None:
-        for container_name in (keepalived.NAME, previous_name(keepalived.NAME)):
-            if container := run.observed[name].containers.get(container_name):
-                run.check_lock()
-                run.progress.host(name, f"removing {container_name}")
-                containers.stop(run.hosts[name], container)
-                containers.remove(run.hosts[name], container["Id"])
-
-    due = unwanted_keepalived(run)
-    run_each(retire, due)
-    run.objects += due.values()
-
-
-def unwanted_keepalived(run: Run) -> dict[str, str]:
-    """By host, how to name the removal in a report."""
-    return {
-        name: f"removal of {keepalived.NAME} from {name}"
-        for name in run.hosts
-        if keepalived.NAME not in run.plans[name].processes
-        and run.observed[name].version_of(keepalived.NAME) is not None
-    }
 
 
 def await_holder(run: Run) -> None:

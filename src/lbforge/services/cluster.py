@@ -73,6 +73,8 @@ class Cluster:
     images: Mapping[str, str]
     members: tuple[Member, ...]
     endpoint: Endpoint | None = None
+    former_servers: tuple[str, ...] = ()
+    """Addresses where a keepalived may still run. It takes the address if it hears no adverts."""
 
     @cached_property
     def paths(self) -> HostPaths:

@@ -1,5 +1,8 @@
 """etcd, with mutual TLS under an authority of its own."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+
 from lbforge.config.releases import etcd_flags
 from lbforge.pki.certificates import Subject
 from lbforge.services.cluster import Cluster, Member
@@ -17,6 +20,7 @@ ETCDCTL_ENVIRONMENT = (
     f"ETCDCTL_CERT={FILES}/member.crt",
     f"ETCDCTL_KEY={FILES}/member.key",
 )
+_BOOTSTRAP = ("--initial-cluster=", "--initial-cluster-state=")
 
 
 def member_name(node_name: str) -> str:
@@ -71,3 +75,11 @@ def process(cluster: Cluster, member: Member) -> Process:
         binds=(f"{cluster.paths.etcd}:/var/lib/etcd", *service.extra_binds),
         stop_seconds=30,
     )
+
+
+def joining(planned: Process, peers: Mapping[str, str]) -> Process:
+    """For a member's first start in a cluster that exists. `peers` has the URLs by name."""
+    lasting = (word for word in planned.command if not word.startswith(_BOOTSTRAP))
+    listed = ",".join(f"{name}={url}" for name, url in peers.items())
+    first = (f"--initial-cluster={listed}", "--initial-cluster-state=existing")
+    return replace(planned, command=(*lasting, *first))

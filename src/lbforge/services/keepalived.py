@@ -30,9 +30,8 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         return None
     (address, port), vrrp = virtual, wanted.vrrp
     ips = {server.name: server.ip for server in cluster.control_planes}
-    peers = render_peers(
-        member.ip, [ips[name] for name in endpoint.seniority], multicast=vrrp.multicast
-    )
+    by_seniority = [*cluster.former_servers, *(ips[name] for name in endpoint.seniority)]
+    peers = render_peers(member.ip, by_seniority, multicast=vrrp.multicast)
     # `up` settles the router id before it starts anything.
     main = render_main(
         address, endpoint.router_id or 1, vrrp.advert_interval, f"{LIVE_FILES}/{_PEERS}"

@@ -26,11 +26,27 @@ class _Stored(BaseModel):
         return self.model_copy(update=changes)
 
 
+class Login(_Stored):
+    """How to reach a host once it has left the file. Never a secret."""
+
+    user: str
+    port: int
+    docker_socket: str
+    agent: bool = False
+    key_path: str | None = None
+    """Only if it is not the file's top-level one."""
+    cert_path: str | None = None
+
+
 class StoredHost(_Stored):
     address: str
     internal_address: str
     ip: str
     roles: tuple[Role, ...]
+    """Also those that it has yet to give up."""
+    login: Login | None = None
+    etcd_in_transit: bool = False
+    """Its member is joining or leaving, so the lock does not count on this host."""
 
 
 class Software(_Stored):
@@ -83,6 +99,8 @@ class State(_Stored):
     fixed: dict[str, str]
     software: Software
     hosts: dict[str, StoredHost] = {}
+    uncleaned: dict[str, StoredHost] = {}
+    """The latest hosts that were removed while unreachable, oldest first. They may come back."""
     host_keys: dict[str, str] = {}
     endpoint: StoredEndpoint | None = None
     services: tuple[StoredService, ...] = ()

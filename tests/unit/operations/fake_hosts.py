@@ -25,6 +25,7 @@ class Machine:
         self.name, self.world = name, world
         self.by_name, self.files = {}, {}
         self.powered = True
+        self.etcd_data = None
 
     def serves(self, process):
         found = self.by_name.get(process)
@@ -73,11 +74,28 @@ class Machine:
         second = next(_numbers)
         now = f"2026-01-01T{second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}"
         status = "restarting" if "--crash" in command else "running"
+        if name == "etcd" and status == "running":
+            status = status if self.world.etcd.boots(self, command.split()) else "restarting"
+        if name.startswith("lbforge-task-"):
+            self._run_task(container["Config"]["Entrypoint"])
         container["State"] |= {"Status": status, "StartedAt": f"{now}.5Z"}
         if name == "kubelet" and status == "running" and "--mute" not in command:
             ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{now}Z"}
             report = {"conditions": [ready], "nodeInfo": {"kubeletVersion": self.version(name)}}
             self.world.api.set_node(self.name, {"status": report})
+
+    def _run_task(self, command):
+        if "/mnt/etcd/member" in command or ("erase" in command and "/var/lib/etcd" in command):
+            self.etcd_data = None
+        doomed = [f"{w.removeprefix('/mnt/files/')}/" for w in command if "/mnt/files/" in w]
+        doomed += [""] * ("erase" in command)
+        self.files = {p: f for p, f in self.files.items() if not p.startswith(tuple(doomed))}
+
+    def ask_etcd(self, call, request):
+        return self.world.etcd.answer(self, call, request)
+
+    def images(self):
+        return []
 
     def stop(self, key, timeout=None):
         self._find(key)[1]["State"]["Status"] = "exited"
@@ -93,6 +111,9 @@ class Machine:
         self._find(key)[1]["HostConfig"]["CpuShares"] = cpu_shares
 
     def probe(self, process):
+        etcd = self.world.etcd
+        if process == "etcd" and not (self.etcd_data in etcd.members and etcd.has_quorum()):
+            return "no quorum"
         return None if self.serves(process) else "no answer"
 
     def write(self, tree):
@@ -150,7 +171,7 @@ def as_host(node, machine, gate):
         docker_socket_exists=True,
         docker_socket_writable=True,
         cluster_id=machine.files.get("cluster-id", (b"",))[0].decode().strip() or None,
-        etcd_data=any(path.startswith("etcd/") for path in machine.files),
+        etcd_data=machine.etcd_data is not None,
         foreign_files=(),
         free_bytes=1 << 40,
         listening=frozenset(),

@@ -5,11 +5,11 @@ import yaml
 
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.operations.vrrp_checks import free_router_id
-from tests.unit.plan.clusters import roles
+from tests.unit.operations.world import BACKENDS
+from tests.unit.plan.clusters import CONTROL, roles
 
 VIP = "192.0.2.200"
 KEEPALIVED = "lbforge-keepalived"
-BACKENDS = "lbforge-haproxy/live/backends.cfg"
 
 
 @pytest.fixture
@@ -131,6 +131,18 @@ def test_a_new_host_is_introduced_before_it_starts_and_ranks_highest(bare, netwo
 def test_without_the_block_keepalived_goes_and_the_kubeconfig_names_a_host(world):
     assert server_url(world.run(control_plane_endpoint=None)) == "https://192.0.2.1:6443"
     assert (world.versions(KEEPALIVED), world.state.endpoint) == (set(), None)
+
+
+def test_a_leaving_host_lets_go_of_the_address_and_a_dead_one_keeps_hearing_adverts(world):
+    world.machines["cp3"].powered = False
+    world.edit({"cp2": CONTROL, "cp4": CONTROL})
+    world.run(yes=True)
+    assert world.events.index(("cp1", "stop", KEEPALIVED)) < world.events.index(
+        ("cp4", "start", KEEPALIVED)
+    )
+    peers = world.machines["cp4"].files[f"{KEEPALIVED}/live/peers.conf"][0].decode()
+    assert peers.partition("{")[2].split() == ["192.0.2.2", "192.0.2.3", "}"]
+    assert world.run("upgrade").changes == []
 
 
 def test_the_agents_backends_are_left_alone_while_they_work(world):

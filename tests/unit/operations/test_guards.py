@@ -3,16 +3,10 @@ import pytest
 from lbforge.config.paths import state_path
 from lbforge.errors import InputError, RefusedError
 from lbforge.operations.target import choose_software
-from tests.unit.operations.fake_hosts import Machine
 from tests.unit.operations.world import NEW, OLD
 from tests.unit.plan.clusters import CONTROL, STATE, make_config, roles
 
 pytestmark = pytest.mark.timeout(60)
-
-
-def add_host(world, name, held):
-    world.hosts = world.hosts | {name: held}
-    world.machines[name] = Machine(name, world)
 
 
 def test_the_state_is_written_before_the_first_file_reaches_a_host(bare):
@@ -59,7 +53,7 @@ def test_foundations_cannot_change(running, change, key):
 
 def test_upgrade_refuses_a_new_host_and_up_joins_it_after_upgrading(running):
     world = running(roles(1, 1))
-    add_host(world, "w2", ["worker"])
+    world.edit(roles(1, 2))
     with pytest.raises(RefusedError, match="w2"):
         world.run("upgrade", kubernetes_version=NEW)
     world.run()
@@ -69,7 +63,7 @@ def test_upgrade_refuses_a_new_host_and_up_joins_it_after_upgrading(running):
 
 def test_a_new_control_plane_host_leaves_the_backends_to_the_agents(running):
     world = running(roles(1, 1))
-    add_host(world, "cp2", ["controlplane"])
+    world.edit(roles(1, 1) | {"cp2": ["controlplane"]})
     assert ({c.host for c in world.run().changes}, world.hosts_that("stop")) == ({"cp2"}, [])
     labels = world.api.find("/api/v1/nodes/cp2")["metadata"]["labels"]
     assert labels["node-restriction.kubernetes.io/lbforge-api-server"] == "192.0.2.3"
@@ -87,7 +81,7 @@ def test_restart_does_not_smuggle_in_an_upgrade(running):
 def test_preflight_names_the_problems_of_all_hosts_at_once(bare):
     world = bare({"cp1": CONTROL, "w1": ["worker"], "w2": ["worker"], "w3": ["worker"]})
     world.machines["w1"].powered = False
-    world.machines["w2"].files["etcd/data"] = (b"", 0o600)
+    world.machines["w2"].etcd_data = "theirs"
     stranger = {"Image": "theirs", "HostConfig": {}, "Labels": {}}
     world.machines["w3"].create_container_from_config(stranger, "kubelet")
     with pytest.raises(RefusedError, match=r"(?s)w1: no answer.*w2: .*etcd data.*w3: .*kubelet"):

@@ -6,16 +6,19 @@ import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from lbforge.balancer.haproxy import API_SERVER_LABEL, render_backends
 from lbforge.config.paths import state_path
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.kube.client import ApiUnavailableError
-from lbforge.operations.converge import Request, converge
+from lbforge.operations.converge import Request, converge, withhold_consent
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.update import Restart
 from lbforge.progress import Progress
+from lbforge.services.process import FILES
 from lbforge.state.store import load_state
 from tests.unit.kube.fake_api import FakeApi
+from tests.unit.operations.fake_etcd import Etcd
 from tests.unit.operations.fake_hosts import Machine, Remote, as_host
 from tests.unit.plan.clusters import make_config
 
@@ -33,6 +36,7 @@ _PORTS = {
     10257: "kube-controller-manager",
     10259: "kube-scheduler",
 }
+BACKENDS = "lbforge-haproxy/live/backends.cfg"
 _ACTIONS = {
     "create_container_from_config": "create",
     "remove_container": "remove",
@@ -45,8 +49,27 @@ class Killed(BaseException):
 
 
 class Api(FakeApi):
+    def __init__(self, machines):
+        super().__init__()
+        self._machines, self.renewing = machines, set()
+
+    def patch(self, path, body, fieldManager="unknown"):
+        """The agents follow the Nodes' labels."""
+        super().patch(path, body, fieldManager)
+        if API_SERVER_LABEL in body["metadata"].get("labels", {}):
+            labels = {name: n["metadata"].get("labels", {}) for name, n in self.nodes.items()}
+            servers = {
+                n: own[API_SERVER_LABEL] for n, own in labels.items() if API_SERVER_LABEL in own
+            }
+            for machine in self._machines.values():
+                if machine.serves("lbforge-agent"):
+                    machine.files[BACKENDS] = (render_backends(servers, FILES).encode(), 0o600)
+
+    def delete(self, path):
+        self.nodes.pop(path.removeprefix("/api/v1/nodes/"), None)
+
     def find(self, path):
-        if "/kube-system/leases/" in path:
+        if "/kube-system/leases/" in path or path.rpartition("/leases/")[2] in self.renewing:
             return {"spec": {"holderIdentity": "cp1", "renewTime": time.monotonic()}}
         return super().find(path)
 
@@ -57,8 +80,8 @@ class World(Progress):
     def __init__(self, directory, hosts):
         self.path, self.hosts = directory / "cluster.yml", hosts
         self.settings = {"kubernetes_version": OLD, "dns": {"provider": "none"}}
-        self.api = Api()
         self.machines = {name: Machine(name, self) for name in hosts}
+        self.api, self.etcd = Api(self.machines), Etcd(self)
         self.leader = "cp1"
         self.events, self.warnings = [], []
         self.hook = lambda host, action, subject: None
@@ -66,7 +89,13 @@ class World(Progress):
 
     @property
     def config(self):
-        return make_config(self.hosts, self.path, **self.settings)
+        """A machine keeps its address, wherever it stands in the file."""
+        nodes = {
+            name: {"address": f"192.0.2.{list(self.machines).index(name) + 1}"}
+            | (node if isinstance(node, dict) else {"role": list(node)})
+            for name, node in self.hosts.items()
+        }
+        return make_config(nodes, self.path, **self.settings)
 
     @property
     def state(self):
@@ -75,11 +104,22 @@ class World(Progress):
     def warn(self, message):
         self.warnings.append(message)
 
-    def run(self, command="up", strategy=None, restart=None, **settings):
+    def edit(self, hosts):
+        self.hosts = hosts
+        self.machines |= {name: Machine(name, self) for name in hosts if name not in self.machines}
+
+    def reinstall(self, name):
+        self.machines[name] = Machine(name, self)
+
+    def run(self, command="up", strategy=None, restart=None, yes=False, **settings):
         self.settings |= settings
         self.events, self.warnings = [], []
         request = Request(
-            command, strategy=strategy or Strategy(), restart=restart, check_ports=False
+            command,
+            strategy=strategy or Strategy(),
+            restart=restart,
+            check_ports=False,
+            consent=(lambda _: None) if yes else withhold_consent,
         )
         return converge(self.config, request, self)
 
@@ -97,8 +137,8 @@ class World(Progress):
         return {(m.name, n, c["Id"]) for m in self.machines.values() for n, c in m.ours().items()}
 
     @contextmanager
-    def connect(self, config, *_):
-        killed = threading.Event()
+    def connect(self, config, paths, host_keys, progress, former):
+        killed, self.former, nodes = threading.Event(), former, (*config.nodes, *former)
 
         @contextmanager
         def gate(target, method, arguments):
@@ -117,20 +157,15 @@ class World(Progress):
                 yield
 
         self._kube = Remote(self.api, gate)
-        machines = {node.name: self.machines[node.name] for node in config.nodes}
+        machines = {node.name: self.machines[node.name] for node in nodes}
         yield Fleet(
-            {
-                n.name: as_host(n, machines[n.name], gate)
-                for n in config.nodes
-                if machines[n.name].powered
-            },
+            {n.name: as_host(n, machines[n.name], gate) for n in nodes if machines[n.name].powered},
             {n: UnreachableError(f"{n}: no answer") for n, m in machines.items() if not m.powered},
         )
 
     def access(self, *_):
         def etcd(host):
-            status = {"version": "3", "leader": self.leader, "header": {"member_id": host.name}}
-            return lambda path, body: (200, json.dumps(status))
+            return lambda path, body: host.docker.ask_etcd(path.split("/")[-1], json.loads(body))
 
         return SimpleNamespace(
             kube=self._kube,
@@ -139,6 +174,11 @@ class World(Progress):
         )
 
     def _event(self, target, method, arguments):
+        if method == "ask_etcd":
+            changes = arguments[0] in ("add", "promote", "remove")
+            return changes and (target.name, arguments[0], "member")
+        if method == "delete":
+            return arguments[0].rpartition("/")[2], "delete", "node"
         if target is not self.api:
             subject = arguments[-1] if method.startswith("create") else next(iter(arguments), "")
             subject = subject.partition("#")[0] if isinstance(subject, str) else "files"

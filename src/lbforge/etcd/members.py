@@ -1,0 +1,60 @@
+"""Reading and changing etcd's member list, through one voting member's JSON gateway."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from lbforge.errors import LbforgeError
+from lbforge.etcd.client import Post
+
+
+@dataclass(frozen=True)
+class Peer:
+    id: int
+    name: str
+    """Empty until it has started."""
+    url: str
+    learner: bool
+
+    @property
+    def ip(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
+
+def list_peers(post: Post) -> tuple[Peer, ...]:
+    """Only a member that is in touch with a quorum answers."""
+    listed = _ask(post, "cluster/member/list", linearizable=True)["members"]
+    peers = (
+        Peer(int(m["ID"]), m.get("name", ""), m["peerURLs"][0], m.get("isLearner", False))
+        for m in listed
+    )
+    return tuple(sorted(peers, key=lambda peer: peer.url))
+
+
+def add_learner(post: Post, url: str) -> None:
+    _ask(post, "cluster/member/add", peerURLs=[url], isLearner=True)
+
+
+def promote(post: Post, peer: Peer) -> None:
+    """etcd refuses until the learner has caught up."""
+    _ask(post, "cluster/member/promote", ID=str(peer.id))
+
+
+def remove_peer(post: Post, peer: Peer) -> None:
+    _ask(post, "cluster/member/remove", ID=str(peer.id))
+
+
+def pass_lead(leader: Post, heir: Peer) -> None:
+    _ask(leader, "maintenance/transfer-leadership", targetID=str(heir.id))
+
+
+def _ask(post: Post, call: str, **request: object) -> dict[str, Any]:
+    status, text = post(f"/v3/{call}", json.dumps(request).encode())
+    try:
+        answer = dict(json.loads(text))
+    except (ValueError, TypeError):
+        raise LbforgeError(f"etcd answered {call} with {status}: {text.strip()}") from None
+    if status != 200:
+        raise LbforgeError(f"etcd refused {call}: {answer.get('message', status)}")
+    return answer

@@ -1,0 +1,1 @@
+"""Hosts that join, leave or change their roles. Start at `survey.py`."""

@@ -1,0 +1,55 @@
+"""Saving one host's record alone: the rest of what the run wants may yet be refused."""
+
+from collections.abc import Callable
+
+from lbforge.config.paths import state_path
+from lbforge.hosts.hostkeys import pin_name
+from lbforge.operations.membership.roster import voters
+from lbforge.operations.run import Run
+from lbforge.state.model import State, StoredHost
+from lbforge.state.store import save_state
+
+UNCLEANED_KEPT = 20
+
+
+def record(run: Run, name: str, **changes: object) -> None:
+    host = run.state.hosts[name].but(**changes)
+
+    def amend(state: State) -> State:
+        uncleaned = {n: h for n, h in state.uncleaned.items() if n != name}
+        return state.but(hosts=state.hosts | {name: host}, uncleaned=uncleaned)
+
+    _save(run, amend)
+
+
+def forget(run: Run, name: str, *, cleaned: bool) -> None:
+    """With its host key, as the address may go to another machine."""
+    host = run.state.hosts[name]
+
+    def amend(state: State) -> State:
+        hosts = {n: h for n, h in state.hosts.items() if n != name}
+        keys = {pin: key for pin, key in state.host_keys.items() if pin != _pin(host)}
+        uncleaned = state.uncleaned if cleaned else state.uncleaned | {name: host}
+        latest = dict(list(uncleaned.items())[-UNCLEANED_KEPT:])
+        return state.but(hosts=hosts, host_keys=keys, uncleaned=latest)
+
+    _save(run, amend)
+
+
+def recall(run: Run, name: str) -> None:
+    """An uncleaned host is one of the cluster's again, and as such is due for removal."""
+    run.state = run.state.but(hosts=run.state.hosts | {name: run.state.uncleaned[name]})
+    record(run, name, etcd_in_transit=True)
+
+
+def _pin(host: StoredHost) -> str:
+    return pin_name(host.address, host.login.port if host.login else 22)
+
+
+def _save(run: Run, amend: Callable[[State], State]) -> None:
+    assert run.stored is not None
+    if (amended := amend(run.stored)) != run.stored:
+        run.check_lock()
+        run.stored = save_state(state_path(run.config.path), amended)
+    run.state = amend(run.state).but(generation=run.stored.generation)
+    run.move_lock(voters(run.stored))
