@@ -50,7 +50,7 @@ def plan(
                 refresh=upgrade,
             )
         out.result(*preview_report(found))
-    if check and (found.changes or found.objects):
+    if check and (found.changes or found.objects or found.steps):
         raise typer.Exit(CHANGES_FOUND)
     if check and found.unreachable:
         raise typer.Exit(1)

@@ -10,14 +10,15 @@ from lbforge.operations.status import Status
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.hosts import HostPlan
 from lbforge.plan.masking import masked_argument
+from lbforge.plan.membership import Step
 
 Report = tuple[dict[str, object], str]
 
 
 def outcome_report(outcome: Outcome) -> Report:
-    changes = _change_documents(outcome.changes, outcome.objects)
+    changes = [*map(asdict, outcome.steps), *_change_documents(outcome.changes, outcome.objects)]
     done = f"Changed {len(outcome.changes)} container(s) and {len(outcome.objects)} object(s)."
-    text = (
+    text = "".join(f"{_step_line(step)}\n" for step in outcome.steps) + (
         f"{done if changes else 'Nothing changed.'} "
         f"The cluster runs Kubernetes {outcome.version}.\nkubeconfig: {outcome.kubeconfig}"
     )
@@ -38,11 +39,15 @@ def preview_report(preview: Preview) -> Report:
             line for plan in preview.plans.values() for line in _host_lines(plan)
         )
     document |= {
-        "changes": _change_documents(preview.changes, preview.objects),
+        "changes": [
+            *map(asdict, preview.steps),
+            *_change_documents(preview.changes, preview.objects),
+        ],
         "waves": [asdict(wave) for wave in preview.waves],
         "unreachable": list(preview.unreachable),
     }
-    lines = [line for change in preview.changes for line in _change_lines(change)]
+    lines = [*map(_step_line, preview.steps)]
+    lines += [line for change in preview.changes for line in _change_lines(change)]
     lines += [f"apply {name}" for name in preview.objects]
     if preview.waves:
         lines += ["", "Rollout, after an etcd snapshot:"]
@@ -157,6 +162,10 @@ def _change_documents(changes: Sequence[Change], objects: Sequence[str]) -> list
         for change in changes
     ]
     return documents + [{"object": name, "action": "apply"} for name in objects]
+
+
+def _step_line(step: Step) -> str:
+    return f"{step.host}: {step.action} ({step.detail})"
 
 
 def _change_lines(change: Change) -> list[str]:
