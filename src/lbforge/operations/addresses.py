@@ -55,7 +55,7 @@ def hand_over_addresses(run: Run, name: str) -> None:
         layout, nodes = read_layout(kube) or Layout(), nodes_by_name(kube)
         fit = {n for n, node in nodes.items() if not (why_not_ready(node) or is_emptying(node))}
         movable = [a for g in layout.groups if fit & {*g.nodes} - {name} for a in g.addresses]
-        if not movable or not (host := run.hosts.get(name)):
+        if not movable or not (host := run.hosts.get(name) or run.session.former.hosts.get(name)):
             return None
         host.refresh_facts(run.session.paths)
         held = [s.address for s in address_statuses(layout, {name: host}) if s.holders]
