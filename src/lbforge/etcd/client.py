@@ -35,8 +35,23 @@ def member_names(post: Post) -> list[str]:
     return sorted(member.get("name") or member["peerURLs"][0] for member in members)
 
 
-def _call(post: Post, path: str) -> dict[str, Any]:
-    status, text = post(path, b"{}")
+def revision(post: Post) -> int:
+    return int(_call(post, "/v3/maintenance/status")["header"]["revision"])
+
+
+def space_alarms(post: Post) -> list[dict[str, str]]:
+    """While there is one, every member refuses writes. Other alarms are not ours to lift."""
+    alarms = _call(post, "/v3/maintenance/alarm").get("alarms", ())
+    return [alarm for alarm in alarms if alarm.get("alarm") == "NOSPACE"]
+
+
+def lift_space_alarms(post: Post) -> None:
+    for alarm in space_alarms(post):
+        _call(post, "/v3/maintenance/alarm", action="DEACTIVATE", **alarm)
+
+
+def _call(post: Post, path: str, **request: object) -> dict[str, Any]:
+    status, text = post(path, json.dumps(request).encode())
     if status != 200:
         raise LbforgeError(f"etcd answered {path} with {status}: {text.strip()}")
     return dict(json.loads(text))

@@ -1,56 +1,64 @@
-"""The etcd snapshot that precedes every rollout."""
+"""Taking an etcd snapshot on one host, as before every rollout."""
 
-from datetime import UTC, datetime
+import time
 
+from lbforge.backup import kit
+from lbforge.backup.kit import Kit
+from lbforge.backup.names import SUFFIX, rollout_name
 from lbforge.errors import RefusedError
-from lbforge.hosts import containers
+from lbforge.hosts.containers import Container
 from lbforge.hosts.errors import HostError
+from lbforge.hosts.host import Host
+from lbforge.operations import deliver
+from lbforge.operations.backup.kit import as_running, pack
+from lbforge.operations.backup.tasks import INPUT, run_with_input
 from lbforge.operations.run import Run
+from lbforge.operations.session import Session
 from lbforge.plan.container import FILES_LABEL
 from lbforge.plan.diff import is_running
-from lbforge.services import etcd
+from lbforge.services import backup, etcd
 from lbforge.services.process import FILES
-
-KEPT = 5
-# However many there are: a pipeline that retries must not push out the last good one.
-KEPT_MINUTES = 24 * 60
-SNAPSHOT_SECONDS = 600
-# etcdctl writes NAME.part and renames it, so a failure leaves the older snapshots as they are.
-_SCRIPT = f"""
-umask 077
-cd /snapshots && chmod 700 . || exit
-etcdctl --command-timeout={SNAPSHOT_SECONDS}s snapshot save "$0" || {{ rm -f "$0.part"; exit 1; }}
-find . -name 'before-rollout-*.db' | sort -r | tail -n +{KEPT + 1} | while read -r old; do
-    find "$old" -mmin +{KEPT_MINUTES} -delete
-done
-"""
 
 
 def take_snapshot(run: Run) -> str:
     """Returns where it is, as HOST:PATH."""
     run.progress.phase("Taking an etcd snapshot")
-    name = f"before-rollout-{datetime.now(UTC):%Y%m%dT%H%M%SZ}.db"
-    paths, failures = run.cluster.paths, []
+    name, image, failures = rollout_name(time.time()), backup.image(run.cluster), []
+    packed = pack(run.config, as_running(run.config, run.state, run.observed))
     for host in run.hosts.values():
         member = run.observed[host.name].containers.get(etcd.NAME)
         if member is None or not is_running(member):
             continue
-        credentials = f"{paths.files}/{member['Config']['Labels'][FILES_LABEL]}"
         try:
-            containers.run_task(
-                host,
-                "take an etcd snapshot",
-                member["Image"],
-                ["env", *etcd.ETCDCTL_ENVIRONMENT, "sh", "-c", _SCRIPT, name],
-                SNAPSHOT_SECONDS + 30,
-                Binds=[f"{credentials}:{FILES}:ro", f"{paths.snapshots}:/snapshots"],
-            )
+            keeper = run.observed[host.name].containers.get(backup.NAME)
+            if keeper is None or keeper["Config"]["Image"] != image:
+                deliver.deliver(run.session, run.cluster.versions, {host.name: (image,)})
+            place = save_on(run.session, host, member, image, packed, name)
         except HostError as error:
             failures.append(str(error))
         else:
-            place = f"{host.name}:{paths.snapshots}/{name}"
             run.progress.note(f"etcd snapshot: {place}")
             return place
     raise RefusedError(
         "no etcd snapshot could be taken, so the rollout did not start:", details=failures
     )
+
+
+def save_on(
+    session: Session, host: Host, member: Container, image: str, packed: Kit, name: str
+) -> str:
+    """With the member's own certificate, which it is sure to accept. Returns HOST:PATH."""
+    paths, seconds = session.paths, session.config.services.etcd.backup_config.timeout
+    credentials = f"{paths.files}/{member['Config']['Labels'][FILES_LABEL]}"
+    arguments = [str(etcd.CLIENT_PORT), FILES, f"{INPUT}/{kit.FILE}", name, str(seconds)]
+    run_with_input(
+        host,
+        "take an etcd snapshot",
+        image,
+        [*backup.COMMAND, "save", *arguments],
+        [f"{credentials}:{FILES}:ro", f"{paths.snapshots}:{backup.SNAPSHOTS}"],
+        {kit.FILE: packed.dump()},
+        # It may have to wait for a recurring one.
+        2 * seconds + 90,
+    )
+    return f"{host.name}:{paths.snapshots}/{name}{SUFFIX}"

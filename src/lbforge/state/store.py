@@ -3,7 +3,10 @@
 import json
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from pydantic import ValidationError
 
@@ -14,13 +17,19 @@ from lbforge.state.model import FORMAT_VERSION, State
 def load_state(path: Path) -> State | None:
     """None only if there is no such file. Anything else that is wrong with it stops the run."""
     try:
-        document = json.loads(path.read_bytes())
+        return parse_state(path.read_bytes(), path)
     except FileNotFoundError:
         if not path.is_symlink():
             return None
         raise _unreadable(path, "it is a link to a file that does not exist") from None
     except OSError as error:
         raise _unreadable(path, str(error.strerror)) from None
+
+
+def parse_state(content: bytes, path: Path | str) -> State:
+    """`path` is only for messages."""
+    try:
+        document = json.loads(content)
     except ValueError as error:
         raise _unreadable(path, f"it is not JSON: {error}") from None
 
@@ -42,19 +51,29 @@ def load_state(path: Path) -> State | None:
 
 def save_state(path: Path, state: State) -> State:
     state = state.but(generation=state.generation + 1)
-    write_private(path, state.model_dump_json(indent=2) + "\n")
+    write_private(path, state_text(state))
     return state
 
 
+def state_text(state: State) -> str:
+    return state.model_dump_json(indent=2) + "\n"
+
+
 def write_private(path: Path, text: str) -> None:
+    with replacing(path) as stream:
+        stream.write(text.encode())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Replace a file in one step, with mode 0600, so that a crash leaves the old or the new."""
     target = path.resolve()
     try:
         # It begins and ends as the file does, so that the same ignore rules cover a leftover.
         descriptor, scratch = tempfile.mkstemp(target.suffix, f"{target.name}.", target.parent)
         try:
-            with os.fdopen(descriptor, "w", encoding="utf-8") as stream:
-                stream.write(text)
+            with os.fdopen(descriptor, "wb") as stream:
+                yield stream
                 stream.flush()
                 os.fsync(descriptor)
             Path(scratch).replace(target)
@@ -70,7 +89,7 @@ def write_private(path: Path, text: str) -> None:
         raise LbforgeError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _unreadable(path: Path, *reasons: str) -> RefusedError:
+def _unreadable(path: Path | str, *reasons: str) -> RefusedError:
     return RefusedError(
         f"the state file {path} cannot be read",
         details=reasons,

@@ -1,0 +1,142 @@
+"""`python3 -m lbforge.agent.backup`: snapshots on an etcd host, recurring or asked for."""
+
+import json
+import logging
+import os
+import signal
+import ssl
+import sys
+import threading
+import time
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from lbforge.agent.health import Health, health_server
+from lbforge.backup import database, kit
+from lbforge.backup.directory import Directory
+from lbforge.backup.kit import Kit
+from lbforge.backup.names import Entry, expired_rollouts
+from lbforge.backup.schedule import Schedule
+from lbforge.errors import InputError, LbforgeError
+
+USAGE = (
+    "usage: python3 -m lbforge.agent.backup DIRECTORY list | "
+    "run ETCD_PORT CREDENTIALS LIVE_FILES PORT | save ETCD_PORT CREDENTIALS KIT NAME SECONDS"
+)
+POLL_SECONDS = 1
+FIRST_RETRY_SECONDS = 5
+LAST_RETRY_SECONDS = 300
+
+log = logging.getLogger("lbforge.backup")
+
+
+class Keeper:
+    """Follows its two live files by reading them, so a change in either needs no signal."""
+
+    def __init__(self, directory: Directory, etcd_port: int, tls: ssl.SSLContext, live: Path):
+        self._directory, self._live = directory, live
+        self._take = partial(database.from_member, etcd_port, tls, current=True)
+        self._cluster_id: str | None = None
+        self._failure: str | None = None
+
+    def report(self) -> Health:
+        """Always well: a failed backup is for `status` to show, and must not hold up a rollout."""
+        try:
+            newest, failure = self._newest(), self._failure
+        except OSError as error:
+            newest, failure = None, str(error)
+        return Health(True, json.dumps({"newest": newest and asdict(newest), "failure": failure}))
+
+    def run(self) -> NoReturn:
+        while True:
+            seen, pause, self._failure = self._versions(), FIRST_RETRY_SECONDS, None
+            while self._versions() == seen:
+                due = self._attempt()
+                if due is None:
+                    due, pause = time.time() + pause, min(2 * pause, LAST_RETRY_SECONDS)
+                else:
+                    pause = FIRST_RETRY_SECONDS
+                while time.time() < due and self._versions() == seen:
+                    time.sleep(POLL_SECONDS)
+
+    def _attempt(self) -> float | None:
+        """When the next snapshot is due, or None after a failure."""
+        try:
+            raw = json.loads((self._live / "schedule.json").read_bytes())
+            self._cluster_id = raw["cluster_id"]
+            if not raw["enabled"]:
+                return float("inf")
+            schedule, now = Schedule.load(raw), time.time()
+            found = self._kit()
+            if found is None or found.recipients != schedule.recipients:
+                raise LbforgeError("it lacks the cluster's keys; run `lbforge up`")
+            take = partial(self._take, schedule.timeout)
+            log.info("%s is saved", schedule.keep(self._directory, found, take, now))
+        except (LbforgeError, OSError, ValueError) as error:
+            self._failure = str(error)
+            log.warning("no recurring snapshot: %s", error)
+            return None
+        self._failure = None
+        return now - now % schedule.interval_seconds + schedule.interval_seconds
+
+    def _newest(self) -> Entry | None:
+        for entry in sorted(self._directory.entries(), key=lambda entry: -entry.created):
+            manifest = self._directory.manifest(entry.file)
+            if manifest and self._cluster_id in (None, manifest.cluster_id):
+                return entry
+        return None
+
+    def _kit(self) -> Kit | None:
+        path = self._live / kit.FILE
+        return Kit.load(path.read_bytes()) if path.exists() else None
+
+    def _versions(self) -> set[tuple[str, int, int, int]]:
+        try:
+            found = {path.name: path.stat() for path in self._live.iterdir()}
+        except OSError:
+            return set()
+        return {(name, s.st_ino, s.st_size, s.st_ctime_ns) for name, s in found.items()}
+
+
+def main(arguments: list[str]) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s", level=logging.INFO)
+    # PID 1 ignores signals that it has no handler for. A snapshot that is cut off harms nothing.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(1))
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    match arguments:
+        case [path, "list"]:
+            for entry in Directory(Path(path)).entries():
+                print(json.dumps(asdict(entry)))
+        case [path, "run", etcd_port, credentials, live, port]:
+            keeper = Keeper(Directory(Path(path)), int(etcd_port), _tls(credentials), Path(live))
+            server = health_server(int(port), keeper.report, str)
+            threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
+            keeper.run()
+        case [path, "save", etcd_port, credentials, kit_path, name, seconds]:
+            directory, given = Directory(Path(path)), Kit.load(Path(kit_path).read_bytes())
+            if given is None:
+                raise InputError(f"{kit_path} cannot be read")
+            tls = _tls(credentials)
+            snapshot = database.from_member(int(etcd_port), tls, int(seconds), current=False)
+            directory.save(name, given, snapshot, time.time())
+            for entry in expired_rollouts(directory.entries(), time.time()):
+                directory.delete(entry.file)
+        case _:
+            raise InputError(USAGE)
+
+
+def _tls(credentials: str) -> ssl.SSLContext:
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.load_verify_locations(f"{credentials}/ca.crt")
+    tls.load_cert_chain(f"{credentials}/member.crt", f"{credentials}/member.key")
+    return tls
+
+
+if __name__ == "__main__":
+    try:
+        main(sys.argv[1:])
+    except LbforgeError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_code)

@@ -1,0 +1,1 @@
+"""Snapshot archives and the places that hold them. Also runs on hosts: standard library only."""

@@ -1,0 +1,84 @@
+"""A host's directory of snapshots."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from lbforge.backup import database
+from lbforge.backup.archive import DATABASE, Archive, Manifest, write_archive
+from lbforge.backup.kit import Kit
+from lbforge.backup.names import PLAIN_SUFFIX, SUFFIX, Entry
+from lbforge.errors import LbforgeError
+
+# The disk is often etcd's too, and etcd stops when it cannot write.
+RESERVE_BYTES = 256 << 20
+_PARTIAL = ".partial"
+
+
+class Directory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def entries(self) -> list[Entry]:
+        found = []
+        for file in self.path.iterdir():
+            with suppress(FileNotFoundError):
+                if file.suffix in (SUFFIX, PLAIN_SUFFIX) and file.is_file():
+                    status = file.stat()
+                    found.append(Entry(file.name, int(status.st_mtime), status.st_size))
+        return found
+
+    def manifest(self, file: str) -> Manifest | None:
+        """None unless there is such an archive, and it can be opened."""
+        with suppress(OSError, LbforgeError), (self.path / file).open("rb") as source:
+            return Archive(source).manifest
+        return None
+
+    def save(self, name: str, kit: Kit, snapshot: Iterable[bytes], now: float) -> None:
+        """All of it or nothing: a failure leaves every other snapshot as it is."""
+        manifest = Manifest(kit.cluster_id, int(now), kit.kubernetes, kit.recipients)
+        data = database.compressed(database.checked(snapshot))
+        if kit.recipients:
+            data = database.encrypted(data, kit.recipients)
+        members: dict[str, Iterable[bytes]] = {n: [content] for n, content in kit.members.items()}
+        partial = self.path / _PARTIAL
+        try:
+            with self._locked() as directory, closing(data):
+                try:
+                    partial.touch(0o600)
+                    with partial.open("wb") as target:
+                        write_archive(target, manifest, members | {DATABASE: self._sparing(data)})
+                        target.flush()
+                        os.fsync(target.fileno())
+                    os.utime(partial, (now, now))
+                    partial.replace(self.path / f"{name}{SUFFIX}")
+                    os.fsync(directory)
+                finally:
+                    partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise LbforgeError(f"cannot write the snapshot: {error.strerror}") from None
+
+    def delete(self, file: str) -> None:
+        (self.path / file).unlink(missing_ok=True)
+
+    def _sparing(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            if shutil.disk_usage(self.path).free - len(chunk) < RESERVE_BYTES:
+                raise LbforgeError(
+                    f"the disk is full: a snapshot must leave {RESERVE_BYTES >> 20} MiB free"
+                )
+            yield chunk
+
+    @contextmanager
+    def _locked(self) -> Iterator[int]:
+        """One writer at a time, who may therefore overwrite what a killed one left."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            self.path.chmod(0o700)
+            yield descriptor
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,35 @@
+"""What the workstation leaves on a host, for it to put in each archive beside etcd's data."""
+
+import base64
+import json
+from dataclasses import asdict, dataclass
+from typing import Self
+
+FILE = "kit.json"
+
+
+@dataclass(frozen=True, repr=False)
+class Kit:
+    cluster_id: str
+    kubernetes: str
+    recipients: list[str]
+    members: dict[str, bytes]
+    """Encrypted already, if there are recipients."""
+    fingerprint: str
+    """Of the members before encryption, whose result differs each time."""
+
+    def dump(self) -> bytes:
+        members = {name: base64.b64encode(data).decode() for name, data in self.members.items()}
+        return json.dumps(asdict(self) | {"members": members}).encode()
+
+    @classmethod
+    def load(cls, content: bytes) -> Self | None:
+        """None for one that is empty, or half written."""
+        try:
+            raw = json.loads(content)
+            members = {name: base64.b64decode(text) for name, text in raw["members"].items()}
+            return cls(
+                raw["cluster_id"], raw["kubernetes"], raw["recipients"], members, raw["fingerprint"]
+            )
+        except (ValueError, KeyError, TypeError):
+            return None

@@ -1,0 +1,56 @@
+"""Snapshots' names, and which of those that lbforge chose are old enough to go."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+SUFFIX = ".zip"
+PLAIN_SUFFIX = ".db"
+"""Of etcd's data alone, as lbforge saved it before it had archives."""
+
+ROLLOUTS_KEPT = 5
+# However many there are: a pipeline that retries must not push out the last good one.
+ROLLOUTS_KEPT_SECONDS = 24 * 3600
+_TIME = r"\d{8}T\d{6}Z"
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One file on a host or in a bucket."""
+
+    file: str
+    created: int
+    size: int
+
+    @property
+    def name(self) -> str:
+        return self.file.rpartition(".")[0]
+
+
+def stamp(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y%m%dT%H%M%SZ}"
+
+
+def rollout_name(now: float) -> str:
+    return f"before-rollout-{stamp(now)}"
+
+
+def recurring_name(cluster_id: str, interval_seconds: int, now: float) -> str:
+    """The same on every host throughout an interval, so that a bucket gets one copy."""
+    return f"recurring-{stamp(now - now % interval_seconds)}-{cluster_id[:8]}"
+
+
+def expired_recurring(entries: Iterable[Entry], cluster_id: str, kept: int) -> list[Entry]:
+    """Only this cluster's: another may have used the directory or the bucket."""
+    return _newest_first(entries, f"recurring-{_TIME}-{re.escape(cluster_id[:8])}")[kept:]
+
+
+def expired_rollouts(entries: Iterable[Entry], now: float) -> list[Entry]:
+    older = _newest_first(entries, f"before-rollout-{_TIME}")[ROLLOUTS_KEPT:]
+    return [entry for entry in older if now - entry.created > ROLLOUTS_KEPT_SECONDS]
+
+
+def _newest_first(entries: Iterable[Entry], pattern: str) -> list[Entry]:
+    found = (entry for entry in entries if re.fullmatch(pattern, entry.name))
+    return sorted(found, key=lambda entry: (entry.created, entry.file), reverse=True)

@@ -1,0 +1,151 @@
+"""The four S3 requests that snapshots need, signed with Signature Version 4.
+
+Our own because it also runs in the agent's image, to which botocore would add 100 MB.
+"""
+
+import hashlib
+import hmac
+import http.client
+import ssl
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import IO
+from urllib.parse import quote, urlsplit
+from xml.etree import ElementTree
+
+from lbforge.backup.archive import CHUNK, chunks_of
+from lbforge.backup.names import SUFFIX, Entry, stamp
+from lbforge.errors import LbforgeError
+
+SILENCE_SECONDS = 60
+MOST_PAGES = 1000
+
+
+@dataclass(frozen=True)
+class Bucket:
+    url: str
+    name: str
+    folder: str
+    region: str
+    access_key: str = field(repr=False)
+    secret_key: str = field(repr=False)
+    ca: str | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return f"s3://{self.name}/{self._prefix}"
+
+    @property
+    def _prefix(self) -> str:
+        return f"{self.folder}/" if self.folder else ""
+
+    def entries(self) -> list[Entry]:
+        found, query = [], {"list-type": "2", "prefix": self._prefix, "delimiter": "/"}
+        for _ in range(MOST_PAGES):
+            with self._request("list", "GET", "", query) as response:
+                page = ElementTree.fromstring(response.read())
+                for item in page.iterfind("{*}Contents"):
+                    file = item.findtext("{*}Key", "").removeprefix(self._prefix)
+                    created = datetime.fromisoformat(item.findtext("{*}LastModified", ""))
+                    size = int(item.findtext("{*}Size", ""))
+                    found.append(Entry(file, int(created.timestamp()), size))
+            if page.findtext("{*}IsTruncated") != "true":
+                return [entry for entry in found if entry.file.endswith(SUFFIX)]
+            query["continuation-token"] = page.findtext("{*}NextContinuationToken", "")
+        raise LbforgeError(f"cannot list {self}: it has over {MOST_PAGES} pages of objects")
+
+    def upload(self, file: str, source: IO[bytes]) -> None:
+        with self._request("write", "PUT", file, {}, source):
+            pass
+
+    def download(self, file: str) -> Iterator[bytes]:
+        with self._request("read", "GET", file, {}) as response:
+            yield from chunks_of(response)
+
+    def delete(self, file: str) -> None:
+        with self._request("delete", "DELETE", file, {}):
+            pass
+
+    @contextmanager
+    def _request(
+        self,
+        action: str,
+        method: str,
+        file: str,
+        query: Mapping[str, str],
+        body: IO[bytes] | None = None,
+    ) -> Iterator[http.client.HTTPResponse]:
+        failure = f"cannot {action} {self}{file} at {self.url}"
+        path = quote(f"/{self.name}/{self._prefix}{file}" if file else f"/{self.name}")
+        parameters = "&".join(f"{k}={quote(v, safe='')}" for k, v in sorted(query.items()))
+        try:
+            digest, size = _measure(body)
+            headers = {
+                "host": urlsplit(self.url).netloc,
+                "x-amz-content-sha256": digest,
+                "x-amz-date": stamp(time.time()),
+            }
+            headers["authorization"] = self.authorization(method, path, parameters, headers)
+            if body:
+                headers["content-length"] = str(size)
+            with closing(self._connection()) as connection:
+                connection.connect()
+                # A server that refuses an upload may hang up before its end, having said why.
+                with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
+                    connection.request(method, f"{path}?{parameters}".rstrip("?"), body, headers)
+                response = connection.getresponse()
+                if response.status not in (200, 204):
+                    raise LbforgeError(f"{failure}: {_refusal(response)}")
+                yield response
+        except (OSError, ValueError, http.client.HTTPException, ElementTree.ParseError) as error:
+            raise LbforgeError(f"{failure}: {error}") from None
+
+    def authorization(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> str:
+        """`path` and `query` are encoded already; `headers` have lower-case names."""
+        names, moment = sorted(headers), headers["x-amz-date"]
+        signed, scope = ";".join(names), f"{moment[:8]}/{self.region}/s3/aws4_request"
+        listed = "".join(f"{name}:{headers[name]}\n" for name in names)
+        request = "\n".join([method, path, query, listed, signed, headers["x-amz-content-sha256"]])
+        text = (
+            f"AWS4-HMAC-SHA256\n{moment}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
+        )
+        key = f"AWS4{self.secret_key}".encode()
+        for part in (*scope.split("/"), text):
+            key = hmac.digest(key, part.encode(), "sha256")
+        return (
+            f"AWS4-HMAC-SHA256 Credential={self.access_key}/{scope}, "
+            f"SignedHeaders={signed}, Signature={key.hex()}"
+        )
+
+    def _connection(self) -> http.client.HTTPConnection:
+        url = urlsplit(self.url)
+        if url.scheme == "http":
+            return http.client.HTTPConnection(url.netloc, timeout=SILENCE_SECONDS, blocksize=CHUNK)
+        tls = ssl.create_default_context(cadata=self.ca)
+        # As before Python 3.13, so that hosts and workstations accept the same private CAs.
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        return http.client.HTTPSConnection(
+            url.netloc, timeout=SILENCE_SECONDS, blocksize=CHUNK, context=tls
+        )
+
+
+def _measure(body: IO[bytes] | None) -> tuple[str, int]:
+    digest, size = hashlib.sha256(), 0
+    if body:
+        body.seek(0)
+        for chunk in chunks_of(body):
+            digest.update(chunk)
+            size += len(chunk)
+        body.seek(0)
+    return digest.hexdigest(), size
+
+
+def _refusal(response: http.client.HTTPResponse) -> str:
+    """Not the whole answer, which may quote the access key."""
+    with suppress(ElementTree.ParseError):
+        error = ElementTree.fromstring(response.read(1 << 16))
+        if code := error.findtext("{*}Code"):
+            return f"{code}: {error.findtext('{*}Message', '')}"
+    return f"{response.status} {response.reason}"

@@ -1,0 +1,48 @@
+"""Recurring snapshots. What is due is read from the directory and the bucket, never remembered."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from lbforge.backup.directory import Directory
+from lbforge.backup.kit import Kit
+from lbforge.backup.names import SUFFIX, expired_recurring, recurring_name
+from lbforge.backup.s3 import Bucket
+
+
+@dataclass(frozen=True)
+class Schedule:
+    interval_seconds: int
+    retention: int
+    timeout: int
+    recipients: list[str]
+    bucket: Bucket | None
+
+    @classmethod
+    def load(cls, raw: dict[str, Any]) -> Self:
+        bucket = raw["bucket"] and Bucket(**raw["bucket"])
+        return cls(
+            raw["interval_seconds"], raw["retention"], raw["timeout"], raw["recipients"], bucket
+        )
+
+    def keep(
+        self, directory: Directory, kit: Kit, take: Callable[[], Iterable[bytes]], now: float
+    ) -> str:
+        """See to it that this interval has its snapshot. Only then do older ones go."""
+        name = recurring_name(kit.cluster_id, self.interval_seconds, now)
+        file = f"{name}{SUFFIX}"
+        present = directory.manifest(file)
+        # One from before encryption was turned on must not reach the bucket.
+        if present is None or present.recipients != kit.recipients:
+            directory.save(name, kit, take(), now)
+        others = (entry for entry in directory.entries() if entry.file != file)
+        for entry in expired_recurring(others, kit.cluster_id, self.retention - 1):
+            directory.delete(entry.file)
+        if self.bucket:
+            stored = {entry.file: entry for entry in self.bucket.entries()}
+            if not stored.pop(file, None):
+                with (directory.path / file).open("rb") as source:
+                    self.bucket.upload(file, source)
+            for entry in expired_recurring(stored.values(), kit.cluster_id, self.retention - 1):
+                self.bucket.delete(entry.file)
+        return name

@@ -1,0 +1,56 @@
+"""RKE's S3 flags, laid over the cluster file's bucket."""
+
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from lbforge.backup.s3 import Bucket
+from lbforge.config.backup import KEY, S3BackupConfig
+from lbforge.config.model import ClusterConfig
+from lbforge.config.text import read_text
+from lbforge.errors import InputError
+from lbforge.services.backup import bucket_of
+
+_FLAGS = {"endpoint": "--s3-endpoint", "custom_ca": "--s3-endpoint-ca"}
+_VARIABLES = {"access_key": "AWS_ACCESS_KEY_ID", "secret_key": "AWS_SECRET_ACCESS_KEY"}
+
+
+@dataclass(frozen=True, repr=False)
+class S3Flags:
+    s3: bool
+    endpoint: str | None
+    custom_ca: Path | None
+    bucket_name: str | None
+    folder: str | None
+    region: str | None
+    access_key: str | None
+    secret_key: str | None
+
+    def bucket(self, config: ClusterConfig) -> Bucket | None:
+        """The file's, unless `--s3` lays the flags over it."""
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        in_file = config.services.etcd.backup_config.s3backupconfig
+        if not given.pop("s3"):
+            if given:
+                raise InputError(f"{_flag(next(iter(given)))} has no effect without --s3")
+            return bucket_of(in_file) if in_file else None
+        if self.custom_ca:
+            given["custom_ca"] = read_text(self.custom_ca, 1 << 20)
+        ambient = {key: os.environ[name] for key, name in _VARIABLES.items() if name in os.environ}
+        try:
+            return bucket_of(S3BackupConfig(**ambient | dict(in_file or ()) | given))
+        except ValidationError as failure:
+            faults = (
+                f"{_flag(str(e['loc'][0]))}: "
+                + (str(e["ctx"]["error"]) if "ctx" in e else "is required")
+                for e in failure.errors()
+            )
+            raise InputError(
+                "--s3 needs a bucket:", details=faults, hint=f"or set {KEY}.s3backupconfig"
+            ) from None
+
+
+def _flag(key: str) -> str:
+    return _FLAGS.get(key, f"--{key.replace('_', '-')}")

@@ -1,0 +1,1 @@
+"""`lbforge etcd`: saving, listing and restoring snapshots, and defragmenting."""

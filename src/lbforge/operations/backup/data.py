@@ -1,0 +1,116 @@
+"""Building each member's new data beside the old, and putting it in the old one's place."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from typing import IO
+
+from lbforge.backup.archive import CHUNK
+from lbforge.backup.names import stamp
+from lbforge.config.model import Role
+from lbforge.hosts import containers
+from lbforge.operations.backup import tasks
+from lbforge.operations.run import Run
+from lbforge.parallel import attempt_each, run_each
+from lbforge.services import etcd
+from lbforge.services.cluster import Member
+
+BUILD_SECONDS = 1800
+# The new revision follows the clock, so it is beyond any that a client has seen, even one from an
+# earlier restore. No etcd writes this fast, and the numbers stay exact in JSON's doubles.
+REVISIONS_A_SECOND = 100_000
+LEAST_BUMP = 1_000_000_000
+
+_CLEAR = "rm -rf /data/restoring /data/restoring.db"
+_BUILD = f"""
+cd /data
+status=$(etcdutl snapshot status restoring.db)
+bump=$(($0 - $(echo "$status" | cut -d, -f2)))
+[ "$bump" -gt {LEAST_BUMP} ] || bump={LEAST_BUMP}
+etcdutl snapshot restore restoring.db --data-dir=restoring \
+    --bump-revision="$bump" --mark-compacted "$@"
+rm restoring.db
+sync -f restoring
+"""
+_SWAP = """
+cd /data
+chmod 700 .
+if [ -d member ]; then mkdir "$0"; mv member "$0"; fi
+if [ "$1" = member ]; then mv restoring/member member; rmdir restoring; fi
+sync -f .
+"""
+
+
+def build_data(run: Run, snapshot: IO[bytes]) -> None:
+    """etcd, if it runs, goes on undisturbed."""
+    members, size, reading = run.cluster.etcd_members, snapshot.seek(0, 2), threading.Lock()
+    revision = int(time.time()) * REVISIONS_A_SECOND
+    common = (
+        "--initial-cluster="
+        + ",".join(f"{etcd.member_name(m.name)}={etcd.peer_url(m)}" for m in members),
+        # It gives new ids, so that a member of the old cluster that comes back is turned away.
+        f"--initial-cluster-token={secrets.token_hex(8)}",
+    )
+
+    def chunks() -> Iterator[bytes]:
+        for offset in range(0, size, CHUNK):
+            with reading:
+                snapshot.seek(offset)
+                chunk = snapshot.read(CHUNK)
+            yield chunk
+
+    def build(member: Member) -> None:
+        run.check_lock()
+        run.progress.host(member.name, f"receiving the snapshot ({size / 1e6:.0f} MB)")
+        _shell(run, member.name, "clear away an earlier attempt", _CLEAR)
+        tasks.upload(run.hosts[member.name], run.cluster.paths.etcd, "restoring.db", size, chunks())
+        run.progress.host(member.name, "building etcd's data")
+        own = (
+            f"--name={etcd.member_name(member.name)}",
+            f"--initial-advertise-peer-urls={etcd.peer_url(member)}",
+        )
+        _shell(run, member.name, "build etcd's data", _BUILD, str(revision), *common, *own)
+
+    run_each(build, members)
+
+
+def discard_data(run: Run) -> None:
+    """What a build that failed has left may be what fills the disk."""
+    members = [member.name for member in run.cluster.etcd_members]
+    attempt_each(lambda name: _shell(run, name, "clear away the attempt", _CLEAR), members)
+
+
+def data_holders(run: Run) -> list[str]:
+    """The members, and the hosts that were members and must not come back as such."""
+    return [
+        name
+        for name, host in run.hosts.items()
+        if Role.ETCD in host.node.role
+        or any(path.startswith(f"{etcd.NAME}/") for path in run.observed[name].files)
+    ]
+
+
+def swap_data(run: Run, holders: list[str]) -> str:
+    """Returns the directory that has the old data, on the hosts that had any."""
+    aside = f"before-restore-{stamp(time.time())}"
+
+    def swap(name: str) -> None:
+        run.check_lock()
+        run.progress.host(name, "setting the old data aside")
+        part = "member" if Role.ETCD in run.hosts[name].node.role else "none"
+        _shell(run, name, "put the restored data in place", _SWAP, aside, part)
+
+    run_each(swap, holders)
+    return f"{run.cluster.paths.etcd}/{aside}"
+
+
+def _shell(run: Run, name: str, action: str, script: str, *arguments: str) -> None:
+    containers.run_task(
+        run.hosts[name],
+        action,
+        run.cluster.images["etcd"],
+        ["sh", "-ec", script, *arguments],
+        BUILD_SECONDS,
+        Binds=[f"{run.cluster.paths.etcd}:/data"],
+    )

@@ -1,0 +1,90 @@
+"""Where snapshots are: on the etcd hosts, in a bucket, or in a file on the workstation."""
+
+import json
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+from lbforge.backup.names import Entry
+from lbforge.backup.s3 import Bucket
+from lbforge.cache import cache_dir
+from lbforge.config.model import Role
+from lbforge.errors import LbforgeError
+from lbforge.hosts import containers
+from lbforge.hosts.errors import HostError
+from lbforge.hosts.host import Host
+from lbforge.operations.backup import tasks
+from lbforge.operations.backup.software import obtainable
+from lbforge.operations.deliver import deliver
+from lbforge.operations.session import Session
+from lbforge.operations.target import choose_software
+from lbforge.parallel import attempt_each
+from lbforge.services import backup
+
+MOST_LISTED = 100_000
+
+
+@dataclass(frozen=True)
+class Copy:
+    entry: Entry
+    holder: Host | Bucket
+
+    @property
+    def place(self) -> str:
+        return self.holder.name if isinstance(self.holder, Host) else str(self.holder)
+
+    def download(self, session: Session, target: IO[bytes]) -> None:
+        if isinstance(self.holder, Host):
+            tasks.download(self.holder, session.paths.snapshots, self.entry.file, target)
+        else:
+            target.writelines(self.holder.download(self.entry.file))
+
+
+def in_bucket(bucket: Bucket) -> list[Copy]:
+    return [Copy(entry, bucket) for entry in bucket.entries()]
+
+
+def on_hosts(session: Session) -> tuple[list[Copy], list[str]]:
+    """The copies, and why some hosts' are not among them. It needs no state and no cluster."""
+    names = [node.name for node in session.config.with_role(Role.ETCD)]
+    hosts = [session.fleet.hosts[name] for name in names if name in session.fleet.hosts]
+    chosen = choose_software(session.config, session.stored_state(), refresh=False)
+    image = obtainable(session, chosen).images[backup.IMAGE]
+    deliver(session, chosen.versions, {host.name: (image,) for host in hosts})
+
+    def look(host: Host) -> list[Copy]:
+        binds = [f"{session.paths.snapshots}:{backup.SNAPSHOTS}:ro"]
+        with containers.running_task(host, image, [*backup.COMMAND, "list"], Binds=binds) as task:
+            with host.docker.doing("list snapshots"):
+                status = host.docker.wait(task, timeout=120)["StatusCode"]
+            lines = containers.log_lines(host, task, MOST_LISTED)
+        if status != 0:
+            raise HostError(f"{host.name}: could not list snapshots", details=lines[-5:])
+        return [
+            Copy(Entry(e["file"], e["created"], e["size"]), host) for e in map(json.loads, lines)
+        ]
+
+    copies: list[Copy] = []
+    gaps = [why.message for name, why in session.fleet.unreachable.items() if name in names]
+    for outcome in attempt_each(look, hosts):
+        if isinstance(outcome, LbforgeError):
+            gaps.append(str(outcome))
+        else:
+            copies += outcome
+    return copies, gaps
+
+
+@contextmanager
+def spool() -> Iterator[IO[bytes]]:
+    """A file with no name, so that not even a kill leaves keys behind. /tmp may be memory."""
+    try:
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_dir()) as file:
+            yield file
+    except OSError as error:
+        raise LbforgeError(
+            f"cannot hold the snapshot in {cache_dir()}: {error}",
+            hint="make room there, or name another directory in LBFORGE_CACHE",
+        ) from None

@@ -1,0 +1,142 @@
+"""`etcd snapshot-restore`. Run again after a kill, it starts over, and loses no data set aside."""
+
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from lbforge.backup.names import stamp
+from lbforge.config.addons import read_addons
+from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import state_path
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.operations.backup import data, processes
+from lbforge.operations.backup.kit import publish_kit
+from lbforge.operations.backup.marker import mark
+from lbforge.operations.backup.opening import Snapshot, Source, opened
+from lbforge.operations.backup.target import base_state, plan_restore, require_planes
+from lbforge.operations.converge import Request, converge
+from lbforge.operations.deliver import deliver
+from lbforge.operations.housekeeping import remove_leftovers
+from lbforge.operations.lock import cluster_lock
+from lbforge.operations.preflight import preflight
+from lbforge.operations.providers import claim_endpoint
+from lbforge.operations.run import Run
+from lbforge.operations.session import Trust, open_session
+from lbforge.operations.swap import write_files
+from lbforge.parallel import run_each
+from lbforge.progress import Progress
+from lbforge.state.store import state_text, write_private
+
+
+@dataclass(frozen=True)
+class Restored:
+    name: str
+    created: int | None
+    old_data: str
+    dropped: list[str]
+    """Hosts that the cluster had, and that the file does not list."""
+    kubeconfig: Path
+
+
+def restore_snapshot(
+    config: ClusterConfig,
+    trust: Trust,
+    progress: Progress,
+    source: Source,
+    consent: Callable[[Snapshot, list[str]], None],
+    *,
+    use_local_state: bool = False,
+    check_ports: bool = True,
+) -> Restored:
+    """`consent` gets the snapshot and the hosts to be dropped, and raises to refuse."""
+    read_addons(config)
+    with open_session(config, trust, progress) as session:
+        require_planes(session)
+        with opened(session, source) as snapshot:
+            local = session.stored_state()
+            base = base_state(config, local, snapshot, use_local=use_local_state)
+            dropped = sorted(base.hosts.keys() - {node.name for node in config.nodes})
+            consent(snapshot, dropped)
+            with cluster_lock(session, "etcd snapshot-restore") as lock:
+                if session.stored_state() != local:
+                    raise RefusedError("another run has changed the cluster meanwhile; try again")
+                run = plan_restore(session, base, lock.check)
+                with closing(run.access.kube):
+                    old_data = _phases(run, snapshot, check_ports)
+    for name in dropped:
+        progress.warn(f"{name} is not in the file and was not cleaned; keep it off until it is")
+    try:
+        outcome = converge(config, Request("up", trust, check_ports=False), progress)
+    except (LbforgeError, KeyboardInterrupt) as error:
+        raise _unfinished(error) from None
+    return Restored(snapshot.name, snapshot.created, old_data, dropped, outcome.kubeconfig)
+
+
+def _phases(run: Run, snapshot: Snapshot, check_ports: bool) -> str:
+    remove_leftovers(run)
+    preflight(run, check_ports=check_ports)
+    claim_endpoint(run)
+    holders = data.data_holders(run)
+    _prepare(run, snapshot, holders)
+
+    try:
+        run_each(lambda host: write_files(run, host, []), run.hosts.values())
+        mark(run, snapshot.name)
+        _save_state(run)
+        processes.stop_cluster(run)
+        old_data = data.swap_data(run, holders)
+        run.look_again(run.hosts)
+        require_planes(run.session)
+        publish_kit(run)
+        processes.start_api(run)
+        mark(run, "")
+    except LbforgeError as error:
+        raise LbforgeError(
+            error.message,
+            details=[*error.details, *filter(None, [error.hint])],
+            hint="the restore is not complete; run it again",
+        ) from None
+    try:
+        processes.start_nodes(run)
+    except (LbforgeError, KeyboardInterrupt) as error:
+        raise _unfinished(error) from None
+    return old_data
+
+
+def _prepare(run: Run, snapshot: Snapshot, holders: list[str]) -> None:
+    """All that can be done while the cluster runs."""
+    images = {n: {p.image for p in run.plans[n].processes.values()} for n in run.hosts}
+    for name in holders:
+        images[name].add(run.cluster.images["etcd"])
+    deliver(run.session, run.cluster.versions, images)
+    run.progress.phase("Building etcd's new data")
+    try:
+        data.build_data(run, snapshot.data)
+    except LbforgeError as error:
+        data.discard_data(run)
+        raise RefusedError(
+            error.message, details=error.details, hint="nothing was stopped or replaced"
+        ) from None
+
+
+def _save_state(run: Run) -> None:
+    """The data that is set aside is of no use without the keys that it was written with."""
+    path, local = state_path(run.config.path), run.session.stored_state()
+    if local and local.stage != "planned" and local.keyring != run.state.keyring:
+        kept = path.with_suffix(f".before-restore-{stamp(time.time())}{path.suffix}")
+        write_private(kept, state_text(local))
+        run.progress.note(f"the snapshot has other keys; the present ones are kept in {kept}")
+    run.stored = local
+    run.save(stage="formed")
+
+
+def _unfinished(error: BaseException) -> LbforgeError:
+    """A second restore would throw away what has been written since the first."""
+    cause = error if isinstance(error, LbforgeError) else LbforgeError("interrupted")
+    return LbforgeError(
+        f"the data is restored, but: {cause.message}",
+        details=cause.details,
+        hint="finish with `lbforge up`",
+    )

@@ -1,0 +1,147 @@
+"""`etcd snapshot-save` and `etcd snapshot-list`."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from lbforge.backup.archive import Archive, DamagedError
+from lbforge.backup.names import SUFFIX
+from lbforge.backup.s3 import Bucket
+from lbforge.config.model import ClusterConfig, Role
+from lbforge.errors import LbforgeError
+from lbforge.hosts.host import Host
+from lbforge.operations.access import Access
+from lbforge.operations.backup import tasks
+from lbforge.operations.backup.kit import as_running, pack
+from lbforge.operations.backup.places import Copy, in_bucket, on_hosts, spool
+from lbforge.operations.deliver import deliver
+from lbforge.operations.lock import cluster_lock
+from lbforge.operations.observe import observe
+from lbforge.operations.session import Session, Trust, existing_state, open_session
+from lbforge.operations.snapshot import save_on
+from lbforge.operations.target import choose_software
+from lbforge.parallel import attempt_each
+from lbforge.plan.diff import Observed, is_running
+from lbforge.progress import Progress
+from lbforge.services import backup, etcd
+from lbforge.state.model import State
+from lbforge.state.store import replacing
+
+
+@dataclass(frozen=True)
+class Saved:
+    name: str
+    places: list[str]
+    encrypted: bool
+
+
+def save_snapshot(
+    config: ClusterConfig,
+    trust: Trust,
+    progress: Progress,
+    name: str,
+    file: Path | None,
+    bucket: Bucket | None,
+) -> Saved:
+    existing_state(config)
+    with open_session(config, trust, progress) as session:
+        members = [node.name for node in config.with_role(Role.ETCD)]
+        # With no majority no other run can start either, and a survivor's data is worth the most.
+        lockable = 2 * len(session.fleet.hosts.keys() & members) > len(members)
+        with cluster_lock(session, "etcd snapshot-save") if lockable else nullcontext():
+            saved = _save_on_hosts(session, existing_state(config), name)
+        places = list(saved.values())
+        try:
+            if file or bucket:
+                source = session.fleet.hosts[next(iter(saved))]
+                places += _copy_out(session, source, f"{name}{SUFFIX}", file, bucket)
+        except LbforgeError as error:
+            error.details = (*error.details, f"the snapshot is on {', '.join(saved)}")
+            raise
+    return Saved(name, places, bool(config.services.etcd.backup_config.encrypt_to))
+
+
+def _save_on_hosts(session: Session, state: State, name: str) -> dict[str, str]:
+    """Where it is, by host. One host is enough."""
+    config, progress = session.config, session.progress
+    names = [n.name for n in config.nodes if n.role != (Role.WORKER,)]
+    observed = observe(session, state.cluster_id, names)
+    hosts = _best_members(session, state, observed)
+    # An upgrade that the file asks for has no say here.
+    software = choose_software(config, state, refresh=False)
+    image = state.software.images.get(backup.IMAGE, software.images[backup.IMAGE])
+    deliver(session, software.versions, {host.name: (image,) for host in hosts})
+    packed = pack(config, as_running(config, state, observed))
+
+    def save(host: Host) -> str:
+        progress.host(host.name, f"saving {name}")
+        return save_on(
+            session, host, observed[host.name].containers[etcd.NAME], image, packed, name
+        )
+
+    progress.phase("Taking an etcd snapshot")
+    outcomes = dict(zip((host.name for host in hosts), attempt_each(save, hosts), strict=True))
+    saved = {host: place for host, place in outcomes.items() if isinstance(place, str)}
+    reasons = {**session.fleet.unreachable, **outcomes}
+    failures = [
+        str(reasons.get(node.name, f"{node.name}: etcd is not well"))
+        for node in config.with_role(Role.ETCD)
+        if node.name not in saved
+    ]
+    if not saved:
+        raise LbforgeError("no etcd snapshot could be taken:", details=failures)
+    for failure in failures:
+        progress.warn(failure)
+    return saved
+
+
+def _best_members(session: Session, state: State, observed: Mapping[str, Observed]) -> list[Host]:
+    """The healthy ones, as one that is cut off has old data. Failing that, those that run."""
+    access = Access(session.config, session.fleet, state.keyring)
+    running = [
+        session.fleet.hosts[name]
+        for name, seen in observed.items()
+        if is_running(seen.containers.get(etcd.NAME))
+    ]
+    verdicts = attempt_each(lambda host: access.ailment(host, etcd.PROBE), running)
+    healthy = [host for host, ailment in zip(running, verdicts, strict=True) if ailment is None]
+    if running and not healthy:
+        session.progress.warn("etcd has no quorum, so the snapshot may lack the latest writes")
+    return healthy or running
+
+
+def _copy_out(
+    session: Session, host: Host, name: str, file: Path | None, bucket: Bucket | None
+) -> list[str]:
+    session.progress.phase(f"Copying the snapshot from {host.name}")
+    places = []
+    with spool() as copy:
+        tasks.download(host, session.paths.snapshots, name, copy)
+        try:
+            Archive(copy).verify()
+        except DamagedError as error:
+            raise LbforgeError(f"the copy from {host.name} is damaged: {error.message}") from None
+        if file:
+            copy.seek(0)
+            with replacing(file) as target:
+                shutil.copyfileobj(copy, target)
+            places.append(str(file))
+        if bucket:
+            bucket.upload(name, copy)
+            places.append(f"{bucket}{name}")
+    return places
+
+
+def list_snapshots(
+    config: ClusterConfig, trust: Trust, progress: Progress, bucket: Bucket | None
+) -> tuple[list[Copy], list[str]]:
+    """The copies, and why some places could not be asked."""
+    with open_session(config, trust, progress) as session:
+        copies, gaps = on_hosts(session)
+    try:
+        copies += in_bucket(bucket) if bucket else ()
+    except LbforgeError as error:
+        gaps.append(error.message)
+    return copies, gaps

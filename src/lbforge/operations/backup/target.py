@@ -1,0 +1,106 @@
+"""The cluster that a restore makes: the archive's keys and data on the file's hosts."""
+
+from collections.abc import Callable
+
+from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.paths import state_path
+from lbforge.config.releases import Versions
+from lbforge.errors import RefusedError
+from lbforge.operations import guards
+from lbforge.operations.access import Access
+from lbforge.operations.backup.opening import Snapshot
+from lbforge.operations.backup.software import obtainable
+from lbforge.operations.observe import observe
+from lbforge.operations.run import Run
+from lbforge.operations.session import Session
+from lbforge.operations.target import choose_software, describe_cluster, desired_state
+from lbforge.plan.hosts import plan_hosts
+from lbforge.plan.versions import numbers
+from lbforge.state.model import State
+
+
+def base_state(
+    config: ClusterConfig, local: State | None, snapshot: Snapshot, *, use_local: bool
+) -> State:
+    """The state that goes with the snapshot's data. Refuses one that does not fit the file."""
+    path, archived = state_path(config.path), snapshot.state
+    if local and local.stage == "planned":
+        local = None
+    if local and archived and local.cluster_id != archived.cluster_id:
+        raise RefusedError(
+            f"{snapshot.name} is of cluster {archived.cluster_id}, "
+            f"and {path} of cluster {local.cluster_id}",
+            hint="to replace that cluster, first run `lbforge remove`",
+        )
+    if local:
+        guards.require_same_foundations(config, local)
+    base = local if use_local else archived
+    if base is None:
+        raise RefusedError(
+            f"{path} holds no cluster, so --use-local-state has nothing to use"
+            if use_local
+            else f"{snapshot.name} is a plain etcd snapshot, without the cluster's keys",
+            hint="" if use_local else f"pass --use-local-state if {path} has those that go with it",
+        )
+    base = base.but(stage="formed")
+    if local:
+        # These describe the world outside etcd, which does not go back in time.
+        base = base.but(
+            generation=max(local.generation, base.generation),
+            hosts=local.hosts,
+            endpoint=local.endpoint,
+            services=local.services,
+        )
+    guards.require_same_foundations(config, base)
+    wanted = choose_software(config, base, refresh=False).versions
+    _require_readable(config, (archived or base).software.versions, wanted)
+    return base
+
+
+def _require_readable(config: ClusterConfig, written: Versions, wanted: Versions) -> None:
+    """A restore may be one step of an upgrade, and no more."""
+    for what, key, old, new in (
+        ("Kubernetes", "kubernetes_version", written.kubernetes, wanted.kubernetes),
+        ("etcd", "services.etcd.version", written.etcd, wanted.etcd),
+    ):
+        # etcd's next minor has rules of its own, which `upgrade` follows.
+        if numbers(new)[1] - numbers(old)[1] not in ((0,) if what == "etcd" else (0, 1)):
+            raise RefusedError(
+                f"the snapshot is from {what} {old}, and cannot be restored to {new}",
+                hint=f"set {key} ({config.locate(key)}) to {old}",
+            )
+
+
+def require_planes(session: Session) -> None:
+    """One that was left out would come back with the old history."""
+    needed = [node.name for node in session.config.nodes if node.role != (Role.WORKER,)]
+    if missing := [name for name in needed if name not in session.fleet.hosts]:
+        raise RefusedError(
+            "a restore needs every etcd and control-plane host that the file lists:",
+            details=dict.fromkeys(str(session.fleet.unreachable[name]) for name in missing),
+            hint="bring them back, or take those that are gone for good out of the file",
+        )
+
+
+def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) -> Run:
+    """Observe and plan. Changes nothing."""
+    observed = observe(session, base.cluster_id)
+    require_planes(session)
+    state = desired_state(session, base, refresh=False)
+    known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
+    # Not yet "formed", which would make it a fault that a member has no data.
+    state = state.but(stage="started", hosts=known, software=obtainable(session, state.software))
+    cluster = describe_cluster(session, state)
+    # On hosts that are all new, the API's address is checked anew: the old ones may still have it.
+    all_new = not any(seen.containers for seen in observed.values())
+    return Run(
+        session=session,
+        stored=base.but(endpoint=None) if all_new else base,
+        state=state,
+        cluster=cluster,
+        plans=plan_hosts(cluster),
+        observed=observed,
+        access=Access(session.config, session.fleet, state.keyring),
+        newcomers=frozenset(),
+        check_lock=check_lock,
+    )

@@ -1,0 +1,70 @@
+"""What takes the recurring snapshots on an etcd host."""
+
+from dataclasses import asdict
+
+from lbforge.backup.s3 import Bucket
+from lbforge.config.backup import KEY, S3BackupConfig
+from lbforge.config.model import ClusterConfig
+from lbforge.pki.certificates import Subject
+from lbforge.services import etcd
+from lbforge.services.cluster import Cluster, Member
+from lbforge.services.credentials import pair_files
+from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process, json_file
+
+NAME = "lbforge-backup"
+IMAGE = "backup"
+"""The agent's image, pinned under a name of its own: a pinned agent may predate this program."""
+PROBE = Probe(6452, "/healthz")
+SNAPSHOTS = "/snapshots"
+COMMAND = ("python3", "-m", "lbforge.agent.backup", SNAPSHOTS)
+
+
+def is_recurring(config: ClusterConfig) -> bool:
+    return config.services.etcd.snapshot and config.services.etcd.backup_config.enabled
+
+
+def image(cluster: Cluster) -> str:
+    return cluster.images.get(IMAGE, cluster.images["agent"])
+
+
+def bucket_of(settings: S3BackupConfig) -> Bucket:
+    return Bucket(
+        settings.url,
+        settings.bucket_name,
+        settings.folder,
+        settings.region,
+        settings.access_key.get_secret_value(),
+        settings.secret_key.get_secret_value(),
+        settings.custom_ca,
+    )
+
+
+def process(cluster: Cluster, member: Member) -> Process:
+    """It runs with the schedule off too, to tell `status` of the newest snapshot."""
+    settings, enabled = cluster.config.services.etcd.backup_config, is_recurring(cluster.config)
+    s3 = settings.s3backupconfig if enabled else None
+    schedule = {
+        "cluster_id": cluster.cluster_id,
+        "enabled": enabled,
+        "interval_seconds": round(settings.interval_hours * 3600),
+        "retention": settings.retention,
+        "timeout": settings.timeout,
+        "recipients": settings.encrypt_to,
+        "bucket": asdict(bucket_of(s3)) if s3 else None,
+    }
+    client = cluster.keyring.issue(Subject(member.name, NAME), "etcd")
+    return Process(
+        name=NAME,
+        image=image(cluster),
+        version="",
+        command=(*COMMAND, "run", str(etcd.CLIENT_PORT), FILES, LIVE_FILES, str(PROBE.port)),
+        probe=PROBE,
+        ports=(PROBE.port,),
+        setting=KEY,
+        files={"ca.crt": File(cluster.keyring.ca("etcd")), **pair_files("member", client)},
+        # Secret even with no bucket, as a plan would show the keys of the one that goes.
+        live_files={"schedule.json": json_file(schedule, secret=True)},
+        binds=(f"{cluster.paths.snapshots}:{SNAPSHOTS}",),
+        # For a directory that belongs to someone else, as on NFS.
+        capabilities=("DAC_OVERRIDE", "FOWNER"),
+    )

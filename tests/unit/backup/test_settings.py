@@ -1,0 +1,119 @@
+import json
+from pathlib import Path
+
+import pyrage
+import pytest
+from typer.testing import CliRunner
+
+from lbforge.cli.main import app
+from lbforge.cli.s3_flags import S3Flags
+from lbforge.config.loader import parse_config
+from lbforge.errors import InputError
+from lbforge.operations.backup.kit import pack
+from lbforge.services.backup import is_recurring
+from tests.unit.plan.clusters import STATE, config_text, make_config
+
+IDENTITY = pyrage.x25519.Identity.generate()
+S3 = {"bucket_name": "backups", "access_key": "hidden-1", "secret_key": "hidden-2"}
+
+
+def configured(**settings):
+    return make_config(services={"etcd": {"backup_config": settings}})
+
+
+def flags(**given):
+    return S3Flags(**dict.fromkeys(S3Flags.__annotations__) | {"s3": True} | given)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"interval_hours": "6h"}, "interval_hours: expected a number"),
+        ({"interval_hours": "nan"}, "interval_hours: must be"),
+        ({"retention": 0}, "retention: must be at least 1"),
+        ({"encrypt_to": str(IDENTITY)}, "this is a secret key"),
+        ({"encrypt_to": str(IDENTITY.to_public())[:-1]}, "expected a public key"),
+        ({"s3backupconfig": {"bucket_name": "backups"}}, "secret_key: is required"),
+        ({"s3backupconfig": S3 | {"endpoint": "s3.example.com/backups"}}, "no login, bucket or"),
+        ({"s3backupconfig": S3 | {"folder": "a/../b"}}, "folder: expected a path"),
+        ({"s3backupconfig": S3 | {"custom_ca": "/etc/ca.pem"}}, "certificates in PEM"),
+    ],
+)
+def test_a_bad_setting_is_named_and_no_secret_is_quoted(settings, message):
+    with pytest.raises(InputError, match=message) as raised:
+        configured(**settings)
+    assert "hidden-" not in str(raised.value)
+    assert str(IDENTITY) not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("etcd", "recurring"),
+    [
+        ({}, True),
+        ({"snapshot": True, "creation": "12h", "backup_config": {"safe_timestamp": True}}, True),
+        ({"backup_config": {"s3backupconfig": {"endpoint": "", "access_key": ""}}}, True),
+        ({"snapshot": False}, False),
+        ({"backup_config": {"enabled": False}}, False),
+    ],
+)
+def test_rkes_switches(etcd, recurring):
+    assert is_recurring(make_config(services={"etcd": etcd})) is recurring
+
+
+def test_no_secret_of_the_cluster_file_travels_and_the_rest_is_a_cluster_file():
+    config = make_config(
+        {"all": {"role": ["etcd", "controlplane"], "ssh_key": "hidden-3", "labels": {"a": "b"}}},
+        bastion_host={"address": "192.0.2.9", "user": "ops", "ssh_key": "hidden-4"},
+        services={"etcd": {"backup_config": {"s3backupconfig": S3}}},
+        images={"mirror": "https://me:hidden-5@mirror.example.com"},
+        addons_include=["https://me:hidden-6@example.com/a.yml"],
+        **{"x-anchors": "hidden-7"},
+    )
+    text = pack(config, STATE).members["cluster.yml"].decode()
+    assert "hidden-" not in text
+    document = json.loads(text)
+    document["services"]["etcd"]["backup_config"]["s3backupconfig"] |= S3
+    again = parse_config(json.dumps(document), Path("cluster.yml"))
+    assert (again.nodes[0].labels, again.services) == ({"a": "b"}, config.services)
+
+
+def test_with_a_public_key_the_hosts_get_nothing_that_they_can_read():
+    config = configured(encrypt_to=str(IDENTITY.to_public()))
+    kit = pack(config, STATE)
+    assert all(content.startswith(b"age-encryption.org/v1") for content in kit.members.values())
+    assert STATE.keyring.seed in pyrage.decrypt(kit.members["cluster.lbstate"], [IDENTITY]).decode()
+    assert kit.fingerprint == pack(config, STATE).fingerprint
+    assert kit.fingerprint != pack(configured(), STATE).fingerprint
+
+
+def test_flags_win_over_the_file_and_the_file_over_the_environment(monkeypatch):
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ambient")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "ambient")
+    bucket = flags(region="eu-west-1", secret_key="given").bucket(configured(s3backupconfig=S3))
+    assert (bucket.access_key, bucket.secret_key) == ("hidden-1", "given")
+    assert bucket.url == "https://s3.eu-west-1.amazonaws.com"
+    assert flags(bucket_name="other").bucket(configured()).secret_key == "ambient"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ("snapshot-save --name ../x", 2, "cannot be a snapshot's name"),
+        ("snapshot-save --name before-rollout-20260101T000000Z", 2, "choose another"),
+        ("snapshot-save --file /nowhere/x.zip", 2, "a directory that exists"),
+        ("snapshot-save --bucket-name b", 2, "--bucket-name has no effect without --s3"),
+        ("snapshot-list --s3", 2, "--bucket-name: is required"),
+        ("snapshot-save", 3, "there is no cluster yet"),
+        ("defrag", 3, "there is no cluster yet"),
+        ("snapshot-restore --yes", 2, "give either --name"),
+        ("snapshot-restore --yes --file /nowhere/x.zip", 2, "no such file"),
+        ("snapshot-restore --name x", 3, "pass --yes"),
+    ],
+)
+def test_bad_usage_is_refused_before_any_host_is_asked(
+    tmp_path, monkeypatch, arguments, status, message
+):
+    monkeypatch.setattr("lbforge.operations.session.connect", None)
+    (tmp_path / "cluster.yml").write_text(config_text())
+    done = CliRunner().invoke(app, ["etcd", *arguments.split(), f"--config={tmp_path}/cluster.yml"])
+    assert (done.exit_code, message in done.output) == (status, True), done.output

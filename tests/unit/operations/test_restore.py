@@ -1,0 +1,158 @@
+"""What a restore decides and in which order it acts. The lab shows that etcd agrees."""
+
+import io
+from contextlib import nullcontext
+from dataclasses import replace
+
+import pytest
+
+from lbforge.backup.kit import Kit
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.hosts.errors import HostError
+from lbforge.operations.backup.opening import Snapshot, Source
+from lbforge.operations.backup.restore import restore_snapshot
+from lbforge.operations.session import Trust
+from lbforge.state.store import load_state, parse_state, save_state
+from tests.unit.operations.world import NEW, OLD, Killed
+from tests.unit.plan.clusters import roles
+
+KIT = "lbforge-backup/live/kit.json"
+
+
+@pytest.fixture
+def restore(monkeypatch):
+    def run(world, state, **options):
+        snapshot = Snapshot("good", io.BytesIO(b"data"), state, 0)
+        for target, value in {
+            "restore.opened": lambda *_: nullcontext(snapshot),
+            "restore.deliver": lambda *_: None,
+            "target.Access": world.access,
+        }.items():
+            monkeypatch.setattr(f"lbforge.operations.backup.{target}", value)
+        monkeypatch.setattr("lbforge.operations.backup.target.obtainable", lambda _, same: same)
+        world.events = []
+        arguments = (world.config, Trust(), world, Source("good"), lambda *_: None)
+        return restore_snapshot(*arguments, check_ports=False, **options)
+
+    return run
+
+
+def kit_state(content):
+    return parse_state(Kit.load(content).members["cluster.lbstate"], "kit")
+
+
+def test_the_hosts_kit_follows_the_state_and_goes_with_the_schedule(running):
+    world = running()
+    keepers = {each for each in world.ids() if each[1] == "lbforge-backup"}
+    world.hosts |= {"w3": ["worker"]}
+    world.machines["w3"] = type(world.machines["w1"])("w3", world)
+    world.run()
+    assert kit_state(world.machines["cp2"].files[KIT][0]) == world.state
+    assert KIT not in world.machines["w1"].files
+    world.run(services={"etcd": {"backup_config": {"enabled": False}}})
+    assert world.machines["cp2"].files[KIT][0] == b""
+    assert len(keepers) == 3
+    assert keepers <= world.ids()
+
+
+def test_the_snapshot_before_an_upgrade_takes_the_cluster_back_to_the_old_version(
+    running, restore, monkeypatch
+):
+    world, kits = running(), []
+    monkeypatch.setattr(
+        "lbforge.operations.snapshot.run_with_input", lambda *a: kits.append(a[5]["kit.json"])
+    )
+    world.run("upgrade", kubernetes_version=NEW)
+    newer = world.state
+    del world.settings["kubernetes_version"]
+    restore(world, kit_state(kits[0]))
+    assert world.versions("kube-apiserver") == world.versions("kubelet") == {OLD}
+    assert world.state.generation > newer.generation
+
+    world.settings["kubernetes_version"] = OLD
+    with pytest.raises(RefusedError, match=f"from Kubernetes {NEW}"):
+        restore(world, newer)
+
+
+def test_what_does_not_fit_is_refused_with_nothing_stopped(running, restore):
+    world = running()
+    before, state = world.ids(), world.state
+    for archived, message in (
+        (state.but(cluster_id="feedface"), "first run `lbforge remove`"),
+        (state.but(fixed=state.fixed | {"prefix_path": "/opt"}), "cannot change"),
+        (None, "--use-local-state"),
+    ):
+        with pytest.raises(RefusedError, match=message):
+            restore(world, archived)
+    world.machines["cp3"].powered = False
+    with pytest.raises(RefusedError, match="out of the file"):
+        restore(world, state)
+    assert (world.ids(), world.state) == (before, state)
+
+
+def test_data_that_cannot_be_built_stops_nothing(running, restore):
+    world = running()
+    before = world.ids()
+
+    def full(host, *event):
+        if (host, *event) == ("cp2", "start", "task"):
+            raise HostError("cp2: no space left on device")
+
+    world.hook = full
+    with pytest.raises(RefusedError, match="no space left"):
+        restore(world, world.state)
+    assert world.ids() == before
+
+
+def test_dead_members_are_left_behind_by_taking_them_out_of_the_file(running, restore):
+    world = running()
+    state = world.state
+    for name in ("cp1", "cp2"):
+        world.machines[name].powered = False
+        del world.hosts[name]
+    assert restore(world, state).dropped == ["cp1", "cp2"]
+    assert set(world.state.hosts) == set(world.api.nodes) == {"cp3", "w1", "w2"}
+
+
+def test_a_dead_worker_leaves_the_rest_to_up_and_not_to_another_restore(running, restore):
+    world = running()
+    world.machines["w2"].powered = False
+    with pytest.raises(LbforgeError, match=r"(?s)data is restored.*finish with `lbforge up`"):
+        restore(world, world.state)
+    world.machines["w2"].powered = True
+    world.run()
+
+
+def test_keys_that_a_restore_replaces_are_kept(running, restore):
+    world = running(roles(1, 0))
+    archived, path = world.state, world.path.with_suffix(".lbstate")
+    present = save_state(path, archived.but(keyring=replace(archived.keyring, seed="other")))
+    restore(world, archived)
+    (kept,) = world.path.parent.glob("cluster.before-restore-*.lbstate")
+    assert (load_state(kept), world.state.keyring) == (present, archived.keyring)
+
+
+def test_after_a_kill_at_any_step_up_never_starts_a_mix_and_a_restore_finishes(running, restore):
+    world = running(roles(3, 1))
+    state = world.state
+    restore(world, state)
+    refusals = 0
+    for step in range(0, len(world.events), 9):
+
+        def kill(*_, step=step):
+            if len(world.events) >= step:
+                raise Killed
+
+        world.hook = kill
+        with pytest.raises(Killed):
+            restore(world, state)
+        world.hook = lambda *_: None
+        for machine in world.machines.values():
+            machine.by_name.pop("lbforge-lock", None)
+        if not all(world.machines[name].serves("etcd") for name in ("cp1", "cp2", "cp3")):
+            with pytest.raises(RefusedError, match="was interrupted"):
+                world.run()
+            refusals += 1
+        restore(world, state)
+        assert not world.run().changes
+    assert refusals
