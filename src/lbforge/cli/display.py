@@ -35,6 +35,9 @@ class Lines(Progress):
     def warn(self, message: str) -> None:
         self.note(f"warning: {message}")
 
+    def pause(self) -> None:
+        """Lines are in no question's way."""
+
     def close(self) -> None:
         self._stream.flush()
 
@@ -68,6 +71,11 @@ class LiveRows(Progress):
 
     def warn(self, message: str) -> None:
         self._console.print(f"warning: {printable(message)}", style="yellow", soft_wrap=True)
+
+    def pause(self) -> None:
+        """Clear the rows until the next news."""
+        with self._lock:
+            self._live.stop()
 
     def close(self) -> None:
         with self._lock:

@@ -27,6 +27,12 @@ class Output:
         elif text:
             print(printable(text))
 
+    def agrees(self, question: str) -> bool:
+        """Ask on the terminal."""
+        self._display.pause()
+        print(printable(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
     def failure(self, error: LbforgeError) -> None:
         self.result({"error": error_document(error)}, "")
         print(printable(f"error: {error}"), file=sys.stderr)

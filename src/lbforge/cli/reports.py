@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 
+from lbforge.cli.snapshot_reports import newest_report
 from lbforge.operations.converge import Outcome
 from lbforge.operations.endpoint_status import EndpointStatus
 from lbforge.operations.preview import Preview
@@ -74,18 +75,22 @@ def status_report(status: Status) -> Report:
     problems = status.problems + [
         f"{h.name}: {problem}" for h in status.hosts for problem in h.problems
     ]
+    snapshot, snapshot_line = newest_report(status.snapshots.newest)
     verdict = "The cluster is healthy." if status.healthy else "The cluster is not healthy."
     return {
         "healthy": status.healthy,
         "hosts": [asdict(host) for host in status.hosts],
-        "etcd": {"members": [asdict(member) for member in status.members]},
+        "etcd": {
+            "members": [asdict(member) for member in status.members],
+            "newest_snapshot": snapshot,
+        },
         "vips": _vips(status.endpoint),
         "endpoint": status.endpoint and asdict(status.endpoint),
         "problems": problems,
     }, "\n\n".join(
         [
-            _table(hosts),
-            _table(members),
+            table(hosts),
+            f"{table(members)}\n{snapshot_line}",
             *_endpoint_tables(status.endpoint),
             "\n  ".join([verdict, *problems]),
         ]
@@ -113,10 +118,10 @@ def _endpoint_tables(endpoint: EndpointStatus | None) -> list[str]:
             "ADDRESS": endpoint.address or "-",
             "HOLDERS": ",".join(endpoint.holders) or "-",
         }
-    return [_table([tuple(columns), tuple(columns.values())])]
+    return [table([tuple(columns), tuple(columns.values())])]
 
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
+def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -143,7 +148,7 @@ def _host_document(plan: HostPlan) -> dict[str, object]:
 def _host_lines(plan: HostPlan) -> list[str]:
     node = plan.member.node
     rows = [(f"  {process.name}", process.image) for process in plan.processes.values()]
-    return [f"{node.name} ({node.address}): {', '.join(node.role)}", _table(rows)]
+    return [f"{node.name} ({node.address}): {', '.join(node.role)}", table(rows)]
 
 
 def _change_documents(changes: Sequence[Change], objects: Sequence[str]) -> list[dict[str, object]]:

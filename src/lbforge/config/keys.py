@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any, get_args
 
 from lbforge.config import rke
+from lbforge.config.backup import S3BackupConfig
 from lbforge.config.documents import NO_BREAK_SPACE, Key
 from lbforge.config.fields import Section
 from lbforge.config.model import Bastion, ClusterConfig
@@ -40,7 +41,7 @@ def _sift(
             _judge_other(value, key, known, data, problems)
         elif section := known[name]:
             # `rke config` writes a bastion_host full of blanks when there is none.
-            if not (section is Bastion and _says_nothing(value)) and value:
+            if not (section in (Bastion, S3BackupConfig) and _says_nothing(value)) and value:
                 kept[name] = _sift_value(value, section, key, problems)
         elif isinstance(value, str):
             if refusal := rke.REFUSED_VALUES.get(_path(key), {}).get(value.strip().lower()):

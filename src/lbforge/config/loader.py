@@ -36,6 +36,8 @@ _WORDING = {
     "string_type": _TEXT,
     "int_type": _NUMBER,
     "int_parsing": _NUMBER,
+    "float_type": "expected a number",
+    "float_parsing": "expected a number",
     "bool_type": _SWITCH,
     "bool_parsing": _SWITCH,
     "value_error": "{error}",

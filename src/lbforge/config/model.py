@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr
 
 from lbforge.config import fields as f
+from lbforge.config.backup import BackupConfig
 from lbforge.config.endpoint import ControlPlaneEndpoint
 from lbforge.config.fields import Section, one_of
 from lbforge.config.problems import Source
@@ -99,6 +100,9 @@ class Service(Section):
 class Etcd(Service):
     version: f.EtcdVersion | None = None
     """etcd version. Default: the companion of the cluster's first Kubernetes version."""
+    snapshot: bool = True
+    """`false` means the same as `backup_config.enabled: false`."""
+    backup_config: BackupConfig = BackupConfig()
 
 
 class KubeApi(Service):

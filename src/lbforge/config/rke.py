@@ -29,7 +29,6 @@ TRUE = ("true", "yes", "on")
 _WINDOWS = Unhonoured("remove it; lbforge runs Linux hosts only")
 _IMAGES = Unhonoured("remove it; lbforge builds its own images, as set under `images`")
 _OWN_DNS = Unhonoured("remove it, or set dns.provider to none and add your own DNS as an add-on")
-_SNAPSHOTS = Unhonoured("remove it and schedule `etcdctl snapshot save` yourself")
 _ADMISSION = "admission-control-config-file (mount the file with extra_binds)"
 _SERVICE = {
     "image": _IMAGES,
@@ -46,7 +45,7 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
         "private_registries": Unhonoured(
             "remove it; hosts need no registry, and pods can use imagePullSecrets"
         ),
-        "restore": Unhonoured("remove it; the cluster file never starts a restore"),
+        "restore": Unhonoured("remove it and use `lbforge etcd snapshot-restore`"),
         "system_images": _IMAGES,
         "win_prefix_path": _WINDOWS,
         **_each(
@@ -97,12 +96,16 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     ),
     "services.etcd": {
         **_SERVICE,
-        **_each("snapshot creation retention backup_config", _SNAPSHOTS),
+        "creation": Unhonoured("use backup_config.interval_hours", ("12h",)),
+        "retention": Unhonoured("use backup_config.retention, which is a count", ("72h",)),
         **_each("uid gid", Unhonoured("remove it; etcd runs as root")),
         **_each(
             "external_urls ca_cert cert key path",
             Unhonoured("remove it and give nodes the etcd role; etcd cannot be external"),
         ),
+    },
+    "services.etcd.backup_config": {
+        "safe_timestamp": Unhonoured("remove it; no snapshot's name has a colon", TRUE),
     },
     "services.kube-api": {
         **_SERVICE,

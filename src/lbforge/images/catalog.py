@@ -28,7 +28,8 @@ _PRODUCTS = {
     "agent": (),
 }
 _NOT_ON_CONDA_FORGE = frozenset({"etcd", "containerd", "runc", "cni"})
-_AGENT_SOURCES = ("__init__.py", "errors.py", "agent/**/*.py", "kube/**/*.py", "balancer/**/*.py")
+_AGENT_PACKAGES = ("agent", "backup", "balancer", "kube")
+_AGENT_SOURCES = ("__init__.py", "errors.py", *(f"{name}/**/*.py" for name in _AGENT_PACKAGES))
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from lbforge.kube.client import Object
 from lbforge.operations import guards
 from lbforge.operations.addons import apply_addons
 from lbforge.operations.backends import rescue_backends
+from lbforge.operations.backup.kit import publish_kit
+from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
@@ -77,6 +79,7 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
 
 
 def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
+    require_no_restore(run.observed)
     if request.command != "up":
         _require_same_members(run)
     check_versions(run)
@@ -92,6 +95,7 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     if run.newcomers:
         revive(run, sorted(run.newcomers))
         rescue_backends(run)
+    publish_kit(run)
     _reload(run)
     retire_keepalived(run)
     await_holder(run)

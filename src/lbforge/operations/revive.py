@@ -21,6 +21,7 @@ from lbforge.plan.versions import numbers, running_versions
 from lbforge.services import (
     agent,
     apiserver,
+    backup,
     containerd,
     etcd,
     haproxy,
@@ -43,6 +44,7 @@ _API_CLIENTS = (
     agent.NAME,
     kube_proxy.NAME,
     keepalived.NAME,
+    backup.NAME,
 )
 NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
 

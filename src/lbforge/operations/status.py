@@ -9,6 +9,7 @@ from lbforge.hosts import containers
 from lbforge.kube.client import Object
 from lbforge.kube.nodes import is_cordoned, kubelet_version, nodes_by_name, why_not_ready
 from lbforge.operations.access import Access
+from lbforge.operations.backup.status import Snapshots, snapshot_status
 from lbforge.operations.endpoint_status import EndpointStatus, endpoint_status
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.target import imagine_cluster
@@ -48,6 +49,7 @@ class Status:
     members: list[EtcdMember]
     problems: list[str]
     endpoint: EndpointStatus | None = None
+    snapshots: Snapshots = field(default_factory=Snapshots)
 
     @property
     def healthy(self) -> bool:
@@ -78,7 +80,9 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
             for host in hosts:
                 _add_node(host, nodes.get(host.name))
         endpoint = endpoint_status(session, state)
-        return Status(hosts, members, problems + (endpoint.problems if endpoint else []), endpoint)
+        snapshots = snapshot_status(session)
+        problems += (endpoint.problems if endpoint else []) + snapshots.problems
+        return Status(hosts, members, problems, endpoint, snapshots)
 
 
 def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:

@@ -9,6 +9,7 @@ from lbforge.operations.endpoint import known_endpoint, planned_endpoint, resolv
 from lbforge.operations.session import Session
 from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.versions import choose_versions
+from lbforge.services import backup
 from lbforge.services.cluster import Cluster, Member, Traits
 from lbforge.state.model import Software, State, StoredHost, fixed_settings, new_state
 
@@ -23,10 +24,13 @@ def choose_software(config: ClusterConfig, stored: State | None, *, refresh: boo
         refresh=refresh or (pinned is not None and pinned.source != settings.source),
     )
     images = image_set(versions, settings)
+    images[backup.IMAGE] = images["agent"]
     if pinned and not refresh:
         old_settings = settings.model_copy(update={"source": pinned.source, "base": pinned.base})
         unchanged = image_set(pinned.versions, old_settings).items() & images.items()
         images |= {kind: pinned.images[kind] for kind, _ in unchanged if kind in pinned.images}
+        if "agent" in dict(unchanged) and backup.IMAGE in pinned.images:
+            images[backup.IMAGE] = pinned.images[backup.IMAGE]
     return Software(versions=versions, source=settings.source, base=settings.base, images=images)
 
 

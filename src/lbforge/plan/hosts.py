@@ -7,6 +7,7 @@ from lbforge.config.model import Role
 from lbforge.services import (
     agent,
     apiserver,
+    backup,
     containerd,
     controllers,
     etcd,
@@ -30,6 +31,7 @@ _COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process | None], Role | Non
     (haproxy.process, None),
     (agent.process, None),
     (keepalived.process, Role.CONTROLPLANE),
+    (backup.process, Role.ETCD),
 )
 
 

@@ -10,6 +10,7 @@ from lbforge.plan.diff import Action, Change
 from lbforge.services import (
     agent,
     apiserver,
+    backup,
     containerd,
     etcd,
     haproxy,
@@ -49,7 +50,7 @@ CONTROL_NODES = Stage("control-plane and etcd nodes", NODE_PROCESSES, _CORDONS, 
 WORKER_NODES = Stage("worker nodes", NODE_PROCESSES, _CORDONS)
 BALANCERS = Stage(
     "balancers and agents",
-    (haproxy.NAME, agent.NAME),
+    (haproxy.NAME, agent.NAME, backup.NAME),
     "the node's open API connections move to the new HAProxy; pod traffic flows on",
     canary=True,
 )

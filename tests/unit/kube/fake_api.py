@@ -81,5 +81,8 @@ class FakeApi:
         with self._lock:
             self.on_eviction(body["metadata"]["name"])
 
+    def delete(self, path):
+        self.nodes.pop(path.removeprefix("/api/v1/nodes/"), None)
+
     def close(self):
         pass

@@ -101,6 +101,9 @@ class Machine:
     def read(self):
         return dict(self.files)
 
+    def put_archive(self, key, path, data):
+        self._find(key)
+
     def fetch(self, path):
         return SimpleNamespace(ok=True)
 

@@ -98,8 +98,12 @@ def test_preflight_names_the_problems_of_all_hosts_at_once(bare):
 @pytest.mark.parametrize(
     ("settings", "refresh", "kept"),
     [
-        ({}, False, {"kubernetes", "etcd", "runtime", "balancer", "agent"}),
-        ({"kubernetes_version": "v1.33.9"}, False, {"etcd", "runtime", "balancer", "agent"}),
+        ({}, False, {"kubernetes", "etcd", "runtime", "balancer", "agent", "backup"}),
+        (
+            {"kubernetes_version": "v1.33.9"},
+            False,
+            {"etcd", "runtime", "balancer", "agent", "backup"},
+        ),
         ({"kubernetes_version": OLD}, True, set()),
     ],
 )

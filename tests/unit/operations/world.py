@@ -28,6 +28,7 @@ _PORTS = {
     6446: "lbforge-agent",
     6447: "lbforge-containerd",
     6448: "lbforge-keepalived",
+    6452: "lbforge-backup",
     10248: "kubelet",
     10256: "kube-proxy",
     10257: "kube-controller-manager",

@@ -30,7 +30,7 @@ def test_waves_follow_the_skew_policy():
         (["kube-controller-manager", "kube-scheduler"], control, False),
         (node, control, True),
         (node, workers, True),
-        (["lbforge-haproxy", "lbforge-agent"], control + workers, False),
+        (["lbforge-haproxy", "lbforge-agent", "lbforge-backup"], control + workers, False),
     ]
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from lbforge.config.releases import traits_of
 from lbforge.services.cluster import Traits
+from lbforge.services.process import FILES, LIVE_FILES
 from tests.unit.plan.clusters import flags, make_cluster, processes
 
 CGROUP_V1 = Traits(cgroup_driver="cgroupfs", cgroup_version=1)
@@ -94,7 +95,8 @@ def test_every_file_that_a_flag_names_is_delivered():
         paths = [argument.rpartition("=")[2] for argument in process.command]
         ours = [p for p in paths if p.startswith(("/etc/lbforge", "/run/lbforge/files/"))]
         assert ours, process.name
-        assert {p.rpartition("/")[2] for p in ours} <= {*process.files, *process.seed_files}
+        named = {p.rpartition("/")[2] for p in ours if p not in (FILES, LIVE_FILES)}
+        assert named <= {*process.files, *process.seed_files}
 
 
 def test_no_two_processes_want_one_port():
