@@ -16,6 +16,8 @@ from lbforge.operations import guards
 from lbforge.operations.addons import apply_addons
 from lbforge.operations.addresses import release_addresses
 from lbforge.operations.backends import rescue_backends
+from lbforge.operations.backup.kit import publish_kit
+from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
@@ -104,6 +106,7 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
 
 
 def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
+    require_no_restore(run.observed)
     if request.command != "up":
         _require_same_members(run)
     check_versions(run)
@@ -126,6 +129,7 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     # The taints of a former worker wait for its drain.
     labelled = label_nodes(run, {n: nodes[n] for n in nodes.keys() - moves.drained})
     depart(run, moves, request.strategy)
+    publish_kit(run)
     _reload(run)
     discard_unplanned(run)
     release_addresses(run)

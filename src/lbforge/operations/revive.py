@@ -21,6 +21,7 @@ from lbforge.plan.versions import numbers, running_versions
 from lbforge.services import (
     agent,
     apiserver,
+    backup,
     containerd,
     etcd,
     haproxy,
@@ -45,6 +46,7 @@ _API_CLIENTS = (
     kube_proxy.NAME,
     keepalived.NAME,
     vips.NAME,
+    backup.NAME,
 )
 NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
 

@@ -10,6 +10,7 @@ from lbforge.kube.client import Object
 from lbforge.kube.nodes import is_cordoned, kubelet_version, nodes_by_name, why_not_ready
 from lbforge.operations.access import Access
 from lbforge.operations.addresses import AddressStatus, address_statuses, read_layout
+from lbforge.operations.backup.status import Snapshots, snapshot_status
 from lbforge.operations.endpoint_status import EndpointStatus, endpoint_status
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.target import imagine_cluster
@@ -50,6 +51,7 @@ class Status:
     problems: list[str]
     endpoint: EndpointStatus | None = None
     addresses: list[AddressStatus] = field(default_factory=list)
+    snapshots: Snapshots = field(default_factory=Snapshots)
 
     @property
     def healthy(self) -> bool:
@@ -83,13 +85,14 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
                 _add_node(host, nodes.get(host.name))
             addresses = address_statuses(layout, session.fleet.hosts) if layout else []
         endpoint = endpoint_status(session, state)
-        problems += endpoint.problems if endpoint else []
+        snapshots = snapshot_status(session)
+        problems += (endpoint.problems if endpoint else []) + snapshots.problems
         problems += [
             f"{address} of {owner} is held by {' and '.join(holders) or 'no host'}"
             for address, owner, holders in addresses
             if len(holders) != 1
         ]
-        return Status(hosts, members, problems, endpoint, addresses)
+        return Status(hosts, members, problems, endpoint, addresses, snapshots)
 
 
 def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:

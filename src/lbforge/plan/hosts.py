@@ -7,6 +7,7 @@ from lbforge.config.model import Role
 from lbforge.services import (
     agent,
     apiserver,
+    backup,
     containerd,
     controllers,
     etcd,
@@ -32,6 +33,7 @@ _COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process | None], Role | Non
     (agent.process, None),
     (keepalived.process, Role.CONTROLPLANE),
     (vips.process, None),
+    (backup.process, Role.ETCD),
 )
 
 
