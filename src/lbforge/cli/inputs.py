@@ -8,6 +8,7 @@ from lbforge.errors import InputError
 from lbforge.operations.session import Trust
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.update import Restart
+from lbforge.plan.hosts import CERTIFICATE_HOLDERS
 from lbforge.plan.waves import STAGES
 
 # RKE's names in the cluster file, beside the containers' own.
@@ -46,6 +47,13 @@ def restart(config: ClusterConfig, services: list[str] | None, hosts: list[str] 
     names = {name for stage in STAGES for name in stage.processes}
     processes = (_known("service", _SERVICE_ALIASES.get(s, s), names) for s in services or ())
     return Restart(frozenset(processes), frozenset(host_name(config, host) for host in hosts or ()))
+
+
+def certificate_holders(services: list[str] | None) -> list[str]:
+    return [
+        _known("service with a certificate", _SERVICE_ALIASES.get(s, s), CERTIFICATE_HOLDERS)
+        for s in services or ()
+    ]
 
 
 def _known(kind: str, given: str, names: Collection[str]) -> str:

@@ -76,17 +76,21 @@ def status(
 
 
 def kubeconfig(
-    config: o.ConfigOption = o.DEFAULT_CONFIG, output: o.OutputOption = o.Format.TEXT
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
 ) -> None:
     """Print the kubeconfig, and write it again if it is missing."""
     with reporting(output) as out:
         from lbforge.config.loader import load_config
         from lbforge.config.paths import kubeconfig_path
         from lbforge.operations.kubeconfig import admin_kubeconfig, as_yaml, write_kubeconfig
-        from lbforge.operations.session import existing_state
+        from lbforge.operations.session import existing_state, warn_of_keys
 
         loaded = load_config(config)
         state = existing_state(loaded)
+        warn_of_keys(state, out.progress)
         if not kubeconfig_path(loaded.path).exists():
             out.progress.note(f"wrote {write_kubeconfig(loaded, state, list(state.hosts))}")
         document = admin_kubeconfig(loaded, state, list(state.hosts))

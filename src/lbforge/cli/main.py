@@ -9,13 +9,13 @@ from typing import Annotated
 import typer
 
 from lbforge import __version__
-from lbforge.cli import cluster, config, etcd, images, inspection, lab
+from lbforge.cli import cluster, config, etcd, images, inspection, keys, lab, state
 from lbforge.cli.options import command_group
 from lbforge.cli.output import error_document
 from lbforge.errors import InputError
 
 app = command_group("Turn SSH hosts running Docker into a highly available Kubernetes cluster.")
-for commands in (config, cluster, inspection, etcd, images, lab):
+for commands in (config, cluster, inspection, etcd, keys, state, images, lab):
     commands.register(app)
 
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Secret
 
 from lbforge.config import fields as f
 from lbforge.config.backup import BackupConfig
+from lbforge.config.certificates import Certificates
 from lbforge.config.endpoint import ControlPlaneEndpoint
 from lbforge.config.fields import Section, one_of
 from lbforge.config.load_balancer import LoadBalancer
@@ -224,6 +225,7 @@ class ClusterConfig(Section):
     network: Network = Network()
     dns: Dns = Dns()
     authentication: Authentication = Authentication()
+    certificates: Certificates = Certificates()
     addons: str = ""
     """Kubernetes manifests, inline, applied on every `up`."""
     addons_include: Annotated[tuple[f.PathOrUrl, ...], f.OneOrMore] = ()

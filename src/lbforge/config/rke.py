@@ -48,10 +48,8 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
         "restore": Unhonoured("remove it and use `lbforge etcd snapshot-restore`"),
         "system_images": _IMAGES,
         "win_prefix_path": _WINDOWS,
-        **_each(
-            "rotate_certificates rotate_encryption_key",
-            Unhonoured("remove it; the cluster file never starts a rotation"),
-        ),
+        "rotate_certificates": Unhonoured("remove it and run `lbforge cert rotate`"),
+        "rotate_encryption_key": Unhonoured("remove it and run `lbforge encrypt rotate-key`"),
         **_each(
             "enable_cri_dockerd cri_dockerd_stream_server_address cri_dockerd_stream_server_port",
             Unhonoured("remove it; pods run under containerd, and `docker ps` will not list them"),

@@ -80,6 +80,7 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
     stored = load_state(state_path(config.path)) if creates else existing_state(config)
     if stored:
         guards.require_same_foundations(config, stored)
+        guards.require_unexpired(stored)
     formed = stored if creates and stored and stored.stage == "formed" else None
     if asked := erasures(config, formed):
         request.consent(asked)
@@ -97,7 +98,7 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
         if run.reshapes:
             guards.require_same_roster(config, formed, run.stored)
         try:
-            return _phases(run, request, addons)
+            return run_phases(run, request, addons)
         except RefusedError as error:
             # Exit code 3 promises that nothing changed.
             if run.applied or run.objects or run.steps:
@@ -105,10 +106,10 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
             raise
 
 
-def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
+def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     require_no_restore(run.observed)
     if request.command != "up":
-        _require_same_members(run)
+        require_same_members(run)
     check_versions(run)
     run.save_host_keys()
     remove_leftovers(run)
@@ -138,6 +139,7 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     objects = [f"Node {node.name}" for node in labelled] + apply_addons(run, addons)
     remove_stale_files(run)
     settle_services(run)
+    run.copy_state()
     objects += run.objects
     require_none_returned(run, nodes)
     _require_everyone(run)
@@ -174,7 +176,7 @@ def check_versions(run: Run) -> None:
         )
 
 
-def _require_same_members(run: Run) -> None:
+def require_same_members(run: Run) -> None:
     assert run.stored is not None
     before = {name: host.roles for name, host in run.stored.hosts.items()}
     changed = {name for name, host in run.state.hosts.items() if before.get(name) != host.roles}

@@ -8,7 +8,9 @@ from lbforge.errors import RefusedError
 from lbforge.operations.membership.roster import departures, voters
 from lbforge.operations.observe import cluster_ids
 from lbforge.operations.session import Session
+from lbforge.pki.keyring import now
 from lbforge.plan.diff import Observed
+from lbforge.plan.expiry import renewing_command
 from lbforge.state.model import State, StoredHost, fixed_settings
 
 
@@ -26,7 +28,7 @@ def require_state_for_hosts(session: Session, observed: Mapping[str, Observed]) 
         raise RefusedError(
             f"the hosts hold a cluster, but {state_path(session.config.path)} is missing",
             details=[f"cluster {key} is on {', '.join(names)}" for key, names in found.items()],
-            hint="put the state file back; to erase that cluster instead, run "
+            hint="get it back with `lbforge state recover`; to erase that cluster instead, run "
             f"`lbforge remove --cluster-id {next(iter(found))}`",
         )
 
@@ -35,7 +37,16 @@ def require_nothing_started(session: Session, observed: Mapping[str, Observed]) 
     if any(seen.containers for seen in observed.values()):
         raise RefusedError(
             f"{state_path(session.config.path)} is from before the cluster on these hosts started",
-            hint="put the newest copy of the state file back",
+            hint="get the newest back with `lbforge state recover`",
+        )
+
+
+def require_unexpired(stored: State) -> None:
+    """A repair would only start each process again with what it has."""
+    if stored.stage != "planned" and (end := stored.keyring.first_expiry()) <= now():
+        raise RefusedError(
+            f"the cluster's certificates expired on {end:%Y-%m-%d at %H:%M} UTC",
+            hint=f"run `{renewing_command(stored.keyring, now())}`",
         )
 
 

@@ -15,8 +15,10 @@ from lbforge.operations.health import UnhealthyError, ailments, wait_healthy
 from lbforge.operations.run import Run
 from lbforge.operations.swap import swapping, write_files
 from lbforge.parallel import run_each
+from lbforge.pki.keyring import now
 from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.diff import Action, Change
+from lbforge.plan.expiry import holds_expired
 from lbforge.plan.versions import numbers, running_versions
 from lbforge.services import (
     agent,
@@ -107,12 +109,13 @@ def _needs(run: Run, names: list[str], only: tuple[str, ...] | None = None) -> N
             if change is None or (change.running and change.action is not Action.CONFIRM):
                 # A kubelet registers its Node only when it starts.
                 deleted = process.name == kubelet.NAME and name in unregistered
-                if process.name not in unwell.get(name, ()) and not deleted:
+                expired = bool(change) and holds_expired(run.observed[name], process.name, now())
+                if process.name not in unwell.get(name, ()) and not (deleted or expired):
                     continue
                 change = replace(
                     change or Change(name, process, Action.REPLACE),
                     action=Action.REPLACE,
-                    running=not deleted,
+                    running=not (deleted or expired),
                 )
             if _is_premature(run, change, api_lags):
                 if change.action is Action.CREATE:

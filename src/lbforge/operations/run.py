@@ -12,6 +12,13 @@ from lbforge.operations.access import Access
 from lbforge.operations.membership.roster import departures, in_transition
 from lbforge.operations.observe import observe
 from lbforge.operations.session import Session
+from lbforge.operations.state_copies import (
+    hosts_with_wrong_copy,
+    keepers,
+    require_current,
+    store_in_cluster,
+    store_on_hosts,
+)
 from lbforge.operations.target import describe_cluster, desired_state
 from lbforge.plan.diff import Change, Observed, diff_host
 from lbforge.plan.hosts import HostPlan, plan_hosts
@@ -81,18 +88,37 @@ class Run:
     def save(self, **changes: object) -> None:
         self.state = self.state.but(**changes)
         if self.state != self.stored:
-            self.check_lock()
-            self.state = self.stored = save_state(state_path(self.config.path), self.state)
+            self._store(self.state)
+
+    def save_only(self, **changes: object) -> None:
+        """Without the rest of what this run wants, which may yet be refused."""
+        assert self.stored is not None
+        self.state = self.state.but(**changes)
+        if (wanted := self.stored.but(**changes)) != self.stored:
+            self._store(wanted)
 
     def save_host_keys(self) -> None:
         """With them goes the rest only while there is no cluster whose pins it could disturb."""
         if self.stored is None or self.stored.stage == "planned":
             self.save()
-        elif self.stored.host_keys != self.state.host_keys:
-            self.stored = save_state(
-                state_path(self.config.path), self.stored.but(host_keys=self.state.host_keys)
-            )
-            self.state = self.state.but(generation=self.stored.generation)
+        else:
+            self.save_only(host_keys=self.state.host_keys)
+
+    def copy_state(self) -> None:
+        """To the hosts that `save` passed over or could not reach, and into the cluster."""
+        assert self.stored is not None
+        self.check_lock()
+        behind = hosts_with_wrong_copy(self.session, self.stored, self.observed)
+        store_on_hosts(self.session, self.stored, behind)
+        store_in_cluster(self.access.kube, self.stored)
+
+    def _store(self, state: State) -> None:
+        """The hosts get it before what depends on it: in a pipeline, the file may not last."""
+        self.check_lock()
+        self.stored = save_state(state_path(self.config.path), state)
+        self.state = self.state.but(generation=self.stored.generation)
+        if state.stage != "planned":
+            store_on_hosts(self.session, self.stored, keepers(self.session) - self.newcomers)
 
 
 def begin_run(
@@ -111,6 +137,8 @@ def begin_run(
         guards.require_state_for_hosts(session, observed)
     elif stored.stage == "planned":
         guards.require_nothing_started(session, observed)
+    else:
+        require_current(session, stored, observed)
     state = desired_state(session, stored, refresh=refresh)
     reshapes = reshapes and state.stage == "formed"
     if stored:

@@ -9,6 +9,8 @@ from lbforge.config.paths import HostPaths, state_path
 from lbforge.errors import RefusedError
 from lbforge.hosts.fleet import Fleet, connect
 from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.pki.keyring import now
+from lbforge.plan.expiry import keyring_warnings
 from lbforge.progress import Progress
 from lbforge.state.model import State
 from lbforge.state.store import load_state
@@ -48,6 +50,7 @@ def open_session(
         progress.warn(warning)
     state = load_state(state_path(config.path))
     live = state is not None and state.stage != "planned"
+    warn_of_keys(state, progress)
     paths = HostPaths(state.fixed["prefix_path"] if state and live else config.prefix_path)
     policy = HostKeyPolicy(
         state.host_keys if state else {}, accept=trust.accept, strict=trust.strict
@@ -57,12 +60,17 @@ def open_session(
         yield Session(config, paths, listed, policy.pins, progress, left)
 
 
+def warn_of_keys(state: State | None, progress: Progress) -> None:
+    for warning in keyring_warnings(state.keyring, now()) if state else ():
+        progress.warn(warning)
+
+
 def existing_state(config: ClusterConfig) -> State:
     path = state_path(config.path)
     state = load_state(path)
     if state is None or state.stage == "planned":
         raise RefusedError(
             f"there is no cluster yet: {path} " + ("records none" if state else "does not exist"),
-            hint="create it with `lbforge up`, or put the cluster's state file back",
+            hint="create it with `lbforge up`, or fetch its state with `lbforge state recover`",
         )
     return state

@@ -44,14 +44,36 @@ class Subject:
     client: bool = True
 
 
-def new_authority(common_name: str, now: datetime) -> KeyPair:
+def new_authority(common_name: str, now: datetime, lifetime: timedelta = LIFETIME) -> KeyPair:
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
-    builder = _builder(name, name, key, x509.random_serial_number(), now, authority=True)
+    builder = _builder(
+        name, name, key, x509.random_serial_number(), now, now + lifetime, authority=True
+    )
     return _pem(builder.sign(key, hashes.SHA256()), key)
 
 
-def issue(authority: KeyPair, subject: Subject, seed: bytes, issued_at: datetime) -> KeyPair:
+def cross_sign(old: KeyPair, new: KeyPair) -> str:
+    """With it in a server's chain, clients that trust only `old` accept what `new` has signed."""
+    (issuer, issuer_key), (subject, key) = _load(old), _load(new)
+    start = subject.not_valid_before_utc + BACKDATING
+    end = min(issuer.not_valid_after_utc, subject.not_valid_after_utc)
+    serial = x509.random_serial_number()
+    builder = _builder(subject.subject, issuer.subject, key, serial, start, end, authority=True)
+    return _pem(_sign(builder, issuer_key), key).certificate
+
+
+def expiry_of(certificate: str) -> datetime:
+    return x509.load_pem_x509_certificate(certificate.encode()).not_valid_after_utc
+
+
+def issue(
+    authority: KeyPair,
+    subject: Subject,
+    seed: bytes,
+    issued_at: datetime,
+    lifetime: timedelta = LIFETIME,
+) -> KeyPair:
     issuer, issuer_key = _load(authority)
     identity = "\0".join([subject.holder, subject.common_name, str(subject.client)])
     secret = hmac.digest(seed, identity.encode(), "sha512")
@@ -62,16 +84,17 @@ def issue(authority: KeyPair, subject: Subject, seed: bytes, issued_at: datetime
     name = [x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name, _validate=False)]
     if subject.group:
         name.insert(0, x509.NameAttribute(NameOID.ORGANIZATION_NAME, subject.group))
-    builder = _builder(x509.Name(name), issuer.subject, key, serial, issued_at, authority=False)
+    end = min(issued_at + lifetime, issuer.not_valid_after_utc)
+    builder = _builder(
+        x509.Name(name), issuer.subject, key, serial, issued_at, end, authority=False
+    )
     usages = [ExtendedKeyUsageOID.CLIENT_AUTH] if subject.client else []
     if subject.server_names:
         usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
         names = [_general_name(name) for name in dict.fromkeys(subject.server_names)]
         builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
-    builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False).add_extension(
-        x509.AuthorityKeyIdentifier.from_issuer_public_key(issuer_key.public_key()), critical=False
-    )
-    return _pem(builder.sign(issuer_key, hashes.SHA256(), ecdsa_deterministic=True), key)
+    builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
+    return _pem(_sign(builder, issuer_key), key)
 
 
 def new_signing_key() -> str:
@@ -86,12 +109,19 @@ def check_pair(pair: KeyPair) -> None:
         raise ValueError("the certificate and its key do not belong together")
 
 
+def _sign(builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
+    identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+    builder = builder.add_extension(identifier, critical=False)
+    return builder.sign(key, hashes.SHA256(), ecdsa_deterministic=True)
+
+
 def _builder(
     subject: x509.Name,
     issuer: x509.Name,
     key: ec.EllipticCurvePrivateKey,
     serial: int,
     now: datetime,
+    end: datetime,
     *,
     authority: bool,
 ) -> x509.CertificateBuilder:
@@ -109,7 +139,7 @@ def _builder(
     return (
         x509.CertificateBuilder(issuer, subject, key.public_key(), serial)
         .not_valid_before(now - BACKDATING)
-        .not_valid_after(now + LIFETIME)
+        .not_valid_after(end)
         .add_extension(x509.BasicConstraints(ca=authority, path_length=None), critical=True)
         .add_extension(usage, critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)

@@ -2,30 +2,83 @@
 
 import base64
 import secrets
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
-from lbforge.pki.certificates import KeyPair, Subject, issue, new_authority, new_signing_key
+from lbforge.pki.certificates import (
+    LIFETIME,
+    KeyPair,
+    Subject,
+    expiry_of,
+    issue,
+    new_authority,
+    new_signing_key,
+)
 
 Authority = Literal["kubernetes", "etcd", "front-proxy"]
 AUTHORITIES: tuple[Authority, ...] = get_args(Authority)
+RotationKind = Literal["certificates", "authorities", "encryption"]
+
+
+@dataclass(frozen=True, repr=False)
+class Issuance:
+    seed: str
+    issued_at: datetime
+    lifetime_seconds: int
+
+
+@dataclass(frozen=True)
+class Rotation:
+    """One that has begun. The hosts may still be on the step before."""
+
+    kind: RotationKind
+    step: int = 1
 
 
 @dataclass(frozen=True, repr=False)
 class Keyring:
     authorities: dict[Authority, KeyPair]
+    """Those that sign."""
     seed: str
     issued_at: datetime
     service_account_key: str
     encryption_key: str
+    lifetime_seconds: int = int(LIFETIME.total_seconds())
+    renewals: dict[str, Issuance] = field(default_factory=dict)
+    """By process, for those whose certificates were rotated on their own."""
+    other_authorities: dict[Authority, KeyPair] = field(default_factory=dict)
+    """Trusted too during a rotation: first the next ones, then the last ones."""
+    bridge: str = ""
+    """The Kubernetes authority as signed by the one before it."""
+    encryption_key_name: str = "key1"
+    other_encryption_keys: dict[str, str] = field(default_factory=dict)
+    """By name. They only decrypt."""
+    rotation: Rotation | None = None
 
     def ca(self, authority: Authority = "kubernetes") -> str:
-        return self.authorities[authority].certificate
+        """All that are to be trusted."""
+        other = self.other_authorities.get(authority)
+        return self.authorities[authority].certificate + (other.certificate if other else "")
 
     def issue(self, subject: Subject, authority: Authority = "kubernetes") -> KeyPair:
-        seed = f"{self.seed}/{authority}".encode()
-        return issue(self.authorities[authority], subject, seed, self.issued_at)
+        seed, lifetime = f"{self.seed}/{authority}".encode(), timedelta(0, self.lifetime_seconds)
+        return issue(self.authorities[authority], subject, seed, self.issued_at, lifetime)
+
+    def of_process(self, name: str) -> "Keyring":
+        renewal = self.renewals.get(name)
+        return replace(self, **vars(renewal)) if renewal else self
+
+    def authorities_expire(self) -> datetime:
+        return min(expiry_of(pair.certificate) for pair in self.authorities.values())
+
+    def expires(self) -> datetime:
+        """Of what `issue` gives."""
+        end = self.issued_at + timedelta(seconds=self.lifetime_seconds)
+        return min(end, self.authorities_expire())
+
+    def first_expiry(self) -> datetime:
+        return min(each.expires() for each in (self, *map(self.of_process, self.renewals)))
 
 
 class BlankKeyring(Keyring):
@@ -39,12 +92,30 @@ class BlankKeyring(Keyring):
         return self.authorities[authority]
 
 
-def new_keyring() -> Keyring:
-    now = datetime.now(UTC).replace(microsecond=0)
+def now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def new_issuance(lifetime: timedelta) -> Issuance:
+    return Issuance(secrets.token_hex(32), now(), int(lifetime.total_seconds()))
+
+
+def new_authorities(lifetime: timedelta) -> dict[Authority, KeyPair]:
+    # Two that are trusted side by side must differ in name.
+    tag = secrets.token_hex(4)
+    return {n: new_authority(f"lbforge {n} CA {tag}", now(), lifetime) for n in AUTHORITIES}
+
+
+def new_encryption_key() -> str:
+    return base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def new_keyring(
+    lifetime: timedelta = LIFETIME, authority_lifetime: timedelta = LIFETIME
+) -> Keyring:
     return Keyring(
-        authorities={name: new_authority(f"lbforge {name} CA", now) for name in AUTHORITIES},
-        seed=secrets.token_hex(32),
-        issued_at=now,
+        authorities=new_authorities(authority_lifetime),
         service_account_key=new_signing_key(),
-        encryption_key=base64.b64encode(secrets.token_bytes(32)).decode(),
+        encryption_key=new_encryption_key(),
+        **vars(new_issuance(lifetime)),
     )

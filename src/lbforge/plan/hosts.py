@@ -1,7 +1,7 @@
 """Each host's processes and files, as a pure function of the cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lbforge.config.model import Role
 from lbforge.services import (
@@ -35,6 +35,17 @@ _COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process | None], Role | Non
     (vips.process, None),
     (backup.process, Role.ETCD),
 )
+CERTIFICATE_HOLDERS = (
+    etcd.NAME,
+    apiserver.NAME,
+    controllers.CONTROLLER_MANAGER,
+    controllers.SCHEDULER,
+    kubelet.NAME,
+    kube_proxy.NAME,
+    haproxy.NAME,
+    agent.NAME,
+    backup.NAME,
+)
 
 
 @dataclass(frozen=True)
@@ -44,10 +55,17 @@ class HostPlan:
 
 
 def plan_hosts(cluster: Cluster) -> dict[str, HostPlan]:
-    return {member.name: _plan_host(cluster, member) for member in cluster.members}
+    keyring = cluster.keyring
+    renewed = {
+        name: replace(cluster, keyring=keyring.of_process(name)) for name in keyring.renewals
+    }
+    return {member.name: _plan_host(cluster, member, renewed) for member in cluster.members}
 
 
-def _plan_host(cluster: Cluster, member: Member) -> HostPlan:
-    wanted = (make for make, role in _COMPONENTS if role is None or role in member.node.role)
-    processes = (make(cluster, member) for make in wanted)
-    return HostPlan(member, {process.name: process for process in processes if process})
+def _plan_host(cluster: Cluster, member: Member, renewed: dict[str, Cluster]) -> HostPlan:
+    processes = {}
+    for make, role in _COMPONENTS:
+        if (role is None or role in member.node.role) and (process := make(cluster, member)):
+            own = renewed.get(process.name)
+            processes[process.name] = (own and make(own, member)) or process
+    return HostPlan(member, processes)

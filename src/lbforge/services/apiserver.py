@@ -3,7 +3,7 @@
 from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import traits_of
-from lbforge.pki.certificates import Subject
+from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services import etcd
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, pair_files
@@ -31,10 +31,10 @@ _AUDIT_POLICY = {
 
 
 def user_decides_on_anonymous(config: ClusterConfig) -> bool:
-    return not _user_flags(config).isdisjoint({"anonymous-auth", "authentication-config"})
+    return not user_flags(config).isdisjoint({"anonymous-auth", "authentication-config"})
 
 
-def _user_flags(config: ClusterConfig) -> set[str]:
+def user_flags(config: ClusterConfig) -> set[str]:
     return {*config.services.kube_api.extra_args, *config.services.kube_api.extra_args_array}
 
 
@@ -107,7 +107,7 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
     }
     if not user_decides_on_anonymous(cluster.config):
         # The API server refuses oidc-* flags beside a file, and only a file can open single paths.
-        if any(flag.startswith("oidc-") for flag in _user_flags(cluster.config)):
+        if any(flag.startswith("oidc-") for flag in user_flags(cluster.config)):
             flags["anonymous-auth"] = "false"
         else:
             flags["authentication-config"] = f"{FILES}/authentication.json"
@@ -135,14 +135,15 @@ def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
         *cluster.config.authentication.sans,
         *_endpoint_names(cluster),
     )
-    server = Subject(node.name, NAME, server_names=names, client=False)
+    serving = keyring.issue(Subject(node.name, NAME, server_names=names, client=False))
     front_proxy = Subject(node.name, "front-proxy-client")
     return {
         "ca.crt": File(keyring.ca()),
         "etcd-ca.crt": File(keyring.ca("etcd")),
         "front-proxy-ca.crt": File(keyring.ca("front-proxy")),
         "service-account.key": File(keyring.service_account_key, secret=True),
-        **pair_files("server", keyring.issue(server)),
+        # Pods read the authority when they start, and may be older than the present one.
+        **pair_files("server", KeyPair(serving.certificate + keyring.bridge, serving.key)),
         **pair_files("kubelet-client", keyring.issue(Subject(node.name, KUBELET_CLIENT))),
         **pair_files("etcd-client", keyring.issue(Subject(node.name, NAME), "etcd")),
         **pair_files("front-proxy-client", keyring.issue(front_proxy, "front-proxy")),
@@ -160,7 +161,10 @@ def _policies(cluster: Cluster) -> dict[str, File]:
         "kind": "AuthenticationConfiguration",
         "anonymous": {"enabled": True, "conditions": [{"path": path} for path in HEALTH_PATHS]},
     }
-    keys = [{"name": "key1", "secret": cluster.keyring.encryption_key}]
+    keyring = cluster.keyring
+    # The first one writes.
+    named = {keyring.encryption_key_name: keyring.encryption_key, **keyring.other_encryption_keys}
+    keys = [{"name": name, "secret": secret} for name, secret in named.items()]
     encryption = {
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",

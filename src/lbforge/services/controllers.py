@@ -18,13 +18,15 @@ def controller_manager(cluster: Cluster, member: Member) -> Process:
         "allocate-node-cidrs": "true",
         "cluster-cidr": service.cluster_cidr,
         "service-cluster-ip-range": service.service_cluster_ip_range,
-        "cluster-signing-cert-file": f"{FILES}/ca.crt",
+        "cluster-signing-cert-file": f"{FILES}/signing-ca.crt",
         "cluster-signing-key-file": f"{FILES}/ca.key",
         "root-ca-file": f"{FILES}/ca.crt",
         "service-account-private-key-file": f"{FILES}/service-account.key",
         "use-service-account-credentials": "true",
     }
     files = {
+        # Alone, whereas ca.crt holds two during a rotation.
+        "signing-ca.crt": File(keyring.authorities["kubernetes"].certificate),
         "ca.key": File(keyring.authorities["kubernetes"].key, secret=True),
         "service-account.key": File(keyring.service_account_key, secret=True),
     }

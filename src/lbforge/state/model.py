@@ -9,6 +9,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, field_validator
 
+from lbforge.config.certificates import duration_of
 from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import Versions
@@ -113,7 +114,8 @@ class State(_Stored):
         for name in AUTHORITIES:
             if name not in keyring.authorities:
                 raise ValueError(f"the {name} authority is missing")
-            check_pair(keyring.authorities[name])
+        for pair in (*keyring.authorities.values(), *keyring.other_authorities.values()):
+            check_pair(pair)
         return keyring
 
 
@@ -133,5 +135,8 @@ def new_state(config: ClusterConfig, software: Software) -> State:
         cluster_id=secrets.token_hex(8),
         fixed=fixed_settings(config),
         software=software,
-        keyring=new_keyring(),
+        keyring=new_keyring(
+            duration_of(config.certificates.lifetime),
+            duration_of(config.certificates.authority_lifetime),
+        ),
     )

@@ -93,5 +93,5 @@ def _unreadable(path: Path | str, *reasons: str) -> RefusedError:
     return RefusedError(
         f"the state file {path} cannot be read",
         details=reasons,
-        hint="it holds the cluster's certificate authorities: restore it from your backup",
+        hint="it holds the cluster's authorities: get it back with `lbforge state recover`",
     )

@@ -21,6 +21,7 @@ from lbforge.operations.lock import cluster_lock
 from lbforge.operations.observe import observe
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.snapshot import save_on
+from lbforge.operations.state_copies import require_current
 from lbforge.operations.target import choose_software
 from lbforge.parallel import attempt_each
 from lbforge.plan.diff import Observed, is_running
@@ -68,6 +69,7 @@ def _save_on_hosts(session: Session, state: State, name: str) -> dict[str, str]:
     config, progress = session.config, session.progress
     names = [n.name for n in config.nodes if n.role != (Role.WORKER,)]
     observed = observe(session, state.cluster_id, names)
+    require_current(session, state, observed)
     hosts = _best_members(session, state, observed)
     # An upgrade that the file asks for has no say here.
     software = choose_software(config, state, refresh=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from lbforge.config.certificates import duration_of
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import state_path
 from lbforge.config.releases import Versions
@@ -13,7 +14,10 @@ from lbforge.operations.backup.software import obtainable
 from lbforge.operations.observe import observe
 from lbforge.operations.run import Run
 from lbforge.operations.session import Session
+from lbforge.operations.state_copies import newest_copy
 from lbforge.operations.target import choose_software, describe_cluster, desired_state
+from lbforge.pki.keyring import Keyring, now
+from lbforge.pki.rotation import advance, begin_authorities, reissued
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.versions import numbers
 from lbforge.state.model import State
@@ -86,6 +90,10 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
     """Observe and plan. Changes nothing."""
     observed = observe(session, base.cluster_id)
     require_planes(session)
+    if copy := newest_copy(observed, base.cluster_id):
+        base = base.but(generation=max(base.generation, copy.generation))
+    if base.keyring.first_expiry() <= now():
+        base = base.but(keyring=_renewed(session.config, base.keyring))
     state = desired_state(session, base, refresh=False)
     known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
     # Not yet "formed", which would make it a fault that a member has no data.
@@ -104,3 +112,12 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
         newcomers=frozenset(),
         check_lock=check_lock,
     )
+
+
+def _renewed(config: ClusterConfig, keyring: Keyring) -> Keyring:
+    """An old archive's certificates may have expired. Nothing runs on them, so no steps are due."""
+    lifetime = duration_of(config.certificates.lifetime)
+    if keyring.authorities_expire() > now():
+        return reissued(keyring, lifetime)
+    authority_lifetime = duration_of(config.certificates.authority_lifetime)
+    return advance(begin_authorities(keyring, lifetime, authority_lifetime), lifetime)

@@ -1,0 +1,97 @@
+"""`lbforge cert` and `lbforge encrypt`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lbforge.cli import options as o
+from lbforge.cli.output import reporting
+from lbforge.errors import InputError
+
+if TYPE_CHECKING:
+    from lbforge.pki.keyring import RotationKind
+
+
+def list_certificates(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Show when the certificates expire. Asks no host."""
+    with reporting(output) as out:
+        from lbforge.cli.reports import certificates_report
+        from lbforge.config.loader import load_config
+        from lbforge.operations.session import existing_state, warn_of_keys
+
+        state = existing_state(load_config(config))
+        warn_of_keys(state, out.progress)
+        out.result(*certificates_report(state.keyring))
+
+
+def rotate_certificates(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    service: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this one's; may be repeated.")
+    ] = None,
+    rotate_ca: Annotated[
+        bool, typer.Option("--rotate-ca", help="Replace the authorities too, in three rollouts.")
+    ] = False,
+    max_unavailable: o.MaxUnavailable = None,
+    max_controlplane: o.MaxControlPlane = None,
+    max_worker: o.MaxWorker = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Give the processes new keys and certificates, in a rollout."""
+    kind: RotationKind = "authorities" if rotate_ca else "certificates"
+    limits = (max_unavailable, max_controlplane, max_worker)
+    _rotate("cert rotate", kind, config, output, limits, accept, strict, service)
+
+
+def rotate_key(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    max_controlplane: o.MaxControlPlane = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Replace the key that encrypts Secrets, and rewrite them all."""
+    limits = (None, max_controlplane, None)
+    _rotate("encrypt rotate-key", "encryption", config, output, limits, accept, strict)
+
+
+def _rotate(
+    command: str,
+    kind: "RotationKind",
+    path: Path,
+    output: o.Format,
+    limits: tuple[str | None, str | None, str | None],
+    accept: list[str] | None,
+    strict: bool,
+    services: list[str] | None = None,
+) -> None:
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.cli.reports import outcome_report
+        from lbforge.config.loader import load_config
+        from lbforge.operations.converge import Request
+        from lbforge.operations.rotate import rotate
+
+        if services and kind == "authorities":
+            raise InputError("--rotate-ca replaces every certificate, so it takes no --service")
+        config, processes = load_config(path), inputs.certificate_holders(services)
+        request = Request(command, inputs.trust(config, accept, strict), inputs.strategy(*limits))
+        out.result(*outcome_report(rotate(config, request, out.progress, kind, processes)))
+
+
+def register(app: typer.Typer) -> None:
+    cert = o.command_group("List and rotate the cluster's certificates.")
+    cert.command("list")(list_certificates)
+    cert.command("rotate")(rotate_certificates)
+    app.add_typer(cert, name="cert")
+    encrypt = o.command_group("Rotate the key that encrypts Secrets.")
+    encrypt.command("rotate-key")(rotate_key)
+    app.add_typer(encrypt, name="encrypt")

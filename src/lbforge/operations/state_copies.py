@@ -1,0 +1,78 @@
+"""Keeping the copies of the state, and noticing from them that the local file is behind."""
+
+import base64
+from collections.abc import Iterable, Mapping
+
+from lbforge.config.model import Role
+from lbforge.config.paths import MARKER_NAME, state_path
+from lbforge.hosts import files
+from lbforge.kube.client import KubeClient
+from lbforge.kube.nodes import FIELD_MANAGER
+from lbforge.operations.session import Session
+from lbforge.parallel import attempt_each
+from lbforge.plan.diff import Observed
+from lbforge.state.copies import (
+    COPY_NAME,
+    SECRET_NAME,
+    SECRET_PATH,
+    is_behind,
+    newest,
+    pack_state,
+    stale_state,
+    unpack_state,
+)
+from lbforge.state.model import State
+
+
+def copy_on(name: str, tree: files.Tree) -> State | None:
+    return unpack_state(tree.get(COPY_NAME, (b"",))[0], f"on {name}")
+
+
+def newest_copy(observed: Mapping[str, Observed], cluster_id: str) -> State | None:
+    copies = (copy_on(name, seen.files) for name, seen in observed.items())
+    return newest(copy for copy in copies if copy and copy.cluster_id == cluster_id)
+
+
+def require_current(session: Session, local: State, observed: Mapping[str, Observed]) -> None:
+    copy = newest_copy(observed, local.cluster_id)
+    if copy and is_behind(local, copy):
+        raise stale_state(state_path(session.config.path), local, copy)
+
+
+def store_on_hosts(session: Session, state: State, names: Iterable[str]) -> None:
+    """A host that is no longer of the control plane gets an empty file."""
+    packed, marker = pack_state(state), (f"{state.cluster_id}\n".encode(), 0o644)
+
+    def store(name: str) -> None:
+        copy = packed if name in keepers(session) else b""
+        tree = {MARKER_NAME: marker, COPY_NAME: (copy, 0o600)}
+        files.write(session.fleet.hosts[name], session.paths.files, tree)
+
+    for failure in filter(None, attempt_each(store, names)):
+        session.progress.warn(f"no copy of the state was kept: {failure.message}")
+
+
+def keepers(session: Session) -> set[str]:
+    wanted = {node.name for node in session.config.with_role(Role.CONTROLPLANE)}
+    return wanted & session.fleet.hosts.keys()
+
+
+def hosts_with_wrong_copy(
+    session: Session, state: State, observed: Mapping[str, Observed]
+) -> list[str]:
+    wanted = dict.fromkeys(keepers(session), state)
+    return [n for n in session.fleet.hosts if copy_on(n, observed[n].files) != wanted.get(n)]
+
+
+def copy_in_cluster(kube: KubeClient) -> State | None:
+    data = (kube.find(SECRET_PATH) or {}).get("data") or {}
+    return unpack_state(base64.b64decode(data.get(COPY_NAME, "")), f"in the Secret {SECRET_NAME}")
+
+
+def store_in_cluster(kube: KubeClient, state: State) -> None:
+    data = {COPY_NAME: base64.b64encode(pack_state(state)).decode()}
+    if (kube.find(SECRET_PATH) or {}).get("data") != data:
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET_NAME}}
+        kube.patch(
+            SECRET_PATH, {**secret, "data": data}, "apply", fieldManager=FIELD_MANAGER, force=True
+        )

@@ -1,0 +1,92 @@
+"""Rotations, as steps from keyring to keyring. Hosts on one step work with hosts on the next."""
+
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import timedelta
+
+from lbforge.pki.certificates import cross_sign
+from lbforge.pki.keyring import (
+    Keyring,
+    Rotation,
+    new_authorities,
+    new_encryption_key,
+    new_issuance,
+    now,
+)
+
+TITLES = {
+    Rotation("certificates"): "new certificates",
+    Rotation("authorities", 1): "trusting the new authorities beside the old",
+    Rotation("authorities", 2): "certificates from the new authorities",
+    Rotation("authorities", 3): "dropping the old authorities",
+    Rotation("encryption", 1): "the new key, for reading",
+    Rotation("encryption", 2): "the new key, for writing",
+    Rotation("encryption", 3): "dropping the old key",
+}
+COMMANDS = {
+    "certificates": "lbforge cert rotate",
+    "authorities": "lbforge cert rotate --rotate-ca",
+    "encryption": "lbforge encrypt rotate-key",
+}
+
+
+def reissued(keyring: Keyring, lifetime: timedelta, processes: Collection[str] = ()) -> Keyring:
+    """With new keys and certificates for these processes, or for everything."""
+    issuance = new_issuance(lifetime)
+    if processes:
+        return replace(keyring, renewals=keyring.renewals | dict.fromkeys(processes, issuance))
+    return replace(keyring, renewals={}, **vars(issuance))
+
+
+def begin_certificates(
+    keyring: Keyring, lifetime: timedelta, processes: Collection[str]
+) -> Keyring:
+    return replace(reissued(keyring, lifetime, processes), rotation=Rotation("certificates"))
+
+
+def begin_authorities(
+    keyring: Keyring, lifetime: timedelta, authority_lifetime: timedelta
+) -> Keyring:
+    following = new_authorities(authority_lifetime)
+    if keyring.authorities_expire() <= now():
+        # Nothing works any more, so there is nothing to keep working.
+        fresh = replace(reissued(keyring, lifetime), authorities=following, other_authorities={})
+        return replace(fresh, bridge="", rotation=Rotation("authorities", 3))
+    if keyring.first_expiry() <= now():
+        keyring = reissued(keyring, lifetime)
+    return replace(keyring, other_authorities=following, rotation=Rotation("authorities"))
+
+
+def begin_encryption(keyring: Keyring) -> Keyring:
+    # Named by chance, since a restore may bring back data from any earlier key.
+    following = {f"key-{secrets.token_hex(4)}": new_encryption_key()}
+    return replace(keyring, other_encryption_keys=following, rotation=Rotation("encryption"))
+
+
+def advance(keyring: Keyring, lifetime: timedelta) -> Keyring:
+    """Once every host is on the present step."""
+    match keyring.rotation:
+        case Rotation("authorities", 1):
+            old, new = keyring.authorities, keyring.other_authorities
+            return replace(
+                reissued(keyring, lifetime),
+                authorities=new,
+                other_authorities=old,
+                bridge=cross_sign(old["kubernetes"], new["kubernetes"]),
+                rotation=Rotation("authorities", 2),
+            )
+        case Rotation("authorities", 2):
+            return replace(keyring, other_authorities={}, rotation=Rotation("authorities", 3))
+        case Rotation("encryption", 1):
+            ((name, key),) = keyring.other_encryption_keys.items()
+            return replace(
+                keyring,
+                encryption_key_name=name,
+                encryption_key=key,
+                other_encryption_keys={keyring.encryption_key_name: keyring.encryption_key},
+                rotation=Rotation("encryption", 2),
+            )
+        case Rotation("encryption", 2):
+            return replace(keyring, other_encryption_keys={}, rotation=Rotation("encryption", 3))
+    return replace(keyring, rotation=None)
