@@ -1,5 +1,6 @@
 """Nodes on a bare segment that run `lbforge-vips`, fed by the agent's own code."""
 
+import time
 from unittest.mock import patch
 
 from lbforge.agent.addresses import follower
@@ -18,10 +19,12 @@ OWNER = Owner("ConfigMap", "default", "vips", "uid")
 
 class NodeAgent:
     def __init__(self, host):
-        self.host, self.notices = host, []
+        self.host, self.notices, self._delays = host, [], []
         (shared := host.shared / "vips").mkdir()
         settings = AddressSettings(None, 0.2, None)
-        self._follower = follower.Follower(settings, host.name, Launcher(shared), self, Metrics())
+        self._follower = follower.Follower(
+            settings, host.name, Launcher(shared), self, Metrics(), self._delays.append
+        )
 
     def report(self, notices):
         self.notices = list(notices)
@@ -29,6 +32,9 @@ class NodeAgent:
     def follow(self, layout):
         with patch.object(follower, "_kube_proxy_has_synced", return_value=True):
             assert self.host.call(self._follower.reconcile, layout).ok
+        if self._delays:
+            time.sleep(self._delays.pop())
+            self.follow(layout)
 
     def tick(self):
         self.host.call(self._follower.watch_launcher)
@@ -46,14 +52,14 @@ class Announcers:
         for host in self.hosts:
             eventually(lambda host=host: host.get(vips.HEALTH_PORT, "/healthz") == "ok", 30, 0.05)
 
-    def lay_out(self, addresses, forwards=None):
+    def lay_out(self, addresses, forwards=None, only=None, deaf=()):
         nodes = {host.name: Node(host.name, host.address, (), True) for host in self.hosts}
-        candidates = dict.fromkeys(addresses, frozenset(nodes))
+        candidates = dict.fromkeys(addresses, frozenset(only or nodes))
         groups = place(candidates, nodes, self.layout.groups, range(1, 256))
         ips = {name: node.ip for name, node in nodes.items()}
         self.layout = Layout(dict.fromkeys(addresses, OWNER), forwards or {}, groups, ips)
-        for agent in self.followers.values():
-            agent.follow(self.layout)
+        for name in self.followers.keys() - set(deaf):
+            self.followers[name].follow(self.layout)
 
     def holders(self, address):
         return [host for host in self.hosts if host.has(address)]

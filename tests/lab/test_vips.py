@@ -8,7 +8,14 @@ from ipaddress import ip_address
 
 import pytest
 
-from lbforge.balancer.forwarding import RELAY, Route, render_ipvs, render_proxy, render_rules
+from lbforge.balancer.forwarding import (
+    PROXY_PORTS,
+    RELAY,
+    Route,
+    render_ipvs,
+    render_proxy,
+    render_rules,
+)
 from lbforge.balancer.layout import Forward, Listener, Server
 from lbforge.services import vips
 from tests.lab.announcers import Announcers
@@ -108,15 +115,33 @@ def test_an_address_refuses_what_it_does_not_serve(segment):
     assert host.nft("list ruleset") == ""
 
 
-def test_a_port_that_the_host_uses_spoils_no_other(segment):
+def test_haproxy_leaves_the_port_to_the_hosts_own_programs(segment):
     nodes = Announcers(segment, 1)
-    with nodes.hosts[0].call(socket.create_server, ("", 22)):
-        nodes.lay_out([A, B], {A: to_switch("PROXY", 22), B: to_switch("PROXY")})
-        nodes.holder(B)
-        segment.switch.call(socket.create_connection, (B, 80), 10).close()
-    (notice,) = nodes.followers["w1"].notices
-    assert f"{A} port 22/TCP on w1: another program listens" in notice.message
-    assert nodes.hosts[0].get(vips.HEALTH_PORT, "/healthz") == "ok"
+    (host,) = nodes.hosts
+    nodes.lay_out([A, V6], {A: to_switch("PROXY"), V6: to_switch("PROXY")})
+    nodes.holder(A)
+    with (
+        host.call(socket.create_server, ("", 80)),
+        segment.switch.call(socket.create_server, (SWITCH, 8080)) as listener,
+    ):
+        listener.settimeout(10)
+        for client, address in ((segment.switch, A), (segment.switch, V6), (host, A)):
+            with (
+                client.call(socket.create_connection, (address, 80), 10),
+                listener.accept()[0] as served,
+            ):
+                assert served.recv(200).decode().split()[3::2] == [address, "80"]
+    with pytest.raises(ConnectionRefusedError):
+        segment.switch.call(socket.create_connection, (A, PROXY_PORTS[0]), 10)
+
+
+def test_a_holder_that_has_not_heard_yields_to_its_successor(segment):
+    nodes = Announcers(segment, 2)
+    low, high = nodes.hosts
+    nodes.lay_out([A], only=[high.name])
+    assert nodes.holder(A) is high
+    nodes.lay_out([A], only=[low.name], deaf=[high.name])
+    eventually(lambda: nodes.holders(A) == [low], 30)
 
 
 def test_the_real_programs_accept_every_kind_of_route(segment):

@@ -49,8 +49,8 @@ class Controller:
             metrics.gauge("leader", election.is_leader, lease=election.name)
         metrics.gauge("controller_healthy", lambda: self.health().ok, controller=name)
 
-    def wake(self) -> None:
-        self._queue.add(self.name)
+    def wake(self, delay: float = 0.0) -> None:
+        self._queue.add(self.name, delay)
 
     def health(self) -> Health:
         if unlisted := [source for source in self._sources if source.cache is None]:

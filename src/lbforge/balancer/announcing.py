@@ -6,8 +6,10 @@ from collections.abc import Mapping
 from lbforge.balancer.keepalived import host_prefix
 from lbforge.balancer.layout import Group, Layout
 
-# Far apart, so that two standbys never take over at the same moment. None is the owner's 255.
-PRIORITIES = (250, 190, 130, 70)
+# Far apart, so that two standbys never take over at the same moment.
+PRIORITIES = (200, 140, 80, 20)
+# Each term adds one, so that a new holder outranks an old one that has not heard of it.
+TERMS = 55
 # With no peer keepalived would multicast, and could unseat a router that has the same id.
 _NOBODY = "127.0.0.1"
 
@@ -36,7 +38,7 @@ def _instance(
     layout: Layout, group: Group, node: str, interfaces: Mapping[str, str], advert_interval: float
 ) -> str:
     rank, own_ip = min(group.nodes.index(node), len(PRIORITIES) - 1), layout.node_ips[node]
-    peers = sorted({layout.node_ips[name] for name in (*group.nodes, *group.absent)} - {own_ip})
+    peers = sorted({layout.node_ips[name] for name in (*group.nodes, *group.former)} - {own_ip})
     peer_lines = "".join(f"        {peer}\n" for peer in peers or [_NOBODY])
     address_lines = "".join(
         f"        {host_prefix(address)} dev {interfaces[address]}\n" for address in group.addresses
@@ -45,7 +47,7 @@ def _instance(
 vrrp_instance group{group.router_id} {{
     state {"BACKUP" if rank else "MASTER"}
     virtual_router_id {group.router_id}
-    priority {PRIORITIES[rank]}
+    priority {PRIORITIES[rank] + group.term % TERMS}
     advert_int {advert_interval:.2f}
     unicast_src_ip {own_ip}
     unicast_peer {{

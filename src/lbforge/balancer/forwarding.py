@@ -1,12 +1,16 @@
 """What a node does with the traffic for its addresses, as IPVS, HAProxy and nftables are told."""
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
 from lbforge.balancer.layout import Server, in_order, version_of
 
 RULES_TABLE = "lbforge-vips"
 IPVS_METHODS = ("NAT", "DR")
+PROXY_PORTS = range(61000, 65536)
+"""HAProxy's connections are redirected to these, so it takes no port that a host's pod may want.
+They lie above the ephemeral ones."""
 RELAY = "RELAY"
 """HAProxy without the PROXY protocol, standing in for NAT."""
 
@@ -73,26 +77,33 @@ def _virtual_server(route: Route) -> str:
     return f"virtual_server {route.address} {route.port} {{\n{body}}}\n"
 
 
+def _proxied(routes: Iterable[Route]) -> list[tuple[Route, int]]:
+    """Each with HAProxy's port for it, which stays the same while its Service's ports do."""
+    ours = sorted(route for route in routes if route.method not in IPVS_METHODS)
+    by_address = (list(own) for _, own in groupby(ours, key=lambda route: route.address))
+    numbered = (pair for own in by_address for pair in zip(own, PROXY_PORTS, strict=False))
+    return [(route, port) for route, port in numbered if route.ready]
+
+
 def render_proxy(routes: Iterable[Route]) -> str | None:
-    proxied = sorted(r for r in routes if r.method not in IPVS_METHODS and r.ready)
-    return "\n".join([_HAPROXY, *map(_listen, proxied)]) if proxied else None
+    sections = [_listen(route, port) for route, port in _proxied(routes)]
+    return "\n".join([_HAPROXY, *sections]) if sections else None
 
 
-def _listen(route: Route) -> str:
-    balance = ["balance source", "hash-type consistent"]
+def _listen(route: Route, port: int) -> str:
+    # By default, a server's place on the ring would follow its place in the file.
+    sticky = ["balance source", "hash-type consistent", "default-server hash-key addr-port"]
+    header = [f"tcp-request connection set-dst-port int({route.port})", "default-server send-proxy"]
     lines = [
-        f"bind {_socket(route.address, route.port)} transparent",
-        *(balance if route.persistence else ["balance leastconn"]),
-        *(["default-server send-proxy"] if route.method == "PROXY" else []),
-        *(f"server {s.address}_{s.port} {_socket(s.address, s.port)}" for s in route.ready),
+        f"bind {socket_text(route.address, port)} transparent",
+        *(sticky if route.persistence else ["balance leastconn"]),
+        *(header if route.method == "PROXY" else []),
+        *(f"server {s.address}_{s.port} {socket_text(s.address, s.port)}" for s in route.ready),
     ]
-    if route.persistence:
-        # By default a server's place on the ring follows its place in the file.
-        lines.insert(3, "default-server hash-key addr-port")
     return f"listen vip_{route.address}_{route.port}\n" + "".join(f"    {x}\n" for x in lines)
 
 
-def _socket(address: str, port: int) -> str:
+def socket_text(address: str, port: int) -> str:
     return f"[{address}]:{port}" if version_of(address) == 6 else f"{address}:{port}"
 
 
@@ -103,32 +114,45 @@ def render_rules(closed: Collection[str], routes: Sequence[Route]) -> str | None
     """
     if not closed:
         return None
-    sets, refusals, masquerades = [], [], []
+    sets, refusals, masquerades, redirections = [], [], [], []
     for version, family in ((4, "ip"), (6, "ip6")):
-        own = sorted(route for route in routes if version_of(route.address) == version)
-        kind, port = f"ipv{version}_addr", "inet_proto . inet_service"
-        served = [f"{r.address} . {r.protocol.lower()} . {r.port}" for r in own if r.ready]
+        own = [route for route in routes if version_of(route.address) == version]
+        kind, daddr = f"ipv{version}_addr", f"{family} daddr"
+        balanced = [
+            f"{route.address} . {route.protocol.lower()} . {route.port}"
+            for route in virtual_servers(own)
+            if route.ready
+        ]
         translated = in_order({route.address for route in own if route.method == "NAT"})
         sets += [
             _set(f"closed{version}", kind, in_order(a for a in closed if version_of(a) == version)),
-            _set(f"served{version}", f"{kind} . {port}", served),
+            _set(f"balanced{version}", f"{kind} . inet_proto . inet_service", balanced),
             _set(f"translated{version}", kind, translated),
         ]
         refusals += [
-            f"{family} daddr . meta l4proto . th dport @served{version} return",
-            f"{family} daddr @closed{version} meta l4proto tcp reject with tcp reset",
-            f"{family} daddr @closed{version} meta l4proto {{ udp, sctp }} reject",
+            f"{daddr} . meta l4proto . th dport @balanced{version} return",
+            f"{daddr} @closed{version} meta l4proto tcp reject with tcp reset",
+            f"{daddr} @closed{version} meta l4proto {{ udp, sctp }} reject",
         ]
         if translated:
             # A pod on another node would otherwise answer the client itself.
             masquerades.append(
-                f"ct original {family} daddr @translated{version} "
-                f"{family} daddr != @translated{version} masquerade fully-random"
+                f"ct original {daddr} @translated{version} {daddr} != @translated{version} "
+                "masquerade fully-random"
             )
+        if proxied := [f"{r.address} . {r.port} : {r.address} . {to}" for r, to in _proxied(own)]:
+            # On a standby, its pods' connections go to the holder as they are.
+            redirections.append(
+                f"{daddr} @closed{version} fib daddr type local "
+                f"dnat {family} to {daddr} . tcp dport map {{ {', '.join(proxied)} }}"
+            )
+    passes = ["ct state established,related return", "ct status dnat return"]
     # After the host's own filter rules, and before IPVS.
-    chains = [_chain("input", "filter", 10, ["ct state established,related return", *refusals])]
+    chains = [_chain("input", "filter", 10, [*passes, *refusals])]
     if masquerades:
         chains.append(_chain("postrouting", "nat", 99, masquerades))
+    if redirections:
+        chains += [_chain(hook, "nat", -101, redirections) for hook in ("prerouting", "output")]
     table = f"table inet {RULES_TABLE}"
     return f"{table}\ndelete {table}\n{table} {{\n{''.join(sets + chains)}}}\n"
 

@@ -64,9 +64,11 @@ class Group(NamedTuple):
     """The node that holds them whenever it can."""
     nodes: tuple[str, ...]
     """Those that may hold them, the best first."""
-    absent: tuple[str, ...]
-    """Those that were dropped while NotReady. They may not know, so they still get adverts."""
+    former: tuple[str, ...]
+    """The last that were dropped. They may not have heard, so they still get adverts."""
     addresses: tuple[str, ...]
+    term: int = 0
+    """Counts the changes of its first node."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,7 @@ class Layout:
     forwards: Mapping[str, Forward] = field(default_factory=dict)
     groups: tuple[Group, ...] = ()
     node_ips: Mapping[str, str] = field(default_factory=dict)
+    last_router_id: int = 0
 
 
 @lru_cache(maxsize=16384)
@@ -115,9 +118,10 @@ def decode_layout(configmap: Mapping[str, Any]) -> Layout:
             {canonical(a): _forward(*forward) for a, forward in raw["forwards"].items()},
             tuple(_group(*group) for group in raw["groups"]),
             {name: str(IPv4Address(ip)) for name, ip in raw["node_ips"].items()},
+            _number(raw["last_router_id"], 0, 255),
         )
         for group in layout.groups:
-            if not {*group.nodes, *group.absent} <= layout.node_ips.keys() or not group.nodes:
+            if not {*group.nodes, *group.former} <= layout.node_ips.keys() or not group.nodes:
                 raise ValueError("a group's nodes are unknown")
             if not set(group.addresses) <= layout.owners.keys():
                 raise ValueError("an address has no owner")
@@ -144,10 +148,16 @@ def _listener(protocol: str, port: int, servers: list[Any]) -> Listener:
 
 
 def _group(
-    router_id: int, home: str, nodes: list[str], absent: list[str], addresses: list[str]
+    router_id: int, home: str, nodes: list[str], former: list[str], addresses: list[str], term: int
 ) -> Group:
-    number = _number(router_id, 1, 255)
-    return Group(number, str(home), tuple(nodes), tuple(absent), tuple(map(canonical, addresses)))
+    return Group(
+        _number(router_id, 1, 255),
+        str(home),
+        tuple(nodes),
+        tuple(former),
+        tuple(map(canonical, addresses)),
+        _number(term, 0, 2**63),
+    )
 
 
 def _number(value: object, lowest: int, highest: int) -> int:

@@ -1,9 +1,11 @@
 """The load-balanced addresses' part in a run, and in `status`."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from lbforge.balancer.layout import LAYOUT_NAME, LAYOUT_PATH, Layout, decode_layout, in_order
+from lbforge.errors import LbforgeError
 from lbforge.hosts.host import Host
 from lbforge.kube.client import KubeClient
 from lbforge.kube.nodes import is_emptying, mark_draining, nodes_by_name, why_not_ready
@@ -22,9 +24,12 @@ class AddressStatus(NamedTuple):
     holders: list[str]
 
 
-def read_layout(kube: KubeClient) -> Layout | None:
+def read_layout(kube: KubeClient) -> Layout:
+    """A damaged one is the elected agent's to write anew, and stops no command."""
     stored = kube.find(LAYOUT_PATH)
-    return decode_layout(stored) if stored else None
+    with suppress(LbforgeError):
+        return decode_layout(stored or {})
+    return Layout()
 
 
 def address_statuses(layout: Layout, hosts: Mapping[str, Host]) -> list[AddressStatus]:
@@ -52,7 +57,7 @@ def hand_over_addresses(run: Run, name: str) -> None:
     mark_draining(kube, name)
 
     def obstacle() -> str | None:
-        layout, nodes = read_layout(kube) or Layout(), nodes_by_name(kube)
+        layout, nodes = read_layout(kube), nodes_by_name(kube)
         fit = {n for n, node in nodes.items() if not (why_not_ready(node) or is_emptying(node))}
         movable = [a for g in layout.groups if fit & {*g.nodes} - {name} for a in g.addresses]
         if not movable or not (host := run.hosts.get(name)):
@@ -80,7 +85,7 @@ def release_addresses(run: Run) -> None:
     if not (removal := abandoned_layout(run)):
         return
     kube = run.access.kube
-    layout = read_layout(kube) or Layout()
+    layout = read_layout(kube)
     run.check_lock()
     for owner in sorted({owner for owner in layout.owners.values() if owner.kind == "Service"}):
         if service := kube.find(service_path(owner.namespace, owner.name)):

@@ -81,7 +81,7 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
         else:
             for host in hosts:
                 _add_node(host, nodes.get(host.name))
-            addresses = address_statuses(layout, session.fleet.hosts) if layout else []
+            addresses = address_statuses(layout, session.fleet.hosts)
         endpoint = endpoint_status(session, state)
         problems += endpoint.problems if endpoint else []
         problems += [

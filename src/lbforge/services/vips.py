@@ -35,7 +35,7 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         environment=tuple(f"{name}={value}" for name, value in environment.items()),
         binds=(SHARED_BIND,),
         # The last three are for HAProxy's workers, which run as nobody.
-        capabilities=("NET_ADMIN", "NET_BIND_SERVICE", "NET_RAW", "KILL", "SETGID", "SETUID"),
+        capabilities=("NET_ADMIN", "NET_RAW", "KILL", "SETGID", "SETUID"),
     )
 
 

@@ -146,7 +146,7 @@ while [ -z "$stopping" ] && is_running health; do
         nft list chain inet "$RULES_TABLE" input >/dev/null 2>&1 || unload rules
     fi
     for part in "${PARTS[@]}"; do follow "$part"; done
-    read -r -t "$TICK" -u "$bell" word && [ "$word" = ipvs ] && unload ipvs
+    read -r -t "$TICK" -u "$bell"
 done
 unload_all
 [ -n "$stopping" ]

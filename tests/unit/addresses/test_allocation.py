@@ -53,6 +53,14 @@ def test_a_new_wish_moves_a_service_and_a_bad_one_does_not():
     assert list(cluster.layout.owners) == [D]
 
 
+def test_an_address_is_not_given_away_while_a_status_shows_it():
+    cluster = Cluster()
+    cluster.plan(service("a"))
+    assert cluster.plan(service("a", requested=(D,), published=(A,)), service("b"))["b"] == B
+    back = service("a", requested=(A,), published=(A,))
+    assert cluster.plan(back) == {"a": A}
+
+
 def test_a_pool_without_auto_assign_is_left_alone_when_the_others_are_full():
     cluster = Cluster()
     assert list(cluster.plan(*map(service, "abcde")).values()) == [A, B, C, D, ""]

@@ -3,7 +3,7 @@ from ipaddress import ip_network
 import pytest
 
 from lbforge.agent.addresses.duties import Abilities, Link, duties_of
-from lbforge.agent.addresses.kernel import parse_ipvs
+from lbforge.agent.addresses.ipvs import parse_table, repairs
 from lbforge.agent.addresses.sources import Endpoint, Port, Slice, summarize_slice
 from lbforge.balancer.forwarding import render_ipvs, render_proxy
 from lbforge.balancer.layout import Layout, decode_layout, encode_layout
@@ -25,7 +25,7 @@ def duties(value, *slices, ipvs=True, key=VIP, web=WEB):
     links = [Link("eth0", ip_network("198.51.100.0/24"))]
     layout = decode_layout({"binaryData": encode_layout(cluster.layout)})
     assert layout == cluster.layout
-    found = duties_of(layout, "w1", Abilities(links, lambda: ipvs, lambda *_: True))
+    found = duties_of(layout, "w1", Abilities(links, lambda: ipvs))
     return found.routes, [notice.message.partition(": ")[2] for notice in found.notices]
 
 
@@ -102,7 +102,7 @@ def test_without_ipvs_only_tcp_under_nat_falls_back():
 
 def test_an_ipv6_address_reaches_ipv4_pods_through_haproxy():
     routes, said = duties("default/web", served_at("10.42.0.2", HTTP), key="2001-db8--7")
-    assert "bind [2001:db8::7]:80 transparent" in render_proxy(routes)
+    assert "bind [2001:db8::7]:61000 transparent" in render_proxy(routes)
     assert said == ["no endpoint has an IPv6 address, so HAProxy stands in for NAT"]
 
 
@@ -155,17 +155,21 @@ def test_no_text_gets_through_a_layout(damage):
         decode_layout({"binaryData": encode_layout(Layout(**damage(cluster.layout)))})
 
 
-def test_the_kernels_table_is_read():
+def test_the_kernels_table_is_read_and_only_ours_is_mended():
     text = """IP Virtual Server version 1.2.1 (size=4096)
 Prot LocalAddress:Port Scheduler Flags
   -> RemoteAddress:Port Forward Weight ActiveConn InActConn
 TCP  C000024D:0050 wlc persistent 150000 FFFFFFFF
   -> 0A2A0002:1F90      Masq    0      1          0
+  -> 0A2A0009:1F90      Masq    1      0          0
 FWM  00000001 rr
   -> 0A2A0003:0000      Route   1      0          0
 UDP  [2001:0db8:0000:0000:0000:0000:0000:0007]:0035 wlc
 """
-    assert parse_ipvs(text) == {
-        ("TCP", VIP, 80): {("10.42.0.2", 8080, 0)},
-        ("UDP", "2001:db8::7", 53): set(),
-    }
+    slices = [served_at("10.42.0.2", HTTP._replace(number=8080)), served_at("10.42.0.4", DNS)]
+    assert list(repairs(duties("default/web", *slices)[0], parse_table(text))) == [
+        f"-e --tcp-service {VIP}:80 -r 10.42.0.2:8080 -m -w 1",
+        f"-d --tcp-service {VIP}:80 -r 10.42.0.9:8080",
+        f"-A --udp-service {VIP}:53 -s wlc",
+        f"-a --udp-service {VIP}:53 -r 10.42.0.4:53 -m -w 1",
+    ]

@@ -46,28 +46,33 @@ def test_a_node_that_is_out_ranks_last_until_it_is_back():
     assert cluster.holders() == {A: "w1"}
 
 
-def test_a_local_address_leaves_its_group_and_the_others_stay():
+def test_a_local_address_keeps_a_group_of_its_own_wherever_it_goes():
+    cluster, services = Cluster(), [service("a", local=True), service("b"), service("c")]
+    cluster.plan(*services, slices=[pods("a", "w1", "w2")])
+    own, others = cluster.layout.groups[0], cluster.layout.groups[1:]
+    assert own.addresses == (A,)
+    cluster.plan(*services, slices=[pods("a", "w2"), pods("a", "w1", ready=False)])
+    moved = own._replace(home="w2", nodes=("w2",), former=("w1",), term=1)
+    assert cluster.layout.groups == (moved, *others)
+
+
+def test_an_address_that_turns_local_is_the_one_to_leave_the_group():
     cluster = Cluster(1)
-    services = [service("a"), service("b", local=True)]
-    cluster.plan(*services)
-    shared = cluster.group(B)
+    cluster.plan(service("a"), service("b"))
     cluster.nodes.append(node(2))
-    cluster.plan(*services, slices=[pods("b", "w2")])
-    assert (cluster.group(A).router_id, cluster.holders()) == (shared.router_id, {A: "w1", B: "w2"})
-    own = cluster.group(B)
-    cluster.plan(*services, slices=[pods("b", "w1"), pods("b", "w2", ready=False)])
-    assert cluster.group(B)[:3] == (own.router_id, "w1", ("w1",))
+    cluster.plan(service("a"), service("b"))
+    shared = cluster.group(B)
+    cluster.plan(service("a", local=True), service("b"), slices=[pods("a", "w1")])
+    assert cluster.group(B) == shared._replace(addresses=(B,))
 
 
-def test_a_node_dropped_while_away_still_gets_adverts():
-    cluster, local = Cluster(), service("a", local=True)
-    cluster.plan(local, slices=[pods("a", "w1", "w2")])
-    cluster.nodes[0] = node(1, ready=False)
-    cluster.plan(local, slices=[pods("a", "w2")])
-    assert cluster.group(A)[2:4] == (("w2",), ("w1",))
-    cluster.nodes[0] = node(1)
-    cluster.plan(local, slices=[pods("a", "w2")])
-    assert cluster.group(A).absent == ()
+def test_a_freed_router_id_waits_its_turn():
+    cluster, used = Cluster(), []
+    for number in range(255):
+        cluster.plan()
+        cluster.plan(service(f"s{number}"))
+        used.append(cluster.group(A).router_id)
+    assert used == [*range(2, 256), 2]
 
 
 def test_more_sets_of_nodes_than_router_ids():

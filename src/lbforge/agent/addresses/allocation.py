@@ -57,6 +57,10 @@ class Allocation:
                 pooled = any(pool.covers(address) for pool in self._pools)
                 if pooled and family in {*service.families} - {*held} and not self.user_of(address):
                     self._give(service, address)
+        # kube-proxy goes by the status, so an address is free only once none shows it.
+        for service in services:
+            for text in service.published:
+                self._set_aside.setdefault(text, service.owner)
 
     def assign(self, services: Sequence[Service]) -> None:
         # Those that ask for an address first, so that no other is given it by chance.
@@ -103,7 +107,8 @@ class Allocation:
             if not any(pool.covers(address) for pool in pools):
                 where = f"not in pool {service.pool}" if service.pool else "in no pool"
                 raise UnmetError("BadRequest", f"{address} is {where}")
-            if self.owners.get(address) != service.owner and (user := self.user_of(address)):
+            is_own = (self.owners.get(address) or self._set_aside.get(address)) == service.owner
+            if user := (self._reserved_for if is_own else self.user_of)(address):
                 raise UnmetError("AddressInUse", f"{address} is taken by {user}")
         return wanted
 

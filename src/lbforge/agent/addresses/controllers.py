@@ -1,5 +1,6 @@
 """Connects the planner and the follower to the API."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -41,15 +42,16 @@ def address_controllers(
             launcher.offer(part, None)
         return [], []
     layouts = Informer(client, LAYOUT_COLLECTION, _layout_in, **_named(LAYOUT_NAME))
-    follower = Follower(settings, node, launcher, Events(client, node), metrics)
 
     def follow() -> Health:
         # A layout that is missing, unreadable or out of date changes nothing.
         layout = next(iter((layouts.cache or {}).values()), None)
         return follower.reconcile(layout) if layout and layouts.is_current() else Health(True, "ok")
 
+    following = Controller("vips", follow, [layouts], metrics, resync=10, min_interval=0.2)
+    follower = Follower(settings, node, launcher, Events(client, node), metrics, following.wake)
     controllers = [
-        Controller("vips", follow, [layouts], metrics, resync=10, min_interval=0.2),
+        following,
         Controller("vips-watchdog", follower.watch_launcher, [], metrics, resync=0.5),
     ]
     if settings.planner is None:
@@ -83,9 +85,16 @@ def _planning(
     election = Election(client, LAYOUT_NAMESPACE, LAYOUT_NAME, node, LEASE_SECONDS)
     planner = Planner(settings, client, Events(client, node), metrics, election.is_leader)
 
+    blind_since = None
+
     def plan() -> Health:
-        if not all(informer.is_current() for informer in informers):
-            return Health(True, "ok")
+        nonlocal blind_since
+        if stale := [informer for informer in informers if not informer.is_current()]:
+            # In an outage the Lease runs out first. A watch that fails while it renews is a fault.
+            blind_since = blind_since or time.monotonic()
+            is_brief = time.monotonic() - blind_since < LEASE_SECONDS
+            return Health(True, "ok") if is_brief else Health(False, stale[0].problem)
+        blind_since = None
         configmap = next((found for each in configmaps for found in _all(each)), None)
         return planner.reconcile(Objects(_all(nodes), _all(services), _all(slices), configmap))
 

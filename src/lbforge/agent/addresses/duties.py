@@ -18,7 +18,6 @@ class Abilities(NamedTuple):
     links: Sequence[Link]
     """Longest prefix first."""
     has_ipvs: Callable[[], bool]
-    may_listen: Callable[[str, int], bool]
 
 
 class Duties(NamedTuple):
@@ -59,7 +58,7 @@ def _route(
     method, protocol, port = forward.method, listener.protocol, listener.port
     route = Route(address, protocol, port, method, forward.persistence, servers)
     if method == "PROXY":
-        return _by_haproxy(route, abilities, "PROXY is for TCP alone")
+        return _by_haproxy(route, "PROXY is for TCP alone")
     if not abilities.has_ipvs():
         obstacle = "the kernel has no IPVS"
     elif servers and not alike:
@@ -68,17 +67,13 @@ def _route(
         return _direct(route, abilities) if method == "DR" else (route, [])
     if method == "DR":
         return None, [("NotForwarded", f"DR is not possible, as {obstacle}")]
-    relayed, remarks = _by_haproxy(route._replace(method=RELAY), abilities, obstacle)
+    relayed, remarks = _by_haproxy(route._replace(method=RELAY), obstacle)
     return relayed, remarks or [("FellBack", f"{obstacle}, so HAProxy stands in for NAT")]
 
 
-def _by_haproxy(
-    route: Route, abilities: Abilities, obstacle: str
-) -> tuple[Route | None, list[tuple[str, str]]]:
+def _by_haproxy(route: Route, obstacle: str) -> tuple[Route | None, list[tuple[str, str]]]:
     if route.protocol != "TCP":
         return None, [("NotForwarded", f"{obstacle}, and HAProxy cannot carry {route.protocol}")]
-    if not abilities.may_listen(route.address, route.port):
-        return None, [("NotForwarded", "another program listens on this port on all addresses")]
     return route, []
 
 

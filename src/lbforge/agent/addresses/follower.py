@@ -1,14 +1,14 @@
 """Every node's pass: turns the layout into configuration for `lbforge-vips`."""
 
 import http.client
-import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 
-from lbforge.agent.addresses import kernel
-from lbforge.agent.addresses.duties import Abilities, Duties, duties_of, link_to
+from lbforge.agent.addresses.duties import Abilities, duties_of, link_to
+from lbforge.agent.addresses.ipvs import Ipvs
 from lbforge.agent.addresses.launcher import IPVS, PROXY, RULES, VRRP, Launcher
+from lbforge.agent.addresses.links import has_interface, read_links
 from lbforge.agent.addresses.settings import AddressSettings
 from lbforge.agent.events import Events
 from lbforge.agent.health import Health
@@ -20,9 +20,6 @@ from lbforge.balancer.layout import Layout
 KUBE_PROXY_PORT = 10256
 # In advert intervals. A reload restarts a standby's wait, so faster ones would prevent a takeover.
 VRRP_RELOAD_SPACING = 4.5
-DRIFT_SECONDS = 10
-
-log = logging.getLogger(__name__)
 
 
 class Follower:
@@ -33,15 +30,16 @@ class Follower:
         launcher: Launcher,
         events: Events,
         metrics: Metrics,
+        come_back_in: Callable[[float], None],
     ) -> None:
         self._settings = settings
         self._node = node
         self._launcher = launcher
         self._events = events
         self._metrics = metrics
-        self._ipvs = kernel.Ipvs()
+        self._come_back_in = come_back_in
+        self._ipvs = Ipvs()
         self._next_vrrp_reload = 0.0
-        self._ipvs_right_at = time.monotonic()
         self._was_running = True
         for part in (RULES, IPVS, PROXY, VRRP):
             metrics.count("vip_reloads_total", 0, part=part)
@@ -49,18 +47,17 @@ class Follower:
     def reconcile(self, layout: Layout) -> Health:
         node, chosen = self._node, self._settings.interface
         if not any(node in group.nodes for group in layout.groups):
+            self._next_vrrp_reload = 0  # The addresses must not outlast what serves them.
             self._offer(dict.fromkeys((VRRP, PROXY, IPVS, RULES)))
             return Health(True, "ok")
-        if chosen and not kernel.has_interface(chosen):
+        if chosen and not has_interface(chosen):
             return Health(False, f"there is no interface {chosen}; see load_balancer.interface")
         # After a reboot, the addresses must not come back before the rules that serve them.
         if self._launcher.offered(VRRP) is None and not _kube_proxy_has_synced():
             return Health(False, "waiting for kube-proxy before announcing addresses")
 
-        links, own_link = kernel.read_links(layout.node_ips[node])
-        duties = duties_of(
-            layout, node, Abilities(links, self._ipvs.is_available, kernel.may_listen)
-        )
+        links, own_link = read_links(layout.node_ips[node])
+        duties = duties_of(layout, node, Abilities(links, self._ipvs.is_available))
         interfaces = {a: chosen or link_to(a, links) or own_link for a in duties.addresses}
         self._offer(
             {
@@ -70,8 +67,9 @@ class Follower:
                 VRRP: render_vrrp(layout, node, interfaces, self._settings.advert_interval),
             }
         )
-        self._mend_ipvs(duties)
         self._events.report(duties.notices)
+        if self._launcher.is_running():
+            self._ipvs.mend(duties.routes)
         return Health(True, "ok")
 
     def watch_launcher(self) -> Health:
@@ -87,23 +85,13 @@ class Follower:
             if text == self._launcher.offered(part):
                 continue
             if part == VRRP:
-                time.sleep(max(0, self._next_vrrp_reload - time.monotonic()))
+                if (too_early := self._next_vrrp_reload - time.monotonic()) > 0:
+                    self._come_back_in(too_early)
+                    continue
                 spacing = VRRP_RELOAD_SPACING * self._settings.advert_interval
-                self._next_vrrp_reload = time.monotonic() + min(spacing, 5)
-            elif part == IPVS:
-                self._ipvs_right_at = time.monotonic()
+                self._next_vrrp_reload = time.monotonic() + spacing
             self._launcher.offer(part, text)
             self._metrics.count("vip_reloads_total", part=part)
-
-    def _mend_ipvs(self, duties: Duties) -> None:
-        """keepalived believes that what it once told the kernel still holds."""
-        now = time.monotonic()
-        if not kernel.ipvs_differs(duties.routes) or not self._launcher.is_running():
-            self._ipvs_right_at = now
-        elif now - self._ipvs_right_at > DRIFT_SECONDS:
-            log.info("the kernel's IPVS table differs from the layout; writing our part anew")
-            self._ipvs_right_at = now
-            self._launcher.restart_ipvs()
 
 
 def _kube_proxy_has_synced() -> bool:

@@ -32,9 +32,6 @@ class Launcher:
             raise LbforgeError(f"cannot write {path}: {error}") from None
         self._say(b"\n")
 
-    def restart_ipvs(self) -> None:
-        self._say(b"ipvs\n")
-
     def is_running(self) -> bool:
         return self._say(b"")
 

@@ -15,6 +15,9 @@ from lbforge.balancer.layout import Group, in_order
 
 Candidates = frozenset[str]
 
+# The ids that are kept for groups that must split.
+SPARE_IDS = 128
+
 
 @dataclass
 class _Draft:
@@ -22,7 +25,7 @@ class _Draft:
     home: str
     candidates: Candidates
     addresses: list[str]
-    known_to: Collection[str] = ()
+    before: Group | None = None
 
 
 def place(
@@ -30,9 +33,14 @@ def place(
     nodes: Mapping[str, Node],
     before: Sequence[Group],
     router_ids: Iterable[int],
+    roaming: Collection[str] = (),
 ) -> tuple[Group, ...]:
-    """`candidates` has the nodes that may hold each address. One that fits no group is left out."""
-    placement = _Placement(nodes, router_ids)
+    """`candidates` has the nodes that may hold each address. One that fits no group is left out.
+
+    New groups take `router_ids` in their order. An address that is `roaming` after its pods gets a
+    group of its own if it can.
+    """
+    placement = _Placement(nodes, router_ids, roaming)
     wanted = {address: nodes for address, nodes in candidates.items() if nodes}
     strays = [stray for group in before for stray in placement.carry_over(group, wanted)]
     placement.rehouse()
@@ -44,9 +52,12 @@ def place(
 
 
 class _Placement:
-    def __init__(self, nodes: Mapping[str, Node], router_ids: Iterable[int]) -> None:
+    def __init__(
+        self, nodes: Mapping[str, Node], router_ids: Iterable[int], roaming: Collection[str]
+    ) -> None:
         self._nodes = nodes
-        self._free = set(router_ids)
+        self._free = list(router_ids)
+        self._roaming = roaming
         self._drafts: list[_Draft] = []
         self._load: Counter[str] = Counter()
 
@@ -58,10 +69,13 @@ class _Placement:
         for address in group.addresses:
             if address in wanted:
                 parts[wanted.pop(address)].append(address)
+
+        def claim(own: Candidates) -> tuple[bool, bool, int]:
+            return own >= {*group.nodes}, group.home in own, len(parts[own])
+
         if parts and group.router_id in self._free:
-            stays = max(parts, key=lambda own: (group.home in own, len(parts[own])))
-            known_to = {*group.nodes, *group.absent}
-            self._open(_Draft(group.router_id, group.home, stays, parts.pop(stays), known_to))
+            stays = max(parts, key=claim)
+            self._open(_Draft(group.router_id, group.home, stays, parts.pop(stays), group))
         return [(group.home, own, addresses) for own, addresses in parts.items()]
 
     def rehouse(self) -> None:
@@ -74,14 +88,16 @@ class _Placement:
         # A new group, as keepalived may lose an address that it moves between two live ones.
         home = home if home in candidates else self._least_loaded(candidates)
         if self._free:
-            self._open(_Draft(min(self._free), home, candidates, addresses))
+            self._open(_Draft(self._free[0], home, candidates, addresses))
         else:
             self._join_any(candidates, addresses)
 
     def add(self, address: str, candidates: Candidates) -> None:
         home = self._least_loaded(candidates)
-        for draft in self._drafts:
-            if (draft.home, draft.candidates) == (home, candidates):
+        roams = address in self._roaming
+        for draft in () if roams and len(self._free) > SPARE_IDS else self._drafts:
+            alike = (draft.home, draft.candidates) == (home, candidates)
+            if alike and roams == (draft.addresses[0] in self._roaming):
                 return self._join(draft, [address])
         return self.split_off(home, candidates, [address])
 
@@ -115,6 +131,12 @@ class _Placement:
             return self._unfitness(name), name != draft.home, lot
 
         ranked = tuple(sorted(draft.candidates, key=rank)[: len(PRIORITIES)])
-        dropped = (name for name in draft.known_to if name in self._nodes and name not in ranked)
-        absent = tuple(sorted(name for name in dropped if not self._nodes[name].ready))
-        return Group(draft.router_id, draft.home, ranked, absent, tuple(in_order(draft.addresses)))
+        former, term = list[str](), 0
+        if before := draft.before:
+            known = (*before.nodes, *before.former)
+            former = [name for name in known if name in self._nodes and name not in ranked]
+            term = before.term + (before.nodes[0] != ranked[0])
+        addresses = tuple(in_order(draft.addresses))
+        return Group(
+            draft.router_id, draft.home, ranked, tuple(former[: len(PRIORITIES)]), addresses, term
+        )

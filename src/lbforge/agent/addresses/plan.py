@@ -53,20 +53,25 @@ def make_plan(settings: PlannerSettings, objects: Objects, before: Layout) -> Pl
 
     nodes = {node.name: node for node in objects.nodes if node.ip}
     announcers = frozenset(name for name, node in nodes.items() if node.selected)
-    candidates = dict.fromkeys(allocation.owners, announcers)
+    roaming: dict[str, Candidates] = {}
     for service in (service for service in ours if service.local):
-        candidates |= _beside_endpoints(service, slices, announcers, allocation)
+        roaming |= _beside_endpoints(service, slices, announcers, allocation)
     for address, forward in forwards.items():
         if forward.method == "DR":
             # A real server has the address itself, and would balance what it is sent once more.
             servers = {s.address for listener in forward.listeners for s in listener.servers}
-            candidates[address] = frozenset(n for n in announcers if nodes[n].ip not in servers)
+            roaming[address] = frozenset(n for n in announcers if nodes[n].ip not in servers)
+    candidates = dict.fromkeys(allocation.owners, announcers) | roaming
 
-    router_ids = (number for number in range(1, 256) if number != settings.api_router_id)
-    groups = place(candidates, nodes, before.groups, router_ids)
-    involved = {name for group in groups for name in (*group.nodes, *group.absent)}
+    # In turn: a node that has not heard of a group's end would disturb the next with its id.
+    turn = sorted(range(1, 256), key=lambda number: number <= before.last_router_id)
+    router_ids = [number for number in turn if number != settings.api_router_id]
+    groups = place(candidates, nodes, before.groups, router_ids, roaming)
+    new_ids = {group.router_id for group in groups} - {group.router_id for group in before.groups}
+    last_id = max(new_ids, key=router_ids.index, default=before.last_router_id)
+    involved = {name for group in groups for name in (*group.nodes, *group.former)}
     node_ips = {name: ip for name in involved if (ip := nodes[name].ip)}
-    layout = Layout(allocation.owners, forwards, groups, node_ips)
+    layout = Layout(allocation.owners, forwards, groups, node_ips, last_id)
     notices = [*allocation.notices, *_unannounced(layout, candidates, announcers)]
     return Plan(layout, [(s, allocation.addresses_of(s)) for s in ours], notices)
 

@@ -2,7 +2,7 @@ ARG BASE
 FROM ${BASE}
 ARG APT_MIRROR
 COPY install-packages.sh link-iptables.sh /usr/lib/lbforge/
-RUN /usr/lib/lbforge/install-packages.sh haproxy iproute2 iptables kmod python3 python3-pyroute2 \
+RUN /usr/lib/lbforge/install-packages.sh haproxy iproute2 iptables ipvsadm kmod python3 python3-pyroute2 \
  && /usr/lib/lbforge/link-iptables.sh
 
 ENV PYTHONUNBUFFERED=1
