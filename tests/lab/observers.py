@@ -8,6 +8,7 @@ import ssl
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import yaml
@@ -87,13 +88,16 @@ def api_client(lab, address="127.0.0.1", port=6444):
     return call
 
 
-def http_client(address, port):
-    return lambda: _exchange(http.client.HTTPConnection(address, port, timeout=REQUEST_SECONDS))
+def http_client(address, port, path="/", tls=None, headers=None):
+    kind = partial(http.client.HTTPSConnection, context=tls) if tls else http.client.HTTPConnection
+    return lambda: _exchange(
+        kind(address, port, timeout=REQUEST_SECONDS), path=path, headers=headers
+    )
 
 
-def _exchange(connection, method="GET", path="/", body=None):
+def _exchange(connection, method="GET", path="/", body=None, headers=None):
     try:
-        connection.request(method, path, body, {"Content-Type": "application/json"})
+        connection.request(method, path, body, headers or {"Content-Type": "application/json"})
         response = connection.getresponse()
         content = response.read()
         assert response.status < 300, (response.status, content[:300])

@@ -83,7 +83,7 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
         else:
             for host in hosts:
                 _add_node(host, nodes.get(host.name))
-            addresses = address_statuses(layout, session.fleet.hosts) if layout else []
+            addresses = address_statuses(layout, session.fleet.hosts)
         endpoint = endpoint_status(session, state)
         snapshots = snapshot_status(session)
         problems += (endpoint.problems if endpoint else []) + snapshots.problems

@@ -26,7 +26,9 @@ def bare(tmp_path_factory, monkeypatch):
         "operations.rollout.POLL_SECONDS": 0.002,
         "kube.drain.POLL_SECONDS": 0.002,
         "pki.keyring.issue": issue_once,
-        "state.model.new_keyring": lambda: STATE.keyring,
+        "state.model.new_keyring": lambda *_: STATE.keyring,
+        "operations.run.store_in_cluster": lambda *_: None,
+        "operations.rotate.store_in_cluster": lambda *_: None,
     }.items():
         monkeypatch.setattr(f"lbforge.{target}", value)
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds / 1000))
@@ -36,6 +38,7 @@ def bare(tmp_path_factory, monkeypatch):
     def make(hosts=None):
         world = World(tmp_path_factory.mktemp("world"), hosts or roles())
         monkeypatch.setattr("lbforge.operations.session.connect", world.connect)
+        monkeypatch.setattr("lbforge.operations.recover.connect", world.connect)
         monkeypatch.setattr("lbforge.operations.run.Access", world.access)
         return world
 

@@ -376,7 +376,7 @@ def test_a_state_from_before_logins_were_kept_borrows_one(running):
     document = json.loads(state_path(world.path).read_text())
     for host in document["hosts"].values():
         del host["login"], host["etcd_in_transit"]
-    state_path(world.path).write_text(json.dumps(document))
+    state_path(world.path).write_text(json.dumps(document | {"generation": 99}))
     world.edit(roles(1, 0))
     world.run(yes=True)
     assert_matches(world)

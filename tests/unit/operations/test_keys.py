@@ -1,0 +1,132 @@
+"""Rotations and the state's copies, against hosts in memory."""
+
+import base64
+import json
+import os
+from datetime import timedelta
+
+import pytest
+
+from lbforge.config.paths import state_path
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.operations.converge import Request
+from lbforge.operations.recover import recover_state
+from lbforge.operations.rotate import rotate
+from lbforge.operations.session import Trust
+from lbforge.pki.keyring import now
+from lbforge.state.copies import COPY_NAME, pack_state
+from lbforge.state.model import StoredHost
+from tests.unit.operations.world import NEW, Killed
+from tests.unit.plan.clusters import STATE
+
+
+def rotated(world, kind, *processes):
+    world.events = []
+    return rotate(world.config, Request("rotate", check_ports=False), world, kind, processes)
+
+
+def recovered(world):
+    return recover_state(world.config, Trust(), world)
+
+
+def kill_at(world, wanted, times=1):
+    seen = []
+
+    def hook(*event):
+        seen.extend([event] * (event == wanted))
+        if len(seen) == times and event == wanted:
+            raise Killed
+
+    world.hook = hook
+
+
+@pytest.mark.parametrize("step", [1, 2, 3])
+def test_a_job_killed_in_any_step_is_finished_by_one_that_starts_with_no_state(running, step):
+    world = running()
+    old = world.state.keyring
+    kill_at(world, ("cp2", "create", "kube-apiserver"), step)
+    with pytest.raises(Killed):
+        rotated(world, "authorities")
+    begun = world.state.keyring
+    assert begun.rotation.step == step
+    state_path(world.path).unlink()
+    assert recovered(world).state.keyring == begun
+    with pytest.raises(RefusedError, match="another rotation"):
+        rotated(world, "encryption")
+
+    rotated(world, "authorities")
+    done = world.state.keyring
+    assert done.authorities in (begun.authorities, begun.other_authorities)
+    assert (done.ca() != old.ca(), done.other_authorities, done.rotation) == (True, {}, None)
+    assert not world.run().changes
+
+
+def test_an_unreachable_host_delays_certificates_and_forbids_new_authorities(running):
+    world = running(upgrade_strategy={"max_unavailable_worker": 2})
+    world.machines["w2"].powered = False
+    with pytest.raises(RefusedError, match="needs every host"):
+        rotated(world, "authorities")
+    with pytest.raises(LbforgeError, match="skipped w2"):
+        rotated(world, "certificates", "kube-proxy")
+    world.machines["w2"].powered = True
+    assert {change.host for change in rotated(world, "certificates", "kube-proxy").changes} == {
+        "w2"
+    }
+
+
+def test_expired_certificates_are_repaired_with_no_cordon(running, monkeypatch):
+    world = running(certificates={"lifetime": "10d"})
+    rotated(world, "certificates")
+    later = now() + timedelta(days=11)
+    for module in ("pki.keyring", "operations.guards", "operations.revive", "operations.rotate"):
+        monkeypatch.setattr(f"lbforge.{module}.now", lambda: later)
+    with pytest.raises(RefusedError, match="certificates expired"):
+        world.run()
+    with pytest.raises(RefusedError, match="certificates have expired"):
+        rotated(world, "certificates", "kubelet")
+    rotated(world, "certificates")
+    assert sorted(world.hosts_that("create", "kube-proxy")) == sorted(world.hosts)
+    assert world.hosts_that("cordon") == []
+
+
+def test_a_rotation_is_no_upgrade(running):
+    world = running()
+    world.settings["kubernetes_version"] = NEW
+    with pytest.raises(RefusedError, match="other versions"):
+        rotated(world, "certificates")
+    assert world.state.keyring.rotation is None
+
+
+@pytest.mark.parametrize("as_often", [False, True])
+def test_a_stale_state_changes_nothing_and_is_set_aside(running, as_often):
+    world, path = (world := running()), state_path(world.path)
+    stale = json.loads(path.read_text())
+    rotated(world, "certificates", "kube-scheduler")
+    current = world.state
+    path.write_text(json.dumps(stale | ({"generation": current.generation} if as_often else {})))
+    before = path.read_text()
+    with pytest.raises(RefusedError, match="out of date"):
+        world.run()
+    assert world.hosts_that("write") == []
+    assert (recovered(world).set_aside.read_text(), world.state) == (before, current)
+    assert not recovered(world).replaced
+
+
+def test_a_copy_that_was_cut_short_is_passed_over_and_mended(running):
+    world = running()
+    state, files = world.state, world.machines["cp1"].files
+    whole = files[COPY_NAME]
+    files[COPY_NAME] = (whole[0][:-20], 0o600)
+    state_path(world.path).unlink()
+    assert recovered(world).state == state
+    world.run()
+    assert files[COPY_NAME] == whole
+    assert COPY_NAME not in world.machines["w1"].files
+
+
+def test_a_copy_for_1000_nodes_fits_in_a_secret():
+    names = [f"worker-{number}.rack.example.com" for number in range(1000)]
+    hosts = {n: StoredHost(address=n, internal_address=n, ip="10.0.0.1", roles=()) for n in names}
+    # As long as 4096-bit RSA keys, and as little alike.
+    keys = {name: f"ssh-rsa {base64.b64encode(os.urandom(535)).decode()}" for name in names}
+    assert len(pack_state(STATE.but(hosts=hosts, host_keys=keys))) < 1 << 20
