@@ -1,10 +1,11 @@
 #!/bin/sh
 # Installs the Debian or Ubuntu packages that the lab and the tests need, if any is missing.
+# Arguments name further packages.
 set -eu
 
 missing=
 for package in ca-certificates containernetworking-plugins debian-archive-keyring iproute2 \
-    iptables mmdebstrap nftables openssh-client python3-venv; do
+    iptables mmdebstrap nftables openssh-client python3-venv "$@"; do
     status=$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null || true)
     [ "$status" = installed ] || missing="$missing $package"
 done

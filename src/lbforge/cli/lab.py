@@ -28,6 +28,9 @@ def up(
     etcd: Annotated[
         int, typer.Option(metavar="N", help="Hosts etcd1, ...; with 0, etcd runs on the cp hosts.")
     ] = 0,
+    vm: Annotated[
+        bool, typer.Option("--vm", help="Make the hosts that run pods QEMU machines.")
+    ] = False,
     kubernetes_version: Annotated[
         list[str] | None,
         typer.Option(
@@ -43,7 +46,7 @@ def up(
     from lbforge.lab.up import up
 
     with reporting(output) as out:
-        hosts = lay_out(control_planes, workers, etcd)
+        hosts = lay_out(control_planes, workers, etcd, vm=vm)
         started = up(directory, hosts, kubernetes_version or [], out.progress, with_images=images)
         out.result(info.document(started), info.text(started))
 

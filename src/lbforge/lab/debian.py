@@ -31,6 +31,22 @@ MACHINE_PACKAGES = (
     "procps",
     "tini",
 )
+VM_PACKAGES = (
+    *(name for name in MACHINE_PACKAGES if name not in ("busybox", "docker-registry")),
+    "apparmor",
+    "busybox-static",
+    "dbus",
+    "ipvsadm",
+    "linux-image-cloud-amd64",
+    "linux-sysctl-defaults",
+    "systemd-sysv",
+    "udev",
+)
+LOGIN = (
+    '--customize-hook=chroot "$1" useradd --create-home --shell /bin/sh'
+    ' --groups docker --password "*" lab',
+    '--customize-hook=rm "$1"/etc/ssh/ssh_host_*',
+)
 SLIM = (
     "--variant=minbase",
     "--dpkgopt=path-exclude=/usr/share/doc/*",
@@ -46,14 +62,21 @@ SLIM = (
 
 def machine_tree(progress: Progress) -> Path:
     """The directory that every lab machine is installed from. Nothing may write to it."""
+    options = ["--format=directory", f"--include={','.join(MACHINE_PACKAGES)}", *LOGIN]
+    return _bootstrap("machine", options, progress)
+
+
+def vm_tree(progress: Progress) -> Path:
+    """The files of a virtual machine's disk, with a kernel and systemd."""
     options = [
         "--format=directory",
-        f"--include={','.join(MACHINE_PACKAGES)}",
-        '--customize-hook=chroot "$1" useradd --create-home --shell /bin/sh'
-        ' --groups docker --password "*" lab',
-        '--customize-hook=rm "$1"/etc/ssh/ssh_host_*',
+        f"--include={','.join(VM_PACKAGES)}",
+        # The lab brings an initrd of its own.
+        '--essential-hook=chroot "$1" dpkg-divert --no-rename /usr/sbin/update-initramfs',
+        '--essential-hook=ln -s ../bin/true "$1"/usr/sbin/update-initramfs',
+        *LOGIN,
     ]
-    return _bootstrap("machine", options, progress)
+    return _bootstrap("vm", options, progress)
 
 
 def base_tarball(progress: Progress) -> Path:

@@ -33,7 +33,14 @@ def install_host(lab: Lab, host: Host, tree: Path) -> None:
     # Trusting the registry system-wide leaves Docker and containerd on their default settings.
     trusted = (tree / CA_BUNDLE).read_text()
     trusted += (lab.workstation.root / registry.CERTIFICATE).read_text()
-    lab.machine(host.name).install(tree, {**_identity(lab, host.name), CA_BUNDLE: trusted})
+    files = {**_identity(lab, host.name), CA_BUNDLE: trusted}
+    if host.vm:
+        files["etc/lab/authorized_keys"] = lab.ssh_key.with_suffix(".pub").read_text()
+        # Both sshds need the directory, which Debian's would take with it when it stops.
+        files["etc/systemd/system/ssh.service.d/lab.conf"] = (
+            "[Service]\nRuntimeDirectoryPreserve=yes\n"
+        )
+    lab.machine(host.name).install(tree, files)
 
 
 def _identity(lab: Lab, name: str) -> dict[str, str]:

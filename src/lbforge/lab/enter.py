@@ -8,8 +8,10 @@ from typing import NoReturn
 
 from lbforge.errors import InputError
 from lbforge.lab.cgroups import is_v2
+from lbforge.lab.layout import Host
 from lbforge.lab.record import KUBECONFIG, Lab
 from lbforge.lab.system import SYSTEM_PATH, programs, require_root
+from lbforge.lab.vm import ssh_command
 
 WHOLE_HOST = ("--mount", "--uts", "--ipc", "--net", "--pid", "--cgroup", "--root", "--wd")
 
@@ -19,7 +21,7 @@ def enter(directory: Path, host: str | None, command: Sequence[str]) -> NoReturn
     lab = Lab.load(directory)
     if host is None:
         _on_workstation(lab, command)
-    _on_host(lab, lab.host(host).name, command)
+    _on_host(lab, lab.host(host), command)
 
 
 def _on_workstation(lab: Lab, command: Sequence[str]) -> NoReturn:
@@ -33,13 +35,19 @@ def _on_workstation(lab: Lab, command: Sequence[str]) -> NoReturn:
     _nsenter([f"--target={init.pid}", "--net", "--", *command], environment)
 
 
-def _on_host(lab: Lab, name: str, command: Sequence[str]) -> NoReturn:
-    lab.running_workstation()
-    machine = lab.machine(name)
+def _on_host(lab: Lab, host: Host, command: Sequence[str]) -> NoReturn:
+    workstation = lab.running_workstation()
+    machine = lab.machine(host.name)
     if not (init := machine.init()):
-        raise InputError(f"{name} is powered off", hint="power it on with `lbforge lab start`")
-    (machine.cgroup.child("init.scope") if is_v2() else machine.cgroup).join()
+        raise InputError(f"{host.name} is powered off", hint="power it on with `lbforge lab start`")
     environment = {"PATH": SYSTEM_PATH, "HOME": "/root", "TERM": os.environ.get("TERM", "dumb")}
+    if host.vm:
+        machine.cgroup.join()
+        os.chdir(lab.ssh_key.parent)
+        command = ["env", "-i", *map("=".join, environment.items()), *command]
+        ssh = ssh_command(host, lab.ssh_key, command, terminal=all(map(os.isatty, (0, 1, 2))))
+        _nsenter([f"--target={workstation.pid}", "--net", "--", *ssh], environment)
+    (machine.cgroup.child("init.scope") if is_v2() else machine.cgroup).join()
     os.umask(0o022)
     _nsenter([f"--target={init.pid}", *WHOLE_HOST, "--", *command], environment)
 

@@ -9,6 +9,7 @@ from lbforge.lab.layout import Host
 from lbforge.lab.process import Process
 from lbforge.lab.record import Lab
 from lbforge.lab.system import locked, require_root
+from lbforge.lab.vm import VirtualMachine
 from lbforge.parallel import run_each
 
 
@@ -43,13 +44,21 @@ def start(lab: Lab, host: Host) -> None:
         return
     stop(lab, host)
 
-    def plug_in(init: Process) -> None:
-        network.lay_cable(workstation, host, init)
+    def plug_in() -> None:
         if not lab.cut_marker(host).exists():
             network.plug(workstation, host)
 
-    with machine.booted("host.sh", plug_in):
-        pass
+    def connect(init: Process) -> None:
+        network.lay_cable(workstation, host, init)
+        plug_in()
+
+    if isinstance(machine, VirtualMachine):
+        network.lay_tap(workstation, host)
+        plug_in()
+        machine.boot(workstation, host)
+    else:
+        with machine.booted("host.sh", connect):
+            pass
 
 
 def cut(lab: Lab, host: Host) -> None:
@@ -65,7 +74,7 @@ def heal(lab: Lab, host: Host) -> None:
 
 
 def wipe(lab: Lab, host: Host) -> None:
-    tree = lab.workstation.tree()
+    tree = (lab.machine(host.name) if host.vm else lab.workstation).tree()
     stop(lab, host)
     install_host(lab, host, tree)
     start(lab, host)

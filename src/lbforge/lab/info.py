@@ -15,6 +15,7 @@ def document(lab: Lab) -> dict[str, object]:
                 "name": host.name,
                 "address": host.address,
                 "roles": host.roles,
+                "vm": host.vm,
                 "running": lab.machine(host.name).is_ready(),
                 "cut": lab.cut_marker(host).exists(),
                 "console": str(lab.machine(host.name).console),
@@ -32,11 +33,12 @@ def document(lab: Lab) -> dict[str, object]:
 
 
 def text(lab: Lab) -> str:
-    lines = [f"{'HOST':7}{'ADDRESS':14}{'POWER':7}{'CABLE':7}ROLES"]
+    lines = [f"{'HOST':7}{'ADDRESS':14}{'KIND':12}{'POWER':7}{'CABLE':7}ROLES"]
     for host in lab.hosts:
         power = "on" if lab.machine(host.name).is_ready() else "off"
         cable = "cut" if lab.cut_marker(host).exists() else "in"
-        lines.append(f"{host.name:7}{host.address:14}{power:7}{cable:7}{','.join(host.roles)}")
+        kind, roles = "vm" if host.vm else "namespaces", ",".join(host.roles)
+        lines.append(f"{host.name:7}{host.address:14}{kind:12}{power:7}{cable:7}{roles}")
     stopped = "" if lab.workstation.is_ready() else " (not running)"
     lines += [
         "",

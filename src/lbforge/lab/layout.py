@@ -20,19 +20,21 @@ class Host(NamedTuple):
     name: str
     address: str
     roles: tuple[str, ...]
+    vm: bool = False
 
 
-def lay_out(control_planes: int, workers: int, etcd: int) -> tuple[Host, ...]:
+def lay_out(control_planes: int, workers: int, etcd: int, *, vm: bool = False) -> tuple[Host, ...]:
     control_roles = (
         "controlplane",
         *(() if etcd else ("etcd",)),
         *(() if workers else ("worker",)),
     )
-    return (
+    hosts = (
         *_group("--control-planes", control_planes, range(1, 10), "cp", 10, control_roles),
         *_group("--etcd", etcd, range(10), "etcd", 20, ("etcd",)),
         *_group("--workers", workers, range(100), "w", 100, ("worker",)),
     )
+    return tuple(host._replace(vm=vm and "worker" in host.roles) for host in hosts)
 
 
 def _group(

@@ -49,16 +49,19 @@ class Machine(NamedTuple):
         """Replace the disk with a copy of `tree`, plus `files` by their path in the machine."""
         (self.directory / "tree").unlink(missing_ok=True)
         remove_tree(self.directory)
+        self.directory.mkdir(mode=0o700, parents=True)
+        self._write_disk(tree, files)
+        (self.directory / "tree").symlink_to(tree)
+
+    def _write_disk(self, tree: Path, files: Mapping[str, str | bytes]) -> None:
         for empty in ("root/usr", "root/dev", "usr", "usr.work"):
             (self.directory / empty).mkdir(parents=True)
-        self.directory.chmod(0o700)
         copied = [entry for entry in tree.iterdir() if entry.name not in ("usr", "dev")]
         run(f"install {self.name}", "cp", "-a", "--", *copied, self.root)
         for visible in (self.root, self.directory / "usr"):
             visible.chmod(0o755)
         for path, content in files.items():
             write_file(self.root / path.lstrip("/"), content)
-        (self.directory / "tree").symlink_to(tree)
 
     @contextmanager
     def booted(self, script: str, plug_in: Callable[[Process], None] | None) -> Iterator[Process]:
@@ -98,16 +101,16 @@ class Machine(NamedTuple):
                 plug_in(init)
             with suppress(BrokenPipeError):  # the wait below reports it
                 launcher.stdin.write(b"\n")
-            self.wait_until_ready()
+            self.wait_until_ready(BOOT_SECONDS)
             yield init
 
     def is_ready(self) -> bool:
         init = self.init()
         return init is not None and os.access(f"/proc/{init.pid}/root/run/lab/ready", os.F_OK)
 
-    def wait_until_ready(self) -> None:
-        if not eventually(lambda: self.is_ready() or not self.init(), BOOT_SECONDS):
-            raise self.failure(f"did not finish booting in {BOOT_SECONDS} s")
+    def wait_until_ready(self, seconds: int) -> None:
+        if not eventually(lambda: self.is_ready() or not self.init(), seconds):
+            raise self.failure(f"did not finish booting in {seconds} s")
         if not self.init():
             raise self.failure("failed to boot")
 

@@ -13,7 +13,7 @@ def make_bridge(workstation: Process) -> None:
     _ip(
         workstation,
         "link set lo up",
-        f"link add {BRIDGE} address {_mac(WORKSTATION_ADDRESS)} type bridge mcast_snooping 0",
+        f"link add {BRIDGE} address {mac(WORKSTATION_ADDRESS)} type bridge mcast_snooping 0",
         f"address add {WORKSTATION_ADDRESS}/{PREFIX_LENGTH} dev {BRIDGE}",
         f"link set {BRIDGE} up",
     )
@@ -21,7 +21,7 @@ def make_bridge(workstation: Process) -> None:
 
 def lay_cable(workstation: Process, host: Host, init: Process) -> None:
     """Give a host its eth0. The other end is not yet plugged in."""
-    peer = f"name eth0 address {_mac(host.address)} netns {init.pid}"
+    peer = f"name eth0 address {mac(host.address)} netns {init.pid}"
     # With no ARP on the workstation's end, it cannot answer a host that is unplugged.
     _ip(workstation, f"link add name {host.name} arp off up type veth peer {peer}")
     _ip(
@@ -31,6 +31,11 @@ def lay_cable(workstation: Process, host: Host, init: Process) -> None:
         "link set eth0 up",
         f"route add default via {WORKSTATION_ADDRESS}",
     )
+
+
+def lay_tap(workstation: Process, host: Host) -> None:
+    """The cable of a virtual machine, not yet plugged in."""
+    _ip(workstation, f"tuntap add dev {host.name} mode tap", f"link set dev {host.name} arp off up")
 
 
 def plug(workstation: Process, host: Host) -> None:
@@ -51,7 +56,7 @@ def has_cable(workstation: Process, host: Host) -> bool:
     return host.name in (line.partition(":")[0].strip() for line in lines)
 
 
-def _mac(address: str) -> str:
+def mac(address: str) -> str:
     """The same after a reboot, so that the neighbours' ARP entries stay true."""
     return "02:00:" + ":".join(f"{int(part):02x}" for part in address.split("."))
 

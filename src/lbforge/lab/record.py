@@ -10,6 +10,7 @@ from lbforge.lab.layout import Host
 from lbforge.lab.machine import Machine
 from lbforge.lab.process import Process
 from lbforge.lab.system import write_file
+from lbforge.lab.vm import VirtualMachine
 
 HOME = ".lbforge-lab"
 RECORD = f"{HOME}/lab.json"
@@ -30,7 +31,10 @@ class Lab(NamedTuple):
         directory = directory.resolve()
         try:
             record = json.loads((directory / RECORD).read_text())
-            hosts = (Host(name, address, tuple(roles)) for name, address, roles in record["hosts"])
+            hosts = (
+                Host(name, address, tuple(roles), *rest)
+                for name, address, roles, *rest in record["hosts"]
+            )
             cgroup = Cgroup(tuple(map(Path, record["cgroup"])))
             if not cgroup.belongs_to_a_lab():
                 raise ValueError("it names a cgroup that no lab made")
@@ -75,7 +79,9 @@ class Lab(NamedTuple):
         return self.machine("workstation")
 
     def machine(self, name: str) -> Machine:
-        return Machine(name, self.home / name, self.cgroup.child(name))
+        virtual = any(host.vm for host in self.hosts if host.name == name)
+        kind = VirtualMachine if virtual else Machine
+        return kind(name, self.home / name, self.cgroup.child(name))
 
     def cut_marker(self, host: Host) -> Path:
         """Exists while the host is unplugged, which neither a reboot nor a reinstall changes."""

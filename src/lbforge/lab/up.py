@@ -14,10 +14,11 @@ from lbforge.lab import disks, faults, network, relay, supplies
 from lbforge.lab.builder import lab_image_settings
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.cluster_file import cluster_file
-from lbforge.lab.debian import machine_tree
+from lbforge.lab.debian import machine_tree, vm_tree
 from lbforge.lab.layout import Host
 from lbforge.lab.record import CLUSTER_FILE, HOME, KUBECONFIG, RECORD, STATE_FILE, Lab
 from lbforge.lab.system import SYSTEM_PATH, locked, programs, remove_tree, require_root, write_file
+from lbforge.lab.vm import require_qemu
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
 
@@ -36,10 +37,13 @@ def up(
     wanted = wanted or [versions_for(None, settings.source)]
     require_root()
     programs("ip", "mount", "nsenter", "setpriv", "unshare")
+    if any(host.vm for host in hosts):
+        require_qemu()
     _check_directory(directory, hosts)
 
     progress.phase("Preparing the lab's software")
     tree = machine_tree(progress)
+    trees = {host: vm_tree(progress) if host.vm else tree for host in hosts}
     kubectl = supplies.kubectl_directory(wanted[0].kubernetes, progress)
     if with_images:
         supplies.prepare_images(wanted, settings, progress)
@@ -51,7 +55,7 @@ def up(
         lab = _start_workstation(directory, hosts, tree, progress)
         remove_tree(lab.programs)
         lab.programs.symlink_to(kubectl)
-        run_each(lambda host: _start_host(lab, host, tree, progress), hosts, workers=8)
+        run_each(lambda host: _start_host(lab, host, trees[host], progress), hosts, workers=8)
         if (directory / CLUSTER_FILE).exists():
             progress.note(f"left {directory / CLUSTER_FILE} as it was")
         else:
@@ -62,7 +66,7 @@ def up(
 def _check_directory(directory: Path, hosts: tuple[Host, ...]) -> None:
     if (directory / RECORD).exists():
         if (present := Lab.load(directory).hosts) != hosts:
-            names = ", ".join(host.name for host in present)
+            names = ", ".join(host.name + (" (vm)" if host.vm else "") for host in present)
             raise RefusedError(
                 f"{directory} holds a lab with other hosts: {names}",
                 hint="remove it with `lbforge lab down`, or choose another --dir",
