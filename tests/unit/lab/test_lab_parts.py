@@ -11,11 +11,12 @@ import pytest
 from lbforge.config.loader import parse_config
 from lbforge.config.model import Images, Role
 from lbforge.errors import InputError
-from lbforge.lab import relay, system
+from lbforge.lab import relay, system, vm
 from lbforge.lab.cgroups import Cgroup, v1_directories
 from lbforge.lab.cluster_file import cluster_file
 from lbforge.lab.debian import PUBLIC_MIRROR, choose_mirror
 from lbforge.lab.layout import FREE_ADDRESSES, WORKSTATION_ADDRESS, lay_out
+from lbforge.lab.machine import Machine
 from lbforge.lab.process import Process
 from lbforge.lab.record import RECORD, Lab
 
@@ -31,6 +32,12 @@ from lbforge.lab.record import RECORD, Lab
 )
 def test_roles_follow_the_counts(counts, roles):
     assert {host.name: set(host.roles) for host in lay_out(*counts)} == roles
+
+
+@pytest.mark.parametrize(("counts", "virtual"), [((1, 2, 1), ["w1", "w2"]), ((1, 0, 1), ["cp1"])])
+def test_only_the_hosts_that_run_pods_become_virtual_machines(counts, virtual):
+    assert [host.name for host in lay_out(*counts, vm=True) if host.vm] == virtual
+    assert not any(host.vm for host in lay_out(*counts))
 
 
 def test_the_largest_lab_uses_no_address_twice():
@@ -102,6 +109,35 @@ def test_a_record_that_names_a_foreign_cgroup_is_damaged(tmp_path):
     system.write_file(tmp_path / RECORD, json.dumps(record))
     with pytest.raises(InputError, match="damaged"):
         Lab.load(tmp_path)
+
+
+def test_a_record_keeps_each_hosts_kind_and_may_predate_it(tmp_path):
+    Lab(tmp_path, lay_out(1, 1, 0, vm=True), 1, Cgroup(())).save()
+    lab = Lab.load(tmp_path)
+    assert [type(lab.machine(name)) for name in ("cp1", "w1")] == [Machine, vm.VirtualMachine]
+    record = {"hosts": [["w1", "198.18.0.101", ["worker"]]], "bastion_port": 1, "cgroup": []}
+    system.write_file(tmp_path / RECORD, json.dumps(record))
+    assert type(Lab.load(tmp_path).machine("w1")) is Machine
+
+
+@pytest.mark.parametrize(
+    ("flags", "device", "chosen"),
+    [("fpu vmx", "kvm", "kvm"), ("fpu svm", "absent", "tcg"), ("fpu svm_lock", "kvm", "tcg")],
+)
+def test_kvm_needs_the_device_and_the_processors_help(tmp_path, flags, device, chosen):
+    (tmp_path / "kvm").touch()
+    assert vm.accelerator(f"flags\t: {flags}\n", tmp_path / device)[1].startswith(chosen)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "error"),
+    [("amd64", "apt-get install .*qemu-system-x86 qemu-utils"), ("arm64", "need an amd64")],
+)
+def test_virtual_machines_say_what_they_lack(tmp_path, monkeypatch, architecture, error):
+    monkeypatch.setattr(system, "SYSTEM_PATH", str(tmp_path))
+    monkeypatch.setattr(vm, "architecture", lambda: architecture)
+    with pytest.raises(InputError, match=error):
+        vm.require_qemu()
 
 
 def test_missing_programs_name_their_packages(tmp_path, monkeypatch):

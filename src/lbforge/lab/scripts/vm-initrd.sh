@@ -1,6 +1,7 @@
 #!/busybox sh
 # The first process of a virtual machine: mounts the disk, completes a new one, starts systemd.
 set -e
+/busybox mkdir -p /dev /root
 /busybox mount -t devtmpfs dev /dev
 for module in /*.ko; do /busybox insmod "$module"; done
 /busybox mount -t ext4 /dev/vda /root
