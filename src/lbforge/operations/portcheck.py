@@ -17,6 +17,7 @@ from lbforge.services.cluster import Member
 from lbforge.waiting import wait_until
 
 PATIENCE_SECONDS = 10
+SECOND_TRY_SECONDS = 2
 # Every pair would grow with the square of the cluster; a firewall shows up with a few.
 VXLAN_PEERS = 4
 
@@ -49,29 +50,35 @@ def blocked_ports(run: Run, *, may_build: bool) -> list[str]:
     names = {ip: name for name, ip in ips.items()}
     stacks = {name: ExitStack() for name in involved}
 
-    def start(name: str) -> str:
-        request = {
+    def start(name: str, request: dict[str, object]) -> str:
+        command = [*agent.COMMAND, "probe", json.dumps(request)]
+        return stacks[name].enter_context(containers.running_task(run.hosts[name], image, command))
+
+    def first_try(name: str) -> str:
+        run.progress.host(name, "checking ports")
+        request: dict[str, object] = {
             "listen": [{"port": port, "protocol": kind} for port, kind in listens[name]],
             "dial": [
                 {"address": ips[n], "port": p, "protocol": kind} for n, p, kind in dials[name]
             ],
             "patience": PATIENCE_SECONDS + len(involved) // 5,
         }
-        run.progress.host(name, "checking ports")
-        command = [*agent.COMMAND, "probe", json.dumps(request)]
-        return stacks[name].enter_context(containers.running_task(run.hosts[name], image, command))
+        return start(name, request)
 
-    def collect(started: tuple[str, str]) -> list[str]:
-        name, container_id = started
+    def confirm(name: str) -> list[str]:
+        again = {"listen": [], "dial": failed[name], "patience": SECOND_TRY_SECONDS}
         return [
             f"{name}: cannot reach {names[b['address']]} on {b['protocol'].upper()} "
             f"port {b['port']} ({b['reason']}); open it in the firewall"
-            for b in _verdict(run, name, container_id)
+            for b in _verdict(run, name, start(name, again))
         ]
 
     try:
-        started = zip(involved, run_each(start, involved), strict=True)
-        return [problem for found in run_each(collect, started) for problem in found]
+        tasks = dict(zip(involved, run_each(first_try, involved), strict=True))
+        verdicts = run_each(lambda name: _verdict(run, name, tasks[name]), involved)
+        # A slow host may have begun to listen after the others gave up. By now all of them do.
+        failed = {name: found for name, found in zip(involved, verdicts, strict=True) if found}
+        return [problem for found in run_each(confirm, failed) for problem in found]
     finally:
         run_each(ExitStack.close, stacks.values())
 
