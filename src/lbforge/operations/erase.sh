@@ -51,6 +51,8 @@ for directory in "$@"; do
 done
 rmdir /opt/cni/bin /opt/cni /etc/cni/net.d /etc/cni 2>/dev/null || true
 
+# systemd would otherwise make the cgroups again at its next reload.
+[ ! -d /run/systemd/system ] || systemctl stop 'kubepods*.slice'
 for group in /sys/fs/cgroup/kubepods* /sys/fs/cgroup/lbforge-shims \
     /sys/fs/cgroup/*/kubepods* /sys/fs/cgroup/*/lbforge-shims; do
     [ ! -d "$group" ] || find "$group" -depth -type d -exec rmdir {} + 2>/dev/null || true
