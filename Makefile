@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO ?= .demo
 
-.PHONY: demo demo-down test lint test-long bench setup
+.PHONY: demo demo-down test lint test-long test-vm bench setup
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -12,7 +12,7 @@ demo-down:
 	$(BIN)/lbforge lab down --dir $(DEMO)
 
 test: lint
-	$(BIN)/pytest -m "not long"
+	$(BIN)/pytest -m "not long and not vm"
 
 lint: setup
 	$(BIN)/ruff check .
@@ -21,7 +21,11 @@ lint: setup
 	$(BIN)/lint-imports
 
 test-long: setup
-	$(BIN)/pytest -m long
+	$(BIN)/pytest -m "long and not vm"
+
+test-vm: setup
+	scripts/system-packages.sh e2fsprogs qemu-system-x86 qemu-utils
+	$(BIN)/pytest tests/vm
 
 bench: setup
 	$(BIN)/python -m benchmarks.lifecycle
