@@ -15,7 +15,8 @@ FOOTPRINT = """
     ps -eo args
     ip -brief address; ip route; iptables-save; ip6tables-save; ipvsadm --save --numeric
     cut -d' ' -f5 /proc/self/mountinfo
-    find /opt /etc /run /var/lib /var/log /sys/fs/cgroup -maxdepth 1
+    find /opt /etc /run /var/lib /var/log /sys/fs/cgroup -maxdepth 1 ! -path /etc/cni
+    find /etc/cni/net.d -mindepth 1  # The host's own containerd watches the directory.
     find /run/systemd/transient /run/systemd/system.control 2>/dev/null || :"""
 TRACES = ("kube", "lbforge", "cni", "cri-containerd", "10.42.", "pods", "/pause", "-a -t", "-a -u")
 

@@ -49,10 +49,12 @@ for directory in "$@"; do
     erase "$directory"
     case $directory in */lbforge/*) rmdir "${directory%/*}" 2>/dev/null || true ;; esac
 done
-rmdir /opt/cni/bin /opt/cni /etc/cni/net.d /etc/cni 2>/dev/null || true
+rmdir /opt/cni/bin /opt/cni 2>/dev/null || true
+# The containerd under Docker may watch this directory, and newer ones exit when it goes.
+systemctl --quiet is-active containerd 2>/dev/null || rmdir /etc/cni/net.d /etc/cni 2>/dev/null || true
 
 # systemd would otherwise make the cgroups again at its next reload.
-[ ! -d /run/systemd/system ] || systemctl stop 'kubepods*.slice'
+[ ! -d /run/systemd/system ] || systemctl stop 'kubepods*.slice' || true
 for group in /sys/fs/cgroup/kubepods* /sys/fs/cgroup/lbforge-shims \
     /sys/fs/cgroup/*/kubepods* /sys/fs/cgroup/*/lbforge-shims; do
     [ ! -d "$group" ] || find "$group" -depth -type d -exec rmdir {} + 2>/dev/null || true
