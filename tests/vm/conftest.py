@@ -14,5 +14,6 @@ def lab(tmp_path_factory):
     with started_lab(tmp_path_factory.mktemp("vm"), *options) as lab:
         # As on real hosts, kube-proxy is to size the conntrack table where it can.
         lab.set("services.kubeproxy", {})
+        lab.set("load_balancer.vip_configmap", "default/vips")
         lab.lbforge("up")
         yield lab
