@@ -121,4 +121,4 @@ def test_only_our_entries_go_even_after_a_kill(lab, entries):
     lab.sh("w1", f"ipvsadm --delete-service --tcp-service {FOREIGN}:80")
     # For `remove` to clear.
     set_entries(lab, ENTRIES)
-    outside(lab, who, NAT)
+    outside(lab, resolve_api_service, UDP)

@@ -18,7 +18,18 @@ FOOTPRINT = """
     find /opt /etc /run /var/lib /var/log /sys/fs/cgroup -maxdepth 1 ! -path /etc/cni
     find /etc/cni/net.d -mindepth 1  # The host's own containerd watches the directory.
     find /run/systemd/transient /run/systemd/system.control 2>/dev/null || :"""
-TRACES = ("kube", "lbforge", "cni", "cri-containerd", "10.42.", "pods", "/pause", "-a -t", "-a -u")
+TRACES = (
+    "kube",
+    "lbforge",
+    "cni",
+    "cri-containerd",
+    "10.42.",
+    "pods",
+    "/pause",
+    "-a -t",
+    "-a -u",
+    ".0.24",
+)
 
 
 def traces(lab):

@@ -66,7 +66,7 @@ def test_requests_are_met_or_explained_and_disturb_no_one(lab, web):
         balanced("spare", "web", {"lbforge.io/pool": "spare"}, loadBalancerClass="lbforge.io/pool"),
         balanced("foreign", "web", loadBalancerClass="example.com/other"),
         balanced("thief", "web", {"lbforge.io/addresses": web["w1"]}),
-        balanced("hostile", "web", {"lbforge.io/addresses": "1.2.3.4\n}\nnotify /bin/sh"}),
+        balanced("hostile", "web", {"lbforge.io/addresses": "}\nnotify /bin/sh"}),
     ]
     api_reloads = [lab.sh(host, "docker logs lbforge-keepalived 2>&1") for host in ("cp1", "cp2")]
     with outside(lab, connect, web["w1"]) as connection, deployed(lab, *wishes):

@@ -86,7 +86,7 @@ def test_bad_entries_are_events_and_the_rest_go_on(lab, entries):
     await_event(lab, CONFIGMAP, "NotForwarded", "HAProxy cannot carry UDP")
     holder(lab, HELD)
     assert holders(lab, BROKEN) == []
-    assert not outside(lab, refuses, HELD, 22)
+    assert not within(lab, None, refuses, HELD, 22)
 
 
 def test_a_service_with_no_endpoints_keeps_its_address_and_refuses(lab, entries):

@@ -28,6 +28,7 @@ from lbforge.errors import LbforgeError
 from lbforge.kube.client import KubeClient, Object
 
 LEASE_SECONDS = 10
+RESYNC_SECONDS = 30
 
 Loops = list[Callable[[], NoReturn]]
 
@@ -85,22 +86,31 @@ def _planning(
     election = Election(client, LAYOUT_NAMESPACE, LAYOUT_NAME, node, LEASE_SECONDS)
     planner = Planner(settings, client, Events(client, node), metrics, election.is_leader)
 
-    blind_since = None
+    saw_all = time.monotonic()
+
+    def count_from_now() -> None:
+        nonlocal saw_all
+        saw_all = time.monotonic()
 
     def plan() -> Health:
-        nonlocal blind_since
         if stale := [informer for informer in informers if not informer.is_current()]:
             # In an outage the Lease runs out first. A watch that fails while it renews is a fault.
-            blind_since = blind_since or time.monotonic()
-            is_brief = time.monotonic() - blind_since < LEASE_SECONDS
+            is_brief = time.monotonic() - saw_all < RESYNC_SECONDS + LEASE_SECONDS
             return Health(True, "ok") if is_brief else Health(False, stale[0].problem)
-        blind_since = None
+        count_from_now()
         configmap = next((found for each in configmaps for found in _all(each)), None)
         return planner.reconcile(Objects(_all(nodes), _all(services), _all(slices), configmap))
 
+    election.subscribe(count_from_now)
     watched = [*informers, layouts]
     controller = Controller(
-        "addresses", plan, watched, metrics, resync=30, min_interval=0.1, election=election
+        "addresses",
+        plan,
+        watched,
+        metrics,
+        resync=RESYNC_SECONDS,
+        min_interval=0.1,
+        election=election,
     )
     return controller, [election.run, *(informer.run for informer in informers)]
 
