@@ -106,10 +106,9 @@ def test_a_host_that_was_removed_dead_takes_no_address_and_is_cleaned_on_its_ret
         )
     )
     assert "cp3 was removed while unreachable" in lab.lbforge("up", status=1).stderr
-    assert "MASTER" not in lab.sh(
-        "cp3",
-        "docker logs --since=$(docker inspect -f '{{.State.StartedAt}}' lbforge-keepalived) lbforge-keepalived 2>&1",
-    )
+    booted = lab.sh("cp3", "docker inspect --format '{{.State.StartedAt}}' lbforge-keepalived")
+    log = lab.sh("cp3", f"docker logs --since={booted} lbforge-keepalived 2>&1")
+    assert ("Entering BACKUP" in log, "Entering MASTER" in log) == (True, False)
     lab.lbforge("up", "--yes")
     assert lab.sh("cp3", REMAINS) == ""
 
