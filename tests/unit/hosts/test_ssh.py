@@ -9,13 +9,15 @@ from types import SimpleNamespace
 import paramiko
 import pytest
 
-from lbforge.config.model import Node
+from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
+from lbforge.hosts import fleet
 from lbforge.hosts.credentials import Credentials
 from lbforge.hosts.errors import HostKeyError, UnreachableError
 from lbforge.hosts.facts import gather_facts
 from lbforge.hosts.hostkeys import HostKeyPolicy
 from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection
+from lbforge.progress import Progress
 from tests.unit.hosts.keys import line, new_host_key, new_private_text
 
 pytestmark = pytest.mark.timeout(60)
@@ -137,3 +139,17 @@ def test_forbidden_forwarding_is_told_from_a_closed_port(server):
     server.check_channel_direct_tcpip_request = lambda *_: paramiko.OPEN_FAILED_CONNECT_FAILED
     with pytest.raises(ConnectionRefusedError):
         connect(server)[0].forward("127.0.0.1", server.port)
+
+
+def test_a_former_host_with_a_new_host_key_or_no_login_key_is_only_unreachable(server, tmp_path):
+    _, node = connect(server)
+    rekeyed = node.model_copy(update={"hostname_override": "a", "host_key": line(new_host_key())})
+    keyless = {"hostname_override": "b", "ssh_key": None, "ssh_key_path": tmp_path / "gone"}
+    former = [rekeyed, node.model_copy(update=keyless)]
+    policy = HostKeyPolicy({}, accept=(), strict=False)
+    with fleet.connect(
+        ClusterConfig(nodes=()), HostPaths("/"), policy, Progress(), former
+    ) as found:
+        assert "host key has changed" in found.unreachable["a"].message
+        assert "cannot read the SSH key" in found.unreachable["b"].message
+    assert server.logins == 0

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -13,6 +14,7 @@ from lbforge.operations.preview import preview
 from lbforge.operations.session import Trust
 from lbforge.operations.strategy import Strategy
 from tests.unit.kube.fake_api import pod
+from tests.unit.operations.fake_hosts import as_host
 from tests.unit.operations.test_recovery import assert_settled, killed_at
 from tests.unit.operations.world import NEW
 from tests.unit.plan.clusters import CONTROL, roles
@@ -322,6 +324,31 @@ def test_workers_leave_within_the_budget(running, limit):
     world.run(strategy=Strategy(max_unavailable_worker=str(limit)), yes=True)
     assert 1 <= max(out) <= limit
     assert_matches(world)
+
+
+def test_someone_elses_cordon_spends_the_budget_unless_it_is_on_the_leaving_host(running):
+    world = running(roles(1, 2))
+    world.api.set_node("w1", {"spec": {"unschedulable": True}})
+    world.edit(roles(1, 1))
+    with pytest.raises(RefusedError, match=r"w1 \(cordoned\) \+ w2"):
+        world.run(yes=True)
+    world.edit({"cp1": CONTROL, "w2": WORKER})
+    world.run(yes=True)
+    assert_matches(world)
+
+
+def test_a_machine_is_not_cleaned_while_the_file_lists_its_other_address(running, monkeypatch):
+    def multihomed(node, *rest):
+        host = as_host(node, *rest)
+        if node.name == "w2":
+            host.facts = replace(host.facts, addresses=frozenset({node.address, "192.0.2.2"}))
+        return host
+
+    world = running(roles(1, 1))
+    monkeypatch.setattr("tests.unit.operations.world.as_host", multihomed)
+    world.edit({"cp1": CONTROL, "w2": WORKER})
+    with pytest.raises(RefusedError, match="w2 is the same machine as w1"):
+        world.run(yes=True)
 
 
 def test_a_pod_that_blocks_the_drain_is_a_refusal(running):

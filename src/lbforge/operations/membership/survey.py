@@ -4,14 +4,16 @@
 and `depart.py` takes out what is no longer needed.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from lbforge.config.model import Role
 from lbforge.errors import RefusedError
 from lbforge.kube.client import ApiUnavailableError
+from lbforge.kube.nodes import cordon_owner, is_cordoned, nodes_by_name
 from lbforge.operations.availability import require_budget, require_drainable
+from lbforge.operations.disrupt import ROLLOUT
 from lbforge.operations.membership.quorum import NoQuorumError, Quorum, read_quorum
 from lbforge.operations.membership.roster import Departure, departures, voters
 from lbforge.operations.observe import has_etcd_data, observe
@@ -64,6 +66,7 @@ def survey(run: Run, strategy: Strategy, *, repair: bool) -> Moves:
         return Moves()
     former = run.session.of_former()
     held = holding(former, run.state.cluster_id, observe(former, run.state.cluster_id))
+    _require_other_machines(run, held)
     leaving = [d for d in departures(run.config, run.state) if _can_go(run, d)]
     held |= {d.host: run.observed[d.host] for d in leaving if not d.whole}
     for name, reason in former.fleet.unreachable.items():
@@ -75,23 +78,43 @@ def survey(run: Run, strategy: Strategy, *, repair: bool) -> Moves:
     if quorum and changes:
         _require_known_members(run, quorum)
     _require_same_minors(run, moves)
-    if leaving and not any(server.name in run.hosts for server in run.cluster.control_planes):
+    if leaving:
+        _require_room(run, moves, strategy)
+    return moves
+
+
+def _require_room(run: Run, moves: Moves, strategy: Strategy) -> None:
+    """Of the hosts that are out, only those count yet that no repair will bring back."""
+    if not any(server.name in run.hosts for server in run.cluster.control_planes):
         raise RefusedError(
             "none of the file's control-plane hosts can be reached, so no host is removed",
             details=dict.fromkeys(map(str, run.session.fleet.unreachable.values())),
         )
-    live = [d.host for d in leaving if moves.is_live(d.host)]
     out = dict.fromkeys(run.session.fleet.unreachable, "unreachable")
-    require_budget(budget_of(run, strategy), live, out)
-    with suppress(ApiUnavailableError):  # The drain itself checks again.
+    with suppress(ApiUnavailableError):  # Both are checked again at each host's turn.
+        for name, node in nodes_by_name(run.access.kube).items():
+            if name in run.hosts and is_cordoned(node) and cordon_owner(node) != ROLLOUT:
+                out[name] = "cordoned"
         require_drainable(run, [name for name in moves.drained if moves.runs(name, kubelet.NAME)])
-    return moves
+    live = [d.host for d in moves.departures if moves.is_live(d.host)]
+    require_budget(budget_of(run, strategy), live, out)
 
 
 def budget_of(run: Run, strategy: Strategy) -> Budget:
     """Over the old hosts and the new: one that is missing holds up the host that it replaces."""
     roles = {node.name: node.role for node in run.config.nodes}
     return strategy.budget(run, roles | {name: h.roles for name, h in run.state.hosts.items()})
+
+
+def _require_other_machines(run: Run, leaving: Collection[str]) -> None:
+    """Cleaning a machine under one of its addresses would erase it under the other."""
+    for name in leaving:
+        for host in run.hosts.values():
+            if run.state.hosts[name].ip in host.facts.addresses:
+                raise RefusedError(
+                    f"{host.name} is the same machine as {name}, which is in the cluster still",
+                    hint="take it out of the file and run `lbforge up`; then add it again",
+                )
 
 
 def _can_go(run: Run, departure: Departure) -> bool:

@@ -1,0 +1,44 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lbforge.config.loader import load_config
+from lbforge.config.model import Role
+from lbforge.operations.membership.roster import login_of
+from lbforge.state.store import save_state
+from tests.unit.plan.clusters import STATE
+
+GOES_ON = "the cluster lock needs"
+
+
+@pytest.fixture(autouse=True)
+def a_worker_has_left_the_file(lbforge, dead_host):
+    """It was at the same closed port as the host that stays."""
+    config = load_config(Path("cluster.yml"))
+    login = login_of(config, config.nodes[0])
+    worker = STATE.hosts["cp2"].but(address="127.0.0.1", roles=(Role.WORKER,), login=login)
+    hosts = {"cp1": STATE.hosts["cp1"], "w1": worker}
+    save_state(Path("cluster.lbstate"), STATE.but(hosts=hosts))
+
+
+@pytest.mark.parametrize(("flags", "said"), [((), "pass --yes"), (("--yes",), GOES_ON)])
+def test_a_pipeline_consents_with_a_flag(lbforge, flags, said):
+    result = lbforge("up", *flags)
+    assert (result.exit_code, said in result.stderr) == (3, True)
+
+
+@pytest.mark.parametrize(("answer", "said"), [(b"\n", "nothing was removed"), (b"y\n", GOES_ON)])
+def test_a_terminal_is_asked(answer, said):
+    keyboard, terminal = os.openpty()
+    try:
+        os.write(keyboard, answer)
+        command = [sys.executable, "-m", "lbforge", "up"]
+        done = subprocess.run(command, stdin=terminal, capture_output=True, text=True, timeout=60)
+    finally:
+        os.close(keyboard)
+        os.close(terminal)
+    assert "remove w1 (worker)" in done.stderr.partition("[y/N]")[0]
+    assert (done.returncode, said in done.stderr) == (3, True)
