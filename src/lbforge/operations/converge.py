@@ -90,7 +90,7 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
         refresh = request.command == "upgrade"
         run = begin_run(session, lock.check, refresh=refresh, reshapes=creates)
         stack.callback(run.access.kube.close)
-        run.move_lock = lock.move
+        run.lock = lock
         if run.reshapes:
             guards.require_same_roster(config, formed, run.stored)
         try:

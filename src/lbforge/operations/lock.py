@@ -4,8 +4,8 @@ Docker gives a name to one container only, which makes taking the lock atomic. T
 up a field of each container as its heartbeat. Others time that on their own clock, so no two
 clocks have to agree.
 
-While etcd's members change, it is taken on the old and the new hosts alike, and kept on all of them
-to the end. Only the majority that counts moves.
+While etcd's members change, it is taken on the old and the new hosts alike, and the majority that
+counts follows their votes in etcd.
 """
 
 import getpass
@@ -76,6 +76,11 @@ class ClusterLock:
         """From now on, it takes a majority of these."""
         self._voters = frozenset(voters)
         self.check()
+
+    def leave(self, name: str) -> None:
+        """Before the state forgets an etcd host: no later run would look for a lock there."""
+        if container_id := self._held.pop(name, None):
+            containers.remove(next(h for h in self._hosts if h.name == name), container_id)
 
     def acquire(self, session: Session, *, force: bool) -> None:
         for _ in range(ATTEMPTS):

@@ -1,7 +1,7 @@
 """What every phase of a command works with: the plan, and what the hosts were last seen to hold."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from lbforge.config.model import ClusterConfig, Role
@@ -9,6 +9,7 @@ from lbforge.config.paths import MARKER_NAME, state_path
 from lbforge.hosts.host import Host
 from lbforge.operations import guards
 from lbforge.operations.access import Access
+from lbforge.operations.lock import ClusterLock
 from lbforge.operations.membership.roster import departures, in_transition
 from lbforge.operations.observe import observe
 from lbforge.operations.session import Session
@@ -44,7 +45,8 @@ class Run:
     """Whether it may change the members of a cluster that has formed."""
     steps: list[Step] = field(default_factory=list)
     """The changes of membership that it has made."""
-    move_lock: Callable[[Collection[str]], None] = lambda voters: None
+    lock: ClusterLock | None = None
+    """For a change of members, which moves it."""
 
     @property
     def config(self) -> ClusterConfig:

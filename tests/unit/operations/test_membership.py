@@ -16,7 +16,7 @@ from lbforge.operations.strategy import Strategy
 from tests.unit.kube.fake_api import pod
 from tests.unit.operations.fake_hosts import as_host
 from tests.unit.operations.test_recovery import assert_settled, killed_at
-from tests.unit.operations.world import NEW
+from tests.unit.operations.world import NEW, Killed
 from tests.unit.plan.clusters import CONTROL, roles
 
 pytestmark = pytest.mark.timeout(180)
@@ -383,6 +383,19 @@ def test_the_lock_is_on_old_and_new_etcd_hosts_and_outlives_the_old(running):
     assert holders == [["cp1", "cp2"]] * 3
     world.machines["cp1"].powered = False
     assert_matches(world)
+
+
+def test_a_killed_run_leaves_no_lock_on_a_host_that_it_has_forgotten(running):
+    def kill(host, action, _):
+        if (host, action) == ("cp3", "cordon"):
+            raise Killed
+
+    world = running(roles(3, 0))
+    world.edit(roles(1, 0))
+    world.hook = kill
+    with pytest.raises(Killed):
+        world.run(yes=True)
+    assert (list(world.state.hosts), world.machines["cp2"].by_name) == (["cp1", "cp3"], {})
 
 
 def test_a_host_that_left_the_file_is_reached_as_before_and_no_key_is_stored(running, tmp_path):

@@ -16,7 +16,7 @@ from lbforge.operations.leaders import handing_over, wait_for_leaders
 from lbforge.operations.membership.discard import discard, stop
 from lbforge.operations.membership.members import remove_member
 from lbforge.operations.membership.quorum import reachable
-from lbforge.operations.membership.records import forget, recall, record
+from lbforge.operations.membership.records import forget, give_up_vote, recall, record
 from lbforge.operations.membership.roster import Departure
 from lbforge.operations.membership.survey import Moves, budget_of
 from lbforge.operations.nodes import label_nodes
@@ -70,6 +70,8 @@ def depart(run: Run, moves: Moves, strategy: Strategy) -> None:
             _drop_roles(run, moves, departure)
         with saving:
             run.steps.append(moves.step_of(departure))
+            if Role.ETCD in departure.roles:
+                give_up_vote(run, name)
             if departure.whole:
                 forget(run, name, cleaned=name in former.fleet.hosts)
             else:

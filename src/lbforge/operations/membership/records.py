@@ -22,6 +22,12 @@ def record(run: Run, name: str, **changes: object) -> None:
     _save(run, amend)
 
 
+def give_up_vote(run: Run, name: str) -> None:
+    record(run, name, etcd_in_transit=True)
+    if run.lock:
+        run.lock.leave(name)
+
+
 def forget(run: Run, name: str, *, cleaned: bool) -> None:
     """With its host key, as the address may go to another machine."""
     host = run.state.hosts[name]
@@ -52,4 +58,5 @@ def _save(run: Run, amend: Callable[[State], State]) -> None:
         run.check_lock()
         run.stored = save_state(state_path(run.config.path), amended)
     run.state = amend(run.state).but(generation=run.stored.generation)
-    run.move_lock(voters(run.stored))
+    if run.lock:
+        run.lock.move(voters(run.stored))
