@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -13,8 +14,9 @@ from lbforge.operations.preview import preview
 from lbforge.operations.session import Trust
 from lbforge.operations.strategy import Strategy
 from tests.unit.kube.fake_api import pod
+from tests.unit.operations.fake_hosts import as_host
 from tests.unit.operations.test_recovery import assert_settled, killed_at
-from tests.unit.operations.world import NEW
+from tests.unit.operations.world import NEW, Killed
 from tests.unit.plan.clusters import CONTROL, roles
 
 pytestmark = pytest.mark.timeout(180)
@@ -324,6 +326,31 @@ def test_workers_leave_within_the_budget(running, limit):
     assert_matches(world)
 
 
+def test_someone_elses_cordon_spends_the_budget_unless_it_is_on_the_leaving_host(running):
+    world = running(roles(1, 2))
+    world.api.set_node("w1", {"spec": {"unschedulable": True}})
+    world.edit(roles(1, 1))
+    with pytest.raises(RefusedError, match=r"w1 \(cordoned\) \+ w2"):
+        world.run(yes=True)
+    world.edit({"cp1": CONTROL, "w2": WORKER})
+    world.run(yes=True)
+    assert_matches(world)
+
+
+def test_a_machine_is_not_cleaned_while_the_file_lists_its_other_address(running, monkeypatch):
+    def multihomed(node, *rest):
+        host = as_host(node, *rest)
+        if node.name == "w2":
+            host.facts = replace(host.facts, addresses=frozenset({node.address, "192.0.2.2"}))
+        return host
+
+    world = running(roles(1, 1))
+    monkeypatch.setattr("tests.unit.operations.world.as_host", multihomed)
+    world.edit({"cp1": CONTROL, "w2": WORKER})
+    with pytest.raises(RefusedError, match="w2 is the same machine as w1"):
+        world.run(yes=True)
+
+
 def test_a_pod_that_blocks_the_drain_is_a_refusal(running):
     world = running(roles(1, 1))
     world.api.pods.append(pod("pet", owner=None))
@@ -356,6 +383,19 @@ def test_the_lock_is_on_old_and_new_etcd_hosts_and_outlives_the_old(running):
     assert holders == [["cp1", "cp2"]] * 3
     world.machines["cp1"].powered = False
     assert_matches(world)
+
+
+def test_a_killed_run_leaves_no_lock_on_a_host_that_it_has_forgotten(running):
+    def kill(host, action, _):
+        if (host, action) == ("cp3", "cordon"):
+            raise Killed
+
+    world = running(roles(3, 0))
+    world.edit(roles(1, 0))
+    world.hook = kill
+    with pytest.raises(Killed):
+        world.run(yes=True)
+    assert (list(world.state.hosts), world.machines["cp2"].by_name) == (["cp1", "cp3"], {})
 
 
 def test_a_host_that_left_the_file_is_reached_as_before_and_no_key_is_stored(running, tmp_path):
