@@ -87,6 +87,9 @@ class Machine:
     def _run_task(self, command):
         if "/mnt/etcd/member" in command or ("erase" in command and "/var/lib/etcd" in command):
             self.etcd_data = None
+        if any("mv restoring/member" in word for word in command):
+            self.etcd_data = None  # The restored members found a cluster of their own.
+            self.world.etcd.members.clear()
         doomed = [f"{w.removeprefix('/mnt/files/')}/" for w in command if "/mnt/files/" in w]
         doomed += [""] * ("erase" in command)
         self.files = {p: f for p, f in self.files.items() if not p.startswith(tuple(doomed))}
