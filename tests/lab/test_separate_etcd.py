@@ -63,6 +63,7 @@ def test_preflight_names_every_problem_on_every_host(lab):
     assert lab.sh("cp1", "ls -d /etc/lbforge 2>/dev/null || :") == ""
 
 
+@pytest.mark.long
 def test_separate_etcd_hosts_come_up(cluster):
     status = cluster.json("status")
     assert [(m["host"], m["healthy"]) for m in status["etcd"]["members"]] == [
@@ -74,6 +75,7 @@ def test_separate_etcd_hosts_come_up(cluster):
     cluster.assert_settled()
 
 
+@pytest.mark.long
 def test_direct_routes_carry_pod_traffic(cluster):
     server, client = (
         pod(cluster, "server", SERVE_HOSTNAME, "cp1"),
@@ -85,6 +87,7 @@ def test_direct_routes_carry_pod_traffic(cluster):
     assert cluster.sh("etcd1", "ip link show type vxlan") == ""
 
 
+@pytest.mark.long
 def test_an_etcd_host_is_not_dropped_without_consent(cluster):
     with cluster.config_restored():
         with cluster.edited() as document:
@@ -93,6 +96,7 @@ def test_an_etcd_host_is_not_dropped_without_consent(cluster):
         assert "etcd3 is no longer in the file" in cluster.lbforge("upgrade", status=3).stderr
 
 
+@pytest.mark.long
 def test_remove_keeps_the_state_until_every_host_is_clean(cluster):
     cluster.lab("stop", "etcd2", "etcd3")
     assert "--break-lock" in cluster.lbforge("remove", "--force", status=3).stderr

@@ -194,7 +194,7 @@ def test_remove_leaves_only_what_is_not_the_clusters(lab):
     assert serves_by_name(lab)
 
 
-@pytest.mark.parametrize("builder", ["local Docker", "cp1"])
+@pytest.mark.parametrize("builder", [pytest.param("local Docker", marks=pytest.mark.long), "cp1"])
 def test_up_builds_an_image_that_is_nowhere(lab, tmp_path, builder):
     image = lab.sh("cp1", "docker inspect --format '{{.Config.Image}}' lbforge-haproxy")
     # The host has no uplink, so its base image has to hold the packages already.
@@ -214,6 +214,7 @@ def test_up_builds_an_image_that_is_nowhere(lab, tmp_path, builder):
     lab.assert_settled()
 
 
+@pytest.mark.long
 def test_a_host_listed_by_name_gets_that_name_and_its_real_address(lab):
     name, address = "cp1.lab.test", lab.addresses["cp1"]
     lab.lbforge("remove", "--force")

@@ -241,6 +241,7 @@ def test_drift_is_shown_and_repaired(lab):
     lab.assert_settled()
 
 
+@pytest.mark.long
 def test_the_cluster_outlives_its_first_control_plane_host(lab):
     def kubectl_on_cp2(*arguments):
         return lab.kubectl("--context=lab-cp2", *arguments)

@@ -53,6 +53,7 @@ def test_a_pod_that_forbids_a_drain_is_refused_up_front(lab):
     assert lab.all_containers() == before
 
 
+@pytest.mark.long
 def test_a_blocked_drain_ends_with_the_node_uncordoned(lab):
     before = lab.all_containers()
     arguments = ("restart", "--service=kubelet", "--host=w1", "--drain")
@@ -187,6 +188,7 @@ def test_etcd_rolls_under_a_writer_with_the_leader_last(lab):
     lab.assert_settled()
 
 
+@pytest.mark.long
 def test_up_repairs_a_cluster_with_every_api_server_down(lab):
     lab.sh("cp1", "docker kill kube-apiserver")
     lab.sh("cp2", "docker rm -f kube-apiserver")

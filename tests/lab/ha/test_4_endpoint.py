@@ -116,6 +116,7 @@ def test_status_shows_two_holders_until_the_partition_heals(lab):
     assert api_answers(lab)
 
 
+@pytest.mark.long
 def test_restarting_the_balancers_fails_no_request_and_moves_the_address_once(lab):
     old, before = the_holder(lab), lab.all_containers()
     hosts = [f"--host={host}" for host in SERVERS]
