@@ -146,9 +146,12 @@ def test_keys_stay_where_they_are_needed(lab):
     keyring = load_state(lab.state).keyring
     secrets = [pair.key.splitlines()[2] for pair in keyring.authorities.values()]
     secrets += [keyring.service_account_key.splitlines()[2], keyring.encryption_key]
-    files = {
-        host: lab.sh(host, "find /etc/lbforge -type f -exec cat {} +") for host in ("cp1", "w1")
-    }
+    # These two hold the whole state.
+    copies = "\\( -name state.json.gz -o -name kit.json \\)"
+    modes = [lab.sh(h, f"find /etc/lbforge {copies} -printf '%m '") for h in ("cp1", "w1")]
+    assert modes == ["600 600", ""]
+    others = f"find /etc/lbforge -type f ! {copies} -exec cat {{}} +"
+    files = {host: lab.sh(host, others) for host in ("cp1", "w1")}
     assert [secret in files["cp1"] for secret in secrets] == [True, False, False, True, True]
     assert not any(secret in files["w1"] for secret in secrets)
     exposed = lab.sh(
