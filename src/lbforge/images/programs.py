@@ -33,6 +33,9 @@ _PLACES = {
         "payload/cni/portmap",
     ),
     "coredns": ("pods/coredns/coredns",),
+    "traefik": ("traefik",),
+    # The same file under each architecture's name for it.
+    "loader": ("lib64/ld-linux-x86-64.so.2", "lib/ld-linux-aarch64.so.1"),
 }
 
 

@@ -19,6 +19,7 @@ from lbforge.operations.backends import rescue_backends
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
+from lbforge.operations.ingress import install_ingress, retire_ingress
 from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.membership.depart import depart, require_none_returned, withdraw_address
@@ -136,7 +137,9 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     release_addresses(run)
     await_holder(run)
 
-    objects = [f"Node {node.name}" for node in labelled] + apply_addons(run, addons)
+    objects = [f"Node {node.name}" for node in labelled]
+    # In this order, an add-on can take the place of our Traefik.
+    objects += [*retire_ingress(run), *apply_addons(run, addons), *install_ingress(run)]
     remove_stale_files(run)
     settle_services(run)
     run.copy_state()

@@ -15,6 +15,7 @@ from lbforge.operations.addons import outdated_objects
 from lbforge.operations.addresses import abandoned_layout
 from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
+from lbforge.operations.ingress import pending_ingress
 from lbforge.operations.membership.discard import pending_discards
 from lbforge.operations.membership.roster import former_nodes
 from lbforge.operations.membership.survey import survey
@@ -89,6 +90,7 @@ def preview(
                 ]
                 objects += map(describe, outdated_objects(run, addons))
                 objects += abandoned_layout(run)
+                objects += pending_ingress(run)
             except ApiUnavailableError:
                 progress.warn("the API does not answer, so labels and add-ons were not compared")
         objects += [*pending_services(run), *pending_discards(run)]
