@@ -130,6 +130,8 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     nodes = settle_nodes(run, list(run.hosts))
     # The taints of a former worker wait for its drain.
     labelled = label_nodes(run, {n: nodes[n] for n in nodes.keys() - moves.drained})
+    if moves.departures:
+        run.copy_state()  # Those that leave may have the only copies.
     depart(run, moves, request.strategy)
     publish_kit(run)
     _reload(run)

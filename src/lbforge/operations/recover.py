@@ -15,6 +15,7 @@ from lbforge.hosts.hostkeys import HostKeyPolicy
 from lbforge.management import connection
 from lbforge.management.kubeconfig import read_context
 from lbforge.operations.kubeconfig import write_kubeconfig
+from lbforge.operations.membership.roster import former_nodes
 from lbforge.operations.session import Trust
 from lbforge.operations.state_copies import copy_in_cluster, copy_on
 from lbforge.parallel import attempt_each
@@ -74,7 +75,9 @@ def _from_hosts(
     policy = HostKeyPolicy(pins, accept=trust.accept, strict=trust.strict)
     # A host that the file has just taken the role from may be the only one with a copy.
     asked = tuple(node for node in config.nodes if node.role != (Role.WORKER,))
-    with connect(config.model_copy(update={"nodes": asked}), paths, policy, progress, ()) as fleet:
+    former = [node for node in former_nodes(config, local) if Role.CONTROLPLANE in node.role]
+    narrowed = config.model_copy(update={"nodes": asked})
+    with connect(narrowed, paths, policy, progress, former) as fleet:
         marked = [host for host in fleet.hosts.values() if host.facts.cluster_id]
         found = attempt_each(lambda h: copy_on(h.name, files.read(h, paths.files)), marked)
         failures = [*fleet.unreachable.values(), *(f for f in found if isinstance(f, LbforgeError))]

@@ -66,13 +66,17 @@ def rotate(
 def _require_ready(run: Run, kind: RotationKind) -> None:
     assert run.stored is not None
     require_no_restore(run.observed)
-    require_same_members(run)
     if run.state.software.versions != run.stored.software.versions:
         raise RefusedError(
             "the file asks for other versions than the cluster runs",
             hint="put the present ones back for the rotation, or upgrade first",
         )
-    if kind != "certificates" and (missing := run.session.fleet.unreachable):
+    keyring = run.state.keyring
+    # `up` refuses expired certificates, so their rescue cannot wait for it to change the members.
+    if keyring.first_expiry() > now():
+        require_same_members(run)
+    in_steps = kind != "certificates" and keyring.authorities_expire() > now()
+    if in_steps and (missing := run.session.fleet.unreachable):
         raise RefusedError(
             "this rotation needs every host:",
             details=dict.fromkeys(map(str, missing.values())),

@@ -14,7 +14,7 @@ from lbforge.operations.membership.roster import departures, in_transition
 from lbforge.operations.observe import observe
 from lbforge.operations.session import Session
 from lbforge.operations.state_copies import (
-    hosts_with_wrong_copy,
+    correct_copies,
     keepers,
     require_current,
     store_in_cluster,
@@ -48,6 +48,8 @@ class Run:
     objects: list[str] = field(default_factory=list)
     """Those changed in a management cluster."""
     cancelled: threading.Event = field(default_factory=threading.Event)
+    marked: set[str] = field(default_factory=set)
+    """The hosts that are known to be ours."""
     reshapes: bool = False
     """Whether it may change the members of a cluster that has formed."""
     steps: list[Step] = field(default_factory=list)
@@ -90,14 +92,14 @@ class Run:
     def save(self, **changes: object) -> None:
         self.state = self.state.but(**changes)
         if self.state != self.stored:
-            self._store(self.state)
+            self.store(self.state)
 
     def save_only(self, **changes: object) -> None:
         """Without the rest of what this run wants, which may yet be refused."""
         assert self.stored is not None
         self.state = self.state.but(**changes)
         if (wanted := self.stored.but(**changes)) != self.stored:
-            self._store(wanted)
+            self.store(wanted)
 
     def save_host_keys(self) -> None:
         """With them goes the rest only while there is no cluster whose pins it could disturb."""
@@ -107,20 +109,32 @@ class Run:
             self.save_only(host_keys=self.state.host_keys)
 
     def copy_state(self) -> None:
-        """To the hosts that `save` passed over or could not reach, and into the cluster."""
+        """To the hosts that had yet to join or could not be reached, and into the cluster."""
         assert self.stored is not None
         self.check_lock()
-        behind = hosts_with_wrong_copy(self.session, self.stored, self.observed)
-        store_on_hosts(self.session, self.stored, behind)
+        correct_copies(self.session, self.stored, self.observed)
         store_in_cluster(self.access.kube, self.stored)
 
-    def _store(self, state: State) -> None:
+    def store(self, state: State) -> None:
         """The hosts get it before what depends on it: in a pipeline, the file may not last."""
         self.check_lock()
+        is_first = self.stored is None or self.stored.stage == "planned"
         self.stored = save_state(state_path(self.config.path), state)
         self.state = self.state.but(generation=self.stored.generation)
-        if state.stage != "planned":
-            store_on_hosts(self.session, self.stored, keepers(self.session) - self.newcomers)
+        if state.stage == "planned":
+            return
+        # Never a host that preflight may yet find to be someone else's.
+        self.marked |= {n for n in self.hosts if is_first or MARKER_NAME in self.observed[n].files}
+        hosts = [host for host in keepers(self.hosts) if host.name in self.marked]
+        leaving = [host for host in self.session.former.hosts.values() if host.name in state.hosts]
+        outgoing = [
+            host
+            for host in (*self.hosts.values(), *leaving)
+            if host.facts.cluster_id == state.cluster_id
+            and host.name in state.hosts
+            and Role.CONTROLPLANE in state.hosts[host.name].roles
+        ]
+        store_on_hosts(self.session, self.stored, hosts or outgoing)
 
 
 def begin_run(
@@ -140,7 +154,9 @@ def begin_run(
     elif stored.stage == "planned":
         guards.require_nothing_started(session, observed)
     else:
-        require_current(session, stored, observed)
+        leaving = [host.name for host in keepers(session.former.hosts)]
+        former = observe(session.of_former(), stored.cluster_id, leaving)
+        require_current(session, stored, observed | former)
     state = desired_state(session, stored, refresh=refresh)
     reshapes = reshapes and state.stage == "formed"
     if stored:

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import state_path
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.management.places import configured_place, remembered_place, service_settings
@@ -15,7 +14,6 @@ from lbforge.operations.strategy import Strategy
 from lbforge.operations.update import due_waves
 from lbforge.progress import Progress
 from lbforge.state.model import State, StoredEndpoint, StoredService
-from lbforge.state.store import save_state
 
 
 def check_service_move(run: Run, strategy: Strategy) -> None:
@@ -133,11 +131,8 @@ def _retire(run: Run, records: Collection[StoredService], spare: str | None) -> 
 
 def _remember(run: Run, records: Collection[StoredService]) -> None:
     """Saves these alone: the rest of what the run wants may yet be refused."""
-    services = tuple(records)
-    if run.stored and run.stored.services != services:
-        run.check_lock()
-        run.stored = save_state(state_path(run.config.path), run.stored.but(services=services))
-        run.state = run.state.but(services=services, generation=run.stored.generation)
+    if run.stored and run.stored.services != tuple(records):
+        run.save_only(services=tuple(records))
 
 
 def _can_wait(run: Run, endpoint: StoredEndpoint) -> bool:

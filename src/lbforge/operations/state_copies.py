@@ -1,15 +1,16 @@
 """Keeping the copies of the state, and noticing from them that the local file is behind."""
 
 import base64
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 
 from lbforge.config.model import Role
 from lbforge.config.paths import MARKER_NAME, state_path
 from lbforge.hosts import files
+from lbforge.hosts.host import Host
 from lbforge.kube.client import KubeClient
 from lbforge.kube.nodes import FIELD_MANAGER
 from lbforge.operations.session import Session
-from lbforge.parallel import attempt_each
+from lbforge.parallel import attempt_each, run_each
 from lbforge.plan.diff import Observed
 from lbforge.state.copies import (
     COPY_NAME,
@@ -39,29 +40,29 @@ def require_current(session: Session, local: State, observed: Mapping[str, Obser
         raise stale_state(state_path(session.config.path), local, copy)
 
 
-def store_on_hosts(session: Session, state: State, names: Iterable[str]) -> None:
-    """A host that is no longer of the control plane gets an empty file."""
-    packed, marker = pack_state(state), (f"{state.cluster_id}\n".encode(), 0o644)
-
-    def store(name: str) -> None:
-        copy = packed if name in keepers(session) else b""
-        tree = {MARKER_NAME: marker, COPY_NAME: (copy, 0o600)}
-        files.write(session.fleet.hosts[name], session.paths.files, tree)
-
-    for failure in filter(None, attempt_each(store, names)):
+def store_on_hosts(session: Session, state: State, hosts: Sequence[Host]) -> None:
+    """With the mark that the host is ours, by which a recovery knows where to look."""
+    marker = (f"{state.cluster_id}\n".encode(), 0o644)
+    tree = {MARKER_NAME: marker, COPY_NAME: (pack_state(state), 0o600)}
+    outcomes = attempt_each(lambda host: files.write(host, session.paths.files, tree), hosts)
+    for failure in filter(None, outcomes):
         session.progress.warn(f"no copy of the state was kept: {failure.message}")
 
 
-def keepers(session: Session) -> set[str]:
-    wanted = {node.name for node in session.config.with_role(Role.CONTROLPLANE)}
-    return wanted & session.fleet.hosts.keys()
+def keepers(hosts: Mapping[str, Host]) -> list[Host]:
+    return [host for host in hosts.values() if Role.CONTROLPLANE in host.node.role]
 
 
-def hosts_with_wrong_copy(
-    session: Session, state: State, observed: Mapping[str, Observed]
-) -> list[str]:
-    wanted = dict.fromkeys(keepers(session), state)
-    return [n for n in session.fleet.hosts if copy_on(n, observed[n].files) != wanted.get(n)]
+def correct_copies(session: Session, state: State, observed: Mapping[str, Observed]) -> None:
+    """A host that is no longer of the control plane gets an empty file."""
+    hosts = session.fleet.hosts
+    found = {name: copy_on(name, observed[name].files) for name in hosts}
+    store_on_hosts(session, state, [h for h in keepers(hosts) if found[h.name] != state])
+    others = hosts.keys() - {host.name for host in keepers(hosts)}
+    run_each(
+        lambda name: files.write(hosts[name], session.paths.files, {COPY_NAME: (b"", 0o600)}),
+        [name for name in others if found[name]],
+    )
 
 
 def copy_in_cluster(kube: KubeClient) -> State | None:

@@ -45,17 +45,29 @@ def begin_certificates(
     return replace(reissued(keyring, lifetime, processes), rotation=Rotation("certificates"))
 
 
+def renewed(keyring: Keyring, lifetime: timedelta, authority_lifetime: timedelta) -> Keyring:
+    """With all that has expired replaced at once: nothing works, so nothing must keep working."""
+    if keyring.authorities_expire() <= now():
+        # Dropped halfway, that one would lose a key that Secrets still need.
+        going_on = keyring.rotation and keyring.rotation.kind == "encryption"
+        return replace(
+            reissued(keyring, lifetime),
+            authorities=new_authorities(authority_lifetime),
+            other_authorities={},
+            bridge="",
+            rotation=keyring.rotation if going_on else None,
+        )
+    return reissued(keyring, lifetime) if keyring.first_expiry() <= now() else keyring
+
+
 def begin_authorities(
     keyring: Keyring, lifetime: timedelta, authority_lifetime: timedelta
 ) -> Keyring:
+    working = renewed(keyring, lifetime, authority_lifetime)
+    if working.authorities != keyring.authorities:
+        return replace(working, rotation=working.rotation or Rotation("authorities", 3))
     following = new_authorities(authority_lifetime)
-    if keyring.authorities_expire() <= now():
-        # Nothing works any more, so there is nothing to keep working.
-        fresh = replace(reissued(keyring, lifetime), authorities=following, other_authorities={})
-        return replace(fresh, bridge="", rotation=Rotation("authorities", 3))
-    if keyring.first_expiry() <= now():
-        keyring = reissued(keyring, lifetime)
-    return replace(keyring, other_authorities=following, rotation=Rotation("authorities"))
+    return replace(working, other_authorities=following, rotation=Rotation("authorities"))
 
 
 def begin_encryption(keyring: Keyring) -> Keyring:

@@ -22,7 +22,7 @@ _AUDIT_POLICY = {
         {"level": "None", "nonResourceURLs": [f"{path}*" for path in HEALTH_PATHS]},
         {
             "level": "None",
-            "verbs": ["get", "update"],
+            "verbs": ["get", "patch", "update"],
             "resources": [{"group": "coordination.k8s.io", "resources": ["leases"]}],
         },
         {"level": "Metadata"},

@@ -17,7 +17,7 @@ from lbforge.pki.keyring import now
 from lbforge.state.copies import COPY_NAME, pack_state
 from lbforge.state.model import StoredHost
 from tests.unit.operations.world import NEW, Killed
-from tests.unit.plan.clusters import STATE
+from tests.unit.plan.clusters import STATE, roles
 
 
 def rotated(world, kind, *processes):
@@ -130,3 +130,50 @@ def test_a_copy_for_1000_nodes_fits_in_a_secret():
     # As long as 4096-bit RSA keys, and as little alike.
     keys = {name: f"ssh-rsa {base64.b64encode(os.urandom(535)).decode()}" for name in names}
     assert len(pack_state(STATE.but(hosts=hosts, host_keys=keys))) < 1 << 20
+
+
+@pytest.fixture
+def years_later(monkeypatch):
+    def go():
+        later = now() + timedelta(days=3651)
+        for module in ("keyring", "rotation"):
+            monkeypatch.setattr(f"lbforge.pki.{module}.now", lambda: later)
+        for module in ("guards", "revive", "rotate"):
+            monkeypatch.setattr(f"lbforge.operations.{module}.now", lambda: later)
+
+    return go
+
+
+def test_an_expired_authority_is_replaced_although_a_host_is_dead(running, years_later):
+    world = running()
+    world.machines["w2"].powered = False
+    world.api.set_node("w2", {"status": {"conditions": []}})
+    years_later()
+    with pytest.raises(LbforgeError, match="skipped w2"):
+        rotated(world, "authorities")
+    del world.hosts["w2"]
+    world.run(yes=True)
+    rotated(world, "authorities")
+    assert world.state.keyring.rotation is None
+
+
+def test_new_control_plane_hosts_get_the_state_before_the_old_ones_go(running):
+    world = running(roles(1, 1))
+    world.edit({"cp9": world.hosts["cp1"], "w1": world.hosts["w1"]})
+    kill_at(world, ("cp1", "delete", "node"))
+    with pytest.raises(Killed):
+        world.run(yes=True)
+    state = world.state
+    state_path(world.path).unlink()
+    assert recovered(world).state == state
+
+
+def test_a_copy_on_a_host_that_leaves_shows_that_the_state_is_stale(running):
+    world = running(roles(1, 1))
+    stale = state_path(world.path).read_text()
+    rotated(world, "certificates", "kube-scheduler")
+    state_path(world.path).write_text(stale)
+    world.edit({"cp9": world.hosts["cp1"], "w1": world.hosts["w1"]})
+    with pytest.raises(RefusedError, match="out of date"):
+        world.run(yes=True)
+    assert recovered(world).replaced

@@ -135,7 +135,8 @@ def test_keys_that_a_restore_replaces_are_kept(running, restore):
 def test_after_a_kill_at_any_step_up_never_starts_a_mix_and_a_restore_finishes(running, restore):
     world = running(roles(3, 1))
     state = world.state
-    restore(world, state)
+    for _ in range(2):  # The second takes as many steps as all later ones.
+        restore(world, state)
     refusals = 0
     for step in range(0, len(world.events), 9):
 

@@ -100,3 +100,9 @@ def test_the_warning_comes_30_days_ahead(days, word):
     assert [word in text and text.endswith("cert rotate`") for text in found] == [True] * bool(word)
     (warning,) = keyring_warnings(with_authority_ending_in(timedelta(days=29)), now())
     assert warning.endswith("--rotate-ca`")
+
+
+def test_a_rescue_keeps_an_unfinished_rotation_of_the_encryption_key():
+    expired = with_authority_ending_in(-timedelta(days=1))
+    halfway = rotation.advance(rotation.begin_encryption(expired), YEAR)
+    assert rotation.begin_authorities(halfway, YEAR, YEAR).rotation == halfway.rotation

@@ -74,7 +74,7 @@ def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Obser
         versions = versions_for(kubernetes, state.software.source, versions.etcd)
     if versions == pinned:
         return state
-    images = image_set(versions, config.images)
+    images = image_set(versions, config.images, config.ingress.add_ons)
     return state.but(software=state.software.but(versions=versions, images=images))
 
 

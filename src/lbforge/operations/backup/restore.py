@@ -24,9 +24,11 @@ from lbforge.operations.preflight import preflight
 from lbforge.operations.providers import claim_endpoint
 from lbforge.operations.run import Run
 from lbforge.operations.session import Trust, open_session
+from lbforge.operations.state_copies import newest_copy, require_current
 from lbforge.operations.swap import write_files
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
+from lbforge.state.copies import newest
 from lbforge.state.store import state_text, write_private
 
 
@@ -63,6 +65,8 @@ def restore_snapshot(
                 if session.stored_state() != local:
                     raise RefusedError("another run has changed the cluster meanwhile; try again")
                 run = plan_restore(session, base, lock.check)
+                if use_local_state and local:
+                    require_current(session, local, run.observed)
                 with closing(run.access.kube):
                     old_data = _phases(run, snapshot, check_ports)
     for name in dropped:
@@ -124,9 +128,11 @@ def _prepare(run: Run, snapshot: Snapshot, holders: list[str]) -> None:
 def _save_state(run: Run) -> None:
     """The data that is set aside is of no use without the keys that it was written with."""
     path, local = state_path(run.config.path), run.session.stored_state()
-    if local and local.stage != "planned" and local.keyring != run.state.keyring:
+    own = local if local and local.stage != "planned" else None
+    last = newest([own, newest_copy(run.observed, run.state.cluster_id)])
+    if last and last.keyring != run.state.keyring:
         kept = path.with_suffix(f".before-restore-{stamp(time.time())}{path.suffix}")
-        write_private(kept, state_text(local))
+        write_private(kept, state_text(last))
         run.progress.note(f"the snapshot has other keys; the present ones are kept in {kept}")
     run.stored = local
     run.save(stage="formed")

@@ -10,7 +10,7 @@ from lbforge.state.model import Software
 
 def obtainable(session: Session, software: Software) -> Software:
     """This lbforge's images in place of pinned ones that are nowhere, and that it cannot build."""
-    buildable = image_set(software.versions, session.config.images)
+    buildable = image_set(software.versions, session.config.images, session.config.ingress.add_ons)
     buildable[backup.IMAGE] = buildable["agent"]
     older = {kind: image for kind, image in software.images.items() if image != buildable.get(kind)}
     engines = engines_of(session) if older else {}

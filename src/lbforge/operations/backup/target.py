@@ -1,5 +1,6 @@
 """The cluster that a restore makes: the archive's keys and data on the file's hosts."""
 
+import time
 from collections.abc import Callable
 
 from lbforge.config.certificates import duration_of
@@ -16,8 +17,7 @@ from lbforge.operations.run import Run
 from lbforge.operations.session import Session
 from lbforge.operations.state_copies import newest_copy
 from lbforge.operations.target import choose_software, describe_cluster, desired_state
-from lbforge.pki.keyring import Keyring, now
-from lbforge.pki.rotation import advance, begin_authorities, reissued
+from lbforge.pki.rotation import renewed
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.versions import numbers
 from lbforge.state.model import State
@@ -90,10 +90,13 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
     """Observe and plan. Changes nothing."""
     observed = observe(session, base.cluster_id)
     require_planes(session)
-    if copy := newest_copy(observed, base.cluster_id):
-        base = base.but(generation=max(base.generation, copy.generation))
-    if base.keyring.first_expiry() <= now():
-        base = base.but(keyring=_renewed(session.config, base.keyring))
+    copy = newest_copy(observed, base.cluster_id)
+    # By the clock too, to outrank the copy on a host that is left behind and comes back.
+    generation = max(base.generation, copy.generation if copy else 0, int(time.time()))
+    settings = session.config.certificates
+    lifetimes = map(duration_of, (settings.lifetime, settings.authority_lifetime))
+    # An old archive's certificates may have expired.
+    base = base.but(generation=generation, keyring=renewed(base.keyring, *lifetimes))
     state = desired_state(session, base, refresh=False)
     known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
     # Not yet "formed", which would make it a fault that a member has no data.
@@ -112,12 +115,3 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
         newcomers=frozenset(),
         check_lock=check_lock,
     )
-
-
-def _renewed(config: ClusterConfig, keyring: Keyring) -> Keyring:
-    """An old archive's certificates may have expired. Nothing runs on them, so no steps are due."""
-    lifetime = duration_of(config.certificates.lifetime)
-    if keyring.authorities_expire() > now():
-        return reissued(keyring, lifetime)
-    authority_lifetime = duration_of(config.certificates.authority_lifetime)
-    return advance(begin_authorities(keyring, lifetime, authority_lifetime), lifetime)

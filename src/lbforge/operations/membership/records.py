@@ -2,12 +2,10 @@
 
 from collections.abc import Callable
 
-from lbforge.config.paths import state_path
 from lbforge.hosts.hostkeys import pin_name
 from lbforge.operations.membership.roster import voters
 from lbforge.operations.run import Run
 from lbforge.state.model import State, StoredHost
-from lbforge.state.store import save_state
 
 UNCLEANED_KEPT = 20
 
@@ -55,8 +53,7 @@ def _pin(host: StoredHost) -> str:
 def _save(run: Run, amend: Callable[[State], State]) -> None:
     assert run.stored is not None
     if (amended := amend(run.stored)) != run.stored:
-        run.check_lock()
-        run.stored = save_state(state_path(run.config.path), amended)
-    run.state = amend(run.state).but(generation=run.stored.generation)
+        run.store(amended)
+    run.state = amend(run.state)
     if run.lock:
         run.lock.move(voters(run.stored))
