@@ -156,7 +156,6 @@ class KubeClient:
         busy: set[int] = set()
         rounds = 1
         while True:
-            # On a new connection, a failed write cannot be a mere stale keep-alive.
             connection = self._pool.take(failures, fresh=not request.repeatable)
             if connection is None:
                 if not busy or rounds == ROUNDS_WHILE_BUSY:
@@ -190,7 +189,8 @@ class KubeClient:
         self, request: Request, connection: Connection, error: Exception, failures: dict[int, str]
     ) -> None:
         connection.close()
-        if connection.idle_since is not None and not isinstance(error, TimeoutError):
+        was_kept = connection.idle_since is not None
+        if was_kept and request.repeatable and not isinstance(error, TimeoutError):
             self._pool.close()  # A stale keep-alive; the server deserves a new connection.
             return
         self._pool.shun(connection.server)

@@ -18,6 +18,8 @@ HEAD_START = 1.0
 CONNECT_TIMEOUT = 10.0
 # The longer a connection idles, the likelier that its far end vanished without a word.
 MAX_IDLE = 15.0
+# A request that cannot be repeated trusts only a connection that has just answered.
+MAX_IDLE_IF_FRESH = 0.5
 # Each connection may hold one of the ten sessions that sshd allows by default.
 MAX_KEPT = 4
 
@@ -30,8 +32,8 @@ class Connection(http.client.HTTPConnection):
         self.server = server
         self.idle_since: float | None = None
 
-    def is_stale(self) -> bool:
-        if self.idle_since is not None and time.monotonic() - self.idle_since > MAX_IDLE:
+    def is_stale(self, max_idle: float) -> bool:
+        if self.idle_since is not None and time.monotonic() - self.idle_since > max_idle:
             return True
         # All that a server says on an idle connection is goodbye.
         poller = select.poll()
@@ -53,11 +55,9 @@ class ConnectionPool:
     def take(self, failures: dict[int, str], *, fresh: bool) -> Connection | None:
         """A connection to a server that is not in `failures`, which gains those that fail now."""
         with self._lock:
-            if fresh and self._idle:
-                self._idle.pop(0).close()  # The new connection takes its place.
-            while self._idle and not fresh and self._preferred not in failures:
+            while self._idle and self._preferred not in failures:
                 connection = self._idle.pop()
-                if not connection.is_stale():
+                if not connection.is_stale(MAX_IDLE_IF_FRESH if fresh else MAX_IDLE):
                     return connection
                 connection.close()
             count = len(self._dialers)

@@ -56,12 +56,28 @@ def test_threads_get_their_own_answers(serve, connect):
         assert [answer["path"] for answer in pool.map(client.get, paths)] == paths
 
 
-def test_writes_do_not_pile_up_connections(serve, connect):
+@pytest.mark.parametrize(("max_idle", "dials"), [(60, 1), (0, 10)])
+def test_writes_share_a_connection_unless_it_has_idled(
+    serve, connect, monkeypatch, max_idle, dials
+):
+    monkeypatch.setattr(connections, "MAX_IDLE_IF_FRESH", max_idle)
     server = serve()
     client = connect(server)
     for _ in range(10):
         client.create("/x", {})
+    assert server.dials == dials
     eventually(lambda: len(server.open) == 1)
+
+
+@pytest.mark.parametrize("write", UNREPEATABLE)
+def test_a_write_on_a_kept_connection_is_not_repeated(serve, connect, monkeypatch, write):
+    monkeypatch.setattr(connections, "MAX_IDLE_IF_FRESH", 60)
+    server = serve(Reply(), HANG_UP)
+    client = connect(server)
+    client.get("/x")
+    with pytest.raises(ApiUnavailableError, match="may or may not"):
+        write(client)
+    assert (server.dials, len(server.requests)) == (1, 2)
 
 
 def test_a_body_reads_the_same_as_yaml_and_as_json():
