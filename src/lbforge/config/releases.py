@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from lbforge.errors import InputError
 
 DEFAULT_KUBERNETES = "v1.34.3"
+# From every source and for every Kubernetes. The state pins it through its image's tag.
+TRAEFIK = "3.7.1"
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import io
 import secrets
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -130,8 +130,18 @@ def removing(host: Host, container_id: str) -> Iterator[str]:
 
 
 @contextmanager
-def running_task(host: Host, image: str, command: list[str], **settings: object) -> Iterator[str]:
-    """A short-lived container on the host's network. `settings` go into its HostConfig."""
+def running_task(
+    host: Host,
+    image: str,
+    command: list[str],
+    *,
+    prepare: Callable[[str], None] | None = None,
+    **settings: object,
+) -> Iterator[str]:
+    """A short-lived container on the host's network. `settings` go into its HostConfig.
+
+    `prepare` gets the container's id before it starts.
+    """
     body = {
         "Image": image,
         "Entrypoint": command,
@@ -144,12 +154,14 @@ def running_task(host: Host, image: str, command: list[str], **settings: object)
         },
     }
     with removing(host, create(host, temporary_name(), body)) as container_id:
+        if prepare:
+            prepare(container_id)
         start(host, container_id)
         yield container_id
 
 
 def run_task(
-    host: Host, action: str, image: str, command: list[str], seconds: int = 120, **settings: object
+    host: Host, action: str, image: str, command: list[str], seconds: int = 120, **settings: Any
 ) -> None:
     with running_task(host, image, command, **settings) as container_id:
         with host.docker.doing(action):

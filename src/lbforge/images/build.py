@@ -1,11 +1,13 @@
 """Builds images on a Docker engine and keeps them in the workstation's cache."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import docker
+import requests.certs
 
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
@@ -59,7 +61,8 @@ def build_on(
         reference: _fetch(known[reference], builder.arch, settings, progress)
         for reference in unbuilt
     }
-    if unbuilt and not engine.has_image(builder, settings.base):
+    needs_base = any(known[reference].has_base for reference in unbuilt)
+    if needs_base and not engine.has_image(builder, settings.base):
         progress.note(f"pulling {settings.base} on {builder.name}")
         engine.pull(builder, settings.base)
 
@@ -67,6 +70,8 @@ def build_on(
         if reference in unbuilt:
             progress.note(f"building {reference} for {builder.arch} on {builder.name}")
             _build(builder, known[reference], programs[reference], settings)
+        if reference in known and not known[reference].has_base:
+            _check_version(builder, known[reference])
         copy_to_cache(builder, reference, progress)
 
     run_each(make, lacking, workers=_AT_ONCE)
@@ -98,4 +103,22 @@ def _build(builder: Engine, recipe: Recipe, programs: dict[str, Path], settings:
     context: dict[str, bytes | Path] = {"fetched/usr/share/lbforge/versions": b""}
     context |= recipe.files
     context |= programs
+    if not recipe.has_base:
+        context["fetched/etc/ssl/certs/ca-certificates.crt"] = Path(requests.certs.where())
     engine.build(builder, recipe.reference, tar_stream(context), arguments)
+
+
+def _check_version(builder: Engine, recipe: Recipe) -> None:
+    """From outside, as an image with no base has no shell. One that fails is not left behind."""
+    wanted = recipe.fetched[recipe.kind]
+    try:
+        output = engine.output_of(builder, recipe.reference, ["version"])
+        if re.findall(r"\d+\.\d+\.\d+", output)[:1] != [wanted]:
+            raise LbforgeError(
+                f"{builder.name}: cannot build {recipe.reference}: "
+                f"the program is not a static {recipe.kind} {wanted} for {builder.arch}",
+                details=output.splitlines()[:5],
+            )
+    except LbforgeError:
+        engine.remove(builder, recipe.reference)
+        raise

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lbforge import __version__
+from lbforge.config.releases import TRAEFIK
 
 if TYPE_CHECKING:
     from lbforge.config.model import Images
@@ -27,6 +28,8 @@ _PRODUCTS = {
     "balancer": (),
     "agent": (),
 }
+# Images for the pods of optional add-ons: one static program of the same name, in this version.
+_ADD_ONS = {"traefik": TRAEFIK}
 _NOT_ON_CONDA_FORGE = frozenset({"etcd", "containerd", "runc", "cni"})
 _AGENT_SOURCES = ("__init__.py", "errors.py", "agent/**/*.py", "kube/**/*.py", "balancer/**/*.py")
 
@@ -45,23 +48,32 @@ class Recipe:
     def tag(self) -> str:
         return self.reference.partition(":")[2]
 
+    @property
+    def has_base(self) -> bool:
+        return "BASE" in self.arguments
 
-def image_set(versions: "Versions", settings: "Images") -> dict[str, str]:
-    """Each kind of image and its reference."""
-    return {recipe.kind: recipe.reference for recipe in recipes(versions, settings).values()}
+
+def image_set(
+    versions: "Versions", settings: "Images", add_ons: Collection[str] = ()
+) -> dict[str, str]:
+    """Each kind of image and its reference: those of every cluster, then those of `add_ons`."""
+    return {kind: _recipe(kind, versions, settings).reference for kind in (*_PRODUCTS, *add_ons)}
 
 
 def recipes(versions: "Versions", settings: "Images") -> dict[str, Recipe]:
     """Each reference and how to build it."""
-    made = (_recipe(kind, versions, settings) for kind in _PRODUCTS)
+    made = (_recipe(kind, versions, settings) for kind in (*_PRODUCTS, *_ADD_ONS))
     return {recipe.reference: recipe for recipe in made}
 
 
 def _recipe(kind: str, versions: "Versions", settings: "Images") -> Recipe:
-    products: dict[str, str] = {name: getattr(versions, name) for name in _PRODUCTS[kind]}
+    if kind in _ADD_ONS:
+        products, arguments = {kind: _ADD_ONS[kind]}, {}
+    else:
+        products = {name: getattr(versions, name) for name in _PRODUCTS[kind]}
+        arguments = {"BASE": settings.base}
     packaged = _NOT_ON_CONDA_FORGE if settings.source == "conda-forge" else frozenset()
     fetched = {name: version for name, version in products.items() if name not in packaged}
-    arguments = {"BASE": settings.base}
     arguments |= {f"{name.upper()}_VERSION": version for name, version in products.items()}
     if from_debian := packaged & products.keys():
         arguments["FROM_DEBIAN"] = "yes"

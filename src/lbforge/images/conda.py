@@ -1,4 +1,4 @@
-"""Kubernetes and CoreDNS from conda-forge, through micromamba."""
+"""Kubernetes, CoreDNS and Traefik from conda-forge, through micromamba."""
 
 import shutil
 import subprocess
@@ -7,7 +7,11 @@ from pathlib import Path
 from lbforge.cache import cache_dir
 from lbforge.errors import InputError, LbforgeError
 
-_PACKAGES = {"kubernetes": ("kubernetes-server", "kubernetes-node"), "coredns": ("coredns",)}
+_PACKAGES = {
+    "kubernetes": ("kubernetes-server", "kubernetes-node"),
+    "coredns": ("coredns",),
+    "traefik": ("traefik",),
+}
 _PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
 _TIMEOUT = 1800
 

@@ -18,6 +18,7 @@ import requests
 import urllib3
 
 from lbforge.errors import LbforgeError
+from lbforge.hosts.containers import TEMPORARY_LABEL
 from lbforge.images.catalog import ARCHITECTURES
 from lbforge.images.files import CHUNK
 
@@ -111,6 +112,36 @@ def load(engine: Engine, archive: Iterable[bytes]) -> None:
         _follow(_upload(engine, "images/load", archive, {"quiet": "1"}))
 
 
+def remove(engine: Engine, reference: str) -> None:
+    with _explained(f"{engine.name}: cannot remove {reference}"):
+        engine.api.remove_image(reference, force=True)  # type: ignore[no-untyped-call]
+
+
+def output_of(engine: Engine, reference: str, arguments: list[str]) -> str:
+    """What the image's program prints, when it runs briefly and with no network."""
+    api = engine.api
+    body = {
+        "Image": reference,
+        "Cmd": arguments,
+        "Labels": {TEMPORARY_LABEL: "true"},
+        "HostConfig": {"NetworkMode": "none", "LogConfig": {"Type": "json-file"}},
+    }
+    with _explained(f"{engine.name}: cannot run {reference}"):
+        container = api.create_container_from_config(body)["Id"]  # type: ignore[no-untyped-call]
+        try:
+            api.start(container)
+            api.wait(container, timeout=SILENCE)
+            return api.logs(container).decode(errors="replace")
+        finally:
+            api.remove_container(container, force=True)
+
+
+def copy_into(engine: Engine, container: str, directory: str, archive: Iterable[bytes]) -> None:
+    with _explained(f"{engine.name}: cannot copy files into a container"):
+        path = f"containers/{container}/archive"
+        _upload(engine, path, archive, {"path": directory}, method="PUT").close()
+
+
 @contextmanager
 def saving(engine: Engine, reference: str) -> Iterator[IO[bytes]]:
     """The output of `docker save`."""
@@ -145,10 +176,10 @@ class _Reader(io.RawIOBase):
 
 
 def _upload(
-    engine: Engine, path: str, archive: Iterable[bytes], query: Mapping[str, str]
+    engine: Engine, path: str, archive: Iterable[bytes], query: Mapping[str, str], method: str = "POST"
 ) -> requests.Response:
     headers = {"Content-Type": "application/x-tar"}
-    return _request(engine, "POST", path, params=query, data=_in_time(archive), headers=headers)
+    return _request(engine, method, path, params=query, data=_in_time(archive), headers=headers)
 
 
 def _request(engine: Engine, method: str, path: str, **options: Any) -> requests.Response:

@@ -33,6 +33,7 @@ _PLACES = {
         "payload/cni/portmap",
     ),
     "coredns": ("pods/coredns/coredns",),
+    "traefik": ("traefik",),
 }
 
 

@@ -14,7 +14,7 @@ from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
 
-__all__ = ["Engine", "at_hand", "ensure_images"]
+__all__ = ["Engine", "at_hand", "ensure_images", "gather"]
 
 
 def at_hand(reference: str, arch: str, engines: Mapping[str, Engine]) -> bool:
@@ -34,7 +34,7 @@ def ensure_images(
     cached: dict[str, dict[str, CachedImage]] = {}
     for arch in sorted({engines[name].arch for name in hosts}):
         references = {ref for name in hosts if engines[name].arch == arch for ref in wanted[name]}
-        cached[arch] = _gather(sorted(references), arch, engines, versions, settings, progress)
+        cached[arch] = gather(sorted(references), arch, engines, versions, settings, progress)
 
     def serve(name: str) -> None:
         host = engines[name]
@@ -45,7 +45,7 @@ def ensure_images(
     run_each(serve, hosts)
 
 
-def _gather(
+def gather(
     references: list[str],
     arch: str,
     engines: Mapping[str, Engine],

@@ -44,6 +44,11 @@ _RELEASES = {
         "cni-plugins-linux-{arch}-v{version}.tgz",
         "{file}.sha256",
     ),
+    "traefik": (
+        "github.com/traefik/traefik/releases/download/v{version}",
+        "traefik_v{version}_linux_{arch}.tar.gz",
+        "traefik_v{version}_checksums.txt",
+    ),
 }
 
 
@@ -62,7 +67,7 @@ def fetch(
 
     for file, programs in files.items():
         download = into / "download"
-        sums_url = f"{base}/{sums_pattern.format(file=file)}"
+        sums_url = f"{base}/{sums_pattern.format(file=file, version=version)}"
         _download(sums_url, download)
         with download.open(errors="replace") as sums:
             expected = _checksum_for(file, sums.read(CHUNK))

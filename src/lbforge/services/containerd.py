@@ -2,15 +2,17 @@
 
 import json
 
-from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, RUNTIME
+from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, PROGRAMS, RUNTIME
 from lbforge.services.cluster import Cluster, Member
-from lbforge.services.on_host import files_directory, on_host
+from lbforge.services.on_host import files_directory, on_host, payload_of
 from lbforge.services.process import File, Probe, Process
 
 NAME = "lbforge-containerd"
 SOCKET = f"{RUNTIME}/containerd/containerd.sock"
 PAUSE_IMAGE = "localhost/lbforge/pause:1"
 METRICS_PORT = 6447
+# Not as Binds, with which Docker would put a directory in the place of a missing socket.
+CLIENT_MOUNTS = tuple({"Type": "bind", "Source": p, "Target": p} for p in (PROGRAMS, SOCKET))
 
 
 def process(cluster: Cluster, member: Member) -> Process:
@@ -27,6 +29,12 @@ def process(cluster: Cluster, member: Member) -> Process:
             binds=(f"{CNI_PLUGINS}:{CNI_PLUGINS}",),
         )
     )
+
+
+def images_command(cluster: Cluster) -> list[str]:
+    """`ctr images` for the pods' images, in a container that has CLIENT_MOUNTS."""
+    ctr = f"{PROGRAMS}/{payload_of(cluster.images['runtime'])}/bin/ctr"
+    return [ctr, f"--address={SOCKET}", "--namespace=k8s.io", "images"]
 
 
 def _configuration(cluster: Cluster, member: Member) -> str:

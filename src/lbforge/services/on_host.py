@@ -13,13 +13,17 @@ def files_directory(program: str) -> str:
     return f"{RUNTIME}/files/{program}"
 
 
+def payload_of(image: str) -> str:
+    """The directory under PROGRAMS that the image's programs are copied to."""
+    return image.removeprefix("lbforge/").replace(":", "-")
+
+
 def on_host(process: Process) -> Process:
-    payload = process.image.removeprefix("lbforge/").replace(":", "-")
     return replace(
         process,
         command=(f"{FILES}/on-host", *process.command),
         files={**process.files, "on-host": File(_launcher(), mode=0o700)},
-        environment=(f"LBFORGE_PAYLOAD={payload}", *process.environment),
+        environment=(f"LBFORGE_PAYLOAD={payload_of(process.image)}", *process.environment),
         binds=(f"{PROGRAMS}:{PROGRAMS}", f"{RUNTIME}/files:{RUNTIME}/files", *process.binds),
         privileged=True,
         in_host_namespaces=True,

@@ -37,6 +37,12 @@ class Releases:
                 "bin/",
                 "{}.sha256sum",
             ),
+            "traefik": (
+                "traefik/traefik",
+                f"traefik_v{version}_linux_{arch}.tar.gz",
+                "",
+                f"traefik_v{version}_checksums.txt",
+            ),
             "runc": ("opencontainers/runc", f"runc.{arch}", None, "runc.sha256sum"),
             "cni": (
                 "containernetworking/plugins",

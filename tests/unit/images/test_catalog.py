@@ -40,6 +40,13 @@ def test_a_version_changes_only_its_own_image(product, kind):
     assert changed(replace(UPSTREAM, **{product: "9.9.9"})) == {kind}
 
 
+def test_traefik_is_an_image_of_its_own_that_needs_no_base():
+    plain, more = image_set(UPSTREAM, Images()), image_set(UPSTREAM, Images(), ["traefik"])
+    reference = more.pop("traefik")
+    assert more == plain
+    assert not recipes(UPSTREAM, Images(base="example.com/debian:13"))[reference].has_base
+
+
 def test_mirrors_change_no_image():
     assert not changed(mirror="https://a.example.com", apt_mirror="http://b.example.com")
 

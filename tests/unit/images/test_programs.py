@@ -16,6 +16,7 @@ PROGRAMS = {
     "runc": "runc",
     "cni": "bandwidth bridge host-local loopback portmap",
     "coredns": "coredns",
+    "traefik": "traefik",
 }
 
 
