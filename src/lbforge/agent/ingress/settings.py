@@ -1,0 +1,19 @@
+"""The classes in the agent's configuration file."""
+
+from typing import Any, NamedTuple
+
+
+class ClassSettings(NamedTuple):
+    class_name: str
+    namespace: str
+    service: str | None
+    selector: str
+    """Of the controller's pods, if there is no Service."""
+
+
+def class_settings(raw: dict[str, Any]) -> ClassSettings:
+    if raw["publish_service"]:
+        namespace, _, service = raw["publish_service"].partition("/")
+        return ClassSettings(raw["class_name"], namespace, service, "")
+    selector = ",".join(f"{key}={value}" for key, value in raw["selector"].items())
+    return ClassSettings(raw["class_name"], raw["namespace"], None, selector)
