@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import certifi
 import docker
-import requests.certs
 
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
@@ -104,7 +104,7 @@ def _build(builder: Engine, recipe: Recipe, programs: dict[str, Path], settings:
     context |= recipe.files
     context |= programs
     if not recipe.has_base:
-        context["fetched/etc/ssl/certs/ca-certificates.crt"] = Path(requests.certs.where())
+        context["fetched/etc/ssl/certs/ca-certificates.crt"] = Path(certifi.where())
     engine.build(builder, recipe.reference, tar_stream(context), arguments)
 
 

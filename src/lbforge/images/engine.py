@@ -114,7 +114,7 @@ def load(engine: Engine, archive: Iterable[bytes]) -> None:
 
 def remove(engine: Engine, reference: str) -> None:
     with _explained(f"{engine.name}: cannot remove {reference}"):
-        engine.api.remove_image(reference, force=True)  # type: ignore[no-untyped-call]
+        engine.api.remove_image(reference, force=True)
 
 
 def output_of(engine: Engine, reference: str, arguments: list[str]) -> str:
@@ -176,7 +176,11 @@ class _Reader(io.RawIOBase):
 
 
 def _upload(
-    engine: Engine, path: str, archive: Iterable[bytes], query: Mapping[str, str], method: str = "POST"
+    engine: Engine,
+    path: str,
+    archive: Iterable[bytes],
+    query: Mapping[str, str],
+    method: str = "POST",
 ) -> requests.Response:
     headers = {"Content-Type": "application/x-tar"}
     return _request(engine, method, path, params=query, data=_in_time(archive), headers=headers)

@@ -3,13 +3,10 @@
 import hashlib
 from typing import Any
 
-from lbforge.config.model import Role
-from lbforge.services import rbac
+from lbforge.services import pods, rbac
 from lbforge.services.cluster import Cluster
-from lbforge.services.kubelet import node_taints
 
 DEPLOYMENT = "/apis/apps/v1/namespaces/kube-system/deployments/coredns"
-PODS = "/api/v1/namespaces/kube-system/pods"
 _LABELS = {"k8s-app": "kube-dns"}
 _SELECTOR = {"matchLabels": _LABELS}
 # Not 53, so that it needs neither root nor a capability.
@@ -80,8 +77,6 @@ def _corefile(cluster: Cluster) -> str:
 
 
 def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
-    workers = cluster.config.with_role(Role.WORKER)
-    open_to_all = [n for n in workers if all(t.effect == "PreferNoSchedule" for t in n.taints)]
     spread = {"labelSelector": _SELECTOR, "topologyKey": "kubernetes.io/hostname"}
     container = {
         "name": "coredns",
@@ -96,14 +91,7 @@ def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
             "initialDelaySeconds": 60,
             "timeoutSeconds": 5,
         },
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": True,
-            "runAsNonRoot": True,
-            "runAsUser": 65532,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": pods.UNPRIVILEGED,
     }
     pod: dict[str, Any] = {
         "serviceAccountName": "coredns",
@@ -119,13 +107,11 @@ def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
         "containers": [container],
         "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
     }
-    if not open_to_all:
-        # By key: a blanket toleration would also keep it on a cordoned or dead node.
-        keys = sorted({t.key for node in cluster.config.nodes for t in node_taints(node)})
-        pod["tolerations"] = [{"key": key, "operator": "Exists"} for key in keys]
+    if tolerations := pods.needed_tolerations(cluster.config):
+        pod["tolerations"] = tolerations
     annotations = {"lbforge.io/corefile": hashlib.sha256(corefile.encode()).hexdigest()[:16]}
     return {
-        "replicas": min(2, len(open_to_all or cluster.config.nodes)),
+        "replicas": min(2, len(pods.homes(cluster.config))),
         "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
         "selector": _SELECTOR,
         "template": {"metadata": {"labels": _LABELS, "annotations": annotations}, "spec": pod},

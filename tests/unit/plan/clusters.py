@@ -43,7 +43,7 @@ def make_cluster(hosts=None, traits=None, **settings):
     config = make_config(hosts, **settings)
     versions = versions_for(config.kubernetes_version, "upstream", config.services.etcd.version)
     members = tuple(Member(node, node.address, traits or Traits()) for node in config.nodes)
-    images = image_set(versions, config.images)
+    images = image_set(versions, config.images, config.ingress.add_ons)
     endpoint = planned_endpoint(known_endpoint(config, None))
     return Cluster(config, STATE.cluster_id, STATE.keyring, versions, images, members, endpoint)
 

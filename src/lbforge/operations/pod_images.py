@@ -1,0 +1,112 @@
+"""The images of optional add-ons, which go straight into the pods' containerd."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from lbforge.errors import LbforgeError
+from lbforge.hosts import containers
+from lbforge.images import engine, store
+from lbforge.images.catalog import recipes
+from lbforge.images.supply import at_hand, gather
+from lbforge.images.tarstream import tar_stream
+from lbforge.operations.deliver import engines_of
+from lbforge.operations.run import Run
+from lbforge.parallel import run_each
+from lbforge.services import containerd
+from lbforge.services.pods import image_name
+
+IMPORT_SECONDS = 600
+
+# In each, $0 is an image's name and "$@" is `ctr images`.
+_IS_THERE = '"$@" list "name==\\"$0\\"" | grep -q io.cri-containerd.pinned'
+# Pinned, or the kubelet would collect it when the disk fills, and no registry has it.
+_IMPORT = """tar -C /mnt -c $(ls /mnt) | "$@" import -
+"$@" label "$0" io.cri-containerd.pinned=pinned"""
+# Removes the other tags of its repository, and the ids under which the kubelet also knows them.
+_PRUNE = """"$@" list >/tmp/all
+for digest in $(awk -v keep="$0" -v kind="${0%:*}:" \\
+        'index($1, kind) == 1 && $1 != keep {print $3}' /tmp/all); do
+    "$@" remove $(awk -v digest="$digest" '$3 == digest {print $1}' /tmp/all)
+done"""
+
+
+def supply_pod_image(run: Run, kind: str, names: Collection[str]) -> None:
+    """Gives the image to those of these hosts that can be reached and lack it."""
+    reference, listed = run.cluster.images[kind], _listed_images(run)
+    name = image_name(reference)
+    # A Node reports a new image only after a while.
+    unsure = [host for host in run.hosts if host in names and name not in listed.get(host, ())]
+    found = run_each(lambda host: _has(run, host, name), unsure)
+    lacking = [host for host, has_it in zip(unsure, found, strict=True) if not has_it]
+    if not lacking:
+        return
+    engines, versions, settings = engines_of(run.session), run.cluster.versions, run.config.images
+    cached = {}
+    for arch in sorted({engines[host].arch for host in lacking}):
+        if reference not in recipes(versions, settings) and not at_hand(reference, arch, engines):
+            raise LbforgeError(
+                f"{', '.join(lacking)} cannot get {reference}, which another lbforge built",
+                hint=f"`lbforge upgrade` moves the cluster to this lbforge's {kind}",
+            )
+        cached[arch] = gather([reference], arch, engines, versions, settings, run.progress)
+
+    def deliver(host: str) -> None:
+        image = replace(cached[engines[host].arch][reference], reference=name)
+        run.check_lock()
+        run.progress.host(host, f"receiving {reference} ({image.size / 1e6:.0f} MB)")
+        archive = tar_stream(store.load_archive([image]))
+        containers.run_task(
+            run.hosts[host],
+            f"import {reference}",
+            *_ctr_script(run, _IMPORT, name),
+            IMPORT_SECONDS,
+            prepare=lambda container: engine.copy_into(engines[host], container, "/mnt", archive),
+            Mounts=containerd.CLIENT_MOUNTS,
+        )
+
+    run_each(deliver, lacking)
+
+
+def prune_pod_images(run: Run, kind: str, *, everywhere: bool = False) -> None:
+    """Removes the kind's images but the one in use, from the Nodes that list such an image."""
+    repository = image_name(f"lbforge/{kind}:")
+    keep = image_name(run.cluster.images[kind]) if kind in run.cluster.images else repository
+    listed = _listed_images(run)
+
+    def prune(host: str) -> None:
+        if everywhere or any(n.startswith(repository) for n in listed.get(host, set()) - {keep}):
+            run.check_lock()
+            containers.run_task(
+                run.hosts[host],
+                f"remove old {kind} images",
+                *_ctr_script(run, _PRUNE, keep),
+                Mounts=containerd.CLIENT_MOUNTS,
+            )
+
+    run_each(prune, list(run.hosts))
+
+
+def _listed_images(run: Run) -> dict[str, set[str]]:
+    nodes = run.access.kube.items("/api/v1/nodes")
+    return {
+        node["metadata"]["name"]: {
+            name
+            for image in node.get("status", {}).get("images") or ()
+            for name in image.get("names") or ()
+        }
+        for node in nodes
+    }
+
+
+def _has(run: Run, host: str, name: str) -> bool:
+    target, (image, command) = run.hosts[host], _ctr_script(run, _IS_THERE, name)
+    with (
+        containers.running_task(target, image, command, Mounts=containerd.CLIENT_MOUNTS) as task,
+        target.docker.doing("look for a pod's image"),
+    ):
+        return bool(target.docker.wait(task, timeout=60)["StatusCode"] == 0)
+
+
+def _ctr_script(run: Run, script: str, name: str) -> tuple[str, list[str]]:
+    command = ["sh", "-ec", script, name, *containerd.images_command(run.cluster)]
+    return run.cluster.images["runtime"], command
