@@ -31,6 +31,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.lifecycle
 	for mode in cluster segment busy; do $(BIN)/python -m benchmarks.failover $$mode || exit; done
 	$(BIN)/python -m benchmarks.addresses
+	$(BIN)/python -m benchmarks.ingress
 
 setup: .venv/installed
 	scripts/system-packages.sh

@@ -17,6 +17,7 @@ from lbforge.agent.etcd_links import EtcdLinks
 from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.health import Health, health_server
 from lbforge.agent.informer import Informer
+from lbforge.agent.ingress.controllers import ingress_loops
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.network.controller import NoNetwork, PodNetwork
 from lbforge.agent.network.topology import Node, summarize_node
@@ -48,6 +49,7 @@ def run(path: str) -> NoReturn:
         controllers.append(Controller("etcd-links", links.reconcile, [], metrics, resync=0.25))
     balancing, loops = address_controllers(settings.addresses, settings.node_name, client, metrics)
     controllers += balancing
+    loops += ingress_loops(settings.ingress_classes, settings.node_name, client, metrics)
     health = partial(overall_health, controllers)
     server = health_server(settings.health_port, health, metrics.render)
     for loop in (nodes.run, *loops, *(controller.run for controller in controllers)):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lbforge.agent.addresses.settings import AddressSettings, address_settings
+from lbforge.agent.ingress.settings import ClassSettings, class_settings
 from lbforge.errors import InputError
 
 DEFAULT_CNI_CONF_DIR = Path("/etc/cni/net.d")
@@ -42,6 +43,7 @@ class Settings:
     network: NetworkSettings | None
     balancer: BalancerSettings | None
     addresses: AddressSettings | None
+    ingress_classes: tuple[ClassSettings, ...]
     etcd_port: int | None  # On a host with an API server.
     cni_conf_dir: Path  # Where a conflist may be left from before the network was turned off.
 
@@ -60,6 +62,7 @@ def load_settings(path: Path) -> Settings:
             network=None if raw["network"] is None else _network(raw),
             balancer=_balancer(raw["balancer"]) if raw.get("balancer") else None,
             addresses=address_settings(raw["addresses"]) if raw.get("addresses") else None,
+            ingress_classes=tuple(map(class_settings, raw.get("ingress_classes", ()))),
             etcd_port=int(raw["etcd_port"]) if raw.get("etcd_port") else None,
             cni_conf_dir=Path(raw.get("cni_conf_dir", DEFAULT_CNI_CONF_DIR)),
         )

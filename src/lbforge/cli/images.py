@@ -10,7 +10,7 @@ from lbforge.cli.output import Output, reporting
 from lbforge.errors import InputError
 
 if TYPE_CHECKING:
-    from lbforge.config.model import Images
+    from lbforge.config.model import ClusterConfig
     from lbforge.config.releases import Versions
 
 
@@ -35,7 +35,7 @@ def build(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.T
     from lbforge.images.engine import local_engine
 
     with reporting(output) as out:
-        versions, settings = _asked_for(config)
+        versions, cluster = _asked_for(config)
         with local_engine() as builder:
             if builder is None:
                 raise InputError(
@@ -46,27 +46,27 @@ def build(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.T
             if notice := untested_notice(versions):
                 out.progress.warn(notice)
             out.progress.phase("Building images")
-            references = image_set(versions, settings).values()
-            build_on(builder, references, versions, settings, out.progress)
-        _show(out, versions, settings)
+            references = image_set(versions, cluster.images, cluster.ingress.add_ons).values()
+            build_on(builder, references, versions, cluster.images, out.progress)
+        _show(out, versions, cluster)
 
 
-def _asked_for(path: Path) -> tuple["Versions", "Images"]:
+def _asked_for(path: Path) -> tuple["Versions", "ClusterConfig"]:
     from lbforge.config.loader import load_config
     from lbforge.config.releases import versions_for
 
     config = load_config(path)
     etcd = config.services.etcd.version
-    return versions_for(config.kubernetes_version, config.images.source, etcd), config.images
+    return versions_for(config.kubernetes_version, config.images.source, etcd), config
 
 
-def _show(out: Output, versions: "Versions", settings: "Images") -> None:
+def _show(out: Output, versions: "Versions", cluster: "ClusterConfig") -> None:
     from dataclasses import asdict
 
     from lbforge.images import store
     from lbforge.images.catalog import ARCHITECTURES, image_set
 
-    images = image_set(versions, settings)
+    images = image_set(versions, cluster.images, cluster.ingress.add_ons)
     width = max(map(len, images.values()))
     documents = []
     lines = [f"{'KIND':<10}  {'REFERENCE':<{width}}  CACHED"]

@@ -26,7 +26,7 @@ def check_pools(draft: Draft) -> None:
             "others' IPVS entries; with load_balancer, use iptables or nftables",
         )
     if pools:
-        _check_overlaps(draft, [entry for pool in pools for entry in _spans(draft, pool)])
+        _check_overlaps(draft, [entry for pool in pools for entry in spans_in(draft, pool)])
 
 
 def _check_overlaps(draft: Draft, entries: list[tuple[Key, Span]]) -> None:
@@ -45,7 +45,7 @@ def _check_overlaps(draft: Draft, entries: list[tuple[Key, Span]]) -> None:
         reaching.append((span, key, what))
 
 
-def _spans(draft: Draft, pool: Key) -> list[tuple[Key, Span]]:
+def spans_in(draft: Draft, pool: Key) -> list[tuple[Key, Span]]:
     key = (*pool, "addresses")
     if isinstance(text := draft.raw(key), str):
         parts = enumerate(text.split(","))

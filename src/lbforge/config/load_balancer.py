@@ -9,6 +9,7 @@ from lbforge.config import fields as f
 from lbforge.config import values
 from lbforge.config.endpoint import Interface, why_unusable
 from lbforge.config.fields import Section
+from lbforge.config.ingress import IngressStatus
 from lbforge.config.problems import quote
 
 
@@ -95,6 +96,8 @@ class LoadBalancer(Section):
     """The interface for the addresses. Default: the one on their subnet, else the node's own."""
     advert_interval: Annotated[float, Field(ge=0.05, le=40)] = 0.2
     """Seconds between VRRP adverts. A holder is replaced after three to four of these."""
+    ingress_status: tuple[IngressStatus, ...] = ()
+    """The ingress classes whose [status](ingress.md) lbforge writes, one entry for each."""
 
     @property
     def has_addresses(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from lbforge.config.check_endpoint import check_endpoint
+from lbforge.config.check_ingress import check_ingress
 from lbforge.config.check_nodes import check_nodes, check_roles
 from lbforge.config.check_pools import check_pools
 from lbforge.config.check_ranges import check_ranges
@@ -73,6 +74,7 @@ def parse_config(text: str, path: Path) -> ClusterConfig:
         check_ranges,
         check_endpoint,
         check_pools,
+        check_ingress,
         check_roles,
     ):
         check(draft)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, Secret
 from lbforge.config import fields as f
 from lbforge.config.endpoint import ControlPlaneEndpoint
 from lbforge.config.fields import Section, one_of
+from lbforge.config.ingress import Ingress, IngressStatus
 from lbforge.config.load_balancer import LoadBalancer
 from lbforge.config.problems import Source
 
@@ -216,6 +217,7 @@ class ClusterConfig(Section):
     control_plane_endpoint: ControlPlaneEndpoint | None = None
     """One API address that survives the loss of any host."""
     load_balancer: LoadBalancer = LoadBalancer()
+    ingress: Ingress = Ingress()
     services: Services = Services()
     network: Network = Network()
     dns: Dns = Dns()
@@ -242,6 +244,11 @@ class ClusterConfig(Section):
     @property
     def warnings(self) -> tuple[str, ...]:
         return self._warnings
+
+    @property
+    def ingress_classes(self) -> tuple[IngressStatus, ...]:
+        """All whose status lbforge writes."""
+        return (*self.load_balancer.ingress_status, *self.ingress.implied_status)
 
     def with_role(self, role: Role) -> tuple[Node, ...]:
         return tuple(node for node in self.nodes if role in node.role)

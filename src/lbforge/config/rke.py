@@ -70,9 +70,9 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     },
     "authorization": _each("mode options", Unhonoured("remove it; RBAC is always on", ("rbac",))),
     "ingress": _each(
-        "provider network_mode http_port https_port default_backend default_ingress_class "
-        "dns_policy options node_selector tolerations extra_args extra_envs extra_volumes "
-        "extra_volume_mounts update_strategy default_http_backend_priority_class_name "
+        "network_mode http_port https_port default_backend dns_policy options extra_envs "
+        "extra_volumes extra_volume_mounts update_strategy "
+        "default_http_backend_priority_class_name "
         "nginx_ingress_controller_priority_class_name",
         _add_on("an ingress controller", "none"),
     ),
@@ -148,6 +148,9 @@ REFUSED_VALUES: Mapping[str, Mapping[str, str]] = {
     "network.plugin": {
         **dict.fromkeys(("canal", "calico", "weave", "aci"), _NO_POLICY),
         "flannel": _OTHER_NETWORK,
+    },
+    "ingress.provider": {
+        "nginx": "is not built in. Choose `traefik`, or `none` with its manifest in addons_include"
     },
     "dns.provider": {"kube-dns": "is not built in. Choose `coredns`, or `none` and add your own"},
 }

@@ -17,6 +17,7 @@ from lbforge.operations.addons import apply_addons
 from lbforge.operations.addresses import release_addresses
 from lbforge.operations.backends import rescue_backends
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files, retire_containers
+from lbforge.operations.ingress import install_ingress, retire_ingress
 from lbforge.operations.kubeconfig import write_kubeconfig
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.nodes import label_nodes, settle_nodes
@@ -101,7 +102,9 @@ def _phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
 
     run.progress.phase("Waiting for the nodes")
     labelled = label_nodes(run, settle_nodes(run, list(run.hosts)))
-    objects = [f"Node {node.name}" for node in labelled] + apply_addons(run, addons)
+    objects = [f"Node {node.name}" for node in labelled]
+    # In this order, an add-on can take the place of our Traefik.
+    objects += [*retire_ingress(run), *apply_addons(run, addons), *install_ingress(run)]
     remove_stale_files(run)
     settle_services(run)
     objects += run.objects

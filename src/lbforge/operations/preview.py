@@ -16,6 +16,7 @@ from lbforge.operations.addresses import abandoned_layout
 from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
 from lbforge.operations.housekeeping import unwanted_containers
+from lbforge.operations.ingress import pending_ingress
 from lbforge.operations.nodes import mislabelled
 from lbforge.operations.preflight import preflight
 from lbforge.operations.rollout import leader_of
@@ -84,6 +85,7 @@ def preview(
                 ]
                 objects += map(describe, outdated_objects(run, addons))
                 objects += abandoned_layout(run)
+                objects += pending_ingress(run)
             except ApiUnavailableError:
                 progress.warn("the API does not answer, so labels and add-ons were not compared")
         objects += [*pending_services(run), *unwanted_containers(run).values()]

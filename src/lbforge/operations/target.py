@@ -16,16 +16,16 @@ from lbforge.state.model import Software, State, StoredHost, fixed_settings, new
 def choose_software(config: ClusterConfig, stored: State | None, *, refresh: bool) -> Software:
     """An image stays pinned until the file asks for another, or `refresh` does."""
     pinned = stored.software if stored and stored.stage != "planned" else None
-    settings = config.images
+    settings, add_ons = config.images, config.ingress.add_ons
     versions = choose_versions(
         config,
         pinned.versions if pinned else None,
         refresh=refresh or (pinned is not None and pinned.source != settings.source),
     )
-    images = image_set(versions, settings)
+    images = image_set(versions, settings, add_ons)
     if pinned and not refresh:
         old_settings = settings.model_copy(update={"source": pinned.source, "base": pinned.base})
-        unchanged = image_set(pinned.versions, old_settings).items() & images.items()
+        unchanged = image_set(pinned.versions, old_settings, add_ons).items() & images.items()
         images |= {kind: pinned.images[kind] for kind, _ in unchanged if kind in pinned.images}
     return Software(versions=versions, source=settings.source, base=settings.base, images=images)
 

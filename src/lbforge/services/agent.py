@@ -27,7 +27,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "vxlan_port": network.vxlan_port,
         "cni_conf_dir": CNI_CONFIG,
     }
-    settings = {
+    settings: dict[str, object] = {
         "node_name": member.name,
         "node_ip": member.ip,
         "api_server": f"127.0.0.1:{LOCAL_PORT}",
@@ -45,6 +45,8 @@ def process(cluster: Cluster, member: Member) -> Process:
             "pulse": haproxy.has_pulse(cluster, member),
         },
     }
+    if Role.CONTROLPLANE in roles and (classes := cluster.config.ingress_classes):
+        settings["ingress_classes"] = [entry.model_dump() for entry in classes]
     group = LEADER_GROUP if Role.CONTROLPLANE in roles else GROUP
     subject = Subject(member.name, f"lbforge:agent:{member.name}", group=group)
     return Process(

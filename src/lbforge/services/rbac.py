@@ -67,6 +67,11 @@ def _leaders_rules(config: ClusterConfig) -> list[Rule]:
     if configmap := config.load_balancer.vip_configmap:
         # Not a Role: the namespace may come later, as an add-on.
         rules.append(rule("", "configmaps", READ, configmap.partition("/")[2]))
+    if config.ingress_classes:
+        rules.append(rule("networking.k8s.io", "ingressclasses ingresses", READ))
+        rules.append(rule("networking.k8s.io", "ingresses/status", "patch"))
+    if any(entry.selector for entry in config.ingress_classes):
+        rules.append(rule("", "pods", "list watch"))
     return rules
 
 

@@ -3,6 +3,7 @@
 import os
 import re
 from dataclasses import astuple
+from typing import get_origin
 
 import pytest
 
@@ -34,7 +35,8 @@ def key_rows(section, prefix=""):
                 field.description,
             )
         if inner not in (None, Service):
-            yield from key_rows(inner, f"{prefix}{key}{'[]' * (key in ('nodes', 'taints'))}.")
+            is_list = get_origin(field.annotation) is tuple
+            yield from key_rows(inner, f"{prefix}{key}{'[]' * is_list}.")
 
 
 KEYS = ("Key", "Default", "Meaning")
