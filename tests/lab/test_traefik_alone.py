@@ -41,10 +41,8 @@ def test_a_first_up_on_one_host(tmp_path):
         assert "IngressClass traefik" in lab.lbforge("up", status=1).stderr
 
 
-@pytest.mark.parametrize(
-    ("program", "problem"), [("coredns", "is not a static traefik"), ("script", "cannot run")]
-)
-def test_another_program_is_not_kept_as_traefik(tmp_path, program, problem):
+@pytest.mark.parametrize("program", ["coredns", "script"])
+def test_another_program_is_not_kept_as_traefik(tmp_path, program):
     usual = lab_image_settings()
     versions, arch = versions_for(None, usual.source), architecture()
     if program == "coredns":
@@ -55,7 +53,7 @@ def test_another_program_is_not_kept_as_traefik(tmp_path, program, problem):
     settings = Images(source="directory", directory=tmp_path)
     reference = image_set(versions, settings, ["traefik"])["traefik"]
     with lab_builder() as builder:
-        with pytest.raises(LbforgeError, match=problem):
+        with pytest.raises(LbforgeError, match="is not a static traefik"):
             build_images([reference], builder.api, versions, settings, Progress())
         assert not builder.api.images(reference)
     assert not store.find(reference, arch)

@@ -30,6 +30,8 @@ _PRODUCTS = {
 }
 # Images for the pods of optional add-ons: one static program of the same name, in this version.
 _ADD_ONS = {"traefik": TRAEFIK}
+# conda-forge's Go programs use no library, yet need glibc's loader to start.
+_CONDA_GLIBC = "2.28"
 _NOT_ON_CONDA_FORGE = frozenset({"etcd", "containerd", "runc", "cni"})
 _AGENT_SOURCES = ("__init__.py", "errors.py", "agent/**/*.py", "kube/**/*.py", "balancer/**/*.py")
 
@@ -69,6 +71,8 @@ def recipes(versions: "Versions", settings: "Images") -> dict[str, Recipe]:
 def _recipe(kind: str, versions: "Versions", settings: "Images") -> Recipe:
     if kind in _ADD_ONS:
         products, arguments = {kind: _ADD_ONS[kind]}, {}
+        if settings.source == "conda-forge":
+            products["loader"] = _CONDA_GLIBC
     else:
         products = {name: getattr(versions, name) for name in _PRODUCTS[kind]}
         arguments = {"BASE": settings.base}

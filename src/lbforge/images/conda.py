@@ -11,6 +11,7 @@ _PACKAGES = {
     "kubernetes": ("kubernetes-server", "kubernetes-node"),
     "coredns": ("coredns",),
     "traefik": ("traefik",),
+    "loader": ("sysroot_{platform}",),
 }
 _PLATFORMS = {"amd64": "linux-64", "arm64": "linux-aarch64"}
 _TIMEOUT = 1800
@@ -25,11 +26,12 @@ def fetch(product: str, version: str, arch: str, names: list[str], into: Path) -
             hint="install micromamba, or set images.source to upstream",
         )
     prefix = into / "prefix"
+    packages = [package.format(platform=_PLATFORMS[arch]) for package in _PACKAGES[product]]
     command = [
         *(micromamba, "create", "--yes", "--no-deps"),
         *("--override-channels", "--channel", "conda-forge", "--platform", _PLATFORMS[arch]),
         *("--root-prefix", str(cache_dir() / "conda"), "--prefix", str(prefix)),
-        *(f"{package}=={version}" for package in _PACKAGES[product]),
+        *(f"{package}=={version}" for package in packages),
     ]
     failure = f"cannot get {product} {version} for {arch} from conda-forge"
     try:
@@ -42,10 +44,10 @@ def fetch(product: str, version: str, arch: str, names: list[str], into: Path) -
         raise LbforgeError(
             failure,
             details=(done.stderr or done.stdout).strip().splitlines()[-10:],
-            hint=f"`micromamba search {_PACKAGES[product][0]}` lists the versions it has",
+            hint=f"`micromamba search {packages[0]}` lists the versions it has",
         )
     for name in names:
-        program = prefix / "bin" / name
-        if not program.is_file():
+        place = f"*/sysroot/lib64/ld-{version}.so" if product == "loader" else f"bin/{name}"
+        if not (program := next(prefix.glob(place), None)):
             raise LbforgeError(f"{failure}: its packages hold no {name}")
         shutil.copyfile(program, into / name)

@@ -34,6 +34,8 @@ _PLACES = {
     ),
     "coredns": ("pods/coredns/coredns",),
     "traefik": ("traefik",),
+    # The same file under each architecture's name for it.
+    "loader": ("lib64/ld-linux-x86-64.so.2", "lib/ld-linux-aarch64.so.1"),
 }
 
 
