@@ -142,23 +142,28 @@ def test_a_successor_takes_over_from_a_killed_leader(lab):
     assert replaced(before, versions(lab)) == {"edge"}
 
 
+@pytest.mark.long
 def test_an_api_outage_clears_nothing_and_writing_resumes(lab):
+    await_status(lab, "classless", [ADDRESS])
+    edge = eventually(lambda: published(lab)["edge"])
     before, leading = versions(lab), f'leader{{lease="{EDGE_LEASE}"}}'
     holder = leader(lab, EDGE_LEASE)
     assert metric(lab, holder, leading)
     with killed(lab, "kube-apiserver", CONTROL_PLANES):
         eventually(lambda: not metric(lab, holder, leading), 30)
-        assert outside(lab, fetch, ADDRESS, "named").startswith("site-")
+        assert outside(lab, fetch, ADDRESS, "classless").startswith("site-")
     eventually(lambda: lab.apply(ingress("late", "edge")) is None)
-    await_status(lab, "late", [lab.addresses["w2"]], 90)
+    await_status(lab, "late", edge, 90)
     assert replaced(before, versions(lab)) == {"late"}
 
 
 def test_a_rival_writer_is_named(lab):
-    overwrite_status(lab, "late")
+    lab.apply(ingress("contested", "edge"))
+    eventually(lambda: published(lab)["contested"])
+    overwrite_status(lab, "contested")
     selector = "--field-selector=reason=RivalStatusWriter"
     (event,) = eventually(lambda: lab.get("events", selector)["items"], 30)
-    assert event["involvedObject"]["name"] == "late"
+    assert event["involvedObject"]["name"] == "contested"
     assert event["message"].startswith("rival overwrote")
 
 
@@ -213,7 +218,7 @@ def test_turning_it_off_removes_only_what_lbforge_made(lab):
 
     left = {name: addresses for name, addresses in published(lab).items() if addresses}
     assert left.pop("other") == [FOREIGN]
-    assert left in ({}, {"late": [FOREIGN]})  # Unless the writer had its turn again.
+    assert left in ({}, {"contested": [FOREIGN]})  # Unless the writer had its turn again.
     kinds = "ingressclass,service,deployment,pdb,clusterrole,clusterrolebinding,serviceaccount"
     assert lab.get(kinds, *OF_TRAEFIK)["items"] == []
     assert "lbforge-ingress-" not in lab.kubectl("get", "leases", "--namespace=kube-system")
