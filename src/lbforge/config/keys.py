@@ -87,7 +87,7 @@ def _report_unknown(key: Key, known: list[str], beside: dict[str, Any], problems
     guess = closest(name, known)
     if "\xa0" in name:
         problems.error(key, NO_BREAK_SPACE)
-    elif len(homes) == 1 or (homes and not guess):
+    elif (len(homes) == 1 and guess != f"{name}s") or (homes and not guess):
         places = " or ".join(key_text(home) for home in homes[:3])
         problems.error(key, f"unknown key here; did you mean {places}? Check the indentation")
     elif guess:
