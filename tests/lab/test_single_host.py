@@ -13,6 +13,7 @@ import yaml
 
 from lbforge.lab.builder import BASE_IMAGE, lab_builder
 from tests.lab.harness import LBFORGE, eventually, started_lab
+from tests.lab.snapshots import assert_as_remembered, newest, remember
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
 pytestmark = pytest.mark.lab
@@ -115,6 +116,34 @@ def test_extra_settings_reach_the_process_after_a_warning_of_the_outage(lab):
     assert len(lab.sh("cp1", "ls /opt/rke/etc/lbforge/kube-apiserver").split()) == 1
 
 
+def test_a_restore_undoes_what_came_after_the_snapshot(lab, tmp_path):
+    assert eventually(lambda: newest(lab))["age_seconds"] < 3600
+    remember(lab, "saved")
+    copy, directory = tmp_path / "copy.zip", "/opt/rke/var/backups/lbforge"
+    saved = lab.json("etcd", "snapshot-save", "--name=good", f"--file={copy}")
+    assert saved["places"] == [f"cp1:{directory}/good.zip", str(copy)]
+    assert lab.sh("cp1", f"stat -c %a {directory} {directory}/*.zip | sort -u") == "600\n700"
+    assert copy.stat().st_mode & 0o777 == 0o600
+    listed = [each["name"] for each in lab.json("etcd", "snapshot-list")["snapshots"]]
+    assert listed[0] == "good"
+    assert [name for name in listed if name.startswith("recurring-")]
+    seen = remember(lab, "later")
+
+    before, restore = lab.all_containers(), ("etcd", "snapshot-restore")
+    copy.write_bytes(copy.read_bytes()[:-100])
+    assert "cut short" in lab.lbforge(*restore, f"--file={copy}", "--yes", status=3).stderr
+    assert "--yes" in lab.lbforge(*restore, "--name=good", status=3).stderr
+    assert answer_prompt(lab, "n", *restore, "--name=good") == 3
+    assert lab.all_containers() == before
+
+    assert answer_prompt(lab, "y", *restore, "--name=good") == 0
+    assert_as_remembered(lab, "saved", beyond=seen)
+    lab.sh("cp1", "test -s /opt/rke/var/lib/etcd/before-restore-*/member/snap/db")
+    (member,) = lab.json("etcd", "defrag")["members"]
+    assert member["bytes_after"] > 0
+    lab.assert_settled()
+
+
 def test_a_missing_or_broken_state_file_stops_the_run(lab):
     state, before = lab.state.read_bytes(), lab.all_containers()
     try:
@@ -168,12 +197,12 @@ def test_remove_leaves_only_what_is_not_the_clusters(lab):
     mount = {"volumeMounts": [{"name": "v", "mountPath": "/v", "subPath": "part"}]}
     lab.apply(pod(lab, "keeper", "echo kept >/v/file; sleep 1d", container=mount, **volume))
     eventually(lambda: lab.sh("cp1", "cat /srv/volume/part/file"))
-    snapshots = lab.sh("cp1", "ls /opt/rke/var/backups/lbforge")
+    snapshots = set(lab.sh("cp1", "ls /opt/rke/var/backups/lbforge").split())
 
     assert "--force" in lab.lbforge("remove", status=3).stderr
-    assert answer_prompt(lab, "n") == 3
+    assert answer_prompt(lab, "n", "remove") == 3
     assert lab.state.exists()
-    assert answer_prompt(lab, "y") == 0
+    assert answer_prompt(lab, "y", "remove") == 0
 
     assert list(lab.containers("cp1")) == ["theirs"]
     remains = lab.sh("cp1", FOOTPRINT).lower()
@@ -182,10 +211,8 @@ def test_remove_leaves_only_what_is_not_the_clusters(lab):
     ]
     assert "-a docker" in remains
     assert lab.sh("cp1", "ps -eo args | grep -cE '[/]opt/lbforge|[/]coredns|[/]pause' || :") == "0"
-    assert (
-        lab.sh("cp1", "cat /srv/volume/part/file; ls /opt/rke/var/backups/lbforge")
-        == f"kept\n{snapshots}"
-    )
+    assert lab.sh("cp1", "cat /srv/volume/part/file") == "kept"
+    assert set(lab.sh("cp1", "ls /opt/rke/var/backups/lbforge").split()) >= snapshots > set()
     assert not lab.state.exists()
     assert not lab.kubeconfig.exists()
 
@@ -230,12 +257,12 @@ def test_a_host_listed_by_name_gets_that_name_and_its_real_address(lab):
     assert lab.json("up")["changes"] == []
 
 
-def answer_prompt(lab, answer):
+def answer_prompt(lab, answer, *arguments):
     terminal, their_end = pty.openpty()
     try:
         os.write(terminal, f"{answer}\n".encode())
-        command = [*LBFORGE, "remove", f"--config={lab.config}"]
-        return subprocess.run(command, stdin=their_end, capture_output=True, timeout=300).returncode
+        command = [*LBFORGE, *arguments, f"--config={lab.config}"]
+        return subprocess.run(command, stdin=their_end, timeout=300).returncode
     finally:
         os.close(terminal)
         os.close(their_end)

@@ -1,11 +1,14 @@
 """Rollouts that meet trouble."""
 
+import io
 import itertools
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
+from lbforge.operations.backup.opening import Source, unpack
 from tests.lab.harness import eventually, replaced
 from tests.lab.observers import api_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, manifest, pod, web_deployment
@@ -183,7 +186,8 @@ def test_etcd_rolls_under_a_writer_with_the_leader_last(lab):
     }
     host, path = re.search(r"etcd snapshot: (\w+):(\S+)", log).groups()
     assert lab.sh(host, f"stat -c %a {path}") == "600"
-    lab.sh(host, f"docker cp {path} etcd:/s.db; docker exec etcd etcdutl snapshot status /s.db")
+    with Path(f"/proc/{lab.pid(host)}/root{path}").open("rb") as file:
+        assert unpack(Source(path), file, io.BytesIO()).state is not None
     lab.assert_settled()
 
 
