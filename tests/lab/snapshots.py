@@ -63,6 +63,7 @@ def s3_server(lab, directory):
     (directory / "s3.key").write_text(pair.key)
     inside = ["nsenter", f"--target={lab.pid(None)}", "--net", _seaweedfs()]
     options = [f"-ip={address}", "-dir=.", "-master.volumeSizeLimitMB=64", "-s3", "-s3.port=8333"]
+    options += ["-volume.max=100"]
     options += ["-s3.config=users.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key"]
 
     def make_bucket():
