@@ -86,7 +86,9 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
     """Observe and plan. Changes nothing."""
     observed = observe(session, base.cluster_id)
     require_planes(session)
-    state = desired_state(session, base, refresh=False)
+    # What the state says of a host that answers is of the membership that ends here.
+    silent = {name: host for name, host in base.hosts.items() if name not in observed}
+    state = desired_state(session, base.but(hosts=silent), refresh=False)
     known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
     # Not yet "formed", which would make it a fault that a member has no data.
     state = state.but(stage="started", hosts=known, software=obtainable(session, state.software))
