@@ -205,7 +205,7 @@ class Bench:
         self.memory()
 
 
-def main(trials: int = 10) -> None:
+def main(trials: int = 6) -> None:
     with (
         tempfile.TemporaryDirectory() as directory,
         started_lab(Path(directory), "--control-planes=1") as lab,
