@@ -35,17 +35,24 @@ def serving_nodes(lab):
     return {pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"}
 
 
-def test_one_member_grows_to_three_and_nothing_restarts(lab):
+@pytest.fixture(scope="module")
+def growth(lab):
     before = lab.all_containers()
     list_nodes(lab, cp1=CONTROL, cp2=EVERYTHING, cp3=EVERYTHING, w1=WORKER)
     with writing(lab):
         changes = lab.json("up")["changes"]
+    return before, changes
+
+
+def test_one_member_grows_to_three_and_nothing_restarts(lab, growth):
+    before, changes = growth
     assert [c["host"] for c in changes if c["action"] == "add-member"] == ["cp2", "cp3"]
     assert {host for host, _ in replaced(before, lab.all_containers())} == {"cp2", "cp3"}
     assert [m.get("isLearner") for m in etcd_members(lab, "cp3").values()] == [None] * 3
 
 
-def test_the_dead_first_host_and_a_live_worker_are_removed(lab):
+@pytest.mark.long
+def test_the_dead_first_host_and_a_live_worker_are_removed(lab, growth):
     assert serving_nodes(lab) == {"w1"}
     list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING)
     assert "--yes" in lab.lbforge("up", status=3).stderr
