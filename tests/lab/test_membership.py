@@ -51,7 +51,6 @@ def test_one_member_grows_to_three_and_nothing_restarts(lab, growth):
     assert [m.get("isLearner") for m in etcd_members(lab, "cp3").values()] == [None] * 3
 
 
-@pytest.mark.long
 def test_the_dead_first_host_and_a_live_worker_are_removed(lab, growth):
     assert serving_nodes(lab) == {"w1"}
     list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING)
