@@ -25,7 +25,6 @@ test-long: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.lifecycle
-	$(BIN)/python -m benchmarks.restore
 	for mode in cluster segment busy; do $(BIN)/python -m benchmarks.failover $$mode || exit; done
 
 setup: .venv/installed
