@@ -32,6 +32,7 @@ bench: setup
 	for mode in cluster segment busy; do $(BIN)/python -m benchmarks.failover $$mode || exit; done
 	$(BIN)/python -m benchmarks.addresses
 	$(BIN)/python -m benchmarks.ingress
+	$(BIN)/python -m benchmarks.archive
 
 setup: .venv/installed
 	scripts/system-packages.sh
