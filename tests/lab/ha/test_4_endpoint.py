@@ -59,7 +59,8 @@ def watching(lab, *arguments):
 def test_clients_of_the_address_go_through_the_holders_haproxy(lab):
     holder = the_holder(lab)
     assert server_url(lab) == f"https://{VIP}:6443"
-    assert lab.json("status")["vips"] == [{"address": VIP, "holders": [holder]}]
+    expected = {"address": VIP, "owner": "control_plane_endpoint", "holders": [holder]}
+    assert lab.json("status")["vips"] == [expected]
     with watching(lab):
         accepted = lab.sh(holder, f"ss -Hntp state established src {VIP}:6443").splitlines()
     assert accepted
@@ -234,7 +235,8 @@ def test_the_endpoint_becomes_an_ipv6_name_then_external_then_vrrp_again(lab, tm
     assert server_url(lab) == "https://api.lab.test:8443"
     assert holders(lab, among=servers) == []
     holder = the_holder(lab, address="2001:db8::100", among=servers)
-    assert lab.json("status")["vips"] == [{"address": "2001:db8::100", "holders": [holder]}]
+    (vip,) = lab.json("status")["vips"]
+    assert (vip["address"], vip["holders"]) == ("2001:db8::100", [holder])
     readyz = ("kubectl", "get", "--raw=/readyz")
     assert knowing_the_name("lab", "exec", f"--dir={lab.directory}", "--", *readyz) == "ok"
 
