@@ -176,9 +176,8 @@ def test_a_changed_host_key_stops_the_run_until_it_is_accepted(lab):
     lab.lbforge("status", "--strict-host-keys")
 
 
-@pytest.mark.parametrize(
-    "event", ["reboot", pytest.param("Docker restart", marks=pytest.mark.long)]
-)
+@pytest.mark.long
+@pytest.mark.parametrize("event", ["reboot", "Docker restart"])
 def test_the_host_comes_back_by_itself(lab, event):
     before = lab.all_containers()
     if event == "reboot":

@@ -96,6 +96,7 @@ def test_a_silent_holders_lock_expires_and_that_holder_stops(lab):
     lab.assert_settled()
 
 
+@pytest.mark.long
 def test_cordons_spend_the_budget_and_stay_their_owners(lab):
     lab.kubectl("cordon", "w3")
     refusal = lab.lbforge("node", "drain", "w1", status=3).stderr
@@ -165,6 +166,7 @@ def test_a_bystander_that_dies_slows_the_rollout(lab):
     lab.assert_settled()
 
 
+@pytest.mark.long
 def test_etcd_rolls_under_a_writer_with_the_leader_last(lab):
     call, numbers = api_client(lab), itertools.count()
 

@@ -47,6 +47,8 @@ def test_a_job_killed_in_any_step_is_finished_by_one_that_starts_with_no_state(r
     kill_at(world, ("cp2", "create", "kube-apiserver"), step)
     with pytest.raises(Killed):
         rotated(world, "authorities")
+    for machine in world.machines.values():
+        machine.by_name.pop("lbforge-lock", None)  # It would take 22 s to expire.
     begun = world.state.keyring
     assert begun.rotation.step == step
     state_path(world.path).unlink()
