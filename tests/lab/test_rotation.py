@@ -29,7 +29,8 @@ def pod_client(lab):
 
 class TestOnThreeHosts:
     @pytest.fixture(scope="class")
-    def lab(self, tmp_path_factory):
+    @classmethod
+    def lab(cls, tmp_path_factory):
         with started_lab(tmp_path_factory.mktemp("rotation"), "--workers=0") as lab:
             lab.lbforge("up")
             write_secret(lab, "before")
