@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from lbforge.errors import LbforgeError
-from lbforge.kube.client import KubeClient, Object
+from lbforge.kube.client import KubeClient
 
 # The API server forgets an Event after an hour.
 REPEAT_SECONDS = 50 * 60
@@ -34,11 +34,6 @@ class Notice(NamedTuple):
     reason: str
     message: str
     warning: bool = True
-
-
-def reference_to(kind: str, found: Object, api_version: str = "v1") -> Reference:
-    metadata = found["metadata"]
-    return Reference(kind, metadata["namespace"], metadata["name"], metadata["uid"], api_version)
 
 
 class Events:

@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lbforge.cli import options as o
-from lbforge.cli.output import reporting
+from lbforge.cli.output import Output, reporting
 from lbforge.errors import RefusedError
 
 HostArgument = Annotated[str, typer.Argument(metavar="HOST", help="A node's name or address.")]
@@ -98,17 +99,17 @@ def _converge(
             inputs.strategy(*limits),
             inputs.restart(config, *only) if only else None,
             check_ports,
-            (lambda erasures: None) if yes else _confirm_erasures,
+            (lambda erasures: None) if yes else partial(_confirm_erasures, out),
         )
         out.result(*outcome_report(converge(config, request, out.progress)))
 
 
-def _confirm_erasures(erasures: Sequence[str]) -> None:
+def _confirm_erasures(out: Output, erasures: Sequence[str]) -> None:
     from lbforge.operations.converge import withhold_consent
 
     if not sys.stdin.isatty():
         withhold_consent(erasures)
-    _ask("\n  ".join(["This will:", *erasures]) + "\nGo on?")
+    _ask(out, "\n  ".join(["This will:", *erasures]) + "\nGo on?")
 
 
 def remove(
@@ -133,7 +134,7 @@ def remove(
 
         loaded = load_config(config)
         if not force:
-            _confirm_removal(loaded.cluster_name, [node.name for node in loaded.nodes])
+            _confirm_removal(out, loaded.cluster_name, [node.name for node in loaded.nodes])
         trust = inputs.trust(loaded, accept, strict)
         cleaned = remove_cluster(
             loaded, trust, out.progress, cluster_id=cluster_id, break_lock=break_lock
@@ -146,17 +147,16 @@ def remove(
         out.result({"removed": cleaned}, text)
 
 
-def _confirm_removal(cluster: str, hosts: list[str]) -> None:
+def _confirm_removal(out: Output, cluster: str, hosts: list[str]) -> None:
     if not sys.stdin.isatty():
         raise RefusedError(
             "there is no terminal to ask on", hint="pass --force to remove the cluster"
         )
-    _ask(f"Erase cluster {cluster!r}, its pods and its etcd data from {', '.join(hosts)}?")
+    _ask(out, f"Erase cluster {cluster!r}, its pods and its etcd data from {', '.join(hosts)}?")
 
 
-def _ask(question: str) -> None:
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+def _ask(out: Output, question: str) -> None:
+    if not out.agrees(question):
         raise RefusedError("nothing was removed")
 
 
