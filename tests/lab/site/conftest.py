@@ -1,0 +1,27 @@
+"""One cluster of a control-plane host and a worker, with everything that a site may ask for.
+
+A test file here may define `before_up(lab)`, a context manager that edits the cluster file, adds
+to `lab.up_options` or starts a server. Only the files that were selected have a say, so that each
+also runs alone.
+"""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.lab.harness import started_lab
+
+
+@pytest.fixture(scope="package")
+def lab(request, tmp_path_factory):
+    here = Path(__file__).parent
+    modules = dict.fromkeys(i.module for i in request.session.items if i.path.parent == here)
+    shape = ("--control-planes=1", "--workers=1")
+    with started_lab(tmp_path_factory.mktemp("site"), *shape) as lab, ExitStack() as stack:
+        lab.up_options = []
+        for module in modules:
+            if hasattr(module, "before_up"):
+                stack.enter_context(module.before_up(lab))
+        lab.lbforge("up", *lab.up_options)
+        yield lab
