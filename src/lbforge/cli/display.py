@@ -42,6 +42,14 @@ class Lines(Progress):
         self._stream.flush()
 
 
+class Warnings(Lines):
+    def note(self, message: str) -> None:
+        """Phases and hosts' news are notes too."""
+
+    def warn(self, message: str) -> None:
+        super().note(f"warning: {message}")
+
+
 class LiveRows(Progress):
     def __init__(self, stream: TextIO) -> None:
         from rich.console import Console

@@ -9,14 +9,21 @@ from typing import Annotated
 import typer
 
 from lbforge import __version__
-from lbforge.cli import cluster, config, etcd, images, inspection, keys, lab, state
-from lbforge.cli.options import command_group
+from lbforge.cli import cluster, config, etcd, images, inspection, keys, lab, state, verbosity
+from lbforge.cli.options import Debug, Quiet, command_group
 from lbforge.cli.output import error_document
+from lbforge.cli.rke_words import AdvisingGroup
+from lbforge.cli.shared_flags import offer_shared_flags
 from lbforge.errors import InputError
 
-app = command_group("Turn SSH hosts running Docker into a highly available Kubernetes cluster.")
+app = command_group(
+    "Turn SSH hosts running Docker into a highly available Kubernetes cluster.",
+    cls=AdvisingGroup,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
 for commands in (config, cluster, inspection, etcd, keys, state, images, lab):
     commands.register(app)
+offer_shared_flags(app)
 
 
 def _print_version(asked: bool) -> None:
@@ -28,10 +35,14 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _global_options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+        bool,
+        typer.Option("--version", "-v", callback=_print_version, help="Show lbforge's version."),
     ] = False,
+    debug: Debug = False,
+    quiet: Quiet = False,
+    trace: Annotated[bool, typer.Option("--trace", hidden=True)] = False,
 ) -> None:
-    pass
+    verbosity.choose(debug=debug or trace, quiet=quiet)
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -14,21 +14,30 @@ class Format(StrEnum):
 
 
 DEFAULT_CONFIG = Path("cluster.yml")
+CONFIG_VARIABLES = ["LBFORGE_CONFIG", "RKE_CONFIG"]
 
 ConfigOption = Annotated[
     Path,
-    typer.Option("--config", envvar="LBFORGE_CONFIG", metavar="FILE", help="The cluster file."),
+    typer.Option("--config", envvar=CONFIG_VARIABLES, metavar="FILE", help="The cluster file."),
 ]
 OutputOption = Annotated[
     Format,
     typer.Option("--output", "-o", help="With json, stdout is one JSON document, on failure too."),
 ]
+Debug = Annotated[
+    bool, typer.Option("--debug", "-d", help="Log each step and request to stderr; no secrets.")
+]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")]
 
 
-def command_group(summary: str) -> typer.Typer:
+def command_group(summary: str, **settings: Any) -> typer.Typer:
     # Plain help: rendering it with rich would double the time that `--help` takes.
     return typer.Typer(
-        help=summary, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+        help=summary,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        **settings,
     )
 
 

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 
 import typer
 
-from lbforge.cli.display import open_display, printable
+from lbforge.cli.display import printable
 from lbforge.cli.options import Format
+from lbforge.cli.verbosity import chosen_display
 from lbforge.errors import LbforgeError
 from lbforge.progress import Progress
 
@@ -16,7 +17,7 @@ from lbforge.progress import Progress
 class Output:
     def __init__(self, output_format: Format) -> None:
         self._format = output_format
-        self._display = open_display(sys.stderr)
+        self._display = chosen_display(sys.stderr)
         self.progress: Progress = self._display
 
     def result(self, document: Mapping[str, object], text: str) -> None:

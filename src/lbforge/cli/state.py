@@ -1,25 +1,13 @@
-"""`lbforge state recover`, and `--recover-state` for every command that reaches the hosts."""
+"""Getting the state file and the kubeconfig back."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from lbforge.cli import options as o
 from lbforge.cli.output import reporting
 from lbforge.errors import RefusedError
-
-RecoverState = Annotated[
-    bool,
-    typer.Option(
-        "--recover-state",
-        envvar="LBFORGE_RECOVER_STATE",
-        help="First fetch the state file from the hosts, if it is missing or out of date.",
-    ),
-]
 
 
 def recover(
@@ -63,24 +51,24 @@ def recover(
         out.result(document, "\n".join(lines))
 
 
-def _recovering(command: Callable[..., None]) -> Callable[..., None]:
-    @wraps(command)
-    def with_recovery(*, recover_state: bool, **given: Any) -> None:
-        if recover_state and not given.get("offline"):
-            _recover_first(given["config"], given["output"], given["accept"], given["strict"])
-        command(**given)
+def get_kubeconfig(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Write the kubeconfig again, from the state file. Asks no host."""
+    with reporting(output) as out:
+        from lbforge.config.loader import load_config
+        from lbforge.operations.recover import recover_kubeconfig
 
-    signature = inspect.signature(command)
-    flag = inspect.Parameter(
-        "recover_state", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=RecoverState
-    )
-    with_recovery.__annotations__ = {**command.__annotations__, flag.name: RecoverState}
-    parameters = [*signature.parameters.values(), flag]
-    with_recovery.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    return with_recovery
+        path, set_aside = recover_kubeconfig(load_config(config), out.progress)
+        lines = [f"Wrote {path}."]
+        lines += [f"The file that was there is now {set_aside}."] * bool(set_aside)
+        out.result({"kubeconfig": str(path)}, "\n".join(lines))
 
 
-def _recover_first(path: Path, output: o.Format, accept: list[str] | None, strict: bool) -> None:
+def recover_first(path: Path, output: o.Format, accept: list[str] | None, strict: bool) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
         from lbforge.config.loader import load_config
@@ -92,18 +80,11 @@ def _recover_first(path: Path, output: o.Format, accept: list[str] | None, stric
             out.progress.note(f"recovered generation {found.state.generation} of the state")
 
 
-def _offer_recovery(app: typer.Typer) -> None:
-    for command in app.registered_commands:
-        if command.callback and "accept" in command.callback.__annotations__:
-            command.callback = _recovering(command.callback)
-    for group in app.registered_groups:
-        assert group.typer_instance is not None
-        _offer_recovery(group.typer_instance)
-
-
 def register(app: typer.Typer) -> None:
-    """After all the commands that are to get the flag."""
-    _offer_recovery(app)
     state = o.command_group("Get a lost or outdated state file back.")
     state.command()(recover)
     app.add_typer(state, name="state")
+    util = o.command_group("RKE's names for getting the state file and the kubeconfig back.")
+    util.command("get-state-file")(recover)
+    util.command("get-kubeconfig")(get_kubeconfig)
+    app.add_typer(util, name="util")

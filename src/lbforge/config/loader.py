@@ -17,6 +17,7 @@ from lbforge.config.draft import Draft
 from lbforge.config.fields import plain_word
 from lbforge.config.keys import known_settings
 from lbforge.config.model import ClusterConfig
+from lbforge.config.overrides import overrides
 from lbforge.config.problems import Problems, Source
 from lbforge.config.text import check_size, read_text
 from lbforge.errors import InputError
@@ -82,6 +83,7 @@ def parse_config(text: str, path: Path) -> ClusterConfig:
         check(draft)
     problems.raise_any()
     assert config is not None
+    config = config.model_copy(update=overrides())
     return with_derived_defaults(config).read_from(path, problems.source, tuple(problems.warnings))
 
 

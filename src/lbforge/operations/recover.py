@@ -14,9 +14,9 @@ from lbforge.hosts.fleet import connect
 from lbforge.hosts.hostkeys import HostKeyPolicy
 from lbforge.management import connection
 from lbforge.management.kubeconfig import read_context
-from lbforge.operations.kubeconfig import write_kubeconfig
+from lbforge.operations.kubeconfig import admin_kubeconfig, as_yaml, write_kubeconfig
 from lbforge.operations.membership.roster import former_nodes
-from lbforge.operations.session import Trust
+from lbforge.operations.session import Trust, existing_state, warn_of_keys
 from lbforge.operations.state_copies import copy_in_cluster, copy_on
 from lbforge.parallel import attempt_each
 from lbforge.progress import Progress
@@ -56,6 +56,19 @@ def recover_state(
     if recovery.replaced or not kubeconfig_path(config.path).exists():
         write_kubeconfig(config, recovery.state, list(recovery.state.hosts))
     return recovery
+
+
+def recover_kubeconfig(config: ClusterConfig, progress: Progress) -> tuple[Path, Path | None]:
+    """The file, and where the one before it went if that was different."""
+    state, path = existing_state(config), kubeconfig_path(config.path)
+    warn_of_keys(state, progress)
+    wanted = as_yaml(admin_kubeconfig(config, state, list(state.hosts))).encode()
+    try:
+        same = path.read_bytes() == wanted
+    except OSError:
+        same = False
+    kept = None if same else _set_aside(path)
+    return write_kubeconfig(config, state, list(state.hosts)), kept
 
 
 def _readable_state(config: ClusterConfig, progress: Progress) -> State | None:

@@ -13,7 +13,8 @@ def lbforge(tmp_path, monkeypatch):
     """Runs a command in a directory of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.delenv("LBFORGE_CONFIG", raising=False)
+    for name in ("LBFORGE_CONFIG", "RKE_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
     return lambda *words: CliRunner().invoke(app, words, catch_exceptions=False)
 
 
