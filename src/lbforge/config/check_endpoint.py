@@ -1,7 +1,7 @@
 """Checks that a virtual address is free, as far as the file can tell."""
 
 from lbforge.config import values
-from lbforge.config.check_ranges import pod_range, service_range
+from lbforge.config.check_ranges import cluster_ranges
 from lbforge.config.draft import Draft
 
 _BLOCK = "control_plane_endpoint"
@@ -17,6 +17,6 @@ def check_endpoint(draft: Draft) -> None:
         if key := next((key for key in keys if draft.read(key, values.host) == host), None):
             where = draft.problems.source.locate(key)
             draft.problems.error(_HOST, f"{host} is a node's own ({where}); choose a free address")
-    for kind, network in (("pod", pod_range(draft)), ("Service", service_range(draft))):
-        if network and (ip := values.as_ip(host)) and ip in network:
-            draft.problems.error(_HOST, f"{ip} is inside the {kind} range {network}")
+    for what, network in cluster_ranges(draft):
+        if (ip := values.as_ip(host)) and ip in network:
+            draft.problems.error(_HOST, f"{ip} is inside {what}")

@@ -1,7 +1,7 @@
 """Checks that the pools' addresses are free, as far as the file can tell."""
 
 from lbforge.config import values
-from lbforge.config.check_ranges import pod_range, service_range
+from lbforge.config.check_ranges import cluster_ranges
 from lbforge.config.documents import Key
 from lbforge.config.draft import Draft
 from lbforge.config.load_balancer import Span, span_of
@@ -54,8 +54,7 @@ def spans_in(draft: Draft, pool: Key) -> list[tuple[Key, Span]]:
 
 
 def _in_use(draft: Draft) -> list[tuple[Span, str]]:
-    ranges = {"pod": pod_range(draft), "Service": service_range(draft)}
-    used = [(Span(n[0], n[-1]), f"the {kind} range {n}") for kind, n in ranges.items() if n]
+    used = [(Span(network[0], network[-1]), what) for what, network in cluster_ranges(draft)]
     hosts: dict[Key, str] = {
         ("control_plane_endpoint", "host"): "the API address",
         ("bastion_host", "address"): "the bastion's address",

@@ -1,9 +1,9 @@
 """Defaults that depend on other keys."""
 
-from ipaddress import IPv4Network
 from typing import TypeVar
 
 from lbforge.config.model import ClusterConfig, Services, SshTarget
+from lbforge.config.ranges import ranges_of
 
 _Target = TypeVar("_Target", bound=SshTarget)
 _RANGE = "service_cluster_ip_range"
@@ -34,7 +34,7 @@ def _share_service_range(services: Services) -> Services:
     api, controller, kubelet = services.kube_api, services.kube_controller, services.kubelet
     cidr = (api if _RANGE in api.model_fields_set else controller).service_cluster_ip_range
     if "cluster_dns_server" not in kubelet.model_fields_set:
-        kubelet = kubelet.model_copy(update={"cluster_dns_server": str(IPv4Network(cidr)[10])})
+        kubelet = kubelet.model_copy(update={"cluster_dns_server": str(ranges_of(cidr).ipv4[10])})
     return services.model_copy(
         update={
             "kube_api": api.model_copy(update={_RANGE: cidr}),

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from lbforge.config import values
+from lbforge.config import ranges, values
 from lbforge.config.problems import closest, quote
 
 
@@ -77,7 +77,6 @@ HostKey = Annotated[str, AfterValidator(values.host_key)]
 HostPath = Annotated[str, AfterValidator(values.host_path)]
 Image = Annotated[str, AfterValidator(values.image)]
 Ipv4Address = Annotated[str, AfterValidator(values.ipv4_address)]
-Ipv4Range = Annotated[str, AfterValidator(values.ipv4_range)]
 KubernetesVersion = Annotated[str, AfterValidator(values.kubernetes_version)]
 LabelKey = Annotated[str, AfterValidator(values.label_key)]
 LabelValue = Annotated[str, AfterValidator(values.label_value), _MaybeEmpty]
@@ -87,9 +86,10 @@ Namespace = Annotated[str, AfterValidator(values.namespace)]
 NamespacedName = Annotated[str, AfterValidator(values.namespaced_name)]
 Nameserver = Annotated[str, AfterValidator(values.nameserver)]
 PathOrUrl = Annotated[str, AfterValidator(values.path_or_url)]
+PodRange = Annotated[str, AfterValidator(ranges.pod_text)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 PortRange = Annotated[str, AfterValidator(values.port_range)]
 San = Annotated[str, AfterValidator(values.san)]
-ServiceRange = Annotated[str, AfterValidator(values.service_range)]
+ServiceRange = Annotated[str, AfterValidator(ranges.service_text)]
 Url = Annotated[str, AfterValidator(values.url)]
 User = Annotated[str, AfterValidator(values.user)]

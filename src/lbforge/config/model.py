@@ -15,6 +15,7 @@ from lbforge.config.fields import Section, one_of
 from lbforge.config.ingress import Ingress, IngressStatus
 from lbforge.config.load_balancer import LoadBalancer
 from lbforge.config.problems import Source
+from lbforge.config.ranges import Ranges, ranges_of
 
 DEFAULT_POD_RANGE = "10.42.0.0/16"
 DEFAULT_SERVICE_RANGE = "10.43.0.0/16"
@@ -110,14 +111,15 @@ class Etcd(Service):
 
 class KubeApi(Service):
     service_cluster_ip_range: f.ServiceRange = DEFAULT_SERVICE_RANGE
-    """Addresses for Services. Fixed once the cluster exists."""
+    """Addresses for Services: `IPV4` or `IPV4,IPV6`. Fixed once the cluster exists."""
     service_node_port_range: f.PortRange = "30000-32767"
     """Ports for NodePort Services."""
 
 
 class KubeController(Service):
-    cluster_cidr: f.Ipv4Range = DEFAULT_POD_RANGE
-    """Addresses for pods, a /24 for each node. Fixed once the cluster exists."""
+    cluster_cidr: f.PodRange = DEFAULT_POD_RANGE
+    """Addresses for pods: `IPV4` or `IPV4,IPV6`. Each node gets a /24, and of IPv6 a /64.
+    Fixed once the cluster exists."""
     service_cluster_ip_range: f.ServiceRange = DEFAULT_SERVICE_RANGE
     """The same setting as under `kube-api`; either key sets both."""
 
@@ -250,6 +252,18 @@ class ClusterConfig(Section):
     @property
     def warnings(self) -> tuple[str, ...]:
         return self._warnings
+
+    @property
+    def pod_ranges(self) -> Ranges:
+        return ranges_of(self.services.kube_controller.cluster_cidr)
+
+    @property
+    def service_ranges(self) -> Ranges:
+        return ranges_of(self.services.kube_api.service_cluster_ip_range)
+
+    @property
+    def dual_stack(self) -> bool:
+        return self.pod_ranges.ipv6 is not None
 
     @property
     def ingress_classes(self) -> tuple[IngressStatus, ...]:

@@ -5,7 +5,7 @@ Messages quote a value only where it cannot be a secret.
 
 import base64
 import re
-from ipaddress import IPv4Address, IPv4Network, IPv6Address, ip_address
+from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
@@ -115,28 +115,6 @@ def nameserver(text: str) -> str:
     if not (match and as_ip(match[1] or match[2]) and 0 < int(match[3]) < 65536):
         raise ValueError(f"{quote(text)} is not an IP address or IP:PORT")
     return server
-
-
-def ipv4_range(text: str) -> str:
-    if ":" in text or "," in text:
-        raise ValueError("IPv6 and dual stack are not supported yet; give one IPv4 range")
-    cidr = _matching(r"[\d.]+/\d+", text, "a range such as 10.42.0.0/16")[0]
-    try:
-        network = IPv4Network(cidr, strict=False)
-    except ValueError:
-        raise ValueError(f"{quote(text)} is not a range such as 10.42.0.0/16") from None
-    if str(network) != cidr:
-        raise ValueError(f"{cidr} is not the start of its range; did you mean {network}?")
-    if network.is_loopback or network.is_multicast or network.is_link_local:
-        raise ValueError(f"{cidr} is reserved; choose a private range")
-    return cidr
-
-
-def service_range(text: str) -> str:
-    cidr = ipv4_range(text)
-    if not 12 <= IPv4Network(cidr).prefixlen <= 28:
-        raise ValueError(f"{cidr} must be from /12 to /28 in size")
-    return cidr
 
 
 def port_range(text: str) -> str:

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator
-from ipaddress import ip_address, ip_network
+from ipaddress import ip_address
 from typing import Any
 
 from lbforge.balancer.haproxy import API_PORT
 from lbforge.balancer.keepalived import host_prefix
+from lbforge.config.ranges import labelled
 from lbforge.errors import RefusedError
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
@@ -27,13 +28,9 @@ def vrrp_problems(run: Run) -> Iterator[str]:
         return
     address, before = endpoint.address, _in_use(run)
     what = f"the endpoint's address {address} ({run.config.locate(f'{KEY}.host')})"
-    controller = run.config.services.kube_controller
-    for kind, cidr in (
-        ("pod", controller.cluster_cidr),
-        ("Service", controller.service_cluster_ip_range),
-    ):
-        if ip_address(address) in ip_network(cidr):
-            yield f"{what} is in the {kind} range {cidr}"
+    for label, network in labelled(run.config.pod_ranges, run.config.service_ranges):
+        if ip_address(address) in network:
+            yield f"{what} is in {label}"
     is_new = not _is_ours(run, address)
     if (
         before

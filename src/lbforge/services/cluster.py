@@ -1,6 +1,5 @@
 """Everything that a component's definition may depend on."""
 
-import ipaddress
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -90,7 +89,7 @@ class Cluster:
 
     @property
     def api_service_ip(self) -> str:
-        return str(ipaddress.ip_network(self.config.services.kube_api.service_cluster_ip_range)[1])
+        return str(self.config.service_ranges.ipv4[1])
 
     def _with_role(self, role: Role) -> tuple[Member, ...]:
         chosen = (member for member in self.members if role in member.node.role)

@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib.resources import files
-from ipaddress import ip_network
 
 from lbforge.balancer.forwarding import RULES_TABLE
 from lbforge.config.load_balancer import span_of
@@ -52,12 +51,15 @@ def agent_settings(cluster: Cluster, member: Member) -> dict[str, object] | None
 
 
 def _planner_settings(cluster: Cluster) -> dict[str, object]:
-    wanted, services = cluster.config.load_balancer, cluster.config.services
+    wanted = cluster.config.load_balancer
+    pods, services = cluster.config.pod_ranges, cluster.config.service_ranges
     ranges = {
-        "the pod range": ip_network(services.kube_controller.cluster_cidr),
-        "the Service range": ip_network(services.kube_api.service_cluster_ip_range),
+        "the pod range": pods.ipv4,
+        "the Service range": services.ipv4,
+        "the IPv6 pod range": pods.ipv6,
+        "the IPv6 Service range": services.ipv6,
     }
-    reserved = {what: [str(network[0]), str(network[-1])] for what, network in ranges.items()}
+    reserved = {what: [str(net[0]), str(net[-1])] for what, net in ranges.items() if net}
     if cluster.endpoint and cluster.endpoint.address:
         reserved["the API address"] = [cluster.endpoint.address] * 2
     return {
