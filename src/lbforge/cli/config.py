@@ -1,6 +1,7 @@
 """Commands that write, check and describe the cluster file. None uses the network."""
 
 import json
+from typing import Annotated
 
 import typer
 
@@ -34,15 +35,23 @@ def init(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.TE
         out.result({"path": str(config)}, f"Wrote {config}. List your hosts in it, then run `up`.")
 
 
-def validate(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.TEXT) -> None:
+def validate(
+    config: ConfigOption = DEFAULT_CONFIG,
+    skip_secrets: Annotated[
+        bool, typer.Option("--skip-secrets", help="Do not read from_env and from_file values.")
+    ] = False,
+    output: OutputOption = Format.TEXT,
+) -> None:
     """Check the cluster file and its local add-ons."""
     from lbforge.config.addons import read_addons
     from lbforge.config.loader import load_config
     from lbforge.config.model import Role
+    from lbforge.config.problems import key_text
+    from lbforge.config.references import references_in
     from lbforge.config.releases import untested_notice, versions_for
 
     with reporting(output) as out:
-        cluster = load_config(config)
+        cluster = load_config(config, read_secrets=not skip_secrets)
         read_addons(cluster, fetch_urls=False)
         versions = versions_for(
             cluster.kubernetes_version, cluster.images.source, cluster.services.etcd.version
@@ -52,8 +61,11 @@ def validate(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Forma
             out.progress.warn(warning)
         nodes = [{"name": n.name, "address": n.address, "roles": n.role} for n in cluster.nodes]
         roles = ", ".join(f"{len(cluster.with_role(role))} {role}" for role in Role)
+        skipped = references_in(cluster.source.document) if skip_secrets else ()
+        unread = [key_text(key) for key, _ in skipped]
         out.result(
-            {"valid": True, "nodes": nodes, "warnings": warnings}, f"{config} is valid: {roles}."
+            {"valid": True, "nodes": nodes, "warnings": warnings, "unread": unread},
+            f"{config} is valid: {roles}." + (f" Not read: {', '.join(unread)}." if unread else ""),
         )
 
 

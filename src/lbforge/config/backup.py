@@ -79,7 +79,7 @@ class S3BackupConfig(Section):
     """The access key's id. The etcd hosts get it."""
     secret_key: _Credential
     """The secret access key. The etcd hosts get it."""
-    custom_ca: Annotated[str, AfterValidator(_certificates)] | None = None
+    custom_ca: Annotated[f.ReferableText, AfterValidator(_certificates)] | None = None
     """The server's certificate authority, inline. Default: the usual public ones."""
 
     @property

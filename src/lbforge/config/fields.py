@@ -1,14 +1,35 @@
 """The building blocks of the model: its base class and its field types."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
+from pydantic.fields import FieldInfo
 
 from lbforge.config import ranges, values
 from lbforge.config.problems import closest, quote
+
+# In `Annotated`: this text may come from a variable or a file, as every SecretStr may.
+REFERABLE = object()
+
+
+class Unread(str):
+    """Stands for a value whose variable or file was not read."""
+
+    def __new__(cls) -> "Unread":
+        return super().__new__(cls, "(unread)")
 
 
 class Section(BaseModel):
@@ -21,6 +42,29 @@ class Section(BaseModel):
         use_attribute_docstrings=True,
         hide_input_in_errors=True,
     )
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _unless_unread(cls, value: Any, check: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        if not isinstance(value, Unread):
+            return check(value)
+        return SecretStr(value) if is_secret(cls.model_fields[str(info.field_name)]) else value
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    """A type with its alternatives and annotations, but not the items of a list or a mapping."""
+    yield annotation
+    if get_origin(annotation) in (Annotated, Union, UnionType):
+        for inner in get_args(annotation):
+            yield from _parts(inner)
+
+
+def is_secret(field: FieldInfo) -> bool:
+    return SecretStr in _parts(field.annotation)
+
+
+def takes_reference(field: FieldInfo) -> bool:
+    return is_secret(field) or REFERABLE in (*field.metadata, *_parts(field.annotation))
 
 
 def plain_word(word: str) -> str:
@@ -73,7 +117,7 @@ EnvironmentEntry = Annotated[str, AfterValidator(values.environment_entry)]
 EtcdVersion = Annotated[str, AfterValidator(values.etcd_version)]
 FlagName = Annotated[str, AfterValidator(values.flag_name)]
 Host = Annotated[str, AfterValidator(values.host)]
-HostKey = Annotated[str, AfterValidator(values.host_key)]
+HostKey = Annotated[str, AfterValidator(values.host_key), REFERABLE]
 HostPath = Annotated[str, AfterValidator(values.host_path)]
 Image = Annotated[str, AfterValidator(values.image)]
 Ipv4Address = Annotated[str, AfterValidator(values.ipv4_address)]
@@ -89,7 +133,8 @@ PathOrUrl = Annotated[str, AfterValidator(values.path_or_url)]
 PodRange = Annotated[str, AfterValidator(ranges.pod_text)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 PortRange = Annotated[str, AfterValidator(values.port_range)]
+ReferableText = Annotated[str, REFERABLE]
 San = Annotated[str, AfterValidator(values.san)]
 ServiceRange = Annotated[str, AfterValidator(ranges.service_text)]
-Url = Annotated[str, AfterValidator(values.url)]
+Url = Annotated[str, AfterValidator(values.url), REFERABLE]
 User = Annotated[str, AfterValidator(values.user)]

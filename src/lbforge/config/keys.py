@@ -77,8 +77,7 @@ def _judge_other(
         elif value:
             problems.error(key, "expected a mapping of `key: value` lines")
     elif not problems.overflowing:
-        blocks = [p.rpartition(".") for p in rke.UNHONOURED if p]
-        nested = [block for parent, _, block in blocks if parent == _path(key[:-1])]
+        nested = rke.blocks_in(_path(key[:-1]))
         _report_unknown(key, [*known, *unhonoured, *nested], beside, problems)
 
 

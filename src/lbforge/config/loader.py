@@ -19,6 +19,7 @@ from lbforge.config.keys import known_settings
 from lbforge.config.model import ClusterConfig
 from lbforge.config.overrides import overrides
 from lbforge.config.problems import Problems, Source
+from lbforge.config.references import resolve_references
 from lbforge.config.text import check_size, read_text
 from lbforge.errors import InputError
 
@@ -49,7 +50,7 @@ _WORDING = {
 }
 
 
-def load_config(path: Path) -> ClusterConfig:
+def load_config(path: Path, *, read_secrets: bool = True) -> ClusterConfig:
     try:
         text = read_text(path, MAX_BYTES)
     except InputError as error:
@@ -57,10 +58,10 @@ def load_config(path: Path) -> ClusterConfig:
             raise
         hint = "name the file with --config, or start one with `lbforge init`"
         raise InputError(error.message, hint=hint) from None
-    return parse_config(text, path)
+    return parse_config(text, path, read_secrets=read_secrets)
 
 
-def parse_config(text: str, path: Path) -> ClusterConfig:
+def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> ClusterConfig:
     document = _only_document(text, path.name)
     problems = Problems(Source(path.name, document.value))
     problems.report_repeated_keys(document)
@@ -68,6 +69,7 @@ def parse_config(text: str, path: Path) -> ClusterConfig:
     if len(draft.items(("nodes",))) > MAX_NODES:
         where = problems.source.locate(("nodes",))
         raise InputError(f"{where}: nodes: Kubernetes supports at most {MAX_NODES:,}")
+    resolve_references(draft.data, path.absolute().parent, problems, read=read_secrets)
     config = _validate(draft.data, path, problems)
     # Roles last: a missing one marks the whole list of nodes as faulty.
     for check in (

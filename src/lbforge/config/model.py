@@ -55,7 +55,7 @@ class SshTarget(Section):
     """A private key, inline. It wins over `ssh_key_path`."""
     ssh_key_path: f.LocalPath | None = None
     """Private key file. Default: the top-level one."""
-    ssh_cert: str | None = None
+    ssh_cert: f.ReferableText | None = None
     """An SSH user certificate, inline."""
     ssh_cert_path: f.LocalPath | None = None
     """SSH user certificate file. Default: the top-level one, if the key is the top-level key."""

@@ -155,3 +155,10 @@ REFUSED_VALUES: Mapping[str, Mapping[str, str]] = {
     },
     "dns.provider": {"kube-dns": "is not built in. Choose `coredns`, or `none` and add your own"},
 }
+
+
+def blocks_in(path: str) -> list[str]:
+    """The names of the mappings directly under `path` that the table has rows for."""
+    return [
+        name for parent, _, name in (p.rpartition(".") for p in UNHONOURED if p) if parent == path
+    ]

@@ -9,6 +9,7 @@ import pytest
 
 from lbforge.config.keys import keys_of
 from lbforge.config.model import ClusterConfig, Service, SshTarget
+from lbforge.config.references import referable_keys
 from lbforge.config.releases import RELEASES, TESTED, versions_for
 
 
@@ -39,12 +40,21 @@ def key_rows(section, prefix=""):
             yield from key_rows(inner, f"{prefix}{key}{'[]' * is_list}.")
 
 
+def referable_rows(section, at=""):
+    if names := sorted(referable_keys(section)):
+        yield f"`{at}`", ", ".join(f"`{name}`" for name in names)
+    for name, inner in keys_of(section).items():
+        if inner:
+            yield from referable_rows(inner, f"{at}.{name}".lstrip("."))
+
+
 KEYS = ("Key", "Default", "Meaning")
 VERSIONS = ("Kubernetes", "etcd", "CoreDNS", "containerd", "runc", "CNI plugins")
 UPSTREAM = [(f"1.{n}", *astuple(versions_for(f"v1.{n}.0", "upstream"))[1:]) for n in RELEASES]
 TABLES = {
     "configuration.md": [
-        table(KEYS, key_rows(section)) for section in (ClusterConfig, SshTarget, Service)
+        *(table(KEYS, key_rows(section)) for section in (ClusterConfig, SshTarget, Service)),
+        table(("In", "Keys"), referable_rows(ClusterConfig)),
     ],
     "versions.md": [table(VERSIONS, UPSTREAM), table(VERSIONS, map(astuple, TESTED))],
 }

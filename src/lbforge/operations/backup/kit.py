@@ -1,7 +1,6 @@
 """Packing the state and the cluster file for the etcd hosts, which write the archives."""
 
 import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,54 +12,29 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import versions_for
 from lbforge.hosts import files
 from lbforge.images.catalog import image_set
+from lbforge.operations.backup.file_copy import travelling_copy
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Observed
-from lbforge.plan.masking import masked_value
 from lbforge.plan.versions import numbers, running_versions
 from lbforge.services import apiserver, backup, etcd
 from lbforge.state.model import State
 from lbforge.state.store import state_text
 
 _ON_HOST = f"{backup.NAME}/live/{kit.FILE}"
-# They open doors outside the cluster, so they stay on the workstation.
-_LEFT_OUT = {
-    "nodes": {"__all__": {"ssh_key"}},
-    "bastion_host": {"ssh_key"},
-    "services": {"etcd": {"backup_config": {"s3backupconfig": {"access_key", "secret_key"}}}},
-}
 
 
 def pack(config: ClusterConfig, state: State) -> Kit:
     recipients = list(config.services.etcd.backup_config.encrypt_to)
     members = {
         archive.STATE: state_text(state).encode(),
-        archive.CONFIG: _travelling(config).encode(),
+        archive.CONFIG: travelling_copy(config).encode(),
     }
     fingerprint = hashlib.sha256(b"\0".join([*members.values(), *map(str.encode, recipients)]))
     if keys := [pyrage.x25519.Recipient.from_str(recipient) for recipient in recipients]:
         members = {name: pyrage.encrypt(content, keys) for name, content in members.items()}
     kubernetes = state.software.versions.kubernetes
     return Kit(state.cluster_id, kubernetes, recipients, members, fingerprint.hexdigest())
-
-
-def _travelling(config: ClusterConfig) -> str:
-    """From the model and not the text, whose comments and anchors may hold anything."""
-    settings = config.model_dump(
-        mode="json",
-        by_alias=True,
-        exclude_defaults=True,
-        exclude=_LEFT_OUT,  # type: ignore[arg-type]
-    )
-    for key in settings.keys() & {"images", "addons_include"}:
-        settings[key] = _without_logins(settings[key])
-    return json.dumps(settings, indent=2) + "\n"
-
-
-def _without_logins(urls: dict[str, str] | list[str]) -> object:
-    if isinstance(urls, dict):
-        return {key: masked_value("", url) for key, url in urls.items()}
-    return [masked_value("", url) for url in urls]
 
 
 def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Observed]) -> State:

@@ -1,0 +1,95 @@
+"""Values that the cluster file only names: `{from_env: NAME}` and `{from_file: PATH}`."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from lbforge.config.documents import Key
+from lbforge.config.fields import LocalPath, Section, Unread, takes_reference
+from lbforge.config.keys import keys_of
+from lbforge.config.model import ClusterConfig
+from lbforge.config.problems import Problems
+from lbforge.config.text import read_text
+from lbforge.errors import InputError
+
+FROM_ENV, FROM_FILE = "from_env", "from_file"
+MAX_BYTES = 1_000_000
+
+_FORMS = f"expected text, {{{FROM_ENV}: NAME}} or {{{FROM_FILE}: PATH}}"
+
+
+@cache
+def referable_keys(section: type[Section]) -> frozenset[str]:
+    fields = section.model_fields.items()
+    return frozenset(field.alias or name for name, field in fields if takes_reference(field))
+
+
+def references_in(
+    data: object, section: type[Section] = ClusterConfig, at: Key = ()
+) -> Iterator[tuple[Key, dict[str, Any]]]:
+    """Each key whose value is a reference, and the mapping that holds it."""
+    if isinstance(data, list):
+        for index, item in enumerate(data):
+            yield from references_in(item, section, (*at, index))
+    elif isinstance(data, dict):
+        for name, value in data.items():
+            if name in referable_keys(section):
+                if value and isinstance(value, dict):
+                    yield (*at, name), data
+            elif inner := keys_of(section).get(name):
+                yield from references_in(value, inner, (*at, name))
+
+
+def resolve_references(
+    data: dict[str, Any], directory: Path, problems: Problems, *, read: bool
+) -> None:
+    """Put each value in the place of its reference. Without `read`, check only the form."""
+    # A pipe can be read only once, and an anchor may give one reference to every node.
+    value_of = cache(_value_of)
+    for key, holder in references_in(data):
+        name = str(key[-1])
+        try:
+            origin = _origin(holder[name], directory)
+            holder[name] = value_of(origin) if read else Unread()
+        except InputError as error:
+            problems.error(key, error.message)
+            holder[name] = Unread()
+        if not read:
+            problems.explain(key)
+
+
+def _origin(reference: dict[str, Any], directory: Path) -> str | Path:
+    """A variable's name, or a file."""
+    (kind, text), *others = reference.items()
+    if others or kind not in (FROM_ENV, FROM_FILE) or not isinstance(text, str) or not text.strip():
+        raise InputError(_FORMS)
+    if kind == FROM_FILE:
+        try:
+            return TypeAdapter(LocalPath).validate_python(text, context=directory)
+        except ValidationError as failure:
+            raise InputError(f"{FROM_FILE}: {failure.errors()[0]['ctx']['error']}") from None
+    if not re.fullmatch(r"[A-Za-z_]\w*", text.strip(), re.ASCII):
+        raise InputError(f"{FROM_ENV} takes the name of a variable, with no $ and not its value")
+    return text.strip()
+
+
+def _value_of(origin: str | Path) -> str:
+    if isinstance(origin, Path):
+        what, text = str(origin), read_text(origin, MAX_BYTES).removeprefix("\ufeff")
+    elif origin in os.environ:
+        what, text = f"the environment variable {origin}", os.environ[origin]
+    else:
+        raise InputError(f"the environment variable {origin} is not set")
+    # Pipelines give an empty value for a secret that a job may not have.
+    if not text.strip():
+        raise InputError(f"{what} is empty")
+    if re.search("[\0\ud800-\udfff]", text):
+        raise InputError(f"{what} is not UTF-8 text")
+    # Editors add a last line break and shells drop it. PEM needs one, and a password must lack it.
+    text = text.replace("\r\n", "\n").strip("\n")
+    return f"{text}\n" if "\n" in text else text
