@@ -33,7 +33,7 @@ def key_rows(section, prefix=""):
             yield (
                 f"`{prefix}{key}`",
                 "required" if field.is_required() else default,
-                field.description,
+                " ".join(field.description.split()),
             )
         if inner not in (None, Service):
             is_list = get_origin(field.annotation) is tuple
