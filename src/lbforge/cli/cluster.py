@@ -134,7 +134,8 @@ def remove(
 
         loaded = load_config(config)
         if not force:
-            _confirm_removal(out, loaded.cluster_name, [node.name for node in loaded.nodes])
+            data = "its files" if loaded.services.etcd.is_external else "its etcd data"
+            _confirm_removal(out, loaded.cluster_name, [node.name for node in loaded.nodes], data)
         trust = inputs.trust(loaded, accept, strict)
         cleaned = remove_cluster(
             loaded, trust, out.progress, cluster_id=cluster_id, break_lock=break_lock
@@ -147,12 +148,12 @@ def remove(
         out.result({"removed": cleaned}, text)
 
 
-def _confirm_removal(out: Output, cluster: str, hosts: list[str]) -> None:
+def _confirm_removal(out: Output, cluster: str, hosts: list[str], data: str) -> None:
     if not sys.stdin.isatty():
         raise RefusedError(
             "there is no terminal to ask on", hint="pass --force to remove the cluster"
         )
-    _ask(out, f"Erase cluster {cluster!r}, its pods and its etcd data from {', '.join(hosts)}?")
+    _ask(out, f"Erase cluster {cluster!r}, its pods and {data} from {', '.join(hosts)}?")
 
 
 def _ask(out: Output, question: str) -> None:

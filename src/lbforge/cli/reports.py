@@ -14,6 +14,7 @@ from lbforge.plan.diff import Action, Change
 from lbforge.plan.hosts import CERTIFICATE_HOLDERS, HostPlan
 from lbforge.plan.masking import masked_argument
 from lbforge.plan.membership import Step
+from lbforge.services import etcd
 
 Report = tuple[dict[str, object], str]
 
@@ -53,7 +54,8 @@ def preview_report(preview: Preview) -> Report:
     lines += [line for change in preview.changes for line in _change_lines(change)]
     lines += [f"apply {name}" for name in preview.objects]
     if preview.waves:
-        lines += ["", "Rollout, after an etcd snapshot:"]
+        own_etcd = any(etcd.NAME in plan.processes for plan in preview.plans.values())
+        lines += ["", "Rollout, after an etcd snapshot:" if own_etcd else "Rollout:"]
     for number, wave in enumerate(preview.waves, 1):
         lines.append(
             f"{number}. {wave.title}: {', then '.join(' + '.join(b) for b in wave.batches)}"
@@ -84,6 +86,8 @@ def status_report(status: Status) -> Report:
         f"{h.name}: {problem}" for h in status.hosts for problem in h.problems
     ]
     snapshot, snapshot_line = newest_report(status.snapshots.newest)
+    if status.external_etcd:
+        snapshot_line = "etcd is external; lbforge takes no snapshots of it."
     verdict = "The cluster is healthy." if status.healthy else "The cluster is not healthy."
     return {
         "healthy": status.healthy,
@@ -91,6 +95,7 @@ def status_report(status: Status) -> Report:
         "etcd": {
             "members": [asdict(member) for member in status.members],
             "newest_snapshot": snapshot,
+            "external": status.external_etcd,
         },
         "vips": _vips(status.endpoint) + [address._asdict() for address in status.addresses],
         "endpoint": status.endpoint and asdict(status.endpoint),

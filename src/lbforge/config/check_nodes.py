@@ -4,7 +4,7 @@ from ipaddress import IPv6Address
 
 from pydantic import TypeAdapter, ValidationError
 
-from lbforge.config import values
+from lbforge.config import external_etcd, values
 from lbforge.config.documents import Key
 from lbforge.config.draft import Draft
 from lbforge.config.fields import plain_word
@@ -68,12 +68,15 @@ def check_roles(draft: Draft) -> None:
         return  # A mistyped role may be the missing one, and it has its own error.
     if not nodes:
         return
-    for required in (Role.ETCD, Role.CONTROLPLANE):
+    external = draft.raw(external_etcd.URLS) is not None
+    if external and Role.ETCD in roles:
+        draft.problems.error(external_etcd.URLS, "cannot go with nodes that have the role etcd")
+    for required in (Role.CONTROLPLANE,) if external else (Role.ETCD, Role.CONTROLPLANE):
         if required not in roles:
             draft.problems.error(("nodes",), f"none has the role {required}; give it to 1 or 3")
     if Role.WORKER not in roles:
         draft.problems.warn(("nodes",), "none has the role worker, so ordinary pods cannot run")
-    if (members := roles.count(Role.ETCD)) % 2 == 0:
+    if (members := roles.count(Role.ETCD)) % 2 == 0 and not external:
         draft.problems.warn(
             ("nodes",),
             f"{members} etcd members survive no more failures than {members - 1}; use an odd count",

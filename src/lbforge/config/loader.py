@@ -14,6 +14,7 @@ from lbforge.config.check_services import check_services
 from lbforge.config.defaults import with_derived_defaults
 from lbforge.config.documents import Document, keep_text, read_documents
 from lbforge.config.draft import Draft
+from lbforge.config.external_etcd import check_external_etcd
 from lbforge.config.fields import plain_word
 from lbforge.config.keys import known_settings
 from lbforge.config.model import ClusterConfig
@@ -75,6 +76,7 @@ def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> Cluster
     for check in (
         _check_images,
         check_services,
+        check_external_etcd,
         check_nodes,
         check_ranges,
         check_endpoint,

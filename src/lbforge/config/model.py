@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr
 
+from lbforge.config import external_etcd
 from lbforge.config import fields as f
 from lbforge.config.backup import BackupConfig
 from lbforge.config.certificates import Certificates
@@ -107,6 +108,20 @@ class Etcd(Service):
     snapshot: bool = True
     """`false` means the same as `backup_config.enabled: false`."""
     backup_config: BackupConfig = BackupConfig()
+    external_urls: external_etcd.Urls = ()
+    """The client URLs of an [etcd that you run](external-etcd.md). It needs the next four keys."""
+    ca_cert: external_etcd.Certificates | None = None
+    """That etcd's certificate authority, as PEM text."""
+    cert: external_etcd.Certificates | None = None
+    """The API servers' client certificate for it, as PEM text."""
+    key: external_etcd.PrivateKey | None = None
+    """That certificate's key, as PEM text."""
+    path: external_etcd.Prefix | None = None
+    """The prefix of the cluster's keys in it. Fixed once the cluster exists."""
+
+    @property
+    def is_external(self) -> bool:
+        return bool(self.external_urls)
 
 
 class KubeApi(Service):
@@ -206,7 +221,7 @@ class Images(Section):
 
 class ClusterConfig(Section):
     nodes: tuple[Node, ...]
-    """The hosts. At least one needs the role `etcd`, and one `controlplane`."""
+    """The hosts. One or more need the role `controlplane`, and `etcd` unless that is external."""
     cluster_name: f.ClusterName = "local"
     """The cluster's name in the kubeconfig."""
     kubernetes_version: f.KubernetesVersion | None = None

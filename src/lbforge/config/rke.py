@@ -97,10 +97,6 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
         "creation": Unhonoured("use backup_config.interval_hours", ("12h",)),
         "retention": Unhonoured("use backup_config.retention, which is a count", ("72h",)),
         **_each("uid gid", Unhonoured("remove it; etcd runs as root")),
-        **_each(
-            "external_urls ca_cert cert key path",
-            Unhonoured("remove it and give nodes the etcd role; etcd cannot be external"),
-        ),
     },
     "services.etcd.backup_config": {
         "safe_timestamp": Unhonoured("remove it; no snapshot's name has a colon", TRUE),

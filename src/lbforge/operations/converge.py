@@ -18,6 +18,7 @@ from lbforge.operations.addresses import release_addresses
 from lbforge.operations.backends import rescue_backends
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
+from lbforge.operations.external_etcd.claim import claim_path
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.ingress import install_ingress, retire_ingress
 from lbforge.operations.kubeconfig import write_kubeconfig
@@ -117,6 +118,7 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     preflight(run, check_ports=request.check_ports)
     moves = survey(run, request.strategy, repair=True)
     check_service_move(run, request.strategy)
+    claim_path(run)
     claim_endpoint(run)
 
     reshape_etcd(run, moves)

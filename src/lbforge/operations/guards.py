@@ -59,6 +59,13 @@ def require_same_foundations(config: ClusterConfig, stored: State) -> None:
             "this cluster is partly removed",
             hint="finish with `lbforge remove`; first take any dead host out of the file",
         )
+    if stored.has_external_etcd != config.services.etcd.is_external:
+        has = "an external etcd" if stored.has_external_etcd else "its own etcd"
+        raise RefusedError(
+            f"the cluster has {has}, and cannot change between its own and an external one",
+            hint=f"put services.etcd ({config.locate('services.etcd')}) and the roles back, "
+            "or remove the cluster and create it again",
+        )
     changed = [
         f"{key} ({config.locate(key)}) is {value}, but the cluster has {stored.fixed[key]}"
         for key, value in fixed_settings(config).items()
@@ -69,6 +76,16 @@ def require_same_foundations(config: ClusterConfig, stored: State) -> None:
             "these settings cannot change on a live cluster:",
             details=changed,
             hint="put the old values back, or remove the cluster and create it again",
+        )
+
+
+def require_own_etcd(config: ClusterConfig) -> None:
+    if config.services.etcd.is_external:
+        raise RefusedError(
+            f"this cluster's etcd is external ({config.locate('services.etcd.external_urls')}), "
+            "and lbforge does not look after it",
+            hint="use etcdctl and etcdutl, and keep the state file with each snapshot: "
+            "it holds the key to the Secrets",
         )
 
 

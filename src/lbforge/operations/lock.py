@@ -5,7 +5,7 @@ up a field of each container as its heartbeat. Others time that on their own clo
 clocks have to agree.
 
 While etcd's members change, it is taken on the old and the new hosts alike, and the majority that
-counts follows their votes in etcd.
+counts follows their votes in etcd. With an external etcd, the control-plane hosts stand in.
 """
 
 import getpass
@@ -21,12 +21,11 @@ from pathlib import Path
 
 from docker.errors import NotFound
 
-from lbforge.config.model import Role
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
-from lbforge.operations.membership.roster import voters
+from lbforge.operations.membership.roster import voters, voting_role
 from lbforge.operations.session import Session
 from lbforge.parallel import attempt_each
 from lbforge.state.model import State
@@ -43,9 +42,13 @@ ATTEMPTS = 5
 
 
 class ClusterLock:
-    def __init__(self, hosts: list[Host], voters: Collection[str], command: str) -> None:
+    def __init__(
+        self, hosts: list[Host], voters: Collection[str], command: str, lost: Collection[str] = ()
+    ) -> None:
+        """The hosts in `lost` never get a vote."""
         self._hosts = hosts
         self._voters = frozenset(voters)
+        self._lost = frozenset(lost)
         since = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
         self._labels = {
             LOCK_LABEL: f"{_user()}@{socket.gethostname()} (`lbforge {command}`) since {since}",
@@ -74,7 +77,7 @@ class ClusterLock:
 
     def move(self, voters: Collection[str]) -> None:
         """From now on, it takes a majority of these."""
-        self._voters = frozenset(voters)
+        self._voters = frozenset(voters) - self._lost or self._voters
         self.check()
 
     def leave(self, name: str) -> None:
@@ -158,22 +161,29 @@ def cluster_lock(
 
     With a `state`, the majority is that of its etcd hosts, whatever the file makes of them.
     """
-    candidates = {node.name for node in session.config.with_role(Role.ETCD)}
-    names = sorted(voters(state) if state else candidates)
-    candidates |= {n for n, h in state.hosts.items() if Role.ETCD in h.roles} if state else set()
-    reachable = session.fleet.hosts | session.former.hosts
+    external = session.config.services.etcd.is_external
+    role, reachable = (
+        voting_role(external_etcd=external),
+        session.fleet.hosts | session.former.hosts,
+    )
+    candidates = {node.name for node in session.config.with_role(role)}
+    # No data is at stake on these, and one of two could otherwise never be replaced.
+    lost = set(session.former.unreachable) if external else set()
+    names = sorted((set(voters(state)) - lost if state else None) or candidates)
+    candidates |= {n for n, h in state.hosts.items() if role in h.roles} if state else set()
     hosts = [reachable[name] for name in sorted(candidates) if name in reachable]
     needed, present = 0 if force else len(names) // 2 + 1, len(reachable.keys() & names)
     if present < needed:
         unreachable = session.fleet.unreachable | session.former.unreachable
         missing = (unreachable[name] for name in names if name not in reachable)
+        remedy = ", or take the dead out of the file and run `lbforge up`" if external else ""
         raise RefusedError(
-            f"the cluster lock needs {needed} of the {len(names)} etcd hosts, "
+            f"the cluster lock needs {needed} of the {len(names)} {role} hosts, "
             f"and {present} can be reached:",
             details=dict.fromkeys(map(str, missing)),
-            hint="bring them back" + (", or pass --break-lock" if command == "remove" else ""),
+            hint="bring them back" + (", or pass --break-lock" if command == "remove" else remedy),
         )
-    lock = ClusterLock(hosts, () if force else names, command)
+    lock = ClusterLock(hosts, () if force else names, command, lost)
     try:
         lock.acquire(session, force=force)
         yield lock

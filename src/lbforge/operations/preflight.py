@@ -8,6 +8,7 @@ from lbforge.config.model import Role
 from lbforge.errors import RefusedError
 from lbforge.hosts.host import Host
 from lbforge.operations.deliver import ARCHITECTURES
+from lbforge.operations.external_etcd.checks import endpoint_problems
 from lbforge.operations.observe import cluster_ids, has_etcd_data
 from lbforge.operations.portcheck import blocked_ports
 from lbforge.operations.run import Run
@@ -35,7 +36,7 @@ def host_problems(run: Run) -> list[str]:
 
 def preflight(run: Run, *, check_ports: bool) -> None:
     run.progress.phase("Checking the hosts")
-    problems = host_problems(run)
+    problems = host_problems(run) + endpoint_problems(run)
     if check_ports:
         problems += blocked_ports(run, may_build=not problems)
     if problems:
@@ -75,6 +76,8 @@ def _occupants(run: Run, host: Host) -> Iterator[str]:
     if not ours:
         for path in host.facts.foreign_files:
             yield f"{path} is left from another Kubernetes cluster; clean the host"
+    if run.config.services.etcd.is_external:
+        return  # It may well run on this host.
     has_data, is_member = has_etcd_data(run.session, host), Role.ETCD in host.node.role
     if is_member and run.state.hosts[host.name].etcd_in_transit:
         ours = etcd.NAME in observed.containers or etcd.NAME in processes_with_files(observed)

@@ -72,6 +72,11 @@ def remove_cluster(
                 details=dict.fromkeys(map(str, failed.values())),
                 hint="run `lbforge remove` again when they are back, or take them out of the file",
             )
+        if config.services.etcd.is_external and ours:
+            progress.warn(
+                f"the data stays in the external etcd, below {config.services.etcd.path}; "
+                "delete it there before you use that path again"
+            )
         if state:
             if unlisted:
                 progress.warn(f"not in the file, and so not cleaned: {', '.join(unlisted)}")

@@ -22,6 +22,7 @@ from lbforge.pki import rotation
 from lbforge.pki.keyring import Keyring, Rotation, RotationKind, now
 from lbforge.plan.diff import Change
 from lbforge.progress import Progress
+from lbforge.services import backup, etcd
 from lbforge.services.apiserver import user_flags
 
 REWRITE_SECONDS = 60
@@ -36,6 +37,12 @@ def rotate(
 ) -> Outcome:
     addons, applied = read_addons(config), list[Change]()
     existing_state(config)
+    if config.services.etcd.is_external and {etcd.NAME, backup.NAME} & {*processes}:
+        raise RefusedError(
+            "this cluster's etcd is external, and so are its certificates",
+            hint="to renew the API servers' client certificate, change services.etcd.cert and "
+            "services.etcd.key, and run `lbforge up`",
+        )
     with (
         open_session(config, request.trust, progress) as session,
         cluster_lock(session, request.command) as lock,

@@ -20,8 +20,11 @@ from lbforge.services import backup, etcd
 from lbforge.services.process import FILES
 
 
-def take_snapshot(run: Run) -> str:
+def take_snapshot(run: Run) -> str | None:
     """Returns where it is, as HOST:PATH."""
+    if run.config.services.etcd.is_external:
+        run.progress.warn("etcd is external, so no snapshot is taken before this rollout")
+        return None
     run.progress.phase("Taking an etcd snapshot")
     name, image, failures = rollout_name(time.time()), backup.image(run.cluster), []
     packed = pack(run.config, as_running(run.config, run.state, run.observed))

@@ -12,6 +12,7 @@ from lbforge.operations.access import Access
 from lbforge.operations.addresses import AddressStatus, address_statuses, read_layout
 from lbforge.operations.backup.status import Snapshots, snapshot_status
 from lbforge.operations.endpoint_status import EndpointStatus, endpoint_status
+from lbforge.operations.external_etcd.endpoints import Answer, ask_endpoints
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.target import imagine_cluster
 from lbforge.parallel import run_each
@@ -52,6 +53,7 @@ class Status:
     endpoint: EndpointStatus | None = None
     addresses: list[AddressStatus] = field(default_factory=list)
     snapshots: Snapshots = field(default_factory=Snapshots)
+    external_etcd: bool = False
 
     @property
     def healthy(self) -> bool:
@@ -74,6 +76,10 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
             for name in state.hosts
             if name not in plans
         ]
+        if external := config.services.etcd.is_external:
+            answers = ask_endpoints(session)
+            members = [_external_member(url, answers) for url in etcd.external_urls(config)]
+            problems += [str(answer) for answer in answers if answer.ailment]
         addresses = []
         try:
             nodes = nodes_by_name(access.kube)
@@ -92,7 +98,7 @@ def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> S
             for address, owner, holders in addresses
             if len(holders) != 1
         ]
-        return Status(hosts, members, problems, endpoint, addresses, snapshots)
+        return Status(hosts, members, problems, endpoint, addresses, snapshots, external)
 
 
 def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:
@@ -137,6 +143,13 @@ def _member(session: Session, access: Access, node: Node) -> EtcdMember:
     return EtcdMember(
         name, node.name, healthy, found.leader, found.version, found.database_bytes, found.alarms
     )
+
+
+def _external_member(url: str, answers: list[Answer]) -> EtcdMember:
+    own = [answer for answer in answers if answer.url == url]
+    healthy = bool(own) and not any(answer.ailment for answer in own)
+    version = next((answer.version for answer in own if answer.version), None)
+    return EtcdMember(url, None, healthy, version=version)
 
 
 def _unexpected_members(

@@ -62,7 +62,8 @@ def _roll_out(run: Run, steps: list[Cluster], strategy: Strategy, restart: Resta
             for stage in STAGES if step is steps[-1] else (ETCD,):
                 _roll(run, stage, strategy, restart)
     except LbforgeError as error:
-        error.details = (*error.details, f"the etcd snapshot from before this rollout: {snapshot}")
+        if snapshot:
+            error.details += (f"the etcd snapshot from before this rollout: {snapshot}",)
         raise
 
 

@@ -11,7 +11,12 @@ from lbforge.pki.certificates import KeyPair
 
 
 def client_context(ca: str, pair: KeyPair) -> ssl.SSLContext:
-    context = ssl.create_default_context(cadata=ca)
+    """It judges a server as Kubernetes does, so it takes the authorities that people make."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.hostname_checks_common_name = False
+    # Text around the certificates may be in any language.
+    context.load_verify_locations(cadata=ca.encode("ascii", "ignore").decode())
     load_key_pair(context, pair)
     return context
 

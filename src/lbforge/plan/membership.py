@@ -112,9 +112,9 @@ def with_etcd_servers(
 ) -> list[Change]:
     """An API server keeps the members that it started with, until too few of them are left."""
     process, actual = plan.processes.get(apiserver.NAME), observed.containers.get(apiserver.NAME)
-    if process is None or actual is None:
+    if process is None or actual is None or not cluster.etcd_members:
         return changes
-    old, new = _etcd_servers(actual["Config"]["Cmd"] or ()), _etcd_servers(process.command)
+    old, new = etcd_servers(actual["Config"]["Cmd"] or ()), etcd_servers(process.command)
     members = {etcd.client_url(member) for member in cluster.etcd_members}
     left = members.intersection(old.split(","))
     outlasts_failures = len(left) > (len(members) - 1) // 2
@@ -129,6 +129,6 @@ def with_etcd_servers(
     return [*(change for change in changes if change is not own), stale]
 
 
-def _etcd_servers(command: Sequence[str]) -> str:
+def etcd_servers(command: Sequence[str]) -> str:
     flag = "--etcd-servers="
     return ",".join(word.removeprefix(flag) for word in command if word.startswith(flag))

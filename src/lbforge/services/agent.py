@@ -36,7 +36,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "key_file": f"{FILES}/client.key",
         "health_port": HEALTH_PORT,
         "network": pod_network if network.plugin == "builtin" else None,
-        "etcd_port": etcd.CLIENT_PORT if has_remote_etcd else None,
+        "etcd_port": etcd.watched_port(cluster.config) if has_remote_etcd else None,
         "addresses": vips.agent_settings(cluster, member),
         "balancer": {
             "backends_file": f"{LIVE_FILES}/{haproxy.BACKENDS}",

@@ -45,7 +45,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         image=cluster.images["kubernetes"],
         version=cluster.versions.kubernetes,
         command=_with_node_restriction(command_line(NAME, _flags(cluster, member), service)),
-        startup_flags=frozenset({"etcd-servers"}),
+        startup_flags=frozenset({"etcd-servers"} if cluster.etcd_members else ()),
         probe=Probe(API_PORT, "/readyz", "kubernetes"),
         ports=(API_PORT,),
         setting="services.kube-api",
@@ -82,6 +82,7 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "etcd-cafile": f"{FILES}/etcd-ca.crt",
         "etcd-certfile": f"{FILES}/etcd-client.crt",
         "etcd-keyfile": f"{FILES}/etcd-client.key",
+        **etcd.external_flags(cluster.config),
         "kubelet-certificate-authority": f"{FILES}/ca.crt",
         "kubelet-client-certificate": f"{FILES}/kubelet-client.crt",
         "kubelet-client-key": f"{FILES}/kubelet-client.key",
@@ -139,13 +140,12 @@ def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
     front_proxy = Subject(node.name, "front-proxy-client")
     return {
         "ca.crt": File(keyring.ca()),
-        "etcd-ca.crt": File(keyring.ca("etcd")),
         "front-proxy-ca.crt": File(keyring.ca("front-proxy")),
         "service-account.key": File(keyring.service_account_key, secret=True),
         # Pods read the authority when they start, and may be older than the present one.
         **pair_files("server", KeyPair(serving.certificate + keyring.bridge, serving.key)),
         **pair_files("kubelet-client", keyring.issue(Subject(node.name, KUBELET_CLIENT))),
-        **pair_files("etcd-client", keyring.issue(Subject(node.name, NAME), "etcd")),
+        **etcd.client_files(cluster, Subject(node.name, NAME)),
         **pair_files("front-proxy-client", keyring.issue(front_proxy, "front-proxy")),
     }
 

@@ -20,7 +20,8 @@ COMMAND = ("python3", "-m", "lbforge.agent.backup", SNAPSHOTS)
 
 
 def is_recurring(config: ClusterConfig) -> bool:
-    return config.services.etcd.snapshot and config.services.etcd.backup_config.enabled
+    service = config.services.etcd
+    return service.snapshot and service.backup_config.enabled and not service.is_external
 
 
 def image(cluster: Cluster) -> str:

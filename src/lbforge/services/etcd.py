@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from urllib.parse import urlsplit
 
+from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import etcd_flags
-from lbforge.pki.certificates import Subject
+from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line
@@ -33,6 +35,41 @@ def client_url(member: Member) -> str:
 
 def peer_url(member: Member) -> str:
     return f"https://{member.ip}:{PEER_PORT}"
+
+
+def external_urls(config: ClusterConfig) -> list[str]:
+    """Sorted, so that another order in the file restarts nothing."""
+    return sorted(set(config.services.etcd.external_urls))
+
+
+def external_credentials(config: ClusterConfig) -> tuple[str, KeyPair]:
+    """The authority, and the API servers' certificate."""
+    service = config.services.etcd
+    key = service.key.get_secret_value() if service.key else ""
+    return service.ca_cert or "", KeyPair(service.cert or "", key)
+
+
+def client_files(cluster: Cluster, subject: Subject) -> dict[str, File]:
+    """What an API server needs to reach etcd."""
+    if cluster.config.services.etcd.is_external:
+        ca, pair = external_credentials(cluster.config)
+    else:
+        ca, pair = cluster.keyring.ca("etcd"), cluster.keyring.issue(subject, "etcd")
+    return {"etcd-ca.crt": File(ca), **pair_files("etcd-client", pair)}
+
+
+def external_flags(config: ClusterConfig) -> dict[str, object]:
+    """For an API server."""
+    if not config.services.etcd.is_external:
+        return {}
+    servers = ",".join(external_urls(config))
+    return {"etcd-servers": servers, "etcd-prefix": config.services.etcd.path}
+
+
+def watched_port(config: ClusterConfig) -> int | None:
+    """The port by which an agent tells the API server's connections to etcd from all others."""
+    ports = {urlsplit(url).port for url in external_urls(config)} or {CLIENT_PORT}
+    return ports.pop() if len(ports) == 1 and ports != {443} else None
 
 
 def process(cluster: Cluster, member: Member) -> Process:

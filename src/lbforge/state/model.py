@@ -17,6 +17,7 @@ from lbforge.pki.certificates import check_pair
 from lbforge.pki.keyring import AUTHORITIES, Keyring, new_keyring
 
 FORMAT_VERSION = 1
+ETCD_PATH = "services.etcd.path"
 
 
 class _Stored(BaseModel):
@@ -108,6 +109,10 @@ class State(_Stored):
     """Those of the endpoint, oldest first. Each is kept until it has been released."""
     keyring: Keyring
 
+    @property
+    def has_external_etcd(self) -> bool:
+        return ETCD_PATH in self.fixed
+
     @field_validator("keyring")
     @classmethod
     def _usable(cls, keyring: Keyring) -> Keyring:
@@ -127,6 +132,7 @@ def fixed_settings(config: ClusterConfig) -> dict[str, str]:
         "services.kube-api.service_cluster_ip_range": services.kube_api.service_cluster_ip_range,
         "services.kubelet.cluster_domain": services.kubelet.cluster_domain,
         "prefix_path": config.prefix_path,
+        **({ETCD_PATH: services.etcd.path} if services.etcd.path else {}),
     }
 
 

@@ -7,6 +7,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.client import lift_space_alarms, member_status, revision, space_alarms
 from lbforge.hosts import containers
+from lbforge.operations import guards
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.health import ailments, wait_healthy
 from lbforge.operations.leaders import etcd_leader
@@ -34,6 +35,7 @@ class Defragmented:
 
 
 def defragment(config: ClusterConfig, trust: Trust, progress: Progress) -> list[Defragmented]:
+    guards.require_own_etcd(config)
     existing_state(config)
     with (
         open_session(config, trust, progress) as session,

@@ -11,6 +11,7 @@ from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.operations import guards
 from lbforge.operations.backup import data, processes
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import mark
@@ -53,6 +54,7 @@ def restore_snapshot(
     check_ports: bool = True,
 ) -> Restored:
     """`consent` gets the snapshot and the hosts to be dropped, and raises to refuse."""
+    guards.require_own_etcd(config)
     read_addons(config)
     with open_session(config, trust, progress) as session:
         require_planes(session)

@@ -12,6 +12,7 @@ from lbforge.backup.s3 import Bucket
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError
 from lbforge.hosts.host import Host
+from lbforge.operations import guards
 from lbforge.operations.access import Access
 from lbforge.operations.backup import tasks
 from lbforge.operations.backup.kit import as_running, pack
@@ -46,6 +47,7 @@ def save_snapshot(
     file: Path | None,
     bucket: Bucket | None,
 ) -> Saved:
+    guards.require_own_etcd(config)
     existing_state(config)
     with open_session(config, trust, progress) as session:
         members = [node.name for node in config.with_role(Role.ETCD)]
@@ -140,6 +142,7 @@ def list_snapshots(
     config: ClusterConfig, trust: Trust, progress: Progress, bucket: Bucket | None
 ) -> tuple[list[Copy], list[str]]:
     """The copies, and why some places could not be asked."""
+    guards.require_own_etcd(config)
     with open_session(config, trust, progress) as session:
         copies, gaps = on_hosts(session)
     try:

@@ -24,8 +24,8 @@ def run_with_input(
     binds: list[str],
     given: Mapping[str, bytes],
     seconds: int,
-) -> None:
-    """The files in `given` are in INPUT, and go when the container does."""
+) -> list[str]:
+    """Returns its last lines. The files in `given` are in INPUT, and go with the container."""
     settings = {
         "NetworkMode": "host",
         "LogConfig": {"Type": "json-file"},
@@ -39,9 +39,11 @@ def run_with_input(
             tar = b"".join(_tar(name, len(content), chunks_of(io.BytesIO(content))))
             host.docker.put_archive(created, INPUT, tar)
         containers.start(host, created)
-        if host.docker.wait(created, timeout=seconds)["StatusCode"] != 0:
-            lines = containers.log_lines(host, created, 10)
+        status = host.docker.wait(created, timeout=seconds)["StatusCode"]
+        lines = containers.log_lines(host, created, 10)
+        if status != 0:
             raise HostError(f"{host.name}: could not {action}", details=lines)
+        return lines
 
 
 def upload(host: Host, directory: str, name: str, size: int, chunks: Iterator[bytes]) -> None:

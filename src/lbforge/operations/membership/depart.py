@@ -18,7 +18,7 @@ from lbforge.operations.membership.discard import discard, stop
 from lbforge.operations.membership.members import remove_member
 from lbforge.operations.membership.quorum import reachable
 from lbforge.operations.membership.records import forget, give_up_vote, recall, record
-from lbforge.operations.membership.roster import Departure
+from lbforge.operations.membership.roster import Departure, voting_role
 from lbforge.operations.membership.survey import Moves, budget_of
 from lbforge.operations.nodes import label_nodes
 from lbforge.operations.observe import observe
@@ -71,7 +71,7 @@ def depart(run: Run, moves: Moves, strategy: Strategy) -> None:
             _drop_roles(run, moves, departure)
         with saving:
             run.steps.append(moves.step_of(departure))
-            if Role.ETCD in departure.roles:
+            if voting_role(external_etcd=run.state.has_external_etcd) in departure.roles:
                 give_up_vote(run, name)
             if departure.whole:
                 forget(run, name, cleaned=name in former.fleet.hosts)

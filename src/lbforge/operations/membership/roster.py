@@ -84,9 +84,14 @@ def _recall(config: ClusterConfig, name: str, host: StoredHost) -> Node:
     )
 
 
+def voting_role(*, external_etcd: bool) -> Role:
+    return Role.CONTROLPLANE if external_etcd else Role.ETCD
+
+
 def voters(state: State) -> list[str]:
-    """The hosts that are known to have a vote in etcd, and so have one on the lock."""
-    return [n for n, h in state.hosts.items() if Role.ETCD in h.roles and not h.etcd_in_transit]
+    """The hosts with a vote on the lock: those known to have one in etcd, unless it is external."""
+    role = voting_role(external_etcd=state.has_external_etcd)
+    return [n for n, h in state.hosts.items() if role in h.roles and not h.etcd_in_transit]
 
 
 def in_transition(stored: State, desired: State) -> State:

@@ -72,7 +72,7 @@ def survey(run: Run, strategy: Strategy, *, repair: bool) -> Moves:
     for name, reason in former.fleet.unreachable.items():
         run.progress.warn(f"{name} leaves without being cleaned: {reason.message}")
 
-    quorum = _read_etcd(run, repair=repair)
+    quorum = None if run.state.has_external_etcd else _read_etcd(run, repair=repair)
     changes = plan_etcd(_seats(run, quorum)) if quorum else EtcdMoves()
     moves = Moves(changes, leaving, held, quorum.voters if quorum else voters(run.state))
     if quorum and changes:

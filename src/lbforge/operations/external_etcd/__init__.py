@@ -1,0 +1,1 @@
+"""An etcd that lbforge uses but does not run."""
