@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Network
+from ipaddress import IPv4Address, IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,12 @@ DEFAULT_CNI_CONF_DIR = Path("/etc/cni/net.d")
 
 
 @dataclass(frozen=True)
+class Ipv6Ranges:
+    pods: IPv6Network
+    services: IPv6Network
+
+
+@dataclass(frozen=True)
 class NetworkSettings:
     node_name: str
     node_ip: IPv4Address
@@ -22,6 +28,7 @@ class NetworkSettings:
     mtu: int | None
     vxlan_port: int
     cni_conf_dir: Path
+    ipv6: Ipv6Ranges | None = None
 
 
 @dataclass(frozen=True)
@@ -97,4 +104,9 @@ def _network(raw: dict[str, Any]) -> NetworkSettings:
         mtu=None if network["mtu"] is None else int(network["mtu"]),
         vxlan_port=int(network["vxlan_port"]),
         cni_conf_dir=Path(network["cni_conf_dir"]),
+        ipv6=_ipv6_ranges(network["ipv6"]) if network.get("ipv6") else None,
     )
+
+
+def _ipv6_ranges(raw: dict[str, str]) -> Ipv6Ranges:
+    return Ipv6Ranges(IPv6Network(raw["pods"]), IPv6Network(raw["services"]))

@@ -126,15 +126,14 @@ class Etcd(Service):
 
 class KubeApi(Service):
     service_cluster_ip_range: f.ServiceRange = DEFAULT_SERVICE_RANGE
-    """Addresses for Services: `IPV4` or `IPV4,IPV6`. Fixed once the cluster exists."""
+    """Addresses for Services: `IPV4[,IPV6]`. Fixed once the cluster exists."""
     service_node_port_range: f.PortRange = "30000-32767"
     """Ports for NodePort Services."""
 
 
 class KubeController(Service):
     cluster_cidr: f.PodRange = DEFAULT_POD_RANGE
-    """Addresses for pods: `IPV4` or `IPV4,IPV6`. Each node gets a /24, and of IPv6 a /64.
-    Fixed once the cluster exists."""
+    """Addresses for pods: `IPV4[,IPV6]`, a /24 and a /64 a node. Fixed once the cluster exists."""
     service_cluster_ip_range: f.ServiceRange = DEFAULT_SERVICE_RANGE
     """The same setting as under `kube-api`; either key sets both."""
 

@@ -9,7 +9,13 @@ from lbforge.config.model import Node
 from lbforge.config.paths import HostPaths
 from lbforge.hosts.errors import DroppedError
 from lbforge.hosts.ssh import SshConnection, retry_dropped
-from lbforge.hosts.subnets import Subnet, parse_ipv6_addresses, parse_subnets
+from lbforge.hosts.subnets import (
+    LastingAddress,
+    Subnet,
+    parse_ipv6_addresses,
+    parse_lasting_addresses,
+    parse_subnets,
+)
 
 CAP_SYS_RESOURCE = 1 << 24
 
@@ -29,6 +35,8 @@ class Facts:
     listening: frozenset[tuple[str, int]]
     addresses: frozenset[str]
     ipv6_addresses: frozenset[str]
+    lasting_ipv6: tuple[LastingAddress, ...]
+    ipv6_enabled: bool
     subnets: tuple[Subnet, ...]
     resolved: tuple[str, ...]
     """What `internal_address` resolves to on the host itself."""
@@ -76,6 +84,8 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         ),
         addresses=frozenset(a for a in seen["address"] if not a.startswith("127.")),
         ipv6_addresses=parse_ipv6_addresses(seen["address6"]),
+        lasting_ipv6=parse_lasting_addresses(seen["address6"], seen["route6"]),
+        ipv6_enabled=not seen["ipv6"],
         subnets=parse_subnets(seen["route"], seen["route6"]),
         resolved=tuple(dict.fromkeys(seen["resolved"])),
         ssh_address=first("ssh_address"),

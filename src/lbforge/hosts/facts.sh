@@ -28,6 +28,7 @@ cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | awk '$4 == "0A" { sub(/.*:/, "", 
 cat /proc/net/udp /proc/net/udp6 2>/dev/null | awk '$4 == "07" { sub(/.*:/, "", $2); print "udp", $2 }'
 awk '/32 host LOCAL/ { print "address", last } { last = $2 }' /proc/net/fib_trie
 sed 's/^/address6 /' /proc/net/if_inet6 2>/dev/null
+[ "$(cat /proc/sys/net/ipv6/conf/default/disable_ipv6 2>/dev/null)" = 0 ] || echo "ipv6 disabled"
 sed '1d; s/^/route /' /proc/net/route
 sed 's/^/route6 /' /proc/net/ipv6_route 2>/dev/null
 getent ahostsv4 "$internal_address" 2>/dev/null | awk '{ print "resolved", $1 }'

@@ -8,6 +8,7 @@ from lbforge.config.model import Role
 from lbforge.errors import RefusedError
 from lbforge.hosts.host import Host
 from lbforge.operations.deliver import ARCHITECTURES
+from lbforge.operations.dual_stack import ipv6_problems
 from lbforge.operations.external_etcd.checks import endpoint_problems
 from lbforge.operations.observe import cluster_ids, has_etcd_data
 from lbforge.operations.portcheck import blocked_ports
@@ -30,6 +31,7 @@ def host_problems(run: Run) -> list[str]:
         problems += dict.fromkeys(map(str, run.session.fleet.unreachable.values()))
     for host in run.hosts.values():
         found = [*_platform(run, host), *_occupants(run, host), *_taken_ports(run, host)]
+        found += ipv6_problems(run.config, host, run.state.hosts[host.name])
         problems += [f"{host.name}: {problem}" for problem in found]
     return problems + list(_clocks(run)) + list(_same_machine(run)) + list(vrrp_problems(run))
 

@@ -5,6 +5,7 @@ import ipaddress
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.hosts.host import Host
 from lbforge.images.catalog import image_set
+from lbforge.operations.dual_stack import node_ipv6
 from lbforge.operations.endpoint import known_endpoint, planned_endpoint, resolve_endpoint
 from lbforge.operations.membership.roster import former_servers, login_of
 from lbforge.operations.session import Session
@@ -41,12 +42,13 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
     state = stored or new_state(config, software)
     hosts = {}
     for node in config.nodes:
-        known = state.hosts.get(node.name)
-        ip = _node_ip(node, session.fleet.hosts.get(node.name), known)
+        known, host = state.hosts.get(node.name), session.fleet.hosts.get(node.name)
+        ip = _node_ip(node, host, known)
         listed = {
             "address": node.address,
             "internal_address": node.internal_address,
             "ip": ip,
+            "ip6": node_ipv6(host, ip, known) if config.dual_stack else None,
             "roles": node.role,
             "login": login_of(config, node),
         }
@@ -63,9 +65,9 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
 def describe_cluster(session: Session, state: State) -> Cluster:
     members = []
     for node in (node for node in session.config.nodes if node.name in state.hosts):
-        host = session.fleet.hosts.get(node.name)
+        host, known = session.fleet.hosts.get(node.name), state.hosts[node.name]
         members.append(
-            Member(node, state.hosts[node.name].ip, traits_of_host(host) if host else Traits())
+            Member(node, known.ip, traits_of_host(host) if host else Traits(), known.ip6)
         )
     software = state.software
     return Cluster(
@@ -84,7 +86,11 @@ def imagine_cluster(config: ClusterConfig, stored: State | None) -> Cluster:
     """With no host to ask, names stand for addresses and every host is a usual one."""
     software = choose_software(config, stored, refresh=False)
     known = stored.hosts if stored else {}
-    members = (Member(n, _node_ip(n, None, known.get(n.name)), Traits()) for n in config.nodes)
+    ip6 = {name: host.ip6 for name, host in known.items()}
+    members = (
+        Member(n, _node_ip(n, None, known.get(n.name)), Traits(), ip6.get(n.name))
+        for n in config.nodes
+    )
     cluster_id = stored.cluster_id if stored else "new"
     return Cluster(
         config,

@@ -20,13 +20,16 @@ COMMAND = ("python3", "-m", "lbforge.agent")
 def process(cluster: Cluster, member: Member) -> Process:
     network, roles = cluster.config.network, member.node.role
     has_remote_etcd = Role.CONTROLPLANE in roles and Role.ETCD not in roles
-    pod_network = {
+    pods, services = cluster.config.pod_ranges, cluster.config.service_ranges
+    pod_network: dict[str, object] = {
         "backend": network.backend,
-        "cluster_cidr": cluster.config.services.kube_controller.cluster_cidr,
+        "cluster_cidr": str(pods.ipv4),
         "mtu": network.mtu,
         "vxlan_port": network.vxlan_port,
         "cni_conf_dir": CNI_CONFIG,
     }
+    if pods.ipv6:
+        pod_network["ipv6"] = {"pods": str(pods.ipv6), "services": str(services.ipv6)}
     settings: dict[str, object] = {
         "node_name": member.name,
         "node_ip": member.ip,

@@ -33,6 +33,7 @@ class Member:
     node: Node
     ip: str
     traits: Traits
+    ip6: str | None = None
 
     @property
     def name(self) -> str:

@@ -41,7 +41,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "config": f"{_FILES}/config.json",
         "kubeconfig": f"{_FILES}/kubeconfig",
         "hostname-override": member.name,
-        "node-ip": member.ip,
+        "node-ip": f"{member.ip},{member.ip6}" if member.ip6 else member.ip,
         "root-dir": cluster.paths.kubelet,
     }
     if taints := node_taints(member.node):

@@ -44,6 +44,8 @@ class StoredHost(_Stored):
     address: str
     internal_address: str
     ip: str
+    ip6: str | None = None
+    """The Node's second address, on a dual-stack cluster."""
     roles: tuple[Role, ...]
     """Also those that it has yet to give up."""
     login: Login | None = None

@@ -54,12 +54,13 @@ class Namespace:
 
     def seen_by(self, server, address, port=8080):
         """Our address as `server` sees it when we dial address:port and it listens on 8080."""
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
         with (
-            server.call(socket.create_server, ("", 8080)) as listener,
+            server.call(socket.create_server, ("", 8080), family=family) as listener,
             self.call(socket.create_connection, (address, port), timeout=10) as client,
         ):
             listener.settimeout(10)
-            connection, (source, _) = listener.accept()
+            connection, (source, *_) = listener.accept()
             with connection:
                 connection.sendall(bytes(8000))  # Several full-sized packets.
             assert len(client.makefile("rb").read()) == 8000

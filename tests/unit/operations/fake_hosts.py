@@ -183,6 +183,8 @@ def as_host(node, machine, gate):
         listening=frozenset(),
         addresses=frozenset({node.address}),
         ipv6_addresses=frozenset(),
+        lasting_ipv6=(),
+        ipv6_enabled=True,
         subnets=(Subnet("eth0", ip_network("192.0.2.0/24")),),
         resolved=(),
         ssh_address=node.address,

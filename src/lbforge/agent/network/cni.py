@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from ipaddress import IPv4Network
 from pathlib import Path
+
+from lbforge.agent.network.topology import IpNetwork
 
 BRIDGE = "lbforge0"
 CONFLIST = "10-lbforge.conflist"
@@ -13,7 +14,7 @@ CONFLIST = "10-lbforge.conflist"
 LEASE_DIR = "/run/lbforge/cni"
 
 
-def render_conflist(pod_cidr: IPv4Network, mtu: int) -> str:
+def render_conflist(pod_cidrs: Sequence[IpNetwork], mtu: int) -> str:
     bridge = {
         "type": "bridge",
         "bridge": BRIDGE,
@@ -23,7 +24,7 @@ def render_conflist(pod_cidr: IPv4Network, mtu: int) -> str:
         "forceAddress": True,  # A Node that registers anew may get another range.
         "ipam": {
             "type": "host-local",
-            "ranges": [[{"subnet": str(pod_cidr)}]],
+            "ranges": [[{"subnet": str(cidr)}] for cidr in pod_cidrs],
             "dataDir": LEASE_DIR,
         },
     }
@@ -32,8 +33,8 @@ def render_conflist(pod_cidr: IPv4Network, mtu: int) -> str:
     return json.dumps(conflist, indent=2) + "\n"
 
 
-def ensure_conflist(directory: Path, pod_cidr: IPv4Network, mtu: int) -> Iterator[str]:
-    path, content = directory / CONFLIST, render_conflist(pod_cidr, mtu).encode()
+def ensure_conflist(directory: Path, pod_cidrs: Sequence[IpNetwork], mtu: int) -> Iterator[str]:
+    path, content = directory / CONFLIST, render_conflist(pod_cidrs, mtu).encode()
     with suppress(FileNotFoundError):
         if path.read_bytes() == content:
             return
@@ -44,7 +45,7 @@ def ensure_conflist(directory: Path, pod_cidr: IPv4Network, mtu: int) -> Iterato
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
-    yield f"wrote {path} for {pod_cidr}, MTU {mtu}"
+    yield f"wrote {path} for {' and '.join(map(str, pod_cidrs))}, MTU {mtu}"
 
 
 def remove_conflist(directory: Path) -> Iterator[str]:

@@ -11,8 +11,8 @@ from lbforge.agent.health import Health
 from lbforge.agent.network import cni, links, routes
 from lbforge.agent.network.firewall import ensure_firewall
 from lbforge.agent.network.monitor import KernelMonitor
-from lbforge.agent.network.sysctls import ensure_sysctls
-from lbforge.agent.network.topology import Node, Peer, Topology, topology_of
+from lbforge.agent.network.sysctls import ensure_ipv6_forwarding, ensure_sysctls
+from lbforge.agent.network.topology import Node, Topology, topology_of
 from lbforge.agent.settings import NetworkSettings
 from lbforge.errors import LbforgeError
 
@@ -23,48 +23,62 @@ class PodNetwork:
     def __init__(self, settings: NetworkSettings) -> None:
         self._settings = settings
         self._netlink = IPRoute()
-        self._monitor = KernelMonitor()
+        self._monitor = KernelMonitor(ipv6=settings.ipv6 is not None)
         self._tunnel: int | None = None
         self._mtu = 0
         self._nodes: list[Node] = []
-        self._topology = Topology(None, (), {})
-        self._routed: tuple[IPv4Network, tuple[Peer, ...]] | None = None
+        self._topology = Topology(None, None, (), {})
+        self._routed: Topology | None = None
+        # Before the API answers: after a boot, the first pod would turn it on without our care.
+        self._forward_ipv6()
 
     def reconcile(self, nodes: Iterable[Node]) -> Health:
-        settings, name = self._settings, self._settings.node_name
+        settings, name, ipv6 = self._settings, self._settings.node_name, self._settings.ipv6
         if (nodes := list(nodes)) != self._nodes:
             self._nodes = nodes
-            self._topology = topology_of(nodes, name, settings.node_ip, settings.cluster_cidr)
+            self._topology = topology_of(
+                nodes, name, settings.node_ip, settings.cluster_cidr, ipv6.pods if ipv6 else None
+            )
         topology = self._topology
         failures = [
-            *_attempt("sysctls", ensure_sysctls()),
+            *_attempt("sysctls", ensure_sysctls(ipv6=ipv6 is not None)),
+            *self._forward_ipv6(),
             *_attempt("firewall", ensure_firewall(settings)),
         ]
         if topology.pod_cidr is None:
             why = topology.skipped.get(name, "is not registered yet")
             failures.append(LbforgeError(f"Node {name} {why}"))
         else:
-            failures += _attempt("routing", self._route(topology.pod_cidr, topology.peers))
+            failures += _attempt("routing", self._route(topology.pod_cidr, topology))
             # The conflist turns the Node Ready, so it waits until pods here would work.
             if all(isinstance(failure, routes.PeerError) for failure in failures):
-                conflist = cni.ensure_conflist(settings.cni_conf_dir, topology.pod_cidr, self._mtu)
+                ranges = [cidr for cidr in (topology.pod_cidr, topology.pod_cidr6) if cidr]
+                conflist = cni.ensure_conflist(settings.cni_conf_dir, ranges, self._mtu)
                 failures += _attempt("CNI configuration", conflist)
         return _health(failures, [f"Node {node} {why}" for node, why in topology.skipped.items()])
 
-    def _route(self, pod_cidr: IPv4Network, peers: tuple[Peer, ...]) -> Iterator[str]:
-        if not self._monitor.changed(self._tunnel) and self._routed == (pod_cidr, peers):
+    def _forward_ipv6(self) -> list[LbforgeError]:
+        if not self._settings.ipv6:
+            return []
+        return _attempt("sysctls", ensure_ipv6_forwarding(self._netlink, self._settings.node_ip))
+
+    def _route(self, pod_cidr: IPv4Network, topology: Topology) -> Iterator[str]:
+        if not self._monitor.changed(self._tunnel) and self._routed == topology:
             return
         self._routed = None
-        netlink, settings = self._netlink, self._settings
+        netlink, settings, peers = self._netlink, self._settings, topology.peers
+        services6 = settings.ipv6.services if settings.ipv6 else None
         uplink = links.find_uplink(netlink, settings.node_ip)
         self._mtu = links.pod_mtu(settings, uplink)
         if settings.backend == "vxlan":
-            self._tunnel = yield from links.ensure_tunnel(netlink, settings, uplink, pod_cidr)
-            yield from routes.ensure_tunnel_routes(netlink, peers, self._tunnel)
+            tunnel = yield from links.ensure_tunnel(netlink, settings, uplink, pod_cidr)
+            self._tunnel = tunnel
+            yield from links.ensure_tunnel_addresses(netlink, tunnel, pod_cidr, topology.pod_cidr6)
+            yield from routes.ensure_tunnel_routes(netlink, peers, tunnel, services6)
         else:
             yield from links.remove_link(netlink, links.TUNNEL)
-            yield from routes.ensure_direct_routes(netlink, peers, uplink)
-        self._routed = (pod_cidr, peers)
+            yield from routes.ensure_direct_routes(netlink, peers, uplink, services6)
+        self._routed = topology
 
 
 class NoNetwork:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lbforge.agent.commands import CommandError, run_command
+from lbforge.agent.network.topology import IpNetwork
 from lbforge.agent.settings import NetworkSettings
 
 CHAIN_PREFIX = "LBFORGE-"
@@ -19,6 +20,7 @@ class Chain:
     table: str
     hook: str
     rules: tuple[str, ...]  # Spelled as `iptables -S` prints them, or they would look like drift.
+    program: str = "iptables"
 
     @property
     def name(self) -> str:
@@ -30,12 +32,6 @@ class Chain:
 
 
 def chains_for(settings: NetworkSettings) -> list[Chain]:
-    pods = settings.cluster_cidr
-    masquerade = (
-        f"-d {pods} -j RETURN",
-        "-d 224.0.0.0/4 -j RETURN",
-        f"-s {pods} -j MASQUERADE --random-fully",
-    )
     # A VXLAN packet inherits the mark of the packet inside. Masqueraded a second time for it,
     # it leaves with a bad UDP checksum on kernels and NICs that offload the inner one.
     unmark = (
@@ -43,9 +39,21 @@ def chains_for(settings: NetworkSettings) -> list[Chain]:
         f" -j MARK --set-xmark 0x0/{KUBE_PROXY_MASQUERADE_MARK}",
     )
     return [
-        Chain("filter", "FORWARD", (f"-s {pods} -j ACCEPT", f"-d {pods} -j ACCEPT")),
-        Chain("nat", "POSTROUTING", masquerade),
+        *_pod_chains("iptables", settings.cluster_cidr, "224.0.0.0/4"),
         Chain("mangle", "OUTPUT", unmark if settings.backend == "vxlan" else ()),
+        *(_pod_chains("ip6tables", settings.ipv6.pods, "ff00::/8") if settings.ipv6 else ()),
+    ]
+
+
+def _pod_chains(program: str, pods: IpNetwork, multicast: str) -> list[Chain]:
+    masquerade = (
+        f"-d {pods} -j RETURN",
+        f"-d {multicast} -j RETURN",
+        f"-s {pods} -j MASQUERADE --random-fully",
+    )
+    return [
+        Chain("filter", "FORWARD", (f"-s {pods} -j ACCEPT", f"-d {pods} -j ACCEPT"), program),
+        Chain("nat", "POSTROUTING", masquerade, program),
     ]
 
 
@@ -53,14 +61,14 @@ def ensure_firewall(settings: NetworkSettings) -> Iterator[str]:
     for chain in chains_for(settings):
         # Chain by chain, since a whole table holds rules for every Service.
         try:
-            rules = _list(chain.table, chain.name)
+            rules = _list(chain.program, chain.table, chain.name)
         except CommandError:
             rules = None
         if rules is None and not chain.rules:
             continue
-        if commands := repairs(chain, rules, _list(chain.table, chain.hook)):
-            restore("iptables", chain.table, commands)
-            yield f"{'wrote' if chain.rules else 'removed'} iptables chain {chain.name}"
+        if commands := repairs(chain, rules, _list(chain.program, chain.table, chain.hook)):
+            restore(chain.program, chain.table, commands)
+            yield f"{'wrote' if chain.rules else 'removed'} {chain.program} chain {chain.name}"
 
 
 def repairs(chain: Chain, rules: list[str] | None, hook_rules: list[str]) -> list[str]:
@@ -88,6 +96,6 @@ def restore(program: str, table: str, commands: Sequence[str]) -> None:
     run_command(f"{program}-restore", *WAIT_FOR_LOCK, "--noflush", stdin=script)
 
 
-def _list(table: str, chain: str) -> list[str]:
-    listing = run_command("iptables", *WAIT_FOR_LOCK, "-t", table, "-S", chain)
+def _list(program: str, table: str, chain: str) -> list[str]:
+    listing = run_command(program, *WAIT_FOR_LOCK, "-t", table, "-S", chain)
     return [line.strip() for line in listing.splitlines() if line.startswith("-A ")]

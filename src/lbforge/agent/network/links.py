@@ -4,8 +4,8 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Network
-from socket import AF_INET
+from ipaddress import IPv4Address, IPv4Network, IPv6Network
+from socket import AF_INET, AF_INET6
 from typing import Any
 
 from pyroute2 import IPRoute, NetlinkError
@@ -17,7 +17,10 @@ from lbforge.errors import LbforgeError
 TUNNEL = "lbforge-vxlan"
 VNI = 108
 VXLAN_OVERHEAD = 50
+LEAST_IPV6_MTU = 1280
 IFF_UP = 1
+IFA_F_NODAD = 2
+RT_SCOPE_UNIVERSE = 0
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ def pod_mtu(settings: NetworkSettings, uplink: Uplink) -> int:
     limit = uplink.mtu - (VXLAN_OVERHEAD if settings.backend == "vxlan" else 0)
     if settings.mtu is not None and settings.mtu > limit:
         raise LbforgeError(f"network.mtu is {settings.mtu}, but {uplink.name} allows only {limit}")
+    if settings.ipv6 and limit < LEAST_IPV6_MTU:
+        raise LbforgeError(
+            f"IPv6 needs an MTU of {LEAST_IPV6_MTU}, but {uplink.name} allows pods only {limit}"
+        )
     return settings.mtu or limit
 
 
@@ -69,20 +76,36 @@ def ensure_tunnel(
         with _explained(f"bring {TUNNEL} up on UDP port {settings.vxlan_port}"):
             netlink.link("set", index=index, address=mac, mtu=mtu, state="up")
         yield f"set {TUNNEL} up with MAC {mac}, MTU {mtu}"
+    return index
 
-    # The host speaks to remote pods from this address, so their replies take the tunnel too.
-    wanted = (str(pod_cidr.network_address), 32)
+
+def ensure_tunnel_addresses(
+    netlink: IPRoute, tunnel: int, pod_cidr: IPv4Network, pod_cidr6: IPv6Network | None
+) -> Iterator[str]:
+    """The host speaks to remote pods from these, so their replies take the tunnel too."""
+    yield from _ensure_address(netlink, tunnel, AF_INET, (str(pod_cidr.network_address), 32))
+    if pod_cidr6:
+        # The pods' gateway, as an IPv6 range's own first address is anycast.
+        yield from _ensure_address(netlink, tunnel, AF_INET6, (str(pod_cidr6[1]), 128))
+
+
+def _ensure_address(
+    netlink: IPRoute, tunnel: int, family: int, wanted: tuple[str, int]
+) -> Iterator[str]:
     present = {
-        (entry.get_attr("IFA_LOCAL"), entry["prefixlen"])
-        for entry in netlink.get_addr(family=AF_INET, index=index)
+        (entry.get_attr("IFA_LOCAL") or entry.get_attr("IFA_ADDRESS"), entry["prefixlen"])
+        for entry in netlink.get_addr(family=family, index=tunnel)
+        if family == AF_INET or entry["scope"] == RT_SCOPE_UNIVERSE
     }
     for address, length in present - {wanted}:
-        netlink.addr("del", index=index, address=address, prefixlen=length)
+        netlink.addr("del", index=tunnel, address=address, prefixlen=length)
         yield f"removed {address}/{length} from {TUNNEL}"
     if wanted not in present:
-        netlink.addr("add", index=index, address=wanted[0], prefixlen=32)
-        yield f"added {wanted[0]}/32 to {TUNNEL}"
-    return index
+        address, length = wanted
+        options = {"flags": IFA_F_NODAD} if family == AF_INET6 else {}
+        with _explained(f"add {address} to {TUNNEL}"):
+            netlink.addr("add", index=tunnel, address=address, prefixlen=length, **options)
+        yield f"added {address}/{length} to {TUNNEL}"
 
 
 def remove_link(netlink: IPRoute, name: str) -> Iterator[str]:

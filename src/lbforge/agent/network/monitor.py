@@ -8,15 +8,19 @@ import socket
 import struct
 
 RTMGRP_LINK, RTMGRP_NEIGH, RTMGRP_IPV4_IFADDR, RTMGRP_IPV4_ROUTE = 0x1, 0x4, 0x10, 0x40
+RTMGRP_IPV6_IFADDR, RTMGRP_IPV6_ROUTE = 0x100, 0x400
 NEIGHBOUR_MESSAGES = (28, 29, 30)  # RTM_NEWNEIGH, RTM_DELNEIGH, RTM_GETNEIGH
 # The type from struct nlmsghdr, then the interface index from struct ndmsg.
 _HEADER = struct.Struct("=4xH10x4xi")
 
 
 class KernelMonitor:
-    def __init__(self) -> None:
+    def __init__(self, *, ipv6: bool) -> None:
+        groups = RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE
+        if ipv6:
+            groups |= RTMGRP_IPV6_IFADDR | RTMGRP_IPV6_ROUTE
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)
-        self._socket.bind((0, RTMGRP_LINK | RTMGRP_NEIGH | RTMGRP_IPV4_IFADDR | RTMGRP_IPV4_ROUTE))
+        self._socket.bind((0, groups))
         self._socket.setblocking(False)
 
     def changed(self, tunnel: int | None) -> bool:

@@ -4,13 +4,14 @@ import errno
 import os
 from collections.abc import Iterator, Sequence
 from functools import partial
-from socket import AF_BRIDGE, AF_INET
+from ipaddress import IPv6Network
+from socket import AF_BRIDGE, AF_INET, AF_INET6
 from typing import NamedTuple
 
 from pyroute2 import IPRoute, NetlinkError
 
 from lbforge.agent.network.links import Uplink
-from lbforge.agent.network.topology import Peer, tunnel_mac
+from lbforge.agent.network.topology import IpNetwork, Peer, tunnel_hop6, tunnel_mac
 from lbforge.errors import LbforgeError
 
 # Marks our routes: `ip route show proto 108`.
@@ -25,59 +26,90 @@ class PeerError(LbforgeError):
     """Some peers cannot be reached; the way to all others is in place."""
 
 
-class Hop(NamedTuple):
-    gateway: str
+class Route(NamedTuple):
+    destination: IpNetwork
+    gateway: str | None
     link: int
+    owner: str
+    flags: int = 0
 
 
-def ensure_direct_routes(netlink: IPRoute, peers: Sequence[Peer], uplink: Uplink) -> Iterator[str]:
-    hops = {peer: Hop(str(peer.address), uplink.index) for peer in peers}
-    yield from _ensure_routes(netlink, hops, flags=0)
+def ensure_direct_routes(
+    netlink: IPRoute, peers: Sequence[Peer], uplink: Uplink, services6: IPv6Network | None
+) -> Iterator[str]:
+    routes, failures = _service_routes(services6, uplink.index), []
+    for peer in peers:
+        routes.append(Route(peer.pod_cidr, str(peer.address), uplink.index, _pods_of(peer)))
+        if peer.pod_cidr6 and peer.address6:
+            owner = f"the pods of {peer.name} ({peer.address6})"
+            routes.append(Route(peer.pod_cidr6, str(peer.address6), uplink.index, owner))
+        elif peer.pod_cidr6:
+            why = "it has no IPv6 InternalIP, which network.backend: direct requires"
+            failures.append(f"no IPv6 route to {_pods_of(peer)}: {why}")
+    yield from _ensure_routes(netlink, routes, failures)
 
 
-def ensure_tunnel_routes(netlink: IPRoute, peers: Sequence[Peer], tunnel: int) -> Iterator[str]:
-    hops = {peer: Hop(str(peer.pod_cidr.network_address), tunnel) for peer in peers}
-    macs = {peer: tunnel_mac(peer.pod_cidr) for peer in peers}
-    forwarding = {(str(peer.address), macs[peer]) for peer in peers}
-    neighbours = {(hops[peer].gateway, macs[peer]) for peer in peers}
+def ensure_tunnel_routes(
+    netlink: IPRoute, peers: Sequence[Peer], tunnel: int, services6: IPv6Network | None
+) -> Iterator[str]:
+    routes = _service_routes(services6, tunnel)
+    entries: dict[int, set[tuple[str, str]]] = {AF_BRIDGE: set(), AF_INET: set()}
+    if services6:
+        entries[AF_INET6] = set()
+    for peer in peers:
+        mac, hop = tunnel_mac(peer.pod_cidr), str(peer.pod_cidr.network_address)
+        entries[AF_BRIDGE].add((str(peer.address), mac))
+        entries[AF_INET].add((hop, mac))
+        routes.append(Route(peer.pod_cidr, hop, tunnel, _pods_of(peer), RTNH_F_ONLINK))
+        if peer.pod_cidr6:
+            hop = tunnel_hop6(peer.pod_cidr)
+            entries[AF_INET6].add((hop, mac))
+            routes.append(Route(peer.pod_cidr6, hop, tunnel, _pods_of(peer)))
     # The route comes last, or the kernel would ask by ARP for a neighbour that never answers.
-    yield from _ensure_entries(netlink, tunnel, AF_BRIDGE, forwarding)
-    yield from _ensure_entries(netlink, tunnel, AF_INET, neighbours)
-    yield from _ensure_routes(netlink, hops, flags=RTNH_F_ONLINK)
+    for family, wanted in entries.items():
+        yield from _ensure_entries(netlink, tunnel, family, wanted)
+    yield from _ensure_routes(netlink, routes)
 
 
 def remove_routes(netlink: IPRoute) -> Iterator[str]:
-    yield from _ensure_routes(netlink, {}, flags=0)
+    yield from _ensure_routes(netlink, [])
 
 
-def _ensure_routes(netlink: IPRoute, hops: dict[Peer, Hop], flags: int) -> Iterator[str]:
-    present = {
-        f"{route.get_attr('RTA_DST') or '0.0.0.0'}/{route['dst_len']}": Hop(
-            route.get_attr("RTA_GATEWAY"), route.get_attr("RTA_OIF")
-        )
-        for route in netlink.get_routes(family=AF_INET)
-        if route["proto"] == PROTOCOL and route["table"] == MAIN_TABLE
-    }
-    failures = []
-    for peer, hop in hops.items():
-        destination = str(peer.pod_cidr)
-        if present.get(destination) != hop:
+def _pods_of(peer: Peer) -> str:
+    return f"the pods of {peer.name} ({peer.address})"
+
+
+def _service_routes(services6: IPv6Network | None, link: int) -> list[Route]:
+    """A host's own connection needs a route before kube-proxy can redirect it, and many hosts
+    have no IPv6 default route.
+    """
+    return [Route(services6, None, link, "the Services")] if services6 else []
+
+
+def _ensure_routes(
+    netlink: IPRoute, routes: Sequence[Route], known_failures: Sequence[str] = ()
+) -> Iterator[str]:
+    present, failures = _our_routes(netlink), list(known_failures)
+    for route in routes:
+        destination = str(route.destination)
+        if present.get(destination) != (route.gateway, route.link):
+            way = {"gateway": route.gateway} if route.gateway else {}
             try:
                 netlink.route(
                     "replace",
                     dst=destination,
-                    gateway=hop.gateway,
-                    oif=hop.link,
+                    oif=route.link,
                     proto=PROTOCOL,
-                    flags=flags,
+                    flags=route.flags,
+                    **way,
                 )
             except NetlinkError as error:
                 why = os.strerror(error.code)
-                if error.code == errno.ENETUNREACH and not flags & RTNH_F_ONLINK:
+                if error.code in (errno.ENETUNREACH, errno.EHOSTUNREACH) and not route.flags:
                     why = "it is not on this host's subnet, as network.backend: direct requires"
-                failures.append(f"no route to the pods of {peer.name} ({peer.address}): {why}")
+                failures.append(f"no route to {route.owner}: {why}")
                 continue
-            yield f"routed {destination} to {peer.name} ({peer.address})"
+            yield f"routed {destination} to {route.owner}"
         present.pop(destination, None)
     for destination in present:
         netlink.route("del", dst=destination, proto=PROTOCOL)
@@ -86,11 +118,25 @@ def _ensure_routes(netlink: IPRoute, hops: dict[Peer, Hop], flags: int) -> Itera
         raise PeerError("; ".join(failures))
 
 
+def _our_routes(netlink: IPRoute) -> dict[str, tuple[str | None, int]]:
+    """Each one's gateway and link, by destination."""
+    return {
+        f"{route.get_attr('RTA_DST') or everything}/{route['dst_len']}": (
+            route.get_attr("RTA_GATEWAY"),
+            route.get_attr("RTA_OIF"),
+        )
+        for family, everything in ((AF_INET, "0.0.0.0"), (AF_INET6, "::"))
+        for route in netlink.get_routes(family=family)
+        # A kernel without IPv6 answers for that family with all the others' routes.
+        if (route["family"], route["proto"], route["table"]) == (family, PROTOCOL, MAIN_TABLE)
+    }
+
+
 def _ensure_entries(
     netlink: IPRoute, tunnel: int, family: int, wanted: set[tuple[str, str]]
 ) -> Iterator[str]:
-    """Neighbours (AF_INET) and FDB entries (AF_BRIDGE) are both pairs of address and MAC."""
-    kind, flags = ("neighbour", 0) if family == AF_INET else ("FDB entry", NTF_SELF)
+    """Neighbours and FDB entries (AF_BRIDGE) are both pairs of address and MAC."""
+    kind, flags = ("FDB entry", NTF_SELF) if family == AF_BRIDGE else ("neighbour", 0)
     change = partial(netlink.neigh, family=family, ifindex=tunnel, state=NUD_PERMANENT, flags=flags)
     present = {
         (entry.get_attr("NDA_DST"), entry.get_attr("NDA_LLADDR"))
