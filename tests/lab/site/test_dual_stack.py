@@ -93,6 +93,7 @@ def test_a_host_with_ipv6_disabled_is_named(lab):
         assert "w1: IPv6 is disabled" in lab.lbforge("up", *lab.up_options, status=3).stderr
     finally:
         lab.sh("w1", f"echo 0 > {switch}")
+    eventually(lambda: lab.sh("w1", "curl -fs --noproxy '*' 127.0.0.1:6446/healthz"), 60)
 
 
 @pytest.mark.long
