@@ -31,6 +31,14 @@ def up(
     vm: Annotated[
         bool, typer.Option("--vm", help="Make the hosts that run pods QEMU machines.")
     ] = False,
+    vm_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST", help="Make this host a QEMU machine. Repeatable."),
+    ] = None,
+    debian_12: Annotated[
+        list[str] | None,
+        typer.Option(metavar="HOST", help="Give this host Debian 12 and Docker 20.10. Repeatable."),
+    ] = None,
     kubernetes_version: Annotated[
         list[str] | None,
         typer.Option(
@@ -46,7 +54,9 @@ def up(
     from lbforge.lab.up import up
 
     with reporting(output) as out:
-        hosts = lay_out(control_planes, workers, etcd, vm=vm)
+        hosts = lay_out(
+            control_planes, workers, etcd, vm=vm, vm_hosts=vm_host or (), debian_12=debian_12 or ()
+        )
         started = up(directory, hosts, kubernetes_version or [], out.progress, with_images=images)
         out.result(info.document(started), info.text(started))
 

@@ -8,14 +8,16 @@ from pathlib import Path
 
 from lbforge.cache import cache_dir
 from lbforge.errors import InputError
+from lbforge.lab.layout import Host
 from lbforge.lab.system import locked, programs, remove_tree, run
 from lbforge.progress import Progress
 
 SUITE = "trixie"
+DEBIAN_12 = "bookworm"
 PUBLIC_MIRROR = "http://deb.debian.org/debian"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
-# One tree serves the hosts, the workstation and the builder.
+# One tree serves the usual hosts, the workstation and the builder.
 MACHINE_PACKAGES = (
     "busybox",
     "ca-certificates",
@@ -39,6 +41,8 @@ VM_PACKAGES = (
     "ipvsadm",
     "linux-image-cloud-amd64",
     "linux-sysctl-defaults",
+    "pigz",  # Docker unpacks layers with it, on more than one processor.
+    "systemd-resolved",
     "systemd-sysv",
     "udev",
 )
@@ -60,10 +64,23 @@ SLIM = (
 )
 
 
+def host_tree(host: Host, progress: Progress) -> Path:
+    if host.vm:
+        return vm_tree(progress)
+    return debian_12_tree(progress) if host.debian == 12 else machine_tree(progress)
+
+
 def machine_tree(progress: Progress) -> Path:
-    """The directory that every lab machine is installed from. Nothing may write to it."""
+    """The directory that a lab machine is usually installed from. Nothing may write to it."""
     options = ["--format=directory", f"--include={','.join(MACHINE_PACKAGES)}", *LOGIN]
     return _bootstrap("machine", options, progress)
+
+
+def debian_12_tree(progress: Progress) -> Path:
+    """A host with Docker 20.10, whose client is in the same package, and glibc 2.36."""
+    packages = (name for name in MACHINE_PACKAGES if name not in ("docker-cli", "docker-registry"))
+    options = ["--format=directory", f"--include={','.join(packages)}", *LOGIN]
+    return _bootstrap("host", options, progress, DEBIAN_12)
 
 
 def vm_tree(progress: Progress) -> Path:
@@ -116,10 +133,10 @@ def _apt_settings() -> str:
     return run("read apt's settings", "apt-config", "dump", "--no-empty", *keys)
 
 
-def _bootstrap(kind: str, options: Sequence[str], progress: Progress) -> Path:
-    recipe = shlex.join([SUITE, *SLIM, *options])
+def _bootstrap(kind: str, options: Sequence[str], progress: Progress, suite: str = SUITE) -> Path:
+    recipe = shlex.join([suite, *SLIM, *options])
     home = cache_dir() / "lab" / f"{kind}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
-    result = home / SUITE
+    result = home / suite
     if result.exists():
         return result
     mmdebstrap, unshare = programs("mmdebstrap", "unshare")
@@ -132,18 +149,18 @@ def _bootstrap(kind: str, options: Sequence[str], progress: Progress) -> Path:
     with locked(home), tempfile.NamedTemporaryFile("w") as settings:
         if result.exists():
             return result
-        progress.note(f"installing Debian {SUITE} for the lab's {kind} image; this happens once")
+        progress.note(f"installing Debian {suite} for the lab's {kind} image; this happens once")
         settings.write(_apt_settings())
         settings.flush()
         draft = home / "draft"
         remove_tree(draft)
         # In its own namespaces, mmdebstrap leaves no mount or process when killed.
         run(
-            f"install Debian {SUITE} with mmdebstrap",
+            f"install Debian {suite} with mmdebstrap",
             *(unshare, "--mount-proc", "--pid", "--kill-child"),
             *(mmdebstrap, "--mode=root", f"--keyring={KEYRING}", f"--aptopt={settings.name}"),
-            *(*SLIM, *options, SUITE, str(draft), "-"),
-            stdin=f"deb {debian_mirror()} {SUITE} main\n",
+            *(*SLIM, *options, suite, str(draft), "-"),
+            stdin=f"deb {debian_mirror()} {suite} main\n",
             timeout=3600,
         )
         draft.rename(result)

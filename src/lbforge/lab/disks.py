@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.serialization import (
 
 from lbforge.lab import registry
 from lbforge.lab.layout import USER, WORKSTATION_ADDRESS, Host
+from lbforge.lab.machine import SCRIPTS
 from lbforge.lab.record import Lab
 from lbforge.lab.system import write_file
 
@@ -34,6 +35,8 @@ def install_host(lab: Lab, host: Host, tree: Path) -> None:
     trusted = (tree / CA_BUNDLE).read_text()
     trusted += (lab.workstation.root / registry.CERTIFICATE).read_text()
     files = {**_identity(lab, host.name), CA_BUNDLE: trusted}
+    if host.debian == 12:
+        files["etc/lab/runc.sh"] = (SCRIPTS / "runc.sh").read_text()
     if host.vm:
         files["etc/lab/authorized_keys"] = lab.ssh_key.with_suffix(".pub").read_text()
         # Both sshds need the directory, which Debian's would take with it when it stops.

@@ -74,7 +74,8 @@ def heal(lab: Lab, host: Host) -> None:
 
 
 def wipe(lab: Lab, host: Host) -> None:
-    tree = (lab.machine(host.name) if host.vm else lab.workstation).tree()
+    is_usual = not host.vm and host.debian == 13
+    tree = (lab.workstation if is_usual else lab.machine(host.name)).tree()
     stop(lab, host)
     install_host(lab, host, tree)
     start(lab, host)

@@ -16,6 +16,7 @@ def document(lab: Lab) -> dict[str, object]:
                 "address": host.address,
                 "roles": host.roles,
                 "vm": host.vm,
+                "debian": host.debian,
                 "running": lab.machine(host.name).is_ready(),
                 "cut": lab.cut_marker(host).exists(),
                 "console": str(lab.machine(host.name).console),
@@ -33,12 +34,13 @@ def document(lab: Lab) -> dict[str, object]:
 
 
 def text(lab: Lab) -> str:
-    lines = [f"{'HOST':7}{'ADDRESS':14}{'KIND':12}{'POWER':7}{'CABLE':7}ROLES"]
+    lines = [f"{'HOST':7}{'ADDRESS':14}{'KIND':12}{'DEBIAN':8}{'POWER':7}{'CABLE':7}ROLES"]
     for host in lab.hosts:
         power = "on" if lab.machine(host.name).is_ready() else "off"
         cable = "cut" if lab.cut_marker(host).exists() else "in"
         kind, roles = "vm" if host.vm else "namespaces", ",".join(host.roles)
-        lines.append(f"{host.name:7}{host.address:14}{kind:12}{power:7}{cable:7}{roles}")
+        machine = f"{host.name:7}{host.address:14}{kind:12}{host.debian:<8}"
+        lines.append(f"{machine}{power:7}{cable:7}{roles}")
     stopped = "" if lab.workstation.is_ready() else " (not running)"
     lines += [
         "",

@@ -1,5 +1,6 @@
 """Which hosts a lab has, and their roles and addresses."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from lbforge.errors import InputError
@@ -21,9 +22,18 @@ class Host(NamedTuple):
     address: str
     roles: tuple[str, ...]
     vm: bool = False
+    debian: int = 13
 
 
-def lay_out(control_planes: int, workers: int, etcd: int, *, vm: bool = False) -> tuple[Host, ...]:
+def lay_out(
+    control_planes: int,
+    workers: int,
+    etcd: int,
+    *,
+    vm: bool = False,
+    vm_hosts: Collection[str] = (),
+    debian_12: Collection[str] = (),
+) -> tuple[Host, ...]:
     control_roles = (
         "controlplane",
         *(() if etcd else ("etcd",)),
@@ -34,7 +44,19 @@ def lay_out(control_planes: int, workers: int, etcd: int, *, vm: bool = False) -
         *_group("--etcd", etcd, range(10), "etcd", 20, ("etcd",)),
         *_group("--workers", workers, range(100), "w", 100, ("worker",)),
     )
-    return tuple(host._replace(vm=vm and "worker" in host.roles) for host in hosts)
+    names = [host.name for host in hosts]
+    for option, chosen in (("--vm-host", vm_hosts), ("--debian-12", debian_12)):
+        if unknown := [name for name in chosen if name not in names]:
+            raise InputError(
+                f"{option}: the lab has no host {unknown[0]!r}; its hosts are {', '.join(names)}"
+            )
+    virtual = {*vm_hosts, *(host.name for host in hosts if vm and "worker" in host.roles)}
+    if both := sorted(virtual.intersection(debian_12)):
+        raise InputError(f"--debian-12: {both[0]} is a virtual machine, and those are Debian 13")
+    return tuple(
+        host._replace(vm=host.name in virtual, debian=12 if host.name in debian_12 else 13)
+        for host in hosts
+    )
 
 
 def _group(

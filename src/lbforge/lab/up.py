@@ -14,7 +14,7 @@ from lbforge.lab import disks, faults, network, relay, supplies
 from lbforge.lab.builder import lab_image_settings
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.cluster_file import cluster_file
-from lbforge.lab.debian import machine_tree, vm_tree
+from lbforge.lab.debian import host_tree, machine_tree
 from lbforge.lab.layout import Host
 from lbforge.lab.record import CLUSTER_FILE, HOME, KUBECONFIG, RECORD, STATE_FILE, Lab
 from lbforge.lab.system import SYSTEM_PATH, locked, programs, remove_tree, require_root, write_file
@@ -43,7 +43,7 @@ def up(
 
     progress.phase("Preparing the lab's software")
     tree = machine_tree(progress)
-    trees = {host: vm_tree(progress) if host.vm else tree for host in hosts}
+    trees = {host: host_tree(host, progress) for host in hosts}
     kubectl = supplies.kubectl_directory(wanted[0].kubernetes, progress)
     if with_images:
         supplies.prepare_images(wanted, settings, progress)
@@ -66,7 +66,7 @@ def up(
 def _check_directory(directory: Path, hosts: tuple[Host, ...]) -> None:
     if (directory / RECORD).exists():
         if (present := Lab.load(directory).hosts) != hosts:
-            names = ", ".join(host.name + (" (vm)" if host.vm else "") for host in present)
+            names = ", ".join(map(_described, present))
             raise RefusedError(
                 f"{directory} holds a lab with other hosts: {names}",
                 hint="remove it with `lbforge lab down`, or choose another --dir",
@@ -75,6 +75,10 @@ def _check_directory(directory: Path, hosts: tuple[Host, ...]) -> None:
         raise RefusedError(
             f"{directory / CLUSTER_FILE} exists and is not a lab's", hint="choose another --dir"
         )
+
+
+def _described(host: Host) -> str:
+    return host.name + " (vm)" * host.vm + " (Debian 12)" * (host.debian == 12)
 
 
 def _make_home(directory: Path) -> None:

@@ -40,6 +40,26 @@ def test_only_the_hosts_that_run_pods_become_virtual_machines(counts, virtual):
     assert not any(host.vm for host in lay_out(*counts))
 
 
+def test_single_hosts_can_be_virtual_or_debian_12_and_the_record_keeps_that(tmp_path):
+    hosts = lay_out(1, 2, 0, vm_hosts=["cp1"], debian_12=["w2"])
+    assert [(host.vm, host.debian) for host in hosts] == [(True, 13), (False, 13), (False, 12)]
+    Lab(tmp_path, hosts, 1, Cgroup(())).save()
+    assert Lab.load(tmp_path).hosts == hosts
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"vm_hosts": ["cp2"]}, "--vm-host: the lab has no host 'cp2'; its hosts are cp1, w1"),
+        ({"debian_12": ["w9"]}, "--debian-12: the lab has no host 'w9'"),
+        ({"vm": True, "debian_12": ["w1"]}, "w1 is a virtual machine"),
+    ],
+)
+def test_a_host_that_cannot_be_made_is_named(options, error):
+    with pytest.raises(InputError, match=error):
+        lay_out(1, 1, 0, **options)
+
+
 def test_the_largest_lab_uses_no_address_twice():
     addresses = [host.address for host in lay_out(9, 99, 9)]
     addresses += [WORKSTATION_ADDRESS, *FREE_ADDRESSES]
