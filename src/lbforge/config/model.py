@@ -227,6 +227,8 @@ class ClusterConfig(Section):
     """Such as `v1.34.3`. Default: the newest tested version when the cluster is created."""
     prefix_path: f.HostPath = "/"
     """A prefix for the cluster's directories on the hosts. Fixed once the cluster exists."""
+    ignore_docker_version: bool = False
+    """Skip the check of the hosts' [Docker versions](hosts.md#docker)."""
     ssh_key_path: f.LocalPath | None = None
     """Private key file for every host. Default: the agent and the usual `~/.ssh/id_*` keys."""
     ssh_cert_path: f.LocalPath | None = None

@@ -41,7 +41,6 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     "": {
         "addon_job_timeout": Unhonoured("remove it; add-ons are applied with no Job"),
         "cloud_provider": _add_on("your cloud's external controller manager"),
-        "ignore_docker_version": Unhonoured("remove it", TRUE),
         "private_registries": Unhonoured(
             "remove it; hosts need no registry, and pods can use imagePullSecrets"
         ),

@@ -2,7 +2,8 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib.resources import files
 
 from lbforge.config.model import Node
@@ -46,6 +47,14 @@ class Facts:
     open_files_limit: int | None
     conntrack_tunable: bool
     resolv_conf: str
+    """The file with the host's real name servers, which may lie behind systemd-resolved's stub."""
+    name_servers: tuple[str, ...] = ()
+    mtus: Mapping[str, int] = field(default_factory=dict)
+    """Of the interface that has each IPv4 address. Empty on a host without `ip`."""
+    swap: tuple[str, ...] = ()
+    selinux_enforcing: bool = False
+    missing_modules: frozenset[str] = frozenset()
+    """Of those that the pod network needs."""
 
     def has_address(self, address: str) -> bool:
         return address in self.addresses or address in self.ipv6_addresses
@@ -94,4 +103,10 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         open_files_limit=int(first("open_files")) if first("open_files").isdigit() else None,
         conntrack_tunable=not seen["conntrack"],
         resolv_conf=first("resolv_conf", "/etc/resolv.conf"),
+        name_servers=tuple(seen["name_server"]),
+        # The first interface with an address is the one that the agent takes.
+        mtus={address: int(mtu) for address, mtu in map(str.split, reversed(seen["mtu"]))},
+        swap=tuple(seen["swap"]),
+        selinux_enforcing=bool(seen["selinux"]),
+        missing_modules=frozenset(seen["missing_module"]),
     )

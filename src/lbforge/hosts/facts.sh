@@ -34,13 +34,33 @@ sed 's/^/route6 /' /proc/net/ipv6_route 2>/dev/null
 getent ahostsv4 "$internal_address" 2>/dev/null | awk '{ print "resolved", $1 }'
 echo "$SSH_CONNECTION" | awk '{ print "ssh_address", $3 }'
 
+# Debian leaves these out of an ordinary user's PATH.
+PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
+ip -o -4 address show 2>/dev/null | while read -r _ link _ address _; do
+    read -r mtu 2>/dev/null <"/sys/class/net/$link/mtu" && echo "mtu ${address%/*} $mtu"
+done
 echo "iptables $(iptables --version 2>/dev/null)"
 awk '/^CapBnd/ { print "capabilities", $2 }' /proc/self/status
 echo "open_files $(ulimit -Hn)"
 case $(ls -l /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null) in
 -r--*) echo "conntrack read-only" ;;
 esac
-if grep -qs '^nameserver 127\.0\.0\.53' /etc/resolv.conf && [ -e /run/systemd/resolve/resolv.conf ]; then
-    echo "resolv_conf /run/systemd/resolve/resolv.conf"
+resolv_conf=/etc/resolv.conf behind_stub=/run/systemd/resolve/resolv.conf
+if grep -qsE '^nameserver[[:blank:]]+127\.0\.0\.53' $resolv_conf && [ -e $behind_stub ]; then
+    resolv_conf=$behind_stub
+fi
+echo "resolv_conf $resolv_conf"
+awk '$1 == "nameserver" { print "name_server", $2 }' $resolv_conf 2>/dev/null
+
+awk 'NR > 1 { print "swap", $1 }' /proc/swaps 2>/dev/null
+grep -qs 1 /sys/fs/selinux/enforce && echo "selinux enforcing"
+# Without both lists, a module that is built in cannot be told from one that is missing.
+modules=/lib/modules/$(uname -r)
+if [ -r "$modules/modules.dep" ] && [ -r "$modules/modules.builtin" ]; then
+    for module in br_netfilter bridge veth vxlan; do
+        [ -d "/sys/module/$module" ] ||
+            grep -q "^[^:]*/$module\.ko" "$modules/modules.dep" "$modules/modules.builtin" ||
+            echo "missing_module $module"
+    done
 fi
 echo "end yes"

@@ -27,6 +27,7 @@ class Host:
     facts: Facts
     info: dict[str, Any]
     """What `docker info` says."""
+    newest_api: str = OLDEST_API
     _forwards: bool = field(default=True, init=False)
 
     @property
@@ -63,13 +64,16 @@ def open_host(node: Node, ssh: SshConnection, paths: HostPaths) -> Host:
             f"{node.name}: Docker does not answer on {node.docker_socket}",
             hint="start it: systemctl enable --now docker",
         ) from None
-    if version_lt(version["ApiVersion"], OLDEST_API):
-        raise HostError(f"{node.name}: Docker {version['Version']} is too old; 20.10 is the oldest")
-    # The newest version that both sides know. Docker 29 refuses the older ones.
-    newer = version_lt(DEFAULT_DOCKER_API_VERSION, version["ApiVersion"])
-    engine.use_api_version(DEFAULT_DOCKER_API_VERSION if newer else version["ApiVersion"])
+    engine.use_api_version(choose_api(version.get("MinAPIVersion") or "1.0", version["ApiVersion"]))
     with engine.doing("describe itself"):
-        return Host(node, ssh, engine, facts, dict(engine.info()))
+        return Host(node, ssh, engine, facts, dict(engine.info()), version["ApiVersion"])
+
+
+def choose_api(oldest: str, newest: str) -> str:
+    """Of the versions that an engine serves, the nearest to the SDK's own."""
+    if version_lt(newest, DEFAULT_DOCKER_API_VERSION):
+        return newest
+    return oldest if version_lt(DEFAULT_DOCKER_API_VERSION, oldest) else DEFAULT_DOCKER_API_VERSION
 
 
 def _require_docker(node: Node, facts: Facts) -> None:

@@ -10,6 +10,7 @@ from lbforge.hosts.host import Host
 from lbforge.operations.deliver import ARCHITECTURES
 from lbforge.operations.dual_stack import ipv6_problems
 from lbforge.operations.external_etcd.checks import endpoint_problems
+from lbforge.operations.fitness import fitness_problems, warn_of_quirks
 from lbforge.operations.observe import cluster_ids, has_etcd_data
 from lbforge.operations.portcheck import blocked_ports
 from lbforge.operations.run import Run
@@ -32,12 +33,14 @@ def host_problems(run: Run) -> list[str]:
     for host in run.hosts.values():
         found = [*_platform(run, host), *_occupants(run, host), *_taken_ports(run, host)]
         found += ipv6_problems(run.config, host, run.state.hosts[host.name])
+        found += fitness_problems(run, host)
         problems += [f"{host.name}: {problem}" for problem in found]
     return problems + list(_clocks(run)) + list(_same_machine(run)) + list(vrrp_problems(run))
 
 
 def preflight(run: Run, *, check_ports: bool) -> None:
     run.progress.phase("Checking the hosts")
+    warn_of_quirks(run)
     problems = host_problems(run) + endpoint_problems(run)
     if check_ports:
         problems += blocked_ports(run, may_build=not problems)
