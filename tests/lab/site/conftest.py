@@ -1,4 +1,4 @@
-"""One cluster of a control-plane host and a worker, with everything that a site may ask for.
+"""One cluster of a control-plane host and a Debian 12 worker, with all that a site may ask for.
 
 A test file here may define `before_up(lab)`, a context manager that edits the cluster file, adds
 to `lab.up_options` or starts a server. Only the files that were selected have a say, so that each
@@ -17,7 +17,7 @@ from tests.lab.harness import started_lab
 def lab(request, tmp_path_factory):
     here = Path(__file__).parent
     modules = dict.fromkeys(i.module for i in request.session.items if i.path.parent == here)
-    shape = ("--control-planes=1", "--workers=1")
+    shape = ("--control-planes=1", "--workers=1", "--debian-12=w1")
     with started_lab(tmp_path_factory.mktemp("site"), *shape) as lab, ExitStack() as stack:
         lab.up_options = []
         for module in modules:
