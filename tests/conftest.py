@@ -3,6 +3,7 @@ import os
 import pytest
 
 pytest.register_assert_rewrite("tests.lab.harness", "tests.lab.observers", "tests.lab.workloads")
+pytest.register_assert_rewrite("tests.vm.machine", "tests.vm.pods")
 
 
 def pytest_runtest_setup(item):

@@ -1,56 +1,67 @@
-"""A worker with systemd, cgroup v2 and AppArmor, as users have them."""
+"""A host with systemd, cgroup v2 and AppArmor, as users have them."""
 
 import json
 
 import pytest
 
+from lbforge.lab.layout import WORKSTATION_ADDRESS
 from tests.lab.harness import eventually, is_ready
-from tests.lab.workloads import SERVE_HOSTNAME, deployed, pod, service
+from tests.lab.workloads import deployed, pod
+from tests.vm.machine import MTU
+from tests.vm.pods import LIMITS, assert_limited, inside, traffic_crosses
 
 pytestmark = [pytest.mark.lab, pytest.mark.vm]
 
-LIMITS = {"resources": {"limits": {"cpu": "500m", "memory": "64Mi"}}}
-
-
-@pytest.fixture(scope="module")
-def pods(lab):
-    on_vm = pod(lab, "on-vm", SERVE_HOSTNAME, "w1", LIMITS)
-    beside = pod(lab, "beside", SERVE_HOSTNAME, "cp1")
-    with deployed(lab, on_vm, beside, service("on-vm"), service("beside")):
-        yield
-
-
-def inside(lab, name, script):
-    return lab.kubectl("exec", name, "--", "sh", "-ec", script)
-
-
-def traffic_crosses(lab):
-    """Both ways, by a Service's name and by a pod's address."""
-    for client, server in (("on-vm", "beside"), ("beside", "on-vm")):
-        address = lab.get("pod", server)["status"].get("podIP")
-        urls = f"http://{server}.default.svc.cluster.local http://{address}:8080"
-        assert inside(lab, client, f"wget -T5 -qO- {urls}").split() == [server, server]
-    return True
-
 
 def test_the_node_is_ready_with_the_systemd_driver_on_cgroup_v2(lab):
-    assert is_ready(lab.nodes()["w1"])
-    assert lab.sh("w1", "stat -fc %T /sys/fs/cgroup") == "cgroup2fs"
-    running = json.loads(lab.kubectl("get", "--raw=/api/v1/nodes/w1/proxy/configz"))
+    assert is_ready(lab.nodes()["cp1"])
+    assert lab.sh("cp1", "stat -fc %T /sys/fs/cgroup") == "cgroup2fs"
+    running = json.loads(lab.kubectl("get", "--raw=/api/v1/nodes/cp1/proxy/configz"))
     assert running["kubeletconfig"]["cgroupDriver"] == "systemd"
     lab.assert_settled()
 
 
 def test_a_pod_has_its_limits(lab, pods):
-    seen = inside(lab, "on-vm", "cd /sys/fs/cgroup; cat cpu.max memory.max /proc/1/attr/current")
-    assert seen.splitlines() == [
-        "50000 100000",
-        str(64 << 20),
-        "cri-containerd.apparmor.d (enforce)",
-    ]
-    (container,) = lab.get("pod", "on-vm")["status"]["containerStatuses"]
-    scope = f"cri-containerd-{container['containerID'].removeprefix('containerd://')}.scope"
-    assert lab.sh("w1", f"systemctl show --value --property=MemoryMax {scope}") == str(64 << 20)
+    assert_limited(lab)
+
+
+def test_the_kernel_kills_what_outgrows_the_memory_limit(lab):
+    # With the host's swap, the 100 MB would fit.
+    greedy = pod(lab, "greedy", "exec dd if=/dev/zero of=/dev/null bs=100M count=1", "cp1", LIMITS)
+    greedy["spec"]["restartPolicy"] = "Never"
+    lab.apply(greedy)
+    try:
+        eventually(lambda: lab.get("pod", "greedy")["status"]["phase"] in ("Failed", "Succeeded"))
+        (container,) = lab.get("pod", "greedy")["status"]["containerStatuses"]
+        assert container["state"]["terminated"]["exitCode"] == 137
+    finally:
+        lab.kubectl("delete", "pod", "greedy", "--wait=false")
+
+
+def test_swap_stays_on_and_pods_get_none_of_it(lab, pods):
+    assert lab.sh("cp1", "swapon --noheadings --show=NAME") == "/swap"
+    assert inside(lab, "on-vm", "cat /sys/fs/cgroup/memory.swap.max") == "0"
+    with lab.config_restored():
+        lab.set("services.kubelet.fail_swap_on", True)
+        assert "cp1: swap is on (/swap)" in lab.lbforge("up", status=3).stderr
+
+
+def test_pods_get_the_name_servers_behind_the_stub_of_systemd_resolved(lab):
+    assert lab.sh("cp1", "grep ^nameserver /etc/resolv.conf") == "nameserver 127.0.0.53"
+    # CoreDNS has this policy, and forwards to what it finds there.
+    with deployed(lab, pod(lab, "resolver", node="cp1", dnsPolicy="Default")):
+        seen = inside(lab, "resolver", "grep ^nameserver /etc/resolv.conf")
+    assert seen == f"nameserver {WORKSTATION_ADDRESS}"
+
+
+def test_pods_get_the_hosts_mtu_less_the_tunnels_share(lab, pods):
+    assert inside(lab, "on-vm", "cat /sys/class/net/eth0/mtu") == str(MTU - 50)
+    inside(lab, "beside", "head -c 1000000 /dev/zero >/www/large")
+    fetch = "wget -T20 -qO- http://beside/large | wc -c"
+    eventually(lambda: inside(lab, "on-vm", fetch) == "1000000")
+    with lab.config_restored():
+        lab.set("network.mtu", MTU)
+        assert f"cp1: network.mtu is {MTU}" in lab.lbforge("plan", status=3).stderr
 
 
 def test_pod_traffic_crosses_between_the_nodes(lab, pods):
@@ -58,20 +69,7 @@ def test_pod_traffic_crosses_between_the_nodes(lab, pods):
 
 
 def test_a_pod_outlasts_a_reload_of_systemd_and_a_restart_of_its_runtime(lab, pods):
-    server = lab.sh("w1", "pgrep -x httpd")
-    lab.sh("w1", "systemctl daemon-reload; docker restart lbforge-containerd")
+    server = lab.sh("cp1", "pgrep -x httpd")
+    lab.sh("cp1", "systemctl daemon-reload; docker restart lbforge-containerd")
     assert eventually(lambda: inside(lab, "on-vm", "hostname")) == "on-vm"
-    assert lab.sh("w1", "pgrep -x httpd") == server
-
-
-def test_a_power_cycle_brings_all_back(lab, pods):
-    before = lab.containers("w1")
-    # The cut loses what the kernel has not written yet, which would depend on the tests' pace.
-    boot = lab.sh("w1", "sync; cat /proc/sys/kernel/random/boot_id")
-    lab.lab("stop", "w1")
-    assert "w1 is powered off" in lab.lab("exec", "--host=w1", "--", "true", status=2).stderr
-    lab.lab("start", "w1")
-    eventually(lambda: lab.nodes()["w1"]["status"]["nodeInfo"]["bootID"] != boot, 300, 2)
-    eventually(lambda: traffic_crosses(lab), 300, 2)
-    eventually(lab.healthy, 300, 2)
-    assert lab.containers("w1") == before
+    assert lab.sh("cp1", "pgrep -x httpd") == server

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lbforge.lab.layout import ENDPOINT_ADDRESS
 from lbforge.lab.process import Process
 from tests.lab.harness import eventually, is_ready
 from tests.lab.workloads import pod
@@ -20,6 +21,7 @@ FOOTPRINT = """
     find /run/systemd/transient /run/systemd/system.control 2>/dev/null || :"""
 TRACES = (
     "kube",
+    "etcd",
     "lbforge",
     "cni",
     "cri-containerd",
@@ -29,34 +31,35 @@ TRACES = (
     "-a -t",
     "-a -u",
     ".0.24",
+    ENDPOINT_ADDRESS,
 )
 
 
 def traces(lab):
-    lines = lab.sh("w1", "sh -e", input=FOOTPRINT).lower().splitlines()
+    lines = lab.sh("cp1", "sh -e", input=FOOTPRINT).lower().splitlines()
     return [line for line in lines if any(word in line for word in TRACES)]
 
 
 def test_remove_leaves_the_machine_clean(lab):
-    lab.apply(pod(lab, "last", node="w1"))
+    lab.apply(pod(lab, "last", node="cp1"))
     eventually(lambda: is_ready(lab.get("pod", "last")))
     assert "kubepods.slice" in traces(lab)
     lab.lbforge("remove", "--force")
     assert traces(lab) == []
-    assert lab.sh("w1", "systemctl is-system-running") == "running"
+    assert lab.sh("cp1", "systemctl is-system-running") == "running"
 
 
 def test_wipe_gives_an_empty_disk_and_new_host_keys(lab):
     key = "cat /etc/ssh/ssh_host_ed25519_key.pub"
-    before = lab.sh("w1", f"touch /srv/file; sync; {key}")
-    lab.lab("wipe", "w1")
-    assert lab.sh("w1", key) != before
-    assert lab.sh("w1", "ls /srv; docker images --quiet") == ""
+    before = lab.sh("cp1", f"touch /srv/file; sync; {key}")
+    lab.lab("wipe", "cp1")
+    assert lab.sh("cp1", key) != before
+    assert lab.sh("cp1", "ls /srv; docker images --quiet") == ""
 
 
 def test_down_ends_qemu_even_without_its_record(lab):
-    qemu = Process.of(lab.pid("w1"))
+    qemu = Process.of(lab.pid("cp1"))
     assert qemu
-    (lab.directory / ".lbforge-lab/w1/init.pid").unlink()
+    (lab.directory / ".lbforge-lab/cp1/init.pid").unlink()
     lab.lab("down")
     assert Process.of(qemu.pid) != qemu
