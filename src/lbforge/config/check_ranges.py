@@ -8,7 +8,7 @@ from lbforge.config.documents import Key
 from lbforge.config.draft import Draft
 from lbforge.config.model import DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE
 from lbforge.config.problems import key_text
-from lbforge.config.ranges import IpNetwork, Ranges, labelled, ranges_of
+from lbforge.config.ranges import LEAST_IPV6_MTU, IpNetwork, Ranges, labelled, ranges_of
 
 POD_RANGE = ("services", "kube-controller", "cluster_cidr")
 SERVICE_RANGE = ("services", "kube-api", "service_cluster_ip_range")
@@ -18,7 +18,6 @@ _MTU = ("network", "mtu")
 _NODE_PREFIX, _NODE_PREFIX6 = 24, 64
 _MOST_NODE_BITS = 16
 _MASK_FLAG = "node-cidr-mask-size"
-_LEAST_IPV6_MTU = 1280
 
 
 def service_range(draft: Draft) -> Ranges | None:
@@ -95,8 +94,8 @@ def _check_ipv6_pods(draft: Draft, pods: IPv6Network) -> None:
         _check_room(draft, pods, int(size))
     else:
         error(key, "expected a prefix length from 16 to 124")
-    if 0 < (draft.read(_MTU, float) or 0) < _LEAST_IPV6_MTU:
-        error(_MTU, f"IPv6 needs at least {_LEAST_IPV6_MTU}")
+    if 0 < (draft.read(_MTU, float) or 0) < LEAST_IPV6_MTU:
+        error(_MTU, f"IPv6 needs at least {LEAST_IPV6_MTU}")
 
 
 def _check_dns_server(draft: Draft, services: IPv4Network) -> None:

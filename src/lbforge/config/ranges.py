@@ -8,6 +8,7 @@ from lbforge.config.problems import quote
 
 IpNetwork = IPv4Network | IPv6Network
 
+LEAST_IPV6_MTU = 1280
 # An API server that keeps a bitmap of each Service range refuses one of over 2^20 addresses.
 _SERVICE_PREFIXES = {4: (12, 28), 6: (108, 124)}
 

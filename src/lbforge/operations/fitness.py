@@ -7,6 +7,7 @@ from typing import NamedTuple
 from docker.utils import version_lt
 
 from lbforge.config.model import ClusterConfig
+from lbforge.config.ranges import LEAST_IPV6_MTU
 from lbforge.config.releases import traits_of
 from lbforge.hosts.host import OLDEST_API, Host
 from lbforge.operations.run import Run
@@ -82,6 +83,11 @@ def _obstacles(run: Run, host: Host) -> Iterator[Obstacle]:
             agent.NAME,
             f"network.mtu is {wanted} ({config.locate('network.mtu')}), "
             f"but its interface leaves room for only {limit}",
+        )
+    elif config.dual_stack and limit and limit < LEAST_IPV6_MTU:
+        yield Obstacle(
+            agent.NAME,
+            f"IPv6 needs an MTU of {LEAST_IPV6_MTU}, but its interface leaves pods only {limit}",
         )
 
 

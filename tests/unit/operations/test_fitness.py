@@ -7,6 +7,7 @@ import pytest
 from lbforge.errors import RefusedError
 from lbforge.hosts import host as host_module
 from tests.unit.operations.fake_hosts import as_host
+from tests.unit.operations.test_dual_stack import DUAL
 
 HOSTS = {"cp1": ["controlplane", "etcd"], "w1": ["worker"], "w2": ["worker"]}
 STRICT = {"kubelet": {"fail_swap_on": True}}
@@ -80,6 +81,12 @@ def test_usual_hosts_get_no_warning(bare, odd):
             {"network": {"mtu": 1351}},
             {"network": {"mtu": 1400, "backend": "direct"}},
             "leaves room for only 1350",
+        ),
+        (
+            {"mtus": {"192.0.2.2": 1329}},
+            {"services": DUAL},
+            {"services": {}},
+            "w1: IPv6 needs an MTU of 1280",
         ),
         (
             {"api": "1.40", "info": {"ServerVersion": "19.03.15"}},
