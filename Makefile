@@ -29,6 +29,7 @@ test-vm: setup
 
 bench: setup
 	$(BIN)/python -m benchmarks.lifecycle
+	$(BIN)/python -m benchmarks.membership
 	for mode in cluster segment busy; do $(BIN)/python -m benchmarks.failover $$mode || exit; done
 	$(BIN)/python -m benchmarks.addresses
 	$(BIN)/python -m benchmarks.ingress
