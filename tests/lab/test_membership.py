@@ -6,6 +6,7 @@ from tests.lab.harness import OLD, eventually, replaced, started_lab
 from tests.lab.membership import (
     CONTROL,
     EVERYTHING,
+    MEMBER,
     REMAINS,
     WORKER,
     assert_as_listed,
@@ -13,7 +14,7 @@ from tests.lab.membership import (
     list_nodes,
     writing,
 )
-from tests.lab.workloads import manifest, web_deployment
+from tests.lab.workloads import deployed, manifest, pod, web_deployment
 
 pytestmark = pytest.mark.lab
 
@@ -64,3 +65,26 @@ def test_the_dead_first_host_and_a_live_worker_are_removed(lab, growth):
     assert lab.addresses["cp1"] not in lab.sh("cp2", "cat /etc/lbforge/*haproxy/live/backends.cfg")
     assert eventually(lambda: serving_nodes(lab)) <= {"cp2", "cp3"}
     assert lab.get("secret", "early")["data"] == {"word": "aHVzaA=="}
+
+
+@pytest.mark.long
+def test_a_removed_host_that_comes_back_is_named_and_then_cleaned(lab):
+    with writing(lab):
+        lab.lab("start", "cp1")
+        eventually(lambda: "cp1" in lab.nodes())
+        assert "cp1 was removed while unreachable" in lab.lbforge("up", status=1).stderr
+        lab.lbforge("up", "--yes")
+    assert lab.sh("cp1", REMAINS) == ""
+    assert_as_listed(lab)
+
+
+@pytest.mark.long
+def test_a_worker_that_runs_pods_gains_etcd(lab):
+    list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING, w1=WORKER)
+    lab.lbforge("up")
+    with deployed(lab, pod(lab, "steady", node="w1")), writing(lab):
+        process = lab.sh("w1", "pgrep -f '[s]leep 1d'")
+        list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING, w1=WORKER + MEMBER)
+        lab.lbforge("up")
+        assert lab.sh("w1", "pgrep -f '[s]leep 1d'") == process
+    assert_as_listed(lab)
