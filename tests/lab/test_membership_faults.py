@@ -55,7 +55,8 @@ def test_hosts_lose_and_gain_roles(lab):
     kept = {"kubelet", "kube-proxy", "lbforge-agent", "lbforge-containerd", "lbforge-haproxy"}
     assert set(lab.containers("cp3")) == kept
     files = lab.sh("cp3", "ls /etc/lbforge; ls /var/lib/etcd")
-    assert set(files.split()) == {*kept, "cluster-id"}
+    assert set(files.split()) == {*kept, "cluster-id", "state.json.gz"}
+    assert lab.sh("cp3", "wc -c </etc/lbforge/state.json.gz") == "0"
     nodes = lab.nodes()
     labels = nodes["cp3"]["metadata"]["labels"]
     assert {key for key in labels if key.startswith("node-r")} == {"node-role.kubernetes.io/worker"}
