@@ -218,6 +218,7 @@ def test_builds_from_upstreams_layout_without_apt_on_a_prebaked_base(
     assert store.find(runtime, arch, verify=True)
 
 
+@pytest.mark.long
 def test_a_program_of_another_version_fails_the_build(builder, own_cache, releases):
     programs = read(builder, IMAGES["etcd"], "/usr/local/bin", ETCD)
     releases.publish("etcd", "3.5.1", programs, host_of(builder).arch)
@@ -247,6 +248,7 @@ def test_builds_from_a_directory(builder, own_cache, tmp_path, empty_mirror):
     assert version in run(builder, etcd, "etcdctl version")
 
 
+@pytest.mark.long
 def test_a_program_that_does_not_run_fails_the_build(builder, own_cache, tmp_path):
     for name in ETCD:
         (tmp_path / name).write_bytes(b"\x7fELF cut short")

@@ -260,6 +260,7 @@ def test_down_leaves_nothing_and_spares_the_other_lab(pair, spare):
 
 @pytest.mark.parametrize("then", ["down", "up"])
 @pytest.mark.parametrize("reached", ["lab.json", "workstation/init.pid", "cp1/init.pid"])
+@pytest.mark.long
 def test_a_killed_up_can_be_removed_or_finished(spare, reached, then):
     with subprocess.Popen(spare.command("up", *ONE_HOST)) as up:
         assert eventually((spare.directory / ".lbforge-lab" / reached).exists, 600)
@@ -273,6 +274,7 @@ def test_a_killed_up_can_be_removed_or_finished(spare, reached, then):
     assert not list(spare.directory.iterdir())
 
 
+@pytest.mark.long
 def test_up_revives_a_lab_whose_processes_all_died(spare):
     spare.run("up", *ONE_HOST)
     key = spare.sh("cp1", HOST_KEY)

@@ -113,6 +113,7 @@ def test_status_names_the_damage_and_up_restores_the_same_address(lab, managemen
     assert management.backends("first") == [lab.addresses["cp1"]]
 
 
+@pytest.mark.long
 def test_an_outage_there_stops_remove_but_no_change_here(lab, management):
     text = management.tenant_kubeconfig.read_text()
     try:
@@ -127,6 +128,7 @@ def test_an_outage_there_stops_remove_but_no_change_here(lab, management):
     assert node["metadata"]["labels"]["a"] == "b"
 
 
+@pytest.mark.long
 def test_a_new_url_for_the_same_management_cluster_is_no_move(lab, management):
     before, path = management.everything("first"), management.tenant_kubeconfig
     path.write_text(path.read_text().replace("127.0.0.1", "[::1]"))

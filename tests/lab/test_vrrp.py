@@ -67,6 +67,7 @@ def test_clients_go_through_the_holders_haproxy_and_follow_the_address(segment, 
     assert group.settled() is new
 
 
+@pytest.mark.long
 def test_a_healed_partition_leaves_one_holder_that_clients_reach(segment):
     group = segment.cluster()
     for _ in range(2):
@@ -134,6 +135,7 @@ def test_a_planned_stop_fails_no_request(segment, address):
     assert "lbforge" not in holder.sh(f"chroot {segment.image} nft list tables")
 
 
+@pytest.mark.long
 def test_a_host_joins_without_moving_the_address_and_a_stale_host_yields(segment):
     group = segment.cluster(2)
     holder = group.settled()
@@ -161,6 +163,7 @@ def test_a_host_joins_without_moving_the_address_and_a_stale_host_yields(segment
     ],
     ids=["unicast-with-one-id", "multicast"],
 )
+@pytest.mark.long
 def test_two_clusters_share_a_segment(segment, one, other):
     first = segment.cluster(2, vrrp=one)
     second = segment.cluster(2, "192.0.2.201", vrrp={**other, "interface": "eth0"})

@@ -157,6 +157,7 @@ def test_an_api_outage_clears_nothing_and_writing_resumes(lab):
     assert replaced(before, versions(lab)) == {"late"}
 
 
+@pytest.mark.long
 def test_a_rival_writer_is_named(lab):
     lab.apply(ingress("contested", "edge"))
     eventually(lambda: published(lab)["contested"])

@@ -214,13 +214,8 @@ KILL_POINTS = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("service", "moment"),
-    [
-        pytest.param(*p, marks=() if p[1] == "w1: replacing kubelet" else pytest.mark.long)
-        for p in KILL_POINTS
-    ],
-)
+@pytest.mark.parametrize(("service", "moment"), KILL_POINTS)
+@pytest.mark.long
 def test_a_killed_rollout_is_finished_by_the_same_command(lab, service, moment):
     lab.set(f"services.{service}.extra_env", [f"KILLED_AT={moment}"])
     with observing(lab, "w2", nodes_out(lab)) as out:

@@ -83,6 +83,7 @@ def test_an_address_that_is_taken_or_elsewhere_is_refused(lab):
 
 
 @pytest.mark.parametrize("container", ["lbforge-keepalived", "lbforge-haproxy"])
+@pytest.mark.long
 def test_the_address_leaves_a_host_whose_container_is_killed(lab, container):
     old = the_holder(lab)
     lab.sh(old, f"docker kill {container}")
@@ -96,6 +97,7 @@ def test_the_address_leaves_a_host_whose_container_is_killed(lab, container):
     assert holders(lab) == [new]
 
 
+@pytest.mark.long
 def test_the_address_leaves_a_keepalived_that_gets_sigkill(lab):
     old = the_holder(lab)
     lab.sh(old, "kill -KILL $(pidof keepalived)")
@@ -104,6 +106,7 @@ def test_the_address_leaves_a_keepalived_that_gets_sigkill(lab):
     eventually(lab.healthy)
 
 
+@pytest.mark.long
 def test_status_shows_two_holders_until_the_partition_heals(lab):
     cut_off = the_holder(lab)
     lab.sh(cut_off, "iptables -I OUTPUT -p 112 -j DROP; iptables -I INPUT -p 112 -j DROP")
@@ -168,6 +171,7 @@ def test_agents_follow_the_nodes_and_report_a_failed_update(lab):
     assert lab.all_containers() == before
 
 
+@pytest.mark.long
 def test_up_rescues_a_node_whose_backends_lead_nowhere(lab):
     nowhere = lab.info["free_addresses"][0]
     lab.sh(
