@@ -69,7 +69,7 @@ def _included(location: str, fetch_urls: bool) -> list[Object]:
 
 def _parse(text: str, name: str, first_line: int) -> list[Object]:
     documents = read_documents(
-        text, name, scalar=_typed, max_values=MAX_VALUES, first_line=first_line
+        text, name, scalar=typed_scalar, max_values=MAX_VALUES, first_line=first_line
     )
     problems = Problems(Source(name))
     objects = []
@@ -85,7 +85,7 @@ def _parse(text: str, name: str, first_line: int) -> list[Object]:
     return objects
 
 
-def _typed(event: yaml.ScalarEvent) -> object:
+def typed_scalar(event: yaml.ScalarEvent) -> object:
     text = event.value
     if not is_unquoted(event):
         return text

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -17,6 +18,7 @@ from pydantic import (
     field_validator,
 )
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUseDefault
 
 from lbforge.config import ranges, values
 from lbforge.config.problems import closest, quote
@@ -30,6 +32,13 @@ class Unread(str):
 
     def __new__(cls) -> "Unread":
         return super().__new__(cls, "(unread)")
+
+
+@dataclass(frozen=True)
+class UnsetIf:
+    """In a field's `Annotated`: such a value stands for the default."""
+
+    applies: Callable[[object], bool]
 
 
 class Section(BaseModel):
@@ -46,9 +55,12 @@ class Section(BaseModel):
     @field_validator("*", mode="wrap")
     @classmethod
     def _unless_unread(cls, value: Any, check: Callable[[Any], Any], info: ValidationInfo) -> Any:
+        field = cls.model_fields[str(info.field_name)]
+        if any(isinstance(rule, UnsetIf) and rule.applies(value) for rule in field.metadata):
+            raise PydanticUseDefault
         if not isinstance(value, Unread):
             return check(value)
-        return SecretStr(value) if is_secret(cls.model_fields[str(info.field_name)]) else value
+        return SecretStr(value) if is_secret(field) else value
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

@@ -113,7 +113,7 @@ def _changes_nothing(value: object, advice: rke.Unhonoured) -> bool:
     if not isinstance(value, str):
         return _says_nothing(value)
     text = value.strip().lower()
-    return text in advice.same or (not text if advice.always_on else text in _OFF)
+    return text in advice.same or text in _OFF
 
 
 def _says_nothing(value: object) -> bool:

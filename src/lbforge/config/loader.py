@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from lbforge.config.check_api import check_api
 from lbforge.config.check_endpoint import check_endpoint
 from lbforge.config.check_ingress import check_ingress
 from lbforge.config.check_nodes import check_nodes, check_roles
@@ -21,6 +22,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.overrides import overrides
 from lbforge.config.problems import Problems, Source
 from lbforge.config.references import resolve_references
+from lbforge.config.retype import retype_plugins
 from lbforge.config.text import check_size, read_text
 from lbforge.errors import InputError
 
@@ -45,6 +47,7 @@ _WORDING = {
     "float_parsing": "expected a number",
     "bool_type": _SWITCH,
     "bool_parsing": _SWITCH,
+    "literal_error": "expected {expected}",
     "value_error": "{error}",
     "greater_than_equal": "must be at least {ge}",
     "less_than_equal": "must be at most {le}",
@@ -71,7 +74,9 @@ def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> Cluster
         where = problems.source.locate(("nodes",))
         raise InputError(f"{where}: nodes: Kubernetes supports at most {MAX_NODES:,}")
     resolve_references(draft.data, path.absolute().parent, problems, read=read_secrets)
-    config = _validate(draft.data, path, problems)
+    retype_plugins(draft, text, MAX_VALUES)
+    if config := _validate(draft.data, path, problems):
+        check_api(config, problems)
     # Roles last: a missing one marks the whole list of nodes as faulty.
     for check in (
         _check_images,

@@ -2,21 +2,28 @@
 
 import re
 from enum import StrEnum
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr
 
 from lbforge.config import external_etcd
 from lbforge.config import fields as f
+from lbforge.config.admission import AdmissionConfiguration, EventRateLimit, PodSecurityLevel
+from lbforge.config.audit import AuditLog
 from lbforge.config.backup import BackupConfig
 from lbforge.config.certificates import Certificates
+from lbforge.config.dns import Dns
+from lbforge.config.encryption import SecretsEncryption
 from lbforge.config.endpoint import ControlPlaneEndpoint
 from lbforge.config.fields import Section, one_of
 from lbforge.config.ingress import Ingress, IngressStatus
+from lbforge.config.inline import BlankIsUnset, OffIsUnset
 from lbforge.config.load_balancer import LoadBalancer
+from lbforge.config.monitoring import Monitoring
 from lbforge.config.problems import Source
 from lbforge.config.ranges import Ranges, ranges_of
+from lbforge.config.webhook import Strategies, Webhook
 
 DEFAULT_POD_RANGE = "10.42.0.0/16"
 DEFAULT_SERVICE_RANGE = "10.43.0.0/16"
@@ -129,6 +136,27 @@ class KubeApi(Service):
     """Addresses for Services: `IPV4[,IPV6]`. Fixed once the cluster exists."""
     service_node_port_range: f.PortRange = "30000-32767"
     """Ports for NodePort Services."""
+    pod_security_configuration: PodSecurityLevel = "privileged"
+    """The [Pod Security level](api-server.md#admission) of namespaces that have no label for it."""
+    always_pull_images: bool = False
+    """Make every pod ask the registry for its images, lbforge's own pods too."""
+    admission_configuration: Annotated[AdmissionConfiguration | None, BlankIsUnset] = None
+    """An `AdmissionConfiguration`. Its plugins' settings win over those from other keys."""
+    event_rate_limit: Annotated[EventRateLimit, OffIsUnset] = EventRateLimit()
+    audit_log: AuditLog = AuditLog()
+    secrets_encryption_config: SecretsEncryption = SecretsEncryption()
+
+    @property
+    def flags(self) -> set[str]:
+        return {*self.extra_args, *self.extra_args_array}
+
+    @property
+    def restricts_pods(self) -> bool:
+        return self.pod_security_configuration == "restricted"
+
+    def mounts(self, path: str) -> bool:
+        """Whether `extra_binds` puts a part of the host at this path in the container."""
+        return any(PurePosixPath(path).is_relative_to(b.split(":")[1]) for b in self.extra_binds)
 
 
 class KubeController(Service):
@@ -167,16 +195,12 @@ class Network(Section):
     """UDP port for VXLAN."""
 
 
-class Dns(Section):
-    provider: Annotated[Literal["coredns", "none"], one_of("coredns", "none")] = "coredns"
-    """The cluster's DNS server."""
-    upstreamnameservers: Annotated[tuple[f.Nameserver, ...], BeforeValidator(f.words)] = ()
-    """Servers for names outside the cluster, as `IP` or `IP:PORT`. Default: the node's own."""
-
-
 class Authentication(Section):
     sans: Annotated[tuple[f.San, ...], BeforeValidator(f.words)] = ()
     """More names and addresses for the API server's certificate."""
+    strategy: Strategies = ("x509",)
+    """`x509`, which is required, and optionally `webhook`, with a vertical bar between them."""
+    webhook: Annotated[Webhook, OffIsUnset] = Webhook()
 
 
 class NodeDrainInput(Section):
@@ -244,6 +268,7 @@ class ClusterConfig(Section):
     services: Services = Services()
     network: Network = Network()
     dns: Dns = Dns()
+    monitoring: Monitoring = Monitoring()
     authentication: Authentication = Authentication()
     certificates: Certificates = Certificates()
     addons: str = ""

@@ -7,11 +7,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from lbforge.config.documents import Key
-from lbforge.config.fields import LocalPath, Section, Unread, takes_reference
-from lbforge.config.keys import keys_of
+from lbforge.config.fields import LocalPath, Unread, takes_reference
+from lbforge.config.inline import inline_in
+from lbforge.config.keys import section_in
 from lbforge.config.model import ClusterConfig
 from lbforge.config.problems import Problems
 from lbforge.config.text import read_text
@@ -24,13 +25,21 @@ _FORMS = f"expected text, {{{FROM_ENV}: NAME}} or {{{FROM_FILE}: PATH}}"
 
 
 @cache
-def referable_keys(section: type[Section]) -> frozenset[str]:
+def referable_keys(section: type[BaseModel]) -> frozenset[str]:
     fields = section.model_fields.items()
     return frozenset(field.alias or name for name, field in fields if takes_reference(field))
 
 
+@cache
+def _models_in(section: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
+    return {
+        field.alias or name: section_in(field.annotation) or inline_in(field.annotation)
+        for name, field in section.model_fields.items()
+    }
+
+
 def references_in(
-    data: object, section: type[Section] = ClusterConfig, at: Key = ()
+    data: object, section: type[BaseModel] = ClusterConfig, at: Key = ()
 ) -> Iterator[tuple[Key, dict[str, Any]]]:
     """Each key whose value is a reference, and the mapping that holds it."""
     if isinstance(data, list):
@@ -41,7 +50,7 @@ def references_in(
             if name in referable_keys(section):
                 if value and isinstance(value, dict):
                     yield (*at, name), data
-            elif inner := keys_of(section).get(name):
+            elif inner := _models_in(section).get(name):
                 yield from references_in(value, inner, (*at, name))
 
 

@@ -7,14 +7,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Unhonoured:
     instead: str
-    # Lower-case values that ask for what lbforge does anyway. Blank, 0 and false always do,
-    # unless the feature is `always_on`.
+    # Lower-case values that ask for what lbforge does anyway. Blank, 0 and false always do.
     same: tuple[str, ...] = ()
-    always_on: bool = False
-
-
-def _flag(name: str, *same: str) -> Unhonoured:
-    return Unhonoured(f"set {name} in the service's extra_args", same)
 
 
 def _each(keys: str, advice: Unhonoured) -> dict[str, Unhonoured]:
@@ -29,7 +23,6 @@ TRUE = ("true", "yes", "on")
 _WINDOWS = Unhonoured("remove it; lbforge runs Linux hosts only")
 _IMAGES = Unhonoured("remove it; lbforge builds its own images, as set under `images`")
 _OWN_DNS = Unhonoured("remove it, or set dns.provider to none and add your own DNS as an add-on")
-_ADMISSION = "admission-control-config-file (mount the file with extra_binds)"
 _SERVICE = {
     "image": _IMAGES,
     **_each("win_extra_args win_extra_args_array win_extra_binds win_extra_env", _WINDOWS),
@@ -57,13 +50,7 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     "nodes": {"nodeName": Unhonoured("use hostname_override")},
     "nodes.taints": {"timeAdded": Unhonoured("remove it")},
     "bastion_host": {"ignore_proxy_env_vars": Unhonoured("remove it", TRUE)},
-    "authentication": {
-        "strategy": Unhonoured(
-            "set authentication-token-webhook-config-file in services.kube-api.extra_args",
-            ("x509",),
-        ),
-        **_each("webhook options", Unhonoured("use services.kube-api.extra_args and extra_binds")),
-    },
+    "authentication": {"options": Unhonoured("remove it; RKE does not read it either")},
     "authorization": _each("mode options", Unhonoured("remove it; RBAC is always on", ("rbac",))),
     "ingress": _each(
         "network_mode http_port https_port default_backend dns_policy options extra_envs "
@@ -72,11 +59,11 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
         "nginx_ingress_controller_priority_class_name",
         _add_on("an ingress controller", "none"),
     ),
-    "monitoring": _each(
-        "provider options node_selector update_strategy replicas tolerations "
-        "metrics_server_priority_class_name",
-        _add_on("metrics-server", "none"),
-    ),
+    "monitoring": {
+        "update_strategy": Unhonoured(
+            "remove it; a new pod starts before an old one stops", ("none",)
+        )
+    },
     "network": {
         "options": Unhonoured("use network.backend, network.vxlan_port and network.mtu"),
         **_each(
@@ -86,11 +73,7 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
             Unhonoured("remove it, or set network.plugin to none and add the vendor's manifest"),
         ),
     },
-    "dns": _each(
-        "options reversecidrs stubdomains node_selector tolerations update_strategy nodelocal "
-        "linear_autoscaler_params",
-        _OWN_DNS,
-    ),
+    "dns": _each("options update_strategy nodelocal linear_autoscaler_params", _OWN_DNS),
     "services.etcd": {
         **_SERVICE,
         "creation": Unhonoured("use backup_config.interval_hours", ("12h",)),
@@ -102,26 +85,9 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     },
     "services.kube-api": {
         **_SERVICE,
-        "admission_configuration": _flag(_ADMISSION),
-        "always_pull_images": _flag("enable-admission-plugins: NodeRestriction,AlwaysPullImages"),
-        "event_rate_limit": _flag(f"enable-admission-plugins and {_ADMISSION}"),
-        "pod_security_configuration": _flag(_ADMISSION, "privileged"),
-        "pod_security_policy": Unhonoured("use pod-security.kubernetes.io labels on namespaces"),
-    },
-    "services.kube-api.audit_log": {
-        "enabled": Unhonoured("remove it; the audit log is always on", TRUE, always_on=True),
-    },
-    "services.kube-api.audit_log.configuration": {
-        "max_age": _flag("audit-log-maxage", "30"),
-        "max_backup": _flag("audit-log-maxbackup", "10"),
-        "max_size": _flag("audit-log-maxsize", "100"),
-        "path": _flag("audit-log-path", "/var/log/kube-audit/audit-log.json"),
-        "format": _flag("audit-log-format", "json"),
-        "policy": _flag("audit-policy-file (mount the file with extra_binds)"),
-    },
-    "services.kube-api.secrets_encryption_config": {
-        "enabled": Unhonoured("remove it; Secrets are always encrypted", TRUE, always_on=True),
-        "custom_config": _flag("encryption-provider-config (mount the file with extra_binds)"),
+        "pod_security_policy": Unhonoured(
+            "use pod_security_configuration, and labels on namespaces"
+        ),
     },
     "services.kube-controller": _SERVICE,
     "services.scheduler": _SERVICE,

@@ -18,6 +18,7 @@ from lbforge.operations.addresses import release_addresses
 from lbforge.operations.backends import rescue_backends
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
+from lbforge.operations.encryption import settle_encryption
 from lbforge.operations.external_etcd.claim import claim_path
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.ingress import install_ingress, retire_ingress
@@ -142,6 +143,7 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     await_holder(run)
 
     objects = [f"Node {node.name}" for node in labelled]
+    objects += settle_encryption(run, request.strategy)
     # In this order, an add-on can take the place of our Traefik.
     objects += [*retire_ingress(run), *apply_addons(run, addons), *install_ingress(run)]
     remove_stale_files(run)

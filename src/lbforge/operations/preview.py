@@ -8,13 +8,13 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
 from lbforge.config.releases import untested_notice
 from lbforge.errors import RefusedError
-from lbforge.kube.apply import describe
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import nodes_by_name
-from lbforge.operations.addons import outdated_objects
+from lbforge.operations.addons import pending_addons
 from lbforge.operations.addresses import abandoned_layout
 from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
+from lbforge.operations.encryption import pending_encryption
 from lbforge.operations.ingress import pending_ingress
 from lbforge.operations.membership.discard import pending_discards
 from lbforge.operations.membership.roster import former_nodes
@@ -88,12 +88,12 @@ def preview(
                 objects = [
                     f"Node {n.name}" for n in mislabelled(run, nodes_by_name(run.access.kube))
                 ]
-                objects += map(describe, outdated_objects(run, addons))
+                objects += pending_addons(run, addons)
                 objects += abandoned_layout(run)
                 objects += pending_ingress(run)
             except ApiUnavailableError:
                 progress.warn("the API does not answer, so labels and add-ons were not compared")
-        objects += [*pending_services(run), *pending_discards(run)]
+        objects += [*pending_services(run), *pending_discards(run), *pending_encryption(run)]
         changes = run.changes(run.hosts)
         unreachable = list(session.fleet.unreachable)
         return Preview(run.plans, changes, objects, _waves(run, strategy), unreachable, steps)

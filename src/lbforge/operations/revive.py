@@ -65,6 +65,9 @@ def revive(run: Run, names: list[str]) -> bool:
     if run.state.stage == "started" and all(m.name in run.hosts for m in run.cluster.etcd_members):
         run.save(stage="formed")
     _bring_up(run, "Starting API servers", needs, _API)
+    if not run.state.encryption.used:
+        # Until now, settings that no API server starts with could simply be corrected.
+        run.save(encryption=run.state.encryption.advanced())
     grant_rights(run)
     _bring_up(run, "Starting controllers and nodes", needs, _API_CLIENTS)
     run.look_again(needs)

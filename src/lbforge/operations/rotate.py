@@ -8,24 +8,21 @@ from lbforge.config.addons import read_addons
 from lbforge.config.certificates import duration_of
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.kube.client import ApiError
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.converge import Outcome, Request, require_same_members, run_phases
 from lbforge.operations.lock import cluster_lock
-from lbforge.operations.patience import wait_on_api
+from lbforge.operations.rewrite import rewrite_all
 from lbforge.operations.run import Run, begin_run
 from lbforge.operations.session import existing_state, open_session
 from lbforge.operations.state_copies import store_in_cluster
-from lbforge.parallel import run_each
 from lbforge.pki import rotation
+from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Keyring, Rotation, RotationKind, now
 from lbforge.plan.diff import Change
 from lbforge.progress import Progress
 from lbforge.services import backup, etcd
-from lbforge.services.apiserver import user_flags
-
-REWRITE_SECONDS = 60
+from lbforge.services.encryption import FLAG
 
 
 def rotate(
@@ -58,7 +55,7 @@ def rotate(
                 try:
                     outcome = run_phases(run, request, addons)
                     if keyring.rotation == Rotation("encryption", 2):
-                        _rewrite_secrets(run)
+                        rewrite_all(run, "secrets")
                 except LbforgeError as error:
                     raise _unfinished(error, keyring.rotation) from None
             applied += outcome.changes
@@ -89,8 +86,14 @@ def _require_ready(run: Run, kind: RotationKind) -> None:
             details=dict.fromkeys(map(str, missing.values())),
             hint="bring them back, or remove them from the cluster first",
         )
-    if kind == "encryption" and "encryption-provider-config" in user_flags(run.config):
-        raise RefusedError("services.kube-api sets encryption-provider-config, so the key is yours")
+    if kind == "encryption" and FLAG in run.config.services.kube_api.flags:
+        raise RefusedError(f"services.kube-api sets {FLAG}, so the key is yours")
+    if kind == "encryption" and run.state.encryption != Encryption() and not keyring.rotation:
+        raise RefusedError(
+            "Secrets are not, or not only, encrypted with lbforge's own key",
+            hint="put a key with a new name into secrets_encryption_config.custom_config, or "
+            "finish a change of that setting, with `lbforge up`",
+        )
 
 
 def _first_keyring(run: Run, kind: RotationKind, processes: Collection[str]) -> Keyring:
@@ -123,30 +126,6 @@ def _covers(keyring: Keyring, processes: Collection[str]) -> bool:
     latest = max((each.issued_at for each in keyring.renewals.values()), default=None)
     renewed = {name for name, each in keyring.renewals.items() if each.issued_at == latest}
     return not renewed or bool(processes and renewed >= {*processes})
-
-
-def _rewrite_secrets(run: Run) -> None:
-    """The API server stores anew what it has read with an old key, even after an empty patch."""
-    kube = run.access.kube
-    names = [
-        (item["metadata"]["namespace"], item["metadata"]["name"])
-        for page in kube.pages("/api/v1/secrets", limit=100)
-        for item in page["items"] or ()
-    ]
-    run.progress.phase(f"Rewriting {len(names)} Secret(s)")
-
-    def rewrite(secret: tuple[str, str]) -> None:
-        def patch() -> None:
-            try:
-                kube.patch("/api/v1/namespaces/{}/secrets/{}".format(*secret), {})
-            except ApiError as error:
-                if error.status != 404:
-                    raise
-
-        run.check_lock()
-        wait_on_api(patch, seconds=REWRITE_SECONDS, failure=f"{'/'.join(secret)} was not rewritten")
-
-    run_each(rewrite, names, workers=4)
 
 
 def _expired(what: str, remedy: RotationKind) -> RefusedError:

@@ -9,6 +9,7 @@ from lbforge.config.paths import MARKER_NAME, state_path
 from lbforge.hosts.host import Host
 from lbforge.operations import guards
 from lbforge.operations.access import Access
+from lbforge.operations.desired_encryption import with_encryption
 from lbforge.operations.lock import ClusterLock
 from lbforge.operations.membership.roster import departures, in_transition
 from lbforge.operations.observe import observe
@@ -158,6 +159,7 @@ def begin_run(
         former = observe(session.of_former(), stored.cluster_id, leaving)
         require_current(session, stored, observed | former)
     state = desired_state(session, stored, refresh=refresh)
+    state = with_encryption(session.config, state, observed)
     reshapes = reshapes and state.stage == "formed"
     if stored:
         guards.require_same_addresses(stored, state)

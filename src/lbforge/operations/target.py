@@ -79,6 +79,7 @@ def describe_cluster(session: Session, state: State) -> Cluster:
         tuple(members),
         planned_endpoint(state.endpoint),
         former_servers(session.config, state),
+        encryption=state.encryption,
     )
 
 

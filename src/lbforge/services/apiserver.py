@@ -4,38 +4,19 @@ from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import KeyPair, Subject
-from lbforge.services import etcd
+from lbforge.services import admission, audit, encryption, etcd
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line, json_file
 
 NAME = "kube-apiserver"
 KUBELET_CLIENT = "kube-apiserver-kubelet-client"
-HEALTH_PATHS = ("/healthz", "/livez", "/readyz")
-
-_AUDIT_POLICY = {
-    "apiVersion": "audit.k8s.io/v1",
-    "kind": "Policy",
-    "omitStages": ["RequestReceived"],
-    "rules": [
-        # Health checks and heartbeats would push everything else out of the log.
-        {"level": "None", "nonResourceURLs": [f"{path}*" for path in HEALTH_PATHS]},
-        {
-            "level": "None",
-            "verbs": ["get", "patch", "update"],
-            "resources": [{"group": "coordination.k8s.io", "resources": ["leases"]}],
-        },
-        {"level": "Metadata"},
-    ],
-}
 
 
 def user_decides_on_anonymous(config: ClusterConfig) -> bool:
-    return not user_flags(config).isdisjoint({"anonymous-auth", "authentication-config"})
-
-
-def user_flags(config: ClusterConfig) -> set[str]:
-    return {*config.services.kube_api.extra_args, *config.services.kube_api.extra_args_array}
+    return not config.services.kube_api.flags.isdisjoint(
+        {"anonymous-auth", "authentication-config"}
+    )
 
 
 def process(cluster: Cluster, member: Member) -> Process:
@@ -44,22 +25,18 @@ def process(cluster: Cluster, member: Member) -> Process:
         name=NAME,
         image=cluster.images["kubernetes"],
         version=cluster.versions.kubernetes,
-        command=_with_node_restriction(command_line(NAME, _flags(cluster, member), service)),
+        command=admission.with_plugins(
+            service, command_line(NAME, _flags(cluster, member), service)
+        ),
         startup_flags=frozenset({"etcd-servers"} if cluster.etcd_members else ()),
         probe=Probe(API_PORT, "/readyz", "kubernetes"),
         ports=(API_PORT,),
         setting="services.kube-api",
         files=_credentials(cluster, member) | _policies(cluster),
         environment=service.extra_env,
-        binds=(f"{cluster.paths.audit_log}:/var/log/kube-audit", *service.extra_binds),
+        binds=(audit.bind(cluster), *service.extra_binds),
         stop_seconds=30,
     )
-
-
-def _with_node_restriction(command: tuple[str, ...]) -> tuple[str, ...]:
-    """This flag adds up when repeated, so the user's plugins do not push ours out."""
-    mentioned = any("admission-plugins=" in a and "NodeRestriction" in a for a in command)
-    return command if mentioned else (*command, "--enable-admission-plugins=NodeRestriction")
 
 
 def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
@@ -77,7 +54,7 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "tls-private-key-file": f"{FILES}/server.key",
         "client-ca-file": f"{FILES}/ca.crt",
         "authorization-mode": "Node,RBAC",
-        "encryption-provider-config": f"{FILES}/encryption.json",
+        encryption.FLAG: encryption.PATH,
         "etcd-servers": ",".join(map(etcd.client_url, _etcd_members(cluster, member))),
         "etcd-cafile": f"{FILES}/etcd-ca.crt",
         "etcd-certfile": f"{FILES}/etcd-client.crt",
@@ -97,21 +74,21 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "requestheader-extra-headers-prefix": "X-Remote-Extra-",
         "requestheader-group-headers": "X-Remote-Group",
         "requestheader-username-headers": "X-Remote-User",
-        "audit-policy-file": f"{FILES}/audit-policy.json",
-        "audit-log-path": "/var/log/kube-audit/audit-log.json",
-        "audit-log-maxage": 30,
-        "audit-log-maxbackup": 10,
-        "audit-log-maxsize": 100,
+        **audit.flags(cluster),
+        **admission.flags(services.kube_api),
         # /readyz fails for this long first, so every HAProxy has dropped the server when it stops.
         "shutdown-delay-duration": "3s",
         "shutdown-watch-termination-grace-period": "2s",
     }
     if not user_decides_on_anonymous(cluster.config):
         # The API server refuses oidc-* flags beside a file, and only a file can open single paths.
-        if any(flag.startswith("oidc-") for flag in user_flags(cluster.config)):
+        if any(flag.startswith("oidc-") for flag in services.kube_api.flags):
             flags["anonymous-auth"] = "false"
         else:
             flags["authentication-config"] = f"{FILES}/authentication.json"
+    if (webhook := cluster.config.authentication.webhook).config_file:
+        flags["authentication-token-webhook-config-file"] = f"{FILES}/webhook.yaml"
+        flags["authentication-token-webhook-cache-ttl"] = webhook.cache_timeout
     return flags
 
 
@@ -159,24 +136,17 @@ def _policies(cluster: Cluster) -> dict[str, File]:
     authentication = {
         "apiVersion": traits_of(cluster.versions.kubernetes).authentication_config_api,
         "kind": "AuthenticationConfiguration",
-        "anonymous": {"enabled": True, "conditions": [{"path": path} for path in HEALTH_PATHS]},
+        "anonymous": {
+            "enabled": True,
+            "conditions": [{"path": path} for path in audit.HEALTH_PATHS],
+        },
     }
-    keyring = cluster.keyring
-    # The first one writes.
-    named = {keyring.encryption_key_name: keyring.encryption_key, **keyring.other_encryption_keys}
-    keys = [{"name": name, "secret": secret} for name, secret in named.items()]
-    encryption = {
-        "apiVersion": "apiserver.config.k8s.io/v1",
-        "kind": "EncryptionConfiguration",
-        "resources": [
-            {
-                "resources": ["secrets"],
-                "providers": [{"secretbox": {"keys": keys}}, {"identity": {}}],
-            }
-        ],
-    }
-    return {
-        "audit-policy.json": json_file(_AUDIT_POLICY),
+    files = {
+        **audit.files(cluster),
         "authentication.json": json_file(authentication),
-        "encryption.json": json_file(encryption, secret=True),
+        **encryption.files(cluster),
+        **admission.files(cluster.config.services.kube_api),
     }
+    if kubeconfig := cluster.config.authentication.webhook.config_file:
+        files["webhook.yaml"] = File(kubeconfig.get_secret_value(), secret=True)
+    return files

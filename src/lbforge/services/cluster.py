@@ -9,6 +9,7 @@ from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.config.paths import HostPaths
 from lbforge.config.releases import Versions
+from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Keyring
 
 USUAL_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -75,6 +76,8 @@ class Cluster:
     endpoint: Endpoint | None = None
     former_servers: tuple[str, ...] = ()
     """Addresses where a keepalived may still run. It takes the address if it hears no adverts."""
+    encryption: Encryption | None = None
+    """None for just what the file asks."""
 
     @cached_property
     def paths(self) -> HostPaths:

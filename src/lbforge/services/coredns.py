@@ -53,7 +53,10 @@ def _object(api_version: str, kind: str, name: str = "coredns", **body: object) 
 
 
 def _corefile(cluster: Cluster) -> str:
-    upstreams = " ".join(cluster.config.dns.upstreamnameservers) or "/etc/resolv.conf"
+    dns = cluster.config.dns
+    upstreams = " ".join(dns.upstreamnameservers) or "/etc/resolv.conf"
+    reverse = " ".join(dns.reversecidrs) or "in-addr.arpa ip6.arpa"
+    stubs = "".join(_stub(domain, dns.stubdomains[domain]) for domain in sorted(dns.stubdomains))
     return f"""\
 .:{_PORT} {{
     errors
@@ -61,7 +64,7 @@ def _corefile(cluster: Cluster) -> str:
         lameduck 5s
     }}
     ready
-    kubernetes {cluster.config.services.kubelet.cluster_domain} in-addr.arpa ip6.arpa {{
+    kubernetes {cluster.config.services.kubelet.cluster_domain} {reverse} {{
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
         ttl 30
@@ -73,11 +76,23 @@ def _corefile(cluster: Cluster) -> str:
     cache 30
     loadbalance
 }}
+{stubs}"""
+
+
+def _stub(domain: str, servers: tuple[str, ...]) -> str:
+    return f"""\
+{domain}:{_PORT} {{
+    errors
+    prometheus :9153
+    forward . {" ".join(servers)}
+    cache 30
+    loadbalance
+}}
 """
 
 
 def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
-    spread = {"labelSelector": _SELECTOR, "topologyKey": "kubernetes.io/hostname"}
+    dns = cluster.config.dns
     container = {
         "name": "coredns",
         "image": f"localhost/lbforge/coredns:{cluster.versions.coredns}",
@@ -93,22 +108,16 @@ def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
         },
         "securityContext": pods.UNPRIVILEGED,
     }
+    upstream = f"registry.k8s.io/coredns/coredns:v{cluster.versions.coredns}"
     pod: dict[str, Any] = {
         "serviceAccountName": "coredns",
         "priorityClassName": "system-cluster-critical",
         "dnsPolicy": "Default",
-        "affinity": {
-            "podAntiAffinity": {
-                "preferredDuringSchedulingIgnoredDuringExecution": [
-                    {"weight": 100, "podAffinityTerm": spread}
-                ]
-            }
-        },
-        "containers": [container],
+        "affinity": pods.apart(_SELECTOR),
+        "containers": [pods.obtainable(cluster.config, container, upstream)],
         "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
+        **pods.placement(cluster.config, dns.node_selector, dns.tolerations),
     }
-    if tolerations := pods.needed_tolerations(cluster.config):
-        pod["tolerations"] = tolerations
     annotations = {"lbforge.io/corefile": hashlib.sha256(corefile.encode()).hexdigest()[:16]}
     return {
         "replicas": min(2, len(pods.homes(cluster.config))),

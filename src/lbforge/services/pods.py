@@ -1,8 +1,13 @@
 """What the pods of lbforge's own add-ons share."""
 
+from collections.abc import Iterable
+from typing import Any
+
+from lbforge.config.ingress import Toleration
 from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.services.kubelet import node_taints
 
+OWNER_LABEL = "lbforge.io/add-on"
 UNPRIVILEGED = {
     "allowPrivilegeEscalation": False,
     "capabilities": {"drop": ["ALL"]},
@@ -18,6 +23,18 @@ def image_name(reference: str) -> str:
     return f"localhost/{reference}"
 
 
+def obtainable(config: ClusterConfig, container: dict[str, Any], upstream: str) -> dict[str, Any]:
+    """AlwaysPullImages exempts no pod, and no registry has lbforge's own images."""
+    if not config.services.kube_api.always_pull_images:
+        return container
+    capabilities = {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]}
+    return container | {
+        "image": upstream,
+        "imagePullPolicy": "Always",
+        "securityContext": container["securityContext"] | {"capabilities": capabilities},
+    }
+
+
 def homes(config: ClusterConfig) -> tuple[Node, ...]:
     """The nodes that take a pod which has `needed_tolerations`."""
     return _open_workers(config) or config.nodes
@@ -29,6 +46,22 @@ def needed_tolerations(config: ClusterConfig) -> list[dict[str, str]]:
     # By key: a blanket toleration would also keep a pod on a cordoned or dead node.
     keys = sorted({taint.key for node in config.nodes for taint in node_taints(node)})
     return [{"key": key, "operator": "Exists"} for key in keys]
+
+
+def placement(
+    config: ClusterConfig, node_selector: dict[str, str], tolerations: Iterable[Toleration]
+) -> dict[str, Any]:
+    """The part of a pod's spec that says where it may run."""
+    asked = [each.model_dump(by_alias=True, exclude_defaults=True) for each in tolerations]
+    spec = {"tolerations": [*needed_tolerations(config), *asked], "nodeSelector": node_selector}
+    return {key: value for key, value in spec.items() if value}
+
+
+def apart(selector: dict[str, Any]) -> dict[str, Any]:
+    """The affinity of pods that would rather not share a node."""
+    term = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
+    preferences = [{"weight": 100, "podAffinityTerm": term}]
+    return {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}
 
 
 def _open_workers(config: ClusterConfig) -> tuple[Node, ...]:

@@ -8,7 +8,7 @@ from lbforge.services import pods, rbac
 from lbforge.services.cluster import Cluster
 
 NAMESPACE, NAME = TRAEFIK_SERVICE.split("/")
-OWNER_LABEL = "lbforge.io/add-on"
+OWNER_LABEL = pods.OWNER_LABEL
 _ROLE = "lbforge:traefik"
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 # By kind, in the order of removal.
@@ -143,6 +143,8 @@ def _deployment(cluster: Cluster) -> dict[str, Any]:
         # Or the pods that a rollout is about to end would push their successors together.
         "matchLabelKeys": ["pod-template-hash"],
     }
+    version = cluster.images[NAME].partition(":")[2].partition("-")[0]
+    upstream = f"docker.io/library/traefik:v{version}"
     pod: dict[str, Any] = {
         "serviceAccountName": NAME,
         "priorityClassName": "system-cluster-critical",
@@ -150,13 +152,9 @@ def _deployment(cluster: Cluster) -> dict[str, Any]:
         # A Service named traefik would otherwise set TRAEFIK_* variables, which Traefik reads.
         "enableServiceLinks": False,
         "topologySpreadConstraints": [spread],
-        "containers": [container],
+        "containers": [pods.obtainable(cluster.config, container, upstream)],
+        **pods.placement(cluster.config, ingress.node_selector, ingress.tolerations),
     }
-    asked = [t.model_dump(by_alias=True, exclude_defaults=True) for t in ingress.tolerations]
-    if tolerations := [*pods.needed_tolerations(cluster.config), *asked]:
-        pod["tolerations"] = tolerations
-    if ingress.node_selector:
-        pod["nodeSelector"] = ingress.node_selector
     return {
         "replicas": 2,
         "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},

@@ -14,6 +14,7 @@ from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import Versions
 from lbforge.pki.certificates import check_pair
+from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import AUTHORITIES, Keyring, new_keyring
 
 FORMAT_VERSION = 1
@@ -110,6 +111,7 @@ class State(_Stored):
     services: tuple[StoredService, ...] = ()
     """Those of the endpoint, oldest first. Each is kept until it has been released."""
     keyring: Keyring
+    encryption: Encryption = Encryption()
 
     @property
     def has_external_etcd(self) -> bool:

@@ -61,12 +61,6 @@ def test_a_setting_that_is_not_honoured_is_named(errors, key):
     assert any(f": {key}: lbforge does not honour" in error for error in errors(text[1:-1]))
 
 
-@pytest.mark.parametrize("block", ["audit_log", "secrets_encryption_config"])
-def test_what_is_always_on_can_be_asked_for_but_not_turned_off(load, errors, block):
-    assert load(f"services: {{kube-api: {{{block}: {{enabled: true}}}}}}").warnings == ()
-    assert "always" in errors(f"services: {{kube-api: {{{block}: {{enabled: false}}}}}}")[0]
-
-
 @pytest.mark.parametrize("plugin", ["canal", "Calico"])
 def test_networks_that_enforce_policy_are_refused_with_both_choices(errors, plugin):
     (error,) = errors(f"network: {{plugin: {plugin}}}")

@@ -132,7 +132,7 @@ def _save_state(run: Run) -> None:
     path, local = state_path(run.config.path), run.session.stored_state()
     own = local if local and local.stage != "planned" else None
     last = newest([own, newest_copy(run.observed, run.state.cluster_id)])
-    if last and last.keyring != run.state.keyring:
+    if last and (last.keyring, last.encryption) != (run.state.keyring, run.state.encryption):
         kept = path.with_suffix(f".before-restore-{stamp(time.time())}{path.suffix}")
         write_private(kept, state_text(last))
         run.progress.note(f"the snapshot has other keys; the present ones are kept in {kept}")

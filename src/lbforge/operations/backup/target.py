@@ -12,6 +12,7 @@ from lbforge.operations import guards
 from lbforge.operations.access import Access
 from lbforge.operations.backup.opening import Snapshot
 from lbforge.operations.backup.software import obtainable
+from lbforge.operations.desired_encryption import with_encryption
 from lbforge.operations.observe import observe
 from lbforge.operations.run import Run
 from lbforge.operations.session import Session
@@ -100,6 +101,7 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
     # What the state says of a host that answers is of the membership that ends here.
     silent = {name: host for name, host in base.hosts.items() if name not in observed}
     state = desired_state(session, base.but(hosts=silent), refresh=False)
+    state = with_encryption(session.config, state, {})
     known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
     # Not yet "formed", which would make it a fault that a member has no data.
     state = state.but(stage="started", hosts=known, software=obtainable(session, state.software))

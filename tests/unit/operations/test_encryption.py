@@ -1,0 +1,144 @@
+"""Changes of encryption, against hosts in memory: at no moment is stored data unreadable."""
+
+import base64
+import json
+
+import pytest
+
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.operations.converge import Request
+from lbforge.operations.desired_encryption import with_encryption
+from lbforge.operations.rotate import rotate
+from lbforge.pki.encryption import Encryption
+from lbforge.plan.container import FILES_LABEL
+from lbforge.services.encryption import wanted_scheme
+from tests.unit.operations.test_keys import kill_at
+from tests.unit.operations.world import Killed
+from tests.unit.plan.clusters import STATE, make_config, roles
+
+RESOURCES = ("secrets", "configmaps")
+SERVER = "kube-apiserver"
+
+
+def aescbc(name, fill=None):
+    secret = base64.b64encode((fill or name).encode() * 32).decode()
+    return {"aescbc": {"keys": [{"name": name, "secret": secret}]}}
+
+
+def kms(name):
+    return {"kms": {"apiVersion": "v2", "name": name, "endpoint": f"unix:///@{name}"}}
+
+
+def rules(*pairs):
+    resources = [{"resources": names.split(), "providers": [one]} for names, one in pairs]
+    return {"kube-api": {"secrets_encryption_config": {"custom_config": {"resources": resources}}}}
+
+
+OWN, OFF = {}, {"kube-api": {"secrets_encryption_config": {"enabled": False}}}
+A, B = rules(("secrets", aescbc("a"))), rules(("secrets configmaps", aescbc("b")))
+KMS, WIDER_KMS = rules(("secrets", kms("k"))), rules(("secrets configmaps", kms("k")))
+
+
+class Store:
+    """What etcd may hold, were every running API server to write at every moment."""
+
+    def __init__(self, world, monkeypatch):
+        self.world, self.held = world, {name: [] for name in RESOURCES}
+        monkeypatch.setattr("lbforge.operations.encryption.rewrite_all", self.rewrite)
+        world.hook = self.check
+        self.check()
+
+    def chains(self, resource):
+        for machine in self.world.machines.values():
+            if machine.serves(SERVER):
+                directory = machine.by_name[SERVER]["Config"]["Labels"][FILES_LABEL]
+                found = json.loads(machine.files[f"{directory}/encryption.json"][0])["resources"]
+                plugins = [p["kms"]["name"] for r in found for p in r["providers"] if "kms" in p]
+                assert len(plugins) == len(set(plugins))
+                chain = [p for r in found if resource in r["resources"] for p in r["providers"]]
+                yield chain or [{"identity": {}}]
+
+    def check(self, *_):
+        with self.world._lock:
+            for resource, held in self.held.items():
+                chains = list(self.chains(resource))
+                held.extend(chain[0] for chain in chains if chain[0] not in held)
+                assert all(provider in chain for provider in held for chain in chains)
+
+    def rewrite(self, _, resource):
+        self.held[resource] = []
+        self.check()
+
+    def assert_settled_on(self, services):
+        self.check()
+        assert self.world.state.encryption == Encryption(
+            (wanted_scheme(make_config(services=services)),)
+        )
+        assert [len(held) for held in self.held.values()] == [1, 1]
+        assert not self.world.run().changes
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [(OWN, B), (B, OWN), (A, B), (OWN, OFF), (OFF, KMS), (KMS, WIDER_KMS)]
+)
+def test_one_up_changes_the_scheme(running, monkeypatch, before, after):
+    store = Store(world := running(roles(3, 0), services=before), monkeypatch)
+    assert world.hosts_that("create", SERVER).count("cp1") == 1
+    world.run(services=after)
+    store.assert_settled_on(after)
+
+
+@pytest.mark.parametrize(("step", "then"), [(1, OWN), (2, OWN), (2, B), (3, A), (3, B)])
+def test_the_file_may_change_again_after_a_kill(running, monkeypatch, step, then):
+    store = Store(world := running(roles(3, 0)), monkeypatch)
+    kill_at(world, ("cp2", "create", SERVER), step)
+    kill = world.hook
+    world.hook = lambda *event: (store.check(), kill(*event))
+    with pytest.raises(Killed):
+        world.run(services=A)
+    for machine in world.machines.values():
+        machine.by_name.pop("lbforge-lock", None)
+    world.hook = store.check
+    world.run(services=then)
+    store.assert_settled_on(then)
+
+
+def test_nothing_is_written_with_a_scheme_that_a_host_may_not_know(running):
+    world = running(roles(5, 0), upgrade_strategy={"max_unavailable_controlplane": 2})
+    world.machines["cp5"].powered = False
+    with pytest.raises(LbforgeError, match="skipped cp5"):
+        world.run(services=A)
+    assert world.state.encryption.used == ("keyring",)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "words"),
+    [
+        (A, rules(("secrets", aescbc("a", "b"))), "needs a new name"),
+        (A, rules(("*.*", aescbc("b"))), "cannot rewrite"),
+        (
+            rules(("secrets", kms("k")), ("configmaps", kms("l"))),
+            rules(("secrets", kms("l")), ("configmaps", kms("k"))),
+            "trade",
+        ),
+    ],
+)
+def test_what_cannot_be_safe_is_refused(before, after, words):
+    used = Encryption((wanted_scheme(make_config(services=before)),))
+    with pytest.raises(RefusedError, match=words):
+        with_encryption(make_config(services=after), STATE.but(stage="formed", encryption=used), {})
+
+
+def test_a_file_that_was_mounted_by_hand_can_move_into_the_cluster_file(running):
+    world = running(
+        roles(1, 0), services={"kube-api": {"extra_args": {"encryption-provider-config": "/e"}}}
+    )
+    world.run(services=A)
+    assert world.hosts_that("create", SERVER) == ["cp1"]
+    assert world.state.encryption == Encryption((wanted_scheme(world.config),))
+
+
+def test_only_lbforges_own_key_is_rotated(running):
+    world = running(roles(1, 0), services=A)
+    with pytest.raises(RefusedError, match="own key"):
+        rotate(world.config, Request("rotate", check_ports=False), world, "encryption")
