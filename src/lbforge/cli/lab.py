@@ -1,5 +1,6 @@
 """`lbforge lab`: local test hosts."""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -12,6 +13,12 @@ lab = command_group("Run test hosts, with real sshd and Docker, on this machine.
 
 DirOption = Annotated[Path, typer.Option("--dir", metavar="DIR", help="The lab's directory.")]
 Hosts = Annotated[list[str], typer.Argument(metavar="HOST...", show_default=False)]
+
+
+@lab.callback()
+def _not_on_windows(ctx: typer.Context) -> None:
+    if sys.platform == "win32":  # Elsewhere its modules can be imported, and say so themselves.
+        ctx.fail("the lab needs Linux: its hosts are namespaces of this machine's kernel")
 
 
 def register(app: typer.Typer) -> None:

@@ -43,7 +43,7 @@ def sha256_of(path: Path) -> str:
 def publish_sealed(finished: Path, directory: Path, name: str) -> Path:
     """Publish as NAME.<its SHA-256>: one rename then stores both the file and its checksum."""
     destination = directory / f"{name}.{sha256_of(finished)}"
-    with finished.open("rb") as file:
+    with finished.open("r+b") as file:  # Windows flushes only what is open for writing.
         os.fsync(file.fileno())
     directory.mkdir(parents=True, exist_ok=True)
     finished.replace(destination)

@@ -2,7 +2,7 @@
 
 import http.client
 import queue
-import select
+import selectors
 import socket
 import ssl
 import threading
@@ -36,9 +36,9 @@ class Connection(http.client.HTTPConnection):
         if self.idle_since is not None and time.monotonic() - self.idle_since > max_idle:
             return True
         # All that a server says on an idle connection is goodbye.
-        poller = select.poll()
-        poller.register(self.sock, select.POLLIN)
-        return bool(poller.poll(0))
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.sock, selectors.EVENT_READ)
+            return bool(selector.select(0))
 
 
 class ConnectionPool:

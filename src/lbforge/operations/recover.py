@@ -110,7 +110,7 @@ def _from_hosts(
 def _set_aside(path: Path) -> Path | None:
     kept = path.with_suffix(f".before-recovery-{stamp(time.time())}{path.suffix}")
     try:
-        write_private(kept, path.read_text(errors="replace"))
+        write_private(kept, path.read_text("utf-8", "replace"))
     except FileNotFoundError:
         return None
     except OSError as error:
