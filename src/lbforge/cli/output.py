@@ -12,6 +12,7 @@ from lbforge.cli.options import Format
 from lbforge.cli.verbosity import chosen_display
 from lbforge.errors import LbforgeError
 from lbforge.progress import Progress
+from lbforge.tracing import log
 
 
 class Output:
@@ -58,9 +59,11 @@ def reporting(output_format: Format = Format.TEXT) -> Iterator[Output]:
     try:
         yield output
     except LbforgeError as error:
+        log.debug("the command failed", exc_info=True)
         output.failure(error)
         raise typer.Exit(error.exit_code) from None
     except KeyboardInterrupt:
+        log.debug("the command was interrupted", exc_info=True)
         output.failure(LbforgeError("interrupted", hint="run the same command again to finish"))
         raise typer.Exit(1) from None
     finally:

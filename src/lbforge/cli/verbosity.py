@@ -6,8 +6,7 @@ import time
 from typing import TextIO
 
 from lbforge.cli.display import Lines, LiveRows, Warnings, open_display, printable
-
-_log = logging.getLogger("lbforge")
+from lbforge.tracing import log
 
 
 class _DebugFormat(logging.Formatter):
@@ -18,15 +17,15 @@ class _DebugFormat(logging.Formatter):
 
 def choose(*, debug: bool, quiet: bool) -> None:
     # Ours only: libraries log URLs with their queries, and whole commands.
-    _log.handlers.clear()
-    _log.setLevel(logging.DEBUG if debug else logging.WARNING if quiet else logging.INFO)
+    log.handlers.clear()
+    log.setLevel(logging.DEBUG if debug else logging.WARNING if quiet else logging.INFO)
     if debug:
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(_DebugFormat())
-        _log.addHandler(handler)
+        log.addHandler(handler)
 
 
 def chosen_display(stream: TextIO) -> Lines | LiveRows:
-    if _log.level == logging.DEBUG:
+    if log.level == logging.DEBUG:
         return Lines(stream)  # Live rows would draw over the log.
-    return Warnings(stream) if _log.level == logging.WARNING else open_display(stream)
+    return Warnings(stream) if log.level == logging.WARNING else open_display(stream)

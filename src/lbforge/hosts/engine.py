@@ -15,6 +15,7 @@ from urllib3.connection import HTTPConnection
 from lbforge.hosts.bridge import as_socket
 from lbforge.hosts.errors import DroppedError, HostError, UnreachableError
 from lbforge.hosts.ssh import SshConnection
+from lbforge.tracing import traced
 
 REQUEST_SECONDS = 60
 # Each connection is an SSH session, and sshd allows ten by default.
@@ -47,6 +48,14 @@ class SshEngine(docker.APIClient):
         self.trust_env = False
         command = dial_stdio(f"unix://{docker_socket}")
         self.mount("http://", _DialingAdapter(lambda: as_socket(ssh.start(command))))
+
+    def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
+        # Without the query, which holds a build's proxy settings.
+        path = request.path_url.partition("?")[0]
+        with traced(f"{self.host_name}: Docker {request.method} {path}") as trace:
+            response = super().send(request, **options)
+            trace.outcome = response.status_code
+        return response
 
     def use_api_version(self, version: str) -> None:
         self._version = version

@@ -16,6 +16,7 @@ from lbforge.kube.connections import CONNECT_TIMEOUT
 from lbforge.kube.wire import Request
 from lbforge.management.credentials import Credentials, basic
 from lbforge.management.kubeconfig import Context, pem
+from lbforge.management.traced_client import TracedKubeClient
 from lbforge.pki.tls import load_key_pair
 
 
@@ -31,7 +32,7 @@ def connect(context: Context) -> KubeClient:
         # Gateways such as Rancher's serve each cluster under a path.
         return replace(request, path=url.path + request.path, headers=headers)
 
-    return KubeClient(
+    return TracedKubeClient(
         [partial(_dial, host, port, _proxy(context))],
         _tls(context, credentials),
         context.cluster.tls_server_name or host,

@@ -13,12 +13,13 @@ from lbforge.etcd.client import Post
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
-from lbforge.kube.client import KubeClient
+from lbforge.management.traced_client import TracedKubeClient
 from lbforge.pki.certificates import Subject
 from lbforge.pki.keyring import Keyring
 from lbforge.pki.tls import client_context
 from lbforge.services import etcd
 from lbforge.services.process import Probe
+from lbforge.tracing import traced
 
 PROBE_SECONDS = 5
 _NO_ANSWER = (OSError, http.client.HTTPException)
@@ -40,7 +41,7 @@ class Access:
         servers = [n.name for n in config.with_role(Role.CONTROLPLANE) if n.name in fleet.hosts]
         dialers = [partial(self._dial_api, name) for name in servers]
         dialers += [partial(host.dial, API_PORT) for host in outgoing]
-        self.kube = KubeClient(dialers, self._tls["kubernetes"])
+        self.kube = TracedKubeClient(dialers, self._tls["kubernetes"])
 
     def ailment(self, host: Host, probe: Probe) -> str | None:
         """Why a process is not well, or None. Raises if the host cannot be asked."""
@@ -68,6 +69,15 @@ class Access:
         return host.dial(API_PORT)
 
     def _request(self, host: Host, probe: Probe, body: bytes | None) -> tuple[int, str]:
+        asked = "etcd" if probe.authority == "etcd" else f"port {probe.port}"
+        with traced(
+            f"{host.name}: {asked} {'GET' if body is None else 'POST'} {probe.path}"
+        ) as trace:
+            status, text = self._exchange(host, probe, body)
+            trace.outcome = status
+        return status, text
+
+    def _exchange(self, host: Host, probe: Probe, body: bytes | None) -> tuple[int, str]:
         connection = http.client.HTTPConnection("localhost", probe.port)
         connection.sock = host.dial(probe.port)
         try:
