@@ -45,13 +45,17 @@ def strategy(
 
 def restart(config: ClusterConfig, services: list[str] | None, hosts: list[str] | None) -> Restart:
     names = {name for stage in STAGES for name in stage.processes}
-    processes = (_known("service", _SERVICE_ALIASES.get(s, s), names) for s in services or ())
+    processes = (_known("service", process_name(s), names) for s in services or ())
     return Restart(frozenset(processes), frozenset(host_name(config, host) for host in hosts or ()))
+
+
+def process_name(service: str) -> str:
+    return _SERVICE_ALIASES.get(service, service)
 
 
 def certificate_holders(services: list[str] | None) -> list[str]:
     return [
-        _known("service with a certificate", _SERVICE_ALIASES.get(s, s), CERTIFICATE_HOLDERS)
+        _known("service with a certificate", process_name(s), CERTIFICATE_HOLDERS)
         for s in services or ()
     ]
 

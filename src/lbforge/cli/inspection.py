@@ -97,6 +97,23 @@ def kubeconfig(
         out.result(document, as_yaml(document).rstrip())
 
 
+def version(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Show the cluster's Kubernetes version. For lbforge's own, use --version."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.config.loader import load_config
+        from lbforge.operations.status import server_version
+
+        loaded = load_config(config)
+        found = server_version(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        out.result({"version": found}, f"Server Version: {found}")
+
+
 def register(app: typer.Typer) -> None:
-    for command in (plan, status, kubeconfig):
+    for command in (plan, status, kubeconfig, version):
         app.command()(command)

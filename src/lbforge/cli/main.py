@@ -1,5 +1,6 @@
 """The `lbforge` entry point."""
 
+import io
 import json
 import re
 import signal
@@ -9,7 +10,19 @@ from typing import Annotated
 import typer
 
 from lbforge import __version__
-from lbforge.cli import cluster, config, etcd, images, inspection, keys, lab, state, verbosity
+from lbforge.cli import (
+    cluster,
+    completion,
+    config,
+    diagnosis,
+    etcd,
+    images,
+    inspection,
+    keys,
+    lab,
+    state,
+    verbosity,
+)
 from lbforge.cli.options import Debug, Quiet, command_group
 from lbforge.cli.output import error_document
 from lbforge.cli.rke_words import AdvisingGroup
@@ -21,7 +34,18 @@ app = command_group(
     cls=AdvisingGroup,
     context_settings={"help_option_names": ["--help", "-h"]},
 )
-for commands in (config, cluster, inspection, etcd, keys, state, images, lab):
+for commands in (
+    config,
+    cluster,
+    inspection,
+    diagnosis,
+    etcd,
+    keys,
+    state,
+    images,
+    lab,
+    completion,
+):
     commands.register(app)
 offer_shared_flags(app)
 
@@ -50,6 +74,9 @@ def main() -> None:
     for number in signal.Signals:
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) is signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
+    # A console or pipe may have an encoding that lacks a character from a log.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="lbforge")
     except SystemExit as leaving:

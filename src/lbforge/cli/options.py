@@ -7,6 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
+from lbforge.cli import completion
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -23,6 +25,12 @@ ConfigOption = Annotated[
 OutputOption = Annotated[
     Format,
     typer.Option("--output", "-o", help="With json, stdout is one JSON document, on failure too."),
+]
+HostArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="HOST", help="A node's name or address.", autocompletion=completion.hosts
+    ),
 ]
 Debug = Annotated[
     bool, typer.Option("--debug", "-d", help="Log each step and request to stderr; no secrets.")
@@ -68,7 +76,12 @@ DrainOption = Annotated[
 ]
 AcceptHostKey = Annotated[
     list[str] | None,
-    typer.Option("--accept-host-key", metavar="HOST", help="Trust this host's changed SSH key."),
+    typer.Option(
+        "--accept-host-key",
+        metavar="HOST",
+        help="Trust this host's changed SSH key.",
+        autocompletion=completion.hosts,
+    ),
 ]
 StrictHostKeys = Annotated[
     bool, typer.Option("--strict-host-keys", help="Refuse SSH keys that are not known already.")

@@ -8,23 +8,16 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
 from lbforge.config.releases import untested_notice
 from lbforge.errors import RefusedError
-from lbforge.kube.client import ApiUnavailableError
-from lbforge.kube.nodes import nodes_by_name
-from lbforge.operations.addons import pending_addons
-from lbforge.operations.addresses import abandoned_layout
+from lbforge.kube.client import ApiUnavailableError, Object
 from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
-from lbforge.operations.encryption import pending_encryption
-from lbforge.operations.ingress import pending_ingress
-from lbforge.operations.membership.discard import pending_discards
 from lbforge.operations.membership.roster import former_nodes
 from lbforge.operations.membership.survey import survey
-from lbforge.operations.nodes import mislabelled
+from lbforge.operations.pending import pending_objects
 from lbforge.operations.preflight import preflight
 from lbforge.operations.rollout import leader_of
 from lbforge.operations.run import Run, begin_run
-from lbforge.operations.service_report import pending_services
-from lbforge.operations.session import Trust, open_session
+from lbforge.operations.session import Session, Trust, open_session
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.target import imagine_cluster
 from lbforge.operations.update import due_waves
@@ -74,29 +67,25 @@ def preview(
     addons = read_addons(config)
     former = [] if refresh else former_nodes(config, load_state(state_path(config.path)))
     with open_session(config, trust, progress, former) as session:
-        run = begin_run(session, refresh=refresh, reshapes=not refresh)
-        check_versions(run)
-        preflight(run, check_ports=False)
-        if not run.hosts:
-            details = dict.fromkeys(map(str, session.fleet.unreachable.values()))
-            raise RefusedError("no host can be reached:", details=details)
-        for reason in session.fleet.unreachable.values():
-            progress.warn(f"left out of the plan: {reason.message}")
-        steps, objects = survey(run, strategy, repair=False).steps, []
-        if run.state.stage == "formed":
-            try:
-                objects = [
-                    f"Node {n.name}" for n in mislabelled(run, nodes_by_name(run.access.kube))
-                ]
-                objects += pending_addons(run, addons)
-                objects += abandoned_layout(run)
-                objects += pending_ingress(run)
-            except ApiUnavailableError:
-                progress.warn("the API does not answer, so labels and add-ons were not compared")
-        objects += [*pending_services(run), *pending_discards(run), *pending_encryption(run)]
-        changes = run.changes(run.hosts)
-        unreachable = list(session.fleet.unreachable)
-        return Preview(run.plans, changes, objects, _waves(run, strategy), unreachable, steps)
+        return preview_in(session, strategy, addons, refresh=refresh)
+
+
+def preview_in(
+    session: Session, strategy: Strategy, addons: Sequence[Object], *, refresh: bool = False
+) -> Preview:
+    run = begin_run(session, refresh=refresh, reshapes=not refresh)
+    check_versions(run)
+    preflight(run, check_ports=False)
+    if not run.hosts:
+        details = dict.fromkeys(map(str, session.fleet.unreachable.values()))
+        raise RefusedError("no host can be reached:", details=details)
+    for reason in session.fleet.unreachable.values():
+        run.progress.warn(f"left out of the plan: {reason.message}")
+    steps = survey(run, strategy, repair=False).steps
+    objects = pending_objects(run, addons)
+    changes = run.changes(run.hosts)
+    unreachable = list(session.fleet.unreachable)
+    return Preview(run.plans, changes, objects, _waves(run, strategy), unreachable, steps)
 
 
 def _waves(run: Run, strategy: Strategy) -> list[WavePreview]:

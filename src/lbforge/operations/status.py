@@ -20,6 +20,7 @@ from lbforge.plan.container import CLUSTER_LABEL
 from lbforge.plan.hosts import HostPlan, plan_hosts
 from lbforge.progress import Progress
 from lbforge.services import etcd
+from lbforge.state.model import State
 
 
 @dataclass
@@ -63,42 +64,57 @@ class Status:
 
 def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> Status:
     state = existing_state(config)
-    plans = plan_hosts(imagine_cluster(config, state))
     with open_session(config, trust, progress) as session:
-        access = Access(config, session.fleet, state.keyring)
-        hosts = run_each(
-            lambda n: _host_status(session, access, plans[n.name], state.cluster_id), config.nodes
-        )
-        members = run_each(lambda node: _member(session, access, node), config.with_role(Role.ETCD))
-        members += _unexpected_members(session, access, members)
-        problems = [
-            f"{name} is in the cluster, but not in the file"
-            for name in state.hosts
-            if name not in plans
-        ]
-        if external := config.services.etcd.is_external:
-            answers = ask_endpoints(session)
-            members = [_external_member(url, answers) for url in etcd.external_urls(config)]
-            problems += [str(answer) for answer in answers if answer.ailment]
-        addresses = []
-        try:
-            nodes = nodes_by_name(access.kube)
-            layout = read_layout(access.kube)
-        except LbforgeError as error:
-            problems.append(f"the API cannot be read: {error.message}")
-        else:
-            for host in hosts:
-                _add_node(host, nodes.get(host.name))
-            addresses = address_statuses(layout, session.fleet.hosts)
-        endpoint = endpoint_status(session, state)
-        snapshots = snapshot_status(session)
-        problems += (endpoint.problems if endpoint else []) + snapshots.problems
-        problems += [
-            f"{address} of {owner} is held by {' and '.join(holders) or 'no host'}"
-            for address, owner, holders in addresses
-            if len(holders) != 1
-        ]
-        return Status(hosts, members, problems, endpoint, addresses, snapshots, external)
+        return status_in(session, state)
+
+
+def status_in(session: Session, state: State) -> Status:
+    config = session.config
+    plans = plan_hosts(imagine_cluster(config, state))
+    access = Access(config, session.fleet, state.keyring)
+    hosts = run_each(
+        lambda n: _host_status(session, access, plans[n.name], state.cluster_id), config.nodes
+    )
+    members = run_each(lambda node: _member(session, access, node), config.with_role(Role.ETCD))
+    members += _unexpected_members(session, access, members)
+    problems = [
+        f"{name} is in the cluster, but not in the file"
+        for name in state.hosts
+        if name not in plans
+    ]
+    if external := config.services.etcd.is_external:
+        answers = ask_endpoints(session)
+        members = [_external_member(url, answers) for url in etcd.external_urls(config)]
+        problems += [str(answer) for answer in answers if answer.ailment]
+    addresses = []
+    try:
+        nodes = nodes_by_name(access.kube)
+        layout = read_layout(access.kube)
+    except LbforgeError as error:
+        problems.append(f"the API cannot be read: {error.message}")
+    else:
+        for host in hosts:
+            _add_node(host, nodes.get(host.name))
+        addresses = address_statuses(layout, session.fleet.hosts)
+    endpoint = endpoint_status(session, state)
+    snapshots = snapshot_status(session)
+    problems += (endpoint.problems if endpoint else []) + snapshots.problems
+    problems += [
+        f"{address} of {owner} is held by {' and '.join(holders) or 'no host'}"
+        for address, owner, holders in addresses
+        if len(holders) != 1
+    ]
+    return Status(hosts, members, problems, endpoint, addresses, snapshots, external)
+
+
+def server_version(config: ClusterConfig, trust: Trust, progress: Progress) -> str:
+    state = existing_state(config)
+    servers = config.model_copy(update={"nodes": config.with_role(Role.CONTROLPLANE)})
+    with open_session(servers, trust, progress) as session:
+        if not session.fleet.hosts:
+            reasons = dict.fromkeys(map(str, session.fleet.unreachable.values()))
+            raise LbforgeError("no control-plane host can be reached:", details=reasons)
+        return str(Access(config, session.fleet, state.keyring).kube.get("/version")["gitVersion"])
 
 
 def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:

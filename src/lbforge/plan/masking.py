@@ -7,11 +7,13 @@ _SECRET_NAME = re.compile(r"password|passphrase|secret|credential|token$|key$")
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
-def masked_value(flag: str, value: str) -> str:
+def is_secret_flag(flag: str, value: str) -> bool:
     harmless = flag == "initial-cluster-token" or value in ("true", "false") or value[:1] == "/"
-    if _SECRET_NAME.search(flag) and not harmless:
-        return MASK
-    return _URL_LOGIN.sub(MASK, value)
+    return bool(_SECRET_NAME.search(flag)) and not harmless
+
+
+def masked_value(flag: str, value: str) -> str:
+    return MASK if is_secret_flag(flag, value) else _URL_LOGIN.sub(MASK, value)
 
 
 def masked_argument(argument: str) -> str:

@@ -423,7 +423,7 @@ def test_a_state_from_before_logins_were_kept_borrows_one(running):
 
 
 def test_plan_shows_the_steps_and_takes_none(running, monkeypatch):
-    monkeypatch.setattr("lbforge.operations.preview.pending_addons", lambda *_: [])
+    monkeypatch.setattr("lbforge.operations.pending.pending_addons", lambda *_: [])
     world = running()
     world.machines["cp1"].powered = False
     world.edit({"cp2": CONTROL, "cp3": MEMBER, "cp4": CONTROL, "w1": WORKER})

@@ -1,0 +1,1 @@
+"""`support-bundle`: what someone else needs to find a fault, and nothing that opens a door."""

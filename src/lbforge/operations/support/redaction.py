@@ -1,0 +1,58 @@
+"""Taking secrets out of text that others wrote, such as logs and events."""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+from pydantic_core import to_jsonable_python
+
+from lbforge.plan.masking import MASK
+
+# Hiding every "2" or "true" would ruin the logs, and give the value away as well.
+SHORTEST = 6
+# Of a secret that is a whole file, a log may quote one line or one token.
+_PIECE = re.compile(r"[\w+/=.~-]{16,}")
+_ANY_SECRET = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(-----END [A-Z ]*-----)?"
+    r"|\beyJ[\w-]+\.[\w-]+\.[\w-]+"  # a JSON web token
+    r"|(?<=Bearer )[\w+/=.~-]{16,}"
+    r"|(?<=://)[^/@\s]+(?=@)"
+)
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        whole = {secret.strip() for secret in secrets}
+        pieces = {piece for secret in whole if "\n" in secret for piece in _PIECE.findall(secret)}
+        forms = {form for s in whole | pieces if len(s) >= SHORTEST for form in _forms(s)}
+        self._forms = sorted(forms, key=len, reverse=True)
+
+    def text(self, text: str) -> str:
+        for form in self._forms:
+            text = text.replace(form, MASK)
+        return _ANY_SECRET.sub(MASK, text)
+
+    def document(self, value: object) -> Any:
+        """As plain JSON values. Text is redacted before it is quoted, so that it still parses."""
+        return self._walk(to_jsonable_python(value, fallback=str))
+
+    def _walk(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {self.text(key): self._walk(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._walk(item) for item in value]
+        return self.text(value) if isinstance(value, str) else value
+
+
+def _forms(secret: str) -> Iterator[str]:
+    raw = secret.encode(errors="replace")
+    yield from (secret, json.dumps(secret)[1:-1], quote(raw, safe=""))
+    yield base64.b64encode(raw).decode()
+    # Within longer base64, as of `user:password`, it starts at any of three offsets.
+    for offset in range(3):
+        first, end = math.ceil(offset * 8 / 6), (offset + len(raw)) * 8 // 6
+        yield base64.b64encode(bytes(offset) + raw)[first:end].decode()
