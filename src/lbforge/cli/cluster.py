@@ -8,11 +8,10 @@ from typing import Annotated
 
 import typer
 
+from lbforge.cli import completion
 from lbforge.cli import options as o
 from lbforge.cli.output import Output, reporting
 from lbforge.errors import RefusedError
-
-HostArgument = Annotated[str, typer.Argument(metavar="HOST", help="A node's name or address.")]
 
 
 def up(
@@ -25,6 +24,9 @@ def up(
     disable_port_check: Annotated[
         bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
     ] = False,
+    update_only: Annotated[
+        bool, typer.Option("--update-only", help="Only add and remove workers.")
+    ] = False,
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Remove hosts and etcd members without asking.")
     ] = False,
@@ -34,7 +36,15 @@ def up(
     """Create the cluster, or make it match the file."""
     limits = (max_unavailable, max_controlplane, max_worker, drain)
     _converge(
-        "up", config, output, limits, accept, strict, check_ports=not disable_port_check, yes=yes
+        "up",
+        config,
+        output,
+        limits,
+        accept,
+        strict,
+        check_ports=not disable_port_check,
+        yes=yes,
+        workers_only=update_only,
     )
 
 
@@ -57,10 +67,18 @@ def restart(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
     service: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this process; may be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only this process; may be repeated.",
+            autocompletion=completion.services,
+        ),
     ] = None,
     host: Annotated[
-        list[str] | None, typer.Option(metavar="HOST", help="Only this host; may be repeated.")
+        list[str] | None,
+        typer.Option(
+            metavar="HOST", help="Only this host; may be repeated.", autocompletion=completion.hosts
+        ),
     ] = None,
     max_unavailable: o.MaxUnavailable = None,
     max_controlplane: o.MaxControlPlane = None,
@@ -85,6 +103,7 @@ def _converge(
     only: tuple[list[str] | None, list[str] | None] | None = None,
     check_ports: bool = True,
     yes: bool = False,
+    workers_only: bool = False,
 ) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
@@ -100,6 +119,7 @@ def _converge(
             inputs.restart(config, *only) if only else None,
             check_ports,
             (lambda erasures: None) if yes else partial(_confirm_erasures, out),
+            workers_only=workers_only,
         )
         out.result(*outcome_report(converge(config, request, out.progress)))
 
@@ -162,7 +182,7 @@ def _ask(out: Output, question: str) -> None:
 
 
 def drain_node(
-    host: HostArgument,
+    host: o.HostArgument,
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
     max_unavailable: o.MaxUnavailable = None,
@@ -186,7 +206,7 @@ def drain_node(
 
 
 def uncordon_node(
-    host: HostArgument,
+    host: o.HostArgument,
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
     accept: o.AcceptHostKey = None,

@@ -26,7 +26,10 @@ def outcome_report(outcome: Outcome) -> Report:
         f"{done if changes else 'Nothing changed.'} "
         f"The cluster runs Kubernetes {outcome.version}.\nkubeconfig: {outcome.kubeconfig}"
     )
+    if outcome.undone:
+        text += "\n  ".join(["\nLeft for `lbforge up` without --update-only:", *outcome.undone])
     return {
+        **({} if outcome.undone is None else {"left_undone": list(outcome.undone)}),
         "changed": bool(changes),
         "changes": changes,
         "version": outcome.version,

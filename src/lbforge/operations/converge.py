@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import state_path
+from lbforge.config.paths import kubeconfig_path, state_path
 from lbforge.config.releases import untested_notice
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import containers
@@ -40,6 +40,7 @@ from lbforge.operations.strategy import Strategy
 from lbforge.operations.swap import write_files
 from lbforge.operations.update import Restart, etcd_steps, update
 from lbforge.operations.vrrp import await_holder, introduce_peers
+from lbforge.operations.workers_only import change_workers, require_same_servers
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.membership import Step
@@ -66,6 +67,7 @@ class Request:
     check_ports: bool = True
     consent: Callable[[Sequence[str]], None] = withhold_consent
     """Is told what would be erased, and raises to prevent it."""
+    workers_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -75,6 +77,8 @@ class Outcome:
     objects: Sequence[str]
     kubeconfig: Path
     steps: Sequence[Step] = ()
+    undone: Sequence[str] | None = None
+    """What a run for the workers only has left to a plain `up`."""
 
 
 def converge(config: ClusterConfig, request: Request, progress: Progress) -> Outcome:
@@ -85,6 +89,10 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
         guards.require_same_foundations(config, stored)
         guards.require_unexpired(stored)
     formed = stored if creates and stored and stored.stage == "formed" else None
+    if request.workers_only and formed:
+        require_same_servers(config, formed)
+    elif request.workers_only:
+        progress.warn("--update-only has no effect until the cluster has formed")
     if asked := erasures(config, formed):
         request.consent(asked)
 
@@ -101,7 +109,8 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
         if run.reshapes:
             guards.require_same_roster(config, formed, run.stored)
         try:
-            return run_phases(run, request, addons)
+            phases = _worker_phases if request.workers_only and formed else run_phases
+            return phases(run, request, addons)
         except RefusedError as error:
             # Exit code 3 promises that nothing changed.
             if run.applied or run.objects or run.steps:
@@ -153,6 +162,18 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     require_none_returned(run, nodes)
     _require_everyone(run)
     return Outcome(run.cluster.versions.kubernetes, run.applied, objects, kubeconfig, run.steps)
+
+
+def _worker_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
+    require_no_restore(run.observed)
+    run.save_host_keys()
+    remove_leftovers(run)
+    preflight(run, check_ports=request.check_ports)
+    undone = change_workers(run, request.strategy, addons)
+    version, kubeconfig = run.state.software.versions.kubernetes, kubeconfig_path(run.config.path)
+    if not kubeconfig.exists():
+        write_kubeconfig(run.config, run.state, list(run.hosts))
+    return Outcome(version, run.applied, run.objects, kubeconfig, run.steps, undone)
 
 
 def _update_and_join(run: Run, request: Request) -> None:
