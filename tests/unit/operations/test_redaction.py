@@ -13,6 +13,7 @@ from lbforge.config.fields import Section
 from lbforge.operations.support.collect import shown_container
 from lbforge.operations.support.redaction import Redactor
 from lbforge.operations.support.secrets import known_secrets, shown_settings
+from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Issuance, now
 from tests.lab.bundles import leaks, secrets_of
 from tests.unit.plan.clusters import FORMAT_1, STATE, make_config
@@ -21,7 +22,7 @@ SECRET = {
     "apiVersion": "v1",
     "kind": "Secret",
     "metadata": {"name": "db"},
-    "stringData": {"url": "user: me\ntoken: planted-in-a-whole-file\n"},
+    "stringData": {"url": "user: me\ntoken: planted-in\nx: planted-in-a-whole-file\n"},
     "data": {"password": base64.b64encode(b"planted-in-data").decode()},
 }
 S3 = {"bucket_name": "backups", "access_key": "planted-access", "secret_key": "planted-secret"}
@@ -40,7 +41,7 @@ SETTINGS = {
 PLANTED = {
     *("planted-in-a-whole-file", "planted-in-data", "planted-access", "planted-secret"),
     *("planted@login", "planted-in-a-query", "planted-in-env"),
-    *("planted-in-a-flag", "planted-in-an-array"),
+    *("planted-in-a-flag", "planted-in-an-array", "planted-in"),
 }
 
 
@@ -62,13 +63,17 @@ def test_every_secret_of_the_file_and_the_state_is_taken_out_of_a_log(tmp_path):
         other_encryption_keys={"key0": "planted-old-key"},
     )
     addons = read_addons(config, fetch_urls=False)
-    redactor = Redactor(known_secrets(config, STATE.but(keyring=keyring), addons))
+    provider = {"aescbc": {"keys": [{"name": "old", "secret": "planted-scheme"}]}}
+    former = Encryption(([{"resources": ["secrets"], "providers": [provider]}],))
+    redactor = Redactor(
+        known_secrets(config, STATE.but(keyring=keyring, encryption=former), addons)
+    )
     (tmp_path / "empty.yml").touch()
     secrets = secrets_of(FORMAT_1, tmp_path / "empty.yml") | PLANTED
-    secrets |= {"planted-seed", "planted-old-key"}
-    log = "".join(f"saw {secret} at 192.0.2.1\n" for secret in secrets)
+    secrets |= {"planted-seed", "planted-old-key", "planted-scheme"}
+    log = "".join(f"secrets: {secret} at 192.0.2.1\n" for secret in secrets)
     assert leaks(log, secrets) == secrets
-    assert set(redactor.text(log).splitlines()) == {"saw (hidden) at 192.0.2.1"}
+    assert set(redactor.text(log).splitlines()) == {"secrets: (hidden) at 192.0.2.1"}
 
 
 def test_a_secret_in_a_key_that_does_not_exist_yet_is_known_by_its_type():

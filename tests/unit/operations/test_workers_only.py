@@ -16,7 +16,7 @@ pytestmark = pytest.mark.timeout(180)
 
 @pytest.fixture(autouse=True)
 def no_objects(monkeypatch):
-    monkeypatch.setattr("lbforge.operations.pending.outdated_objects", lambda *_: [])
+    monkeypatch.setattr("lbforge.operations.pending.pending_addons", lambda *_: [])
 
 
 def update_only(world, **settings):

@@ -26,7 +26,12 @@ from lbforge.operations.status import Status, status_in
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.support.bundle import Bundle
 from lbforge.operations.support.redaction import Redactor
-from lbforge.operations.support.secrets import hidden_environment, known_secrets, shown_settings
+from lbforge.operations.support.secrets import (
+    STATE_SHOWN,
+    hidden_environment,
+    known_secrets,
+    shown_settings,
+)
 from lbforge.parallel import run_each
 from lbforge.plan.masking import masked_argument
 from lbforge.progress import Progress
@@ -35,7 +40,6 @@ from lbforge.state.store import load_state, replacing
 
 MOST_PAGES = 20
 _LIBRARIES = ("cryptography", "docker", "paramiko", "pydantic", "typer")
-_STATE_SHOWN = {"cluster_id", "generation", "stage", "fixed", "software", "hosts", "endpoint"}
 
 
 class Reports(NamedTuple):
@@ -60,7 +64,7 @@ def write_bundle(
         bundle.add_document("versions.json", _versions())
         bundle.add_document("cluster.json", shown_settings(config, addons))
         if state:
-            bundle.add_document("state.json", state.model_dump(include=_STATE_SHOWN))
+            bundle.add_document("state.json", state.model_dump(include=STATE_SHOWN))
         with bundle.trying("hosts"), open_session(config, trust, progress) as session:
             progress.phase("Reading the hosts")
             for name, why in session.fleet.unreachable.items():

@@ -15,7 +15,8 @@ from lbforge.plan.masking import MASK
 # Hiding every "2" or "true" would ruin the logs, and give the value away as well.
 SHORTEST = 6
 # Of a secret that is a whole file, a log may quote one line or one token.
-_PIECE = re.compile(r"[\w+/=.~-]{16,}")
+_PIECE = re.compile(r"""(?i)(?:token|password|secret)["']?\s*[:=]\s*["']?([^\s"',]+)""")
+_LONG_WORD = re.compile(r"[\w+/=.~-]{16,}")
 _ANY_SECRET = re.compile(
     r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(-----END [A-Z ]*-----)?"
     r"|\beyJ[\w-]+\.[\w-]+\.[\w-]+"  # a JSON web token
@@ -27,7 +28,8 @@ _ANY_SECRET = re.compile(
 class Redactor:
     def __init__(self, secrets: Iterable[str]) -> None:
         whole = {secret.strip() for secret in secrets}
-        pieces = {piece for secret in whole if "\n" in secret for piece in _PIECE.findall(secret)}
+        files = "\n".join(secret for secret in whole if "\n" in secret or secret[:1] == "{")
+        pieces = {*_PIECE.findall(files), *_LONG_WORD.findall(files)}
         forms = {form for s in whole | pieces if len(s) >= SHORTEST for form in _forms(s)}
         self._forms = sorted(forms, key=len, reverse=True)
 

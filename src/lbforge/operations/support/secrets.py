@@ -4,7 +4,6 @@ import base64
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
@@ -15,15 +14,21 @@ from lbforge.kube.client import Object
 from lbforge.plan.masking import MASK, is_secret_flag, masked_value
 from lbforge.state.model import State
 
+STATE_SHOWN = {"cluster_id", "generation", "stage", "fixed", "software", "hosts", "endpoint"}
+
 _URL_PARTS = re.compile(r"://(?:([^/@\s]+)@)?[^?\s]*(?:\?(\S+))?")
 _URL_QUERY = re.compile(r"(://[^?\s]*\?)\S+")
-_SHORTEST_TOKEN = 12  # So that `?ref=v1.34.3` does not hide every version.
-# All other text in a keyring is secret, whatever is added to it.
-_PUBLIC_IN_KEYRING = {"certificate", "bridge", "encryption_key_name", "rotation"}
+# Where secrets are not marked. Thus `?ref=v1.34.3` does not hide every version.
+_SHORTEST_TOKEN = 12
+# All other text in the state is secret, whatever is added to it.
+_PUBLIC_IN_STATE = {
+    *STATE_SHOWN,
+    *("uncleaned", "host_keys", "services", "certificate", "bridge", "rotation", "resources"),
+}
 
 
 def known_secrets(config: ClusterConfig, state: State | None, addons: Sequence[Object]) -> set[str]:
-    found = {*_in_settings(config), *_in_keyring(state.keyring if state else None)}
+    found = {*_in_settings(config), *_in_state(state and state.model_dump())}
     for manifest in addons:
         if manifest["kind"] == "Secret":
             found |= {*_texts(manifest.get("stringData"))}
@@ -91,16 +96,15 @@ def _in_settings(value: Any) -> Iterator[str]:
             yield from _in_settings(item)
 
 
-def _in_keyring(value: Any) -> Iterator[str]:
-    if is_dataclass(value):
-        for field in fields(value):
-            if field.name not in _PUBLIC_IN_KEYRING:
-                yield from _in_keyring(getattr(value, field.name))
-    elif isinstance(value, Mapping):
-        for item in value.values():
-            yield from _in_keyring(item)
-    elif isinstance(value, str | tuple | list):
-        yield from _texts(value)
+def _in_state(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for key in value.keys() - _PUBLIC_IN_STATE:
+            yield from _in_state(value[key])
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _in_state(item)
+    elif isinstance(value, str) and len(value) >= _SHORTEST_TOKEN:
+        yield value
 
 
 def _texts(value: Any) -> Iterator[str]:
