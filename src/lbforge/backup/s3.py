@@ -3,6 +3,7 @@
 Our own because it also runs in the agent's image, to which botocore would add 100 MB.
 """
 
+import base64
 import hashlib
 import hmac
 import http.client
@@ -10,10 +11,10 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import IO
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 from xml.etree import ElementTree
 
 from lbforge.backup.archive import CHUNK, chunks_of
@@ -33,6 +34,12 @@ class Bucket:
     access_key: str = field(repr=False)
     secret_key: str = field(repr=False)
     ca: str | None = field(default=None, repr=False)
+    proxy: str | None = field(default=None, repr=False)
+    """An http:// URL, which may hold a login."""
+
+    def settings(self) -> dict[str, object]:
+        """Without the proxy, on which an older agent would choke."""
+        return {name: value for name, value in asdict(self).items() if name != "proxy"}
 
     def __str__(self) -> str:
         return f"s3://{self.name}/{self._prefix}"
@@ -77,7 +84,9 @@ class Bucket:
         query: Mapping[str, str],
         body: IO[bytes] | None = None,
     ) -> Iterator[http.client.HTTPResponse]:
-        failure = f"cannot {action} {self}{file} at {self.url}"
+        failure = f"cannot {action} {self}{file} at {self.url}" + " through the proxy" * bool(
+            self.proxy
+        )
         path = quote(f"/{self.name}/{self._prefix}{file}" if file else f"/{self.name}")
         parameters = "&".join(f"{k}={quote(v, safe='')}" for k, v in sorted(query.items()))
         try:
@@ -90,6 +99,9 @@ class Bucket:
             headers["authorization"] = self.authorization(method, path, parameters, headers)
             if body:
                 headers["content-length"] = str(size)
+            if self.proxy and self.url.startswith("http:"):
+                # Proxies seldom tunnel to a port of plain HTTP, but they forward its requests.
+                path, headers = self.url + path, headers | _proxy_login(self.proxy)
             with closing(self._connection()) as connection:
                 connection.connect()
                 # A server that refuses an upload may hang up before its end, having said why.
@@ -121,14 +133,26 @@ class Bucket:
 
     def _connection(self) -> http.client.HTTPConnection:
         url = urlsplit(self.url)
+        first_hop = self.proxy and urlsplit(self.proxy)
+        host, port = (
+            (first_hop.hostname or "", first_hop.port or 80) if first_hop else (url.netloc, None)
+        )
         if url.scheme == "http":
-            return http.client.HTTPConnection(url.netloc, timeout=SILENCE_SECONDS, blocksize=CHUNK)
+            return http.client.HTTPConnection(host, port, timeout=SILENCE_SECONDS, blocksize=CHUNK)
         tls = ssl.create_default_context(cadata=self.ca)
         # As before Python 3.13, so that hosts and workstations accept the same private CAs.
         tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        return http.client.HTTPSConnection(
-            url.netloc, timeout=SILENCE_SECONDS, blocksize=CHUNK, context=tls
+        connection = http.client.HTTPSConnection(
+            host, port, timeout=SILENCE_SECONDS, blocksize=CHUNK, context=tls
         )
+        if self.proxy:
+            connection.set_tunnel(url.netloc, headers=_proxy_login(self.proxy))
+        return connection
+
+
+def _proxy_login(proxy: str) -> dict[str, str]:
+    login = unquote(urlsplit(proxy).netloc.rpartition("@")[0]).encode()
+    return {"proxy-authorization": f"Basic {base64.b64encode(login).decode()}"} if login else {}
 
 
 def _measure(body: IO[bytes] | None) -> tuple[str, int]:

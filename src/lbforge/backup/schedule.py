@@ -20,7 +20,7 @@ class Schedule:
 
     @classmethod
     def load(cls, raw: dict[str, Any]) -> Self:
-        bucket = raw["bucket"] and Bucket(**raw["bucket"])
+        bucket = raw["bucket"] and Bucket(**raw["bucket"], proxy=raw.get("proxy"))
         return cls(
             raw["interval_seconds"], raw["retention"], raw["timeout"], raw["recipients"], bucket
         )

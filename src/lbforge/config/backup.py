@@ -63,6 +63,7 @@ def _recipient(text: str) -> str:
         raise ValueError("expected a public key from age-keygen, which starts with age1") from None
 
 
+CustomCa = Annotated[f.ReferableText, AfterValidator(_certificates)]
 _Credential = Annotated[SecretStr, AfterValidator(_credential)]
 
 
@@ -79,7 +80,7 @@ class S3BackupConfig(Section):
     """The access key's id. The etcd hosts get it."""
     secret_key: _Credential
     """The secret access key. The etcd hosts get it."""
-    custom_ca: Annotated[f.ReferableText, AfterValidator(_certificates)] | None = None
+    custom_ca: CustomCa | None = None
     """The server's certificate authority, inline. Default: the usual public ones."""
 
     @property

@@ -10,12 +10,15 @@ _RANGE = "service_cluster_ip_range"
 
 
 def with_derived_defaults(config: ClusterConfig) -> ClusterConfig:
-    bastion = config.bastion_host
+    bastion, tags = config.bastion_host, config.system_images
     return config.model_copy(
         update={
             "nodes": tuple(_inherit_ssh(node, config) for node in config.nodes),
             "bastion_host": bastion and _inherit_ssh(bastion, config),
-            "services": _share_service_range(config.services),
+            "kubernetes_version": config.kubernetes_version or tags.kubernetes_version,
+            "services": _share_service_range(
+                _with_etcd_version(config.services, tags.etcd_version)
+            ),
         }
     )
 
@@ -28,6 +31,13 @@ def _inherit_ssh(target: _Target, config: ClusterConfig) -> _Target:
         if not (target.ssh_cert or target.ssh_cert_path):
             update["ssh_cert_path"] = config.ssh_cert_path
     return target.model_copy(update=update)
+
+
+def _with_etcd_version(services: Services, tagged: str | None) -> Services:
+    if tagged is None:
+        return services
+    etcd = services.etcd.model_copy(update={"version": tagged})
+    return services.model_copy(update={"etcd": etcd})
 
 
 def _share_service_range(services: Services) -> Services:

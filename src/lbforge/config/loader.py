@@ -21,8 +21,11 @@ from lbforge.config.keys import known_settings
 from lbforge.config.model import ClusterConfig
 from lbforge.config.overrides import overrides
 from lbforge.config.problems import Problems, Source
+from lbforge.config.proxy import check_proxy
 from lbforge.config.references import resolve_references
+from lbforge.config.registries import check_registries
 from lbforge.config.retype import retype_plugins
+from lbforge.config.system_images import check_system_images
 from lbforge.config.text import check_size, read_text
 from lbforge.errors import InputError
 
@@ -80,6 +83,9 @@ def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> Cluster
     # Roles last: a missing one marks the whole list of nodes as faulty.
     for check in (
         _check_images,
+        check_system_images,
+        check_registries,
+        check_proxy,
         check_services,
         check_external_etcd,
         check_nodes,

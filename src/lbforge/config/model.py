@@ -22,7 +22,10 @@ from lbforge.config.inline import BlankIsUnset, OffIsUnset
 from lbforge.config.load_balancer import LoadBalancer
 from lbforge.config.monitoring import Monitoring
 from lbforge.config.problems import Source
+from lbforge.config.proxy import Proxy
 from lbforge.config.ranges import Ranges, ranges_of
+from lbforge.config.registries import Registry
+from lbforge.config.system_images import SystemImage, SystemImages
 from lbforge.config.webhook import Strategies, Webhook
 
 DEFAULT_POD_RANGE = "10.42.0.0/16"
@@ -173,6 +176,8 @@ class Kubelet(Service):
     """The DNS Service's address. Unless set, it is the 10th address of the Service range."""
     fail_swap_on: bool = False
     """Refuse to start on a host with swap."""
+    infra_container_image: SystemImage | None = None
+    """The same as `system_images.pod_infra_container`, over which it wins."""
 
 
 class Services(Section):
@@ -241,6 +246,18 @@ class Images(Section):
     apt_mirror: f.Url | None = None
     """The Debian mirror to build with."""
 
+    _bundled: frozenset[str] | None = PrivateAttr(None)
+
+    @property
+    def bundled(self) -> frozenset[str] | None:
+        """The references in the command line's bundle, if it has one."""
+        return self._bundled
+
+    def supplied_with(self, references: frozenset[str]) -> Self:
+        settings = self.model_copy()
+        settings._bundled = references
+        return settings
+
 
 class ClusterConfig(Section):
     nodes: tuple[Node, ...]
@@ -277,6 +294,11 @@ class ClusterConfig(Section):
     """Files and http(s) URLs with more manifests."""
     upgrade_strategy: UpgradeStrategy = UpgradeStrategy()
     images: Images = Images()
+    system_images: SystemImages = SystemImages()
+    private_registries: tuple[Registry, ...] = ()
+    """[Logins, CAs and mirrors](registries.md) for the images of hosts and pods."""
+    proxy: Proxy | None = None
+    """An [HTTP proxy](air-gap.md#a-proxy) for pods' image pulls and recurring S3 backups."""
 
     _path: Path = PrivateAttr(Path("cluster.yml"))
     _source: Source = PrivateAttr(Source("cluster.yml"))
@@ -305,6 +327,11 @@ class ClusterConfig(Section):
     @property
     def dual_stack(self) -> bool:
         return self.pod_ranges.ipv6 is not None
+
+    @property
+    def pause_image(self) -> str | None:
+        """None stands for lbforge's own."""
+        return self.services.kubelet.infra_container_image or self.system_images.pod_infra_container
 
     @property
     def ingress_classes(self) -> tuple[IngressStatus, ...]:

@@ -21,10 +21,9 @@ def _add_on(what: str, *same: str) -> Unhonoured:
 
 TRUE = ("true", "yes", "on")
 _WINDOWS = Unhonoured("remove it; lbforge runs Linux hosts only")
-_IMAGES = Unhonoured("remove it; lbforge builds its own images, as set under `images`")
 _OWN_DNS = Unhonoured("remove it, or set dns.provider to none and add your own DNS as an add-on")
 _SERVICE = {
-    "image": _IMAGES,
+    "image": Unhonoured("remove it, as RKE ignores it too; images are named in system_images"),
     **_each("win_extra_args win_extra_args_array win_extra_binds win_extra_env", _WINDOWS),
 }
 
@@ -34,11 +33,7 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     "": {
         "addon_job_timeout": Unhonoured("remove it; add-ons are applied with no Job"),
         "cloud_provider": _add_on("your cloud's external controller manager"),
-        "private_registries": Unhonoured(
-            "remove it; hosts need no registry, and pods can use imagePullSecrets"
-        ),
         "restore": Unhonoured("remove it and use `lbforge etcd snapshot-restore`"),
-        "system_images": _IMAGES,
         "win_prefix_path": _WINDOWS,
         "rotate_certificates": Unhonoured("remove it and run `lbforge cert rotate`"),
         "rotate_encryption_key": Unhonoured("remove it and run `lbforge encrypt rotate-key`"),
@@ -48,6 +43,35 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
         ),
     },
     "nodes": {"nodeName": Unhonoured("use hostname_override")},
+    "private_registries": {
+        "ecr_credential_plugin": Unhonoured(
+            "remove it, install ecr-credential-provider on the hosts, and name it in the kubelet's "
+            "image-credential-provider-config and image-credential-provider-bin-dir flags"
+        ),
+    },
+    "system_images": {
+        **_each(
+            "alpine nginx_proxy cert_downloader kubernetes_services_sidecar",
+            Unhonoured("remove it; lbforge's own images do the work of rke-tools"),
+        ),
+        **_each(
+            "kubedns dnsmasq kubedns_sidecar kubedns_autoscaler coredns_autoscaler nodelocal",
+            Unhonoured("remove it; of the DNS images, lbforge runs coredns alone"),
+        ),
+        **_each(
+            "flannel flannel_cni calico_node calico_cni calico_controllers calico_ctl "
+            "calico_flexvol canal_node canal_cni canal_controllers canal_flannel canal_flexvol "
+            "weave_node weave_cni aci_cni_deploy_container aci_host_container "
+            "aci_opflex_container aci_mcast_container aci_ovs_container aci_controller_container "
+            "aci_gbp_server_container aci_opflex_server_container",
+            Unhonoured("remove it; a vendor's pod network names its images in its own manifest"),
+        ),
+        **_each(
+            "ingress ingress_backend ingress_webhook",
+            Unhonoured("remove it; lbforge builds Traefik's image, and runs no nginx"),
+        ),
+        "windows_pod_infra_container": _WINDOWS,
+    },
     "nodes.taints": {"timeAdded": Unhonoured("remove it")},
     "bastion_host": {"ignore_proxy_env_vars": Unhonoured("remove it", TRUE)},
     "authentication": {"options": Unhonoured("remove it; RKE does not read it either")},
@@ -94,7 +118,6 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     "services.kubelet": {
         **_SERVICE,
         "generate_serving_certificate": Unhonoured("remove it; every kubelet gets one", TRUE),
-        "infra_container_image": _IMAGES,
     },
     "services.kubeproxy": _SERVICE,
 }

@@ -145,6 +145,7 @@ def running_task(
     body = {
         "Image": image,
         "Entrypoint": command,
+        "User": "0:0",
         "Labels": {TEMPORARY_LABEL: "true"},
         "HostConfig": {
             "NetworkMode": "host",
@@ -162,10 +163,12 @@ def running_task(
 
 def run_task(
     host: Host, action: str, image: str, command: list[str], seconds: int = 120, **settings: Any
-) -> None:
+) -> list[str]:
+    """Returns the last lines that it printed."""
     with running_task(host, image, command, **settings) as container_id:
         with host.docker.doing(action):
             status = host.docker.wait(container_id, timeout=seconds)["StatusCode"]
+        lines = log_lines(host, container_id, 10)
         if status != 0:
-            lines = log_lines(host, container_id, 10)
             raise HostError(f"{host.name}: could not {action}", details=lines)
+        return lines

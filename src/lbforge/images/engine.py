@@ -17,6 +17,7 @@ import docker.utils
 import requests
 import urllib3
 
+from lbforge.config.image_names import ImageName
 from lbforge.errors import LbforgeError
 from lbforge.hosts.containers import TEMPORARY_LABEL
 from lbforge.images.catalog import ARCHITECTURES
@@ -74,12 +75,15 @@ def describe(name: str, api: docker.APIClient) -> Engine:
 
 
 def has_image(engine: Engine, reference: str) -> bool:
+    return image_id(engine, reference) is not None
+
+
+def image_id(engine: Engine, reference: str) -> str | None:
     with _explained(f"{engine.name}: cannot look for {reference}"):
         try:
-            engine.api.inspect_image(reference)  # type: ignore[no-untyped-call]
+            return str(engine.api.inspect_image(reference).get("Id"))  # type: ignore[no-untyped-call]
         except docker.errors.NotFound:
-            return False
-    return True
+            return None
 
 
 def pull(engine: Engine, reference: str) -> None:
@@ -91,6 +95,22 @@ def pull(engine: Engine, reference: str) -> None:
         headers = {"X-Registry-Auth": login} if login else {}
         query = {"fromImage": repository, "tag": tag or "latest"}
         _follow(_request(engine, "POST", "images/create", params=query, headers=headers))
+
+
+def pull_with(engine: Engine, name: ImageName, login: tuple[str, str] | None) -> None:
+    """With this login or none: the workstation's own are not for the hosts."""
+    headers = {}
+    if login:
+        fields = {"username": login[0], "password": login[1], "serveraddress": name.host}
+        headers["X-Registry-Auth"] = docker.auth.encode_header(fields)
+    with _explained(f"{engine.name}: cannot pull {name}"):
+        query = {"fromImage": name.repository, "tag": name.wanted}
+        _follow(_request(engine, "POST", "images/create", params=query, headers=headers))
+
+
+def tag(engine: Engine, reference: str, name: ImageName) -> None:
+    with _explained(f"{engine.name}: cannot tag {reference}"):
+        engine.api.tag(reference, name.repository, name.wanted)
 
 
 def build(
@@ -117,7 +137,7 @@ def remove(engine: Engine, reference: str) -> None:
         engine.api.remove_image(reference, force=True)
 
 
-def output_of(engine: Engine, reference: str, arguments: list[str]) -> str:
+def output_of(engine: Engine, reference: str, arguments: list[str], program: str = "") -> str:
     """What the image's program prints, when it runs briefly and with no network."""
     api = engine.api
     body = {
@@ -126,7 +146,9 @@ def output_of(engine: Engine, reference: str, arguments: list[str]) -> str:
         "Labels": {TEMPORARY_LABEL: "true"},
         "HostConfig": {"NetworkMode": "none", "LogConfig": {"Type": "json-file"}},
     }
-    with _explained(f"{engine.name}: cannot run {reference}"):
+    if program:
+        body |= {"Entrypoint": [program], "User": "0:0"}
+    with _explained(f"{engine.name}: cannot run {program or 'the program'} in {reference}"):
         container = api.create_container_from_config(body)["Id"]  # type: ignore[no-untyped-call]
         try:
             api.start(container)

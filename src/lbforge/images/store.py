@@ -6,7 +6,7 @@ import json
 import shutil
 import tarfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -18,6 +18,10 @@ from lbforge.images.files import CHUNK, find_sealed, publish_sealed, scratch, se
 
 # Higher levels take several times as long for a tenth less. Docker 20.10 cannot load zstd.
 _GZIP_LEVEL = 1
+_DAMAGE = (
+    *(tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError),
+    *(LookupError, TypeError, ValueError),
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class CachedImage:
     reference: str
     config: bytes
     layers: tuple[Path, ...]
+
+    @property
+    def arch(self) -> str:
+        return str(json.loads(self.config)["architecture"])
 
     @property
     def size(self) -> int:
@@ -48,21 +56,40 @@ def add(reference: str, arch: str, saved: IO[bytes]) -> CachedImage:
         try:
             members = _spool(saved, work)
             manifest = json.loads(members["manifest.json"].read_bytes())[0]
-            config_file = members[manifest["Config"]]
-            config = config_file.read_bytes()
-            if (actual := json.loads(config)["architecture"]) != arch:
-                raise LbforgeError(f"{reference} is built for {actual}, not {arch}")
-            layers = tuple(
-                find_sealed(_layers(), digest) or _add_layer(members[name], digest)
-                for name, digest in zip(manifest["Layers"], _layer_digests(config), strict=True)
-            )
-        except (
-            *(tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError),
-            *(LookupError, TypeError, ValueError),
-        ) as error:
+            config = members[manifest["Config"]].read_bytes()
+            return _keep(reference, arch, config, [members[name] for name in manifest["Layers"]])
+        except _DAMAGE as error:
             raise LbforgeError(f"Docker's archive of {reference} is damaged: {error}") from error
-        # The config goes last: an image exists only once its layers do.
-        publish_sealed(config_file, _configs(arch), quote(reference, safe=""))
+
+
+def replace(reference: str, arch: str, config: bytes, layers: Sequence[Path]) -> CachedImage:
+    """Keep this build and no other under the name. It takes the layers, from a `scratch`."""
+    try:
+        image = _keep(reference, arch, config, layers)
+    except _DAMAGE as error:
+        raise LbforgeError(f"{reference} is damaged: {error}") from error
+    for other in sealed(_configs(arch), quote(reference, safe="")):
+        if checksum_of(other) != hashlib.sha256(config).hexdigest():
+            other.unlink(missing_ok=True)
+    return image
+
+
+def checksum_of(layer: Path) -> str:
+    """The SHA-256 of a file in the cache, as it is stored."""
+    return layer.suffix.removeprefix(".")
+
+
+def _keep(reference: str, arch: str, config: bytes, files: Sequence[Path]) -> CachedImage:
+    if (actual := json.loads(config)["architecture"]) != arch:
+        raise LbforgeError(f"{reference} is built for {actual}, not {arch}")
+    layers = tuple(
+        find_sealed(_layers(), digest) or _add_layer(file, digest)
+        for file, digest in zip(files, _layer_digests(config), strict=True)
+    )
+    # The config goes last: an image exists only once its layers do.
+    with scratch() as work:
+        (work / "config").write_bytes(config)
+        publish_sealed(work / "config", _configs(arch), quote(reference, safe=""))
     return CachedImage(reference, config, layers)
 
 

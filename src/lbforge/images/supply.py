@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
-from lbforge.errors import LbforgeError
+from lbforge.errors import LbforgeError, RefusedError
 from lbforge.images import engine, store
 from lbforge.images.build import build_on, copy_to_cache
 from lbforge.images.engine import Engine, local_engine
@@ -60,11 +60,22 @@ def gather(
         if not store.find(reference, arch, verify=True)
         and not _copy_from_any(_holders(reference, arch, engines), reference, progress)
     ]
+    if unbuilt and settings.bundled is not None:
+        raise RefusedError(
+            f"the bundle lacks these for {arch}:",
+            details=unbuilt,
+            hint=f"save one with `--arch {arch}`, for the versions in these names",
+        )
     if unbuilt:
         with local_engine() as local:
             # A host with the base needs no registry, and probably has the builder's cache.
             hosts = sorted(engines.values(), key=lambda host: settings.base not in host.images)
-            builder = next(each for each in (local, *hosts) if each and each.arch == arch)
+            builder = next((each for each in (local, *hosts) if each and each.arch == arch), None)
+            if builder is None:
+                raise LbforgeError(
+                    f"nothing can build {', '.join(unbuilt)} for {arch}",
+                    hint=f"that needs a local Docker or a reachable host of the file on {arch}",
+                )
             build_on(builder, unbuilt, versions, settings, progress)
     images = {ref: image for ref in references if (image := store.find(ref, arch))}
     if gone := [reference for reference in references if reference not in images]:

@@ -8,11 +8,11 @@ from lbforge.errors import LbforgeError
 from lbforge.images.files import CHUNK
 
 
-def tar_stream(members: Mapping[str, bytes | Path]) -> Iterator[bytes]:
+def tar_stream(members: Mapping[str, bytes | Path], mode: int = 0o755) -> Iterator[bytes]:
     """Members carry no owner or time, so equal contents hit the builder's cache."""
     for name, content in members.items():
         header = tarfile.TarInfo(name)
-        header.mode = 0o755
+        header.mode = mode
         if isinstance(content, bytes):
             header.size = len(content)
             yield header.tobuf() + content

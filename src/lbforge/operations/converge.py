@@ -30,6 +30,7 @@ from lbforge.operations.membership.members import reshape_etcd
 from lbforge.operations.membership.roster import erasures, former_nodes
 from lbforge.operations.membership.survey import survey
 from lbforge.operations.nodes import label_nodes, settle_nodes
+from lbforge.operations.pod_images import supply_bundled_pod_images
 from lbforge.operations.preflight import preflight
 from lbforge.operations.providers import claim_endpoint
 from lbforge.operations.revive import revive
@@ -135,7 +136,9 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     withdraw_address(run, moves)
     rescue_backends(run)
     introduce_peers(run)
+    supply_bundled_pod_images(run)  # Before a containerd asks for a new pause image.
     _update_and_join(run, request)
+    supply_bundled_pod_images(run)
     kubeconfig = write_kubeconfig(run.config, run.state, list(run.hosts))
 
     run.progress.phase("Waiting for the nodes")

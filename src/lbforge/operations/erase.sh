@@ -42,6 +42,7 @@ done
 
 unmount_below /run/netns/cni-
 rm -f /run/netns/cni-* /etc/cni/net.d/10-lbforge.conflist
+rm -f /etc/docker/certs.d/*/lbforge.crt
 for plugin in /opt/lbforge/*/cni/*; do
     ! cmp -s "$plugin" "/opt/cni/bin/${plugin##*/}" || rm -f "/opt/cni/bin/${plugin##*/}"
 done

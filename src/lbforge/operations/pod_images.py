@@ -3,17 +3,20 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from lbforge.config import image_names
 from lbforge.errors import LbforgeError
 from lbforge.hosts import containers
 from lbforge.images import engine, store
 from lbforge.images.catalog import recipes
 from lbforge.images.supply import at_hand, gather
 from lbforge.images.tarstream import tar_stream
-from lbforge.operations.deliver import engines_of
+from lbforge.operations.deliver import engines_of, pull_ours
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
+from lbforge.plan.diff import is_running
 from lbforge.services import containerd
 from lbforge.services.pods import image_name
+from lbforge.services.system_images import pod_images
 
 IMPORT_SECONDS = 600
 
@@ -36,6 +39,18 @@ def supply_pod_image(run: Run, kind: str, names: Collection[str]) -> None:
     name = image_name(reference)
     # A Node reports a new image only after a while.
     unsure = [host for host in run.hosts if host in names and name not in listed.get(host, ())]
+    _supply(run, reference, name, unsure)
+
+
+def supply_bundled_pod_images(run: Run) -> None:
+    """Those that the file names and the bundle has, so that no pod has to pull them."""
+    names = {str(image_names.image_name(image)) for image in pod_images(run.config)}
+    hosts = [h for h in run.hosts if is_running(run.observed[h].containers.get(containerd.NAME))]
+    for name in sorted(names & (run.config.images.bundled or set())):
+        _supply(run, name, name, hosts)
+
+
+def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
     found = run_each(lambda host: _has(run, host, name), unsure)
     lacking = [host for host, has_it in zip(unsure, found, strict=True) if not has_it]
     if not lacking:
@@ -43,10 +58,14 @@ def supply_pod_image(run: Run, kind: str, names: Collection[str]) -> None:
     engines, versions, settings = engines_of(run.session), run.cluster.versions, run.config.images
     cached = {}
     for arch in sorted({engines[host].arch for host in lacking}):
-        if reference not in recipes(versions, settings) and not at_hand(reference, arch, engines):
+        if not at_hand(reference, arch, engines):
+            first = next(host for host in lacking if engines[host].arch == arch)
+            engines = pull_ours(run.session, engines, {first: [reference]})
+        may_be_made = reference in recipes(versions, settings) or settings.bundled is not None
+        if not (may_be_made or at_hand(reference, arch, engines)):
             raise LbforgeError(
                 f"{', '.join(lacking)} cannot get {reference}, which another lbforge built",
-                hint=f"`lbforge upgrade` moves the cluster to this lbforge's {kind}",
+                hint="`lbforge upgrade` moves the cluster to this lbforge's own",
             )
         cached[arch] = gather([reference], arch, engines, versions, settings, run.progress)
 
@@ -58,7 +77,7 @@ def supply_pod_image(run: Run, kind: str, names: Collection[str]) -> None:
         containers.run_task(
             run.hosts[host],
             f"import {reference}",
-            *_ctr_script(run, _IMPORT, name),
+            *_ctr_script(run, host, _IMPORT, name),
             IMPORT_SECONDS,
             prepare=lambda container: engine.copy_into(engines[host], container, "/mnt", archive),
             Mounts=containerd.CLIENT_MOUNTS,
@@ -79,7 +98,7 @@ def prune_pod_images(run: Run, kind: str, *, everywhere: bool = False) -> None:
             containers.run_task(
                 run.hosts[host],
                 f"remove old {kind} images",
-                *_ctr_script(run, _PRUNE, keep),
+                *_ctr_script(run, host, _PRUNE, keep),
                 Mounts=containerd.CLIENT_MOUNTS,
             )
 
@@ -99,7 +118,7 @@ def _listed_images(run: Run) -> dict[str, set[str]]:
 
 
 def _has(run: Run, host: str, name: str) -> bool:
-    target, (image, command) = run.hosts[host], _ctr_script(run, _IS_THERE, name)
+    target, (image, command) = run.hosts[host], _ctr_script(run, host, _IS_THERE, name)
     with (
         containers.running_task(target, image, command, Mounts=containerd.CLIENT_MOUNTS) as task,
         target.docker.doing("look for a pod's image"),
@@ -107,6 +126,7 @@ def _has(run: Run, host: str, name: str) -> bool:
         return bool(target.docker.wait(task, timeout=60)["StatusCode"] == 0)
 
 
-def _ctr_script(run: Run, script: str, name: str) -> tuple[str, list[str]]:
-    command = ["sh", "-ec", script, name, *containerd.images_command(run.cluster)]
-    return run.cluster.images["runtime"], command
+def _ctr_script(run: Run, host: str, script: str, name: str) -> tuple[str, list[str]]:
+    """In the image that the host runs now, which before an upgrade is not the planned one."""
+    image = run.observed[host].containers[containerd.NAME]["Config"]["Image"]
+    return image, ["sh", "-ec", script, name, *containerd.images_command(image)]

@@ -85,6 +85,8 @@ def container_body(cluster: Cluster, member: Member, process: Process) -> dict[s
         "StopTimeout": process.stop_seconds,
         "HostConfig": host_config,
     }
+    if process.user:
+        body["User"] = process.user
     body["Labels"] = {
         CLUSTER_LABEL: cluster.cluster_id,
         HASH_LABEL: _digest(body | {"Cmd": lasting_arguments(process, body["Cmd"])}),

@@ -19,6 +19,7 @@ from lbforge.services import (
 )
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.process import Process
+from lbforge.services.system_images import in_system_image
 
 # With the role that needs it, or None for every host.
 _COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process | None], Role | None], ...] = (
@@ -67,5 +68,7 @@ def _plan_host(cluster: Cluster, member: Member, renewed: dict[str, Cluster]) ->
     for make, role in _COMPONENTS:
         if (role is None or role in member.node.role) and (process := make(cluster, member)):
             own = renewed.get(process.name)
-            processes[process.name] = (own and make(own, member)) or process
+            processes[process.name] = in_system_image(
+                cluster.config, (own and make(own, member)) or process
+            )
     return HostPlan(member, processes)

@@ -54,7 +54,7 @@ def check_skew(
     config: ClusterConfig, target: str, observed: Mapping[str, Observed], last: str
 ) -> None:
     """`last` is the version that the state file names; it counts if no API server is left."""
-    where = f"kubernetes_version ({config.locate('kubernetes_version')})"
+    where = _setting(config, "kubernetes_version", config.system_images.kubernetes_version)
     for process, lag in _ALLOWED_LAG.items():
         running = running_versions(observed, process)
         if process == apiserver.NAME and not running:
@@ -78,7 +78,7 @@ def etcd_path(config: ClusterConfig, target: str, running: Collection[str]) -> l
     if not running:
         return [target]
     oldest, newest = min(running, key=numbers), max(running, key=numbers)
-    where = f"services.etcd.version ({config.locate('services.etcd.version')})"
+    where = _setting(config, "services.etcd.version", config.system_images.etcd_version)
     (_, old_minor, old_patch), target_minor = numbers(oldest), numbers(target)[1]
     if target_minor < numbers(newest)[1]:
         raise RefusedError(
@@ -91,5 +91,18 @@ def etcd_path(config: ClusterConfig, target: str, running: Collection[str]) -> l
             hint=f"set {where} to a 3.{old_minor + 1} release and upgrade to that first",
         )
     if target_minor > old_minor and old_patch < _ETCD_GATEWAY_PATCH.get(old_minor, 0):
+        if config.system_images.etcd:
+            raise RefusedError(
+                f"{etcd.NAME} runs {oldest}, and needs 3.{old_minor}."
+                f"{_ETCD_GATEWAY_PATCH[old_minor]} or a later patch on the way to {target}",
+                hint=f"set {where} to such a release and upgrade to that first",
+            )
         return [_newest_patch(oldest, "upstream"), target]
     return [target]
+
+
+def _setting(config: ClusterConfig, key: str, tagged: str | None) -> str:
+    """Where the file states a version."""
+    if tagged:
+        return f"the tags in system_images ({config.locate('system_images')}), and any {key},"
+    return f"{key} ({config.locate(key)})"

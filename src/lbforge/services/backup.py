@@ -1,7 +1,5 @@
 """What takes the recurring snapshots on an etcd host."""
 
-from dataclasses import asdict
-
 from lbforge.backup.s3 import Bucket
 from lbforge.config.backup import KEY, S3BackupConfig
 from lbforge.config.model import ClusterConfig
@@ -10,6 +8,7 @@ from lbforge.services import etcd
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import pair_files
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process, json_file
+from lbforge.services.proxy import proxy_for
 
 NAME = "lbforge-backup"
 IMAGE = "backup"
@@ -51,8 +50,10 @@ def process(cluster: Cluster, member: Member) -> Process:
         "retention": settings.retention,
         "timeout": settings.timeout,
         "recipients": settings.encrypt_to,
-        "bucket": asdict(bucket_of(s3)) if s3 else None,
+        "bucket": bucket_of(s3).settings() if s3 else None,
     }
+    if s3 and (proxy := proxy_for(cluster, s3.url)):
+        schedule["proxy"] = proxy
     client = cluster.keyring.issue(Subject(member.name, NAME), "etcd")
     return Process(
         name=NAME,

@@ -6,6 +6,8 @@ from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, PROGRAMS, RUNTIME
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.on_host import files_directory, on_host, payload_of
 from lbforge.services.process import File, Probe, Process
+from lbforge.services.proxy import behind_proxy
+from lbforge.services.registries import hosts_files, registry_table
 
 NAME = "lbforge-containerd"
 SOCKET = f"{RUNTIME}/containerd/containerd.sock"
@@ -14,26 +16,36 @@ METRICS_PORT = 6447
 # Not as Binds, with which Docker would put a directory in the place of a missing socket.
 CLIENT_MOUNTS = tuple({"Type": "bind", "Source": p, "Target": p} for p in (PROGRAMS, SOCKET))
 
+_FILES = files_directory("containerd")
+
 
 def process(cluster: Cluster, member: Member) -> Process:
-    return on_host(
+    registries = cluster.config.private_registries
+    # Under a name of its own, so that no plan compares it line by line with one that is shown.
+    is_secret = any(registry.login for registry in registries)
+    name = "config-with-logins.toml" if is_secret else "config.toml"
+    planned = on_host(
         Process(
             name=NAME,
             image=cluster.images["runtime"],
             version=cluster.versions.containerd,
-            command=("containerd", f"--config={files_directory('containerd')}/config.toml"),
+            command=("containerd", f"--config={_FILES}/{name}"),
             probe=Probe(METRICS_PORT, "/v1/metrics"),
             ports=(METRICS_PORT,),
             setting="images",
-            files={"config.toml": File(_configuration(cluster, member))},
+            files={
+                name: File(_configuration(cluster, member), secret=is_secret),
+                **hosts_files(registries, _FILES),
+            },
             binds=(f"{CNI_PLUGINS}:{CNI_PLUGINS}",),
         )
     )
+    return behind_proxy(cluster, planned)
 
 
-def images_command(cluster: Cluster) -> list[str]:
+def images_command(runtime_image: str) -> list[str]:
     """`ctr images` for the pods' images, in a container that has CLIENT_MOUNTS."""
-    ctr = f"{PROGRAMS}/{payload_of(cluster.images['runtime'])}/bin/ctr"
+    ctr = f"{PROGRAMS}/{payload_of(runtime_image)}/bin/ctr"
     return [ctr, f"--address={SOCKET}", "--namespace=k8s.io", "images"]
 
 
@@ -52,15 +64,14 @@ address = "{SOCKET}"
 address = "127.0.0.1:{METRICS_PORT}"
 
 [plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "{PAUSE_IMAGE}"
+sandbox_image = "{cluster.config.pause_image or PAUSE_IMAGE}"
 restrict_oom_score_adj = {json.dumps(not member.traits.may_raise_limits)}
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "{CNI_PLUGINS}"
 conf_dir = "{CNI_CONFIG}"
 
-[plugins."io.containerd.grpc.v1.cri".registry]
-config_path = "/etc/containerd/certs.d"
+{registry_table(cluster.config.private_registries, _FILES)}
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"

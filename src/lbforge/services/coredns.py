@@ -108,13 +108,14 @@ def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
         },
         "securityContext": pods.UNPRIVILEGED,
     }
+    named = cluster.config.system_images.coredns
     upstream = f"registry.k8s.io/coredns/coredns:v{cluster.versions.coredns}"
     pod: dict[str, Any] = {
         "serviceAccountName": "coredns",
         "priorityClassName": "system-cluster-critical",
         "dnsPolicy": "Default",
         "affinity": pods.apart(_SELECTOR),
-        "containers": [pods.obtainable(cluster.config, container, upstream)],
+        "containers": [pods.obtainable(cluster.config, container, upstream, named)],
         "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
         **pods.placement(cluster.config, dns.node_selector, dns.tolerations),
     }

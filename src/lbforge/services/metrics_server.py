@@ -2,7 +2,9 @@
 
 from typing import Any
 
+from lbforge.config.image_names import image_name
 from lbforge.config.model import ClusterConfig
+from lbforge.config.registries import default_registry
 from lbforge.services import pods, rbac
 
 NAME = "metrics-server"
@@ -31,7 +33,9 @@ _PORT = 10250
 
 
 def image(config: ClusterConfig) -> str:
-    return IMAGE
+    default = default_registry(config.private_registries)
+    usual = str(default.location.holding(image_name(IMAGE))) if default else IMAGE
+    return config.system_images.metrics_server or usual
 
 
 def objects(config: ClusterConfig) -> list[dict[str, Any]]:

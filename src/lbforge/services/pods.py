@@ -23,14 +23,18 @@ def image_name(reference: str) -> str:
     return f"localhost/{reference}"
 
 
-def obtainable(config: ClusterConfig, container: dict[str, Any], upstream: str) -> dict[str, Any]:
-    """AlwaysPullImages exempts no pod, and no registry has lbforge's own images."""
-    if not config.services.kube_api.always_pull_images:
+def obtainable(
+    config: ClusterConfig, container: dict[str, Any], upstream: str, named: str | None = None
+) -> dict[str, Any]:
+    """In the image that the file names, if any. Under AlwaysPullImages never in lbforge's own."""
+    always = config.services.kube_api.always_pull_images
+    if not (named or always):
         return container
+    # Upstream's CoreDNS asks for this on its file, and the kernel will not start it without.
     capabilities = {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]}
     return container | {
-        "image": upstream,
-        "imagePullPolicy": "Always",
+        "image": named or upstream,
+        "imagePullPolicy": "Always" if always else "IfNotPresent",
         "securityContext": container["securityContext"] | {"capabilities": capabilities},
     }
 

@@ -53,6 +53,8 @@ class Process:
     capabilities: tuple[str, ...] | None = None
     """All that it has. None stands for Docker's usual set."""
     in_host_namespaces: bool = False
+    user: str | None = None
+    """None stands for the image's own."""
     reload_signal: str = "HUP"
     stop_signal: str = "SIGTERM"
     stop_seconds: int = 10

@@ -11,9 +11,10 @@ import requests
 
 from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
-from lbforge.errors import InputError, LbforgeError
+from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.images import engine, store, supply
 from lbforge.images.catalog import image_set
+from lbforge.images.pulls import require_program
 from lbforge.images.supply import Engine, at_hand, ensure_images
 from lbforge.progress import Progress
 from tests.unit.images.archives import images_in, saved
@@ -190,3 +191,13 @@ def test_at_hand():
     assert not at_hand(BALANCER, "amd64", engines)
     store.add(BALANCER, "amd64", io.BytesIO(saved(b"a")))
     assert at_hand(BALANCER, "amd64", {})
+
+
+@pytest.mark.parametrize(
+    ("printed", "expected"),
+    [("Kubernetes v1.33.4", r"holds kube-proxy 1\.33\.4, not v1\.34\.3"), ("", "does not run")],
+)
+def test_a_named_image_must_hold_the_clusters_version(monkeypatch, printed, expected):
+    monkeypatch.setattr(engine, "output_of", lambda *_, **__: printed)
+    with pytest.raises(RefusedError, match=expected):
+        require_program(Docker("host").engine, "k:stable", ["kube-proxy", "--version"], "v1.34.3")

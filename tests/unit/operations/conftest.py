@@ -20,6 +20,7 @@ def bare(tmp_path_factory, monkeypatch):
         "hosts.files.read": lambda host, *_: host.docker.read(),
         "hosts.files.read_through": lambda host, *_: host.docker.read(),
         "operations.deliver.deliver": lambda *_: None,
+        "operations.membership.members.deliver": lambda *_: None,
         "operations.remove.deliver": lambda *_: None,
         "operations.revive.apply_all": lambda *_: None,
         "operations.converge.apply_addons": lambda *_: [],

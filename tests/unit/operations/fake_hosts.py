@@ -132,6 +132,8 @@ class Machine:
         return SimpleNamespace(ok=True)
 
     def logs(self, key, tail):
+        if "status" in self._find(key)[1]["Config"]["Entrypoint"]:
+            return b'{"hash":1,"revision":7,"totalKey":3}\n'
         return b"Error: unknown flag: --crash\n"
 
     def wait(self, key, timeout):

@@ -1,5 +1,6 @@
 """Building each member's new data beside the old, and putting it in the old one's place."""
 
+import re
 import secrets
 import threading
 import time
@@ -10,11 +11,13 @@ from lbforge.backup.archive import CHUNK
 from lbforge.backup.names import stamp
 from lbforge.config.model import Role
 from lbforge.hosts import containers
+from lbforge.hosts.errors import HostError
 from lbforge.operations.backup import tasks
 from lbforge.operations.run import Run
 from lbforge.parallel import attempt_each, run_each
 from lbforge.services import etcd
 from lbforge.services.cluster import Member
+from lbforge.services.system_images import etcd_shell_image, snapshot_tool
 
 BUILD_SECONDS = 1800
 # The new revision follows the clock, so it is beyond any that a client has seen, even one from an
@@ -23,16 +26,7 @@ REVISIONS_A_SECOND = 100_000
 LEAST_BUMP = 1_000_000_000
 
 _CLEAR = "rm -rf /data/restoring /data/restoring.db"
-_BUILD = f"""
-cd /data
-status=$(etcdutl snapshot status restoring.db)
-bump=$(($0 - $(echo "$status" | cut -d, -f2)))
-[ "$bump" -gt {LEAST_BUMP} ] || bump={LEAST_BUMP}
-etcdutl snapshot restore restoring.db --data-dir=restoring \
-    --bump-revision="$bump" --mark-compacted "$@"
-rm restoring.db
-sync -f restoring
-"""
+_FINISH = "rm /data/restoring.db; sync -f /data/restoring"
 _SWAP = """
 cd /data
 chmod 700 .
@@ -70,7 +64,10 @@ def build_data(run: Run, snapshot: IO[bytes]) -> None:
             f"--name={etcd.member_name(member.name)}",
             f"--initial-advertise-peer-urls={etcd.peer_url(member)}",
         )
-        _shell(run, member.name, "build etcd's data", _BUILD, str(revision), *common, *own)
+        bump = max(revision - _revision_of_snapshot(run, member.name), LEAST_BUMP)
+        target = ("--data-dir=/data/restoring", f"--bump-revision={bump}", "--mark-compacted")
+        _snapshot_tool(run, member.name, "restore", *target, *common, *own)
+        _shell(run, member.name, "build etcd's data", _FINISH)
 
     run_each(build, members)
 
@@ -105,12 +102,27 @@ def swap_data(run: Run, holders: list[str]) -> str:
     return f"{run.cluster.paths.etcd}/{aside}"
 
 
-def _shell(run: Run, name: str, action: str, script: str, *arguments: str) -> None:
-    containers.run_task(
-        run.hosts[name],
-        action,
-        run.cluster.images["etcd"],
-        ["sh", "-ec", script, *arguments],
-        BUILD_SECONDS,
-        Binds=[f"{run.cluster.paths.etcd}:/data"],
+def _revision_of_snapshot(run: Run, name: str) -> int:
+    said = _snapshot_tool(run, name, "status", "--write-out=json")
+    if not (found := re.search(r'"revision": *(\d+)', "\n".join(said))):
+        raise HostError(f"{name}: could not read the snapshot's revision", details=said)
+    return int(found[1])
+
+
+def _snapshot_tool(run: Run, name: str, verb: str, *flags: str) -> list[str]:
+    """In the member's image, which may have no shell."""
+    image, tool = (
+        run.plans[name].processes[etcd.NAME].image,
+        snapshot_tool(run.config, run.cluster.versions),
     )
+    command = [tool, "snapshot", verb, "/data/restoring.db", *flags]
+    return _task(run, name, "build etcd's data", image, command)
+
+
+def _shell(run: Run, name: str, action: str, script: str, *arguments: str) -> None:
+    _task(run, name, action, etcd_shell_image(run.cluster), ["sh", "-ec", script, *arguments])
+
+
+def _task(run: Run, name: str, action: str, image: str, command: list[str]) -> list[str]:
+    binds = [f"{run.cluster.paths.etcd}:/data"]
+    return containers.run_task(run.hosts[name], action, image, command, BUILD_SECONDS, Binds=binds)

@@ -7,6 +7,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.client import lift_space_alarms, member_status, revision, space_alarms
 from lbforge.hosts import containers
+from lbforge.hosts.errors import HostError
 from lbforge.operations import guards
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.health import ailments, wait_healthy
@@ -20,11 +21,10 @@ from lbforge.services import etcd
 from lbforge.services.process import FILES
 
 DEFRAG_SECONDS = 900
-# The API server may have compacted to there already.
-_COMPACT = """
-said=$(etcdctl "$0" compaction --physical "$1" 2>&1) && exit
-case $said in *"has been compacted"*) ;; *) echo "$said"; exit 1 ;; esac
-"""
+_CONNECTION = tuple(
+    f"--{name.removeprefix('ETCDCTL_').lower()}={value}"
+    for name, _, value in (entry.partition("=") for entry in etcd.ETCDCTL_ENVIRONMENT)
+)
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,11 @@ def _phases(run: Run) -> list[Defragmented]:
             hint="bring them back, then run it again",
         )
     run.progress.phase("Defragmenting etcd")
-    post, limit = run.access.etcd(run.hosts[names[0]]), f"--command-timeout={DEFRAG_SECONDS}s"
+    post = run.access.etcd(run.hosts[names[0]])
     if space_alarms(post):
         # The API server compacts by way of a write, which a full etcd refuses.
         run.progress.note("etcd is full; dropping its old revisions")
-        _task(run, names[0], "compact etcd", "sh", "-c", _COMPACT, limit, str(revision(post)))
+        _compact(run, names[0], revision(post))
     done = []
     for name in names:
         if unwell := _unwell(run, names):
@@ -69,7 +69,7 @@ def _phases(run: Run) -> list[Defragmented]:
         host = run.hosts[name]
         before = member_status(run.access.etcd(host)).database_bytes
         run.progress.host(name, "defragmenting")
-        _task(run, name, "defragment etcd", "etcdctl", limit, "defrag")
+        _etcdctl(run, name, "defragment etcd", "defrag")
         member = run.observed[name].containers[etcd.NAME]
         wait_healthy(run, host, run.plans[name].processes[etcd.NAME], member["Id"])
         run.progress.host(name, "defragmented")
@@ -88,7 +88,17 @@ def _unwell(run: Run, names: list[str]) -> list[str]:
     ]
 
 
-def _task(run: Run, name: str, action: str, *command: str) -> None:
+def _compact(run: Run, name: str, up_to: int) -> None:
+    try:
+        _etcdctl(run, name, "compact etcd", "compaction", "--physical", str(up_to))
+    except HostError as error:
+        # The API server may have compacted to there already.
+        if not any("has been compacted" in line for line in error.details):
+            raise
+
+
+def _etcdctl(run: Run, name: str, action: str, *arguments: str) -> None:
+    """In the member's own image, which may have no other program."""
     run.check_lock()
     member = run.observed[name].containers[etcd.NAME]
     credentials = f"{run.cluster.paths.files}/{member['Config']['Labels'][FILES_LABEL]}"
@@ -96,7 +106,7 @@ def _task(run: Run, name: str, action: str, *command: str) -> None:
         run.hosts[name],
         action,
         member["Image"],
-        ["env", *etcd.ETCDCTL_ENVIRONMENT, *command],
+        ["etcdctl", *_CONNECTION, f"--command-timeout={DEFRAG_SECONDS}s", *arguments],
         DEFRAG_SECONDS + 30,
         Binds=[f"{credentials}:{FILES}:ro"],
     )

@@ -29,6 +29,7 @@ from lbforge.operations.state_copies import newest_copy, require_current
 from lbforge.operations.swap import write_files
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
+from lbforge.services.system_images import etcd_shell_image
 from lbforge.state.copies import newest
 from lbforge.state.store import state_text, write_private
 
@@ -115,7 +116,7 @@ def _prepare(run: Run, snapshot: Snapshot, holders: list[str]) -> None:
     """All that can be done while the cluster runs."""
     images = {n: {p.image for p in run.plans[n].processes.values()} for n in run.hosts}
     for name in holders:
-        images[name].add(run.cluster.images["etcd"])
+        images[name].add(etcd_shell_image(run.cluster))
     deliver(run.session, run.cluster.versions, images)
     run.progress.phase("Building etcd's new data")
     try:

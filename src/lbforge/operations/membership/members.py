@@ -9,7 +9,7 @@ from lbforge.etcd.client import Post, member_status
 from lbforge.etcd.members import Peer, add_learner, list_peers, pass_lead, promote, remove_peer
 from lbforge.hosts import containers
 from lbforge.hosts.fleet import Fleet
-from lbforge.operations.deliver import deliver_for
+from lbforge.operations.deliver import deliver, deliver_for
 from lbforge.operations.health import CRASH_LOOP_RESTARTS, unhealthy
 from lbforge.operations.membership.discard import discard
 from lbforge.operations.membership.quorum import Quorum, read_quorum
@@ -24,6 +24,7 @@ from lbforge.plan.diff import Action, Change, Difference
 from lbforge.plan.membership import Step, processes_with_files, require_quorum
 from lbforge.services import etcd
 from lbforge.services.process import Process
+from lbforge.services.system_images import etcd_shell_image
 from lbforge.waiting import wait_until
 
 # etcd refuses a change until its members have been connected for five seconds.
@@ -108,7 +109,7 @@ def _join(run: Run, step: Step) -> None:
             swap.prove(planned)
     except LbforgeError as error:
         with suppress(LbforgeError):
-            error.message += _undo(run, post, name, planned)
+            error.message += _undo(run, post, name)
         raise
     record(run, name, etcd_in_transit=False)
     run.steps.append(step)
@@ -139,7 +140,7 @@ def _promote(run: Run, post: Post, name: str, process: Process) -> None:
     run.progress.host(name, "votes in etcd")
 
 
-def _undo(run: Run, post: Post, name: str, process: Process) -> str:
+def _undo(run: Run, post: Post, name: str) -> str:
     """A member that has its vote stays, as the quorum may count on it."""
     url = etcd.peer_url(run.plans[name].member)
     if not any(peer.url == url and peer.learner for peer in list_peers(post)):
@@ -147,7 +148,9 @@ def _undo(run: Run, post: Post, name: str, process: Process) -> str:
     _remove(run, post, name, url)
     run.look_again([name])
     if name in run.hosts:
-        discard(run, name, [etcd.NAME], process.image)
+        image = etcd_shell_image(run.cluster)
+        deliver(run.session, run.cluster.versions, {name: (image,)})
+        discard(run, name, [etcd.NAME], image)
     return "; its join is undone"
 
 
