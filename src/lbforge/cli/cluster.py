@@ -32,6 +32,7 @@ def up(
     ] = False,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
+    bundle: o.BundleOption = None,
 ) -> None:
     """Create the cluster, or make it match the file."""
     limits = (max_unavailable, max_controlplane, max_worker, drain)
@@ -45,6 +46,7 @@ def up(
         check_ports=not disable_port_check,
         yes=yes,
         workers_only=update_only,
+        bundle=bundle,
     )
 
 
@@ -57,10 +59,11 @@ def upgrade(
     drain: o.DrainOption = None,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
+    bundle: o.BundleOption = None,
 ) -> None:
     """Roll the cluster to the file's versions and settings."""
     limits = (max_unavailable, max_controlplane, max_worker, drain)
-    _converge("upgrade", config, output, limits, accept, strict)
+    _converge("upgrade", config, output, limits, accept, strict, bundle=bundle)
 
 
 def restart(
@@ -104,6 +107,7 @@ def _converge(
     check_ports: bool = True,
     yes: bool = False,
     workers_only: bool = False,
+    bundle: Path | None = None,
 ) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
@@ -111,7 +115,7 @@ def _converge(
         from lbforge.config.loader import load_config
         from lbforge.operations.converge import Request, converge
 
-        config = load_config(path)
+        config = inputs.bundled(load_config(path), bundle, command, out.progress)
         request = Request(
             command,
             inputs.trust(config, accept, strict),

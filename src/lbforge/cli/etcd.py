@@ -144,6 +144,7 @@ def snapshot_restore(
     secret_key: SecretKey = None,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
+    bundle: o.BundleOption = None,
 ) -> None:
     """Take the cluster back to a snapshot, on the hosts that the file lists."""
     with reporting(output) as out:
@@ -164,7 +165,7 @@ def snapshot_restore(
         if not (yes or sys.stdin.isatty()):
             raise RefusedError("there is no terminal to ask on", hint="pass --yes to restore")
         done = restore_snapshot(
-            loaded,
+            inputs.bundled(loaded, bundle, "restore", out.progress),
             inputs.trust(loaded, accept, strict),
             out.progress,
             Source(file.name if file else str(name), file, bucket if s3 else None, keys),

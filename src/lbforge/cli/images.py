@@ -1,23 +1,42 @@
 """`lbforge images`: the images that a cluster file asks for."""
 
+import os
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lbforge.cli import options as o
 from lbforge.cli.options import DEFAULT_CONFIG, ConfigOption, Format, OutputOption, command_group
 from lbforge.cli.output import Output, reporting
 from lbforge.errors import InputError
 
 if TYPE_CHECKING:
     from lbforge.config.model import ClusterConfig
+    from lbforge.config.registries import Registry
     from lbforge.config.releases import Versions
+
+PASSWORD_VARIABLE = "LBFORGE_REGISTRY_PASSWORD"
+
+
+class Architecture(StrEnum):
+    AMD64 = "amd64"
+    ARM64 = "arm64"
+
+
+Architectures = Annotated[
+    list[Architecture] | None,
+    typer.Option("--arch", help="The hosts' architecture; may be repeated. Default: amd64."),
+]
 
 
 def register(app: typer.Typer) -> None:
-    group = command_group("List and build the images that a cluster runs.")
+    group = command_group("List, build, save and push the images that a cluster runs.")
     group.command("list")(list_images)
     group.command("build")(build)
+    group.command("save")(save)
+    group.command("push")(push)
     app.add_typer(group, name="images")
 
 
@@ -49,6 +68,95 @@ def build(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.T
             references = image_set(versions, cluster.images, cluster.ingress.add_ons).values()
             build_on(builder, references, versions, cluster.images, out.progress)
         _show(out, versions, cluster)
+
+
+def save(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[FILE]", help="Default: lbforge-VERSION-ARCH.tar.")
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    output: OutputOption = Format.TEXT,
+    arch: Architectures = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Write the cluster's images to one file, for `--bundle` where there is no network."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.config.loader import load_config
+        from lbforge.operations.air_gap import save_bundle
+
+        cluster = load_config(config)
+        trust = inputs.trust(cluster, accept, strict)
+        saved = save_bundle(cluster, file, _names(arch) or ["amd64"], trust, out.progress)
+        images = [{"reference": image.reference, "arch": image.arch} for image in saved.images]
+        size = saved.file.stat().st_size
+        out.result(
+            {"file": str(saved.file), "bytes": size, "sha256": saved.sha256, "images": images},
+            f"Saved {len(images)} images in {saved.file} ({size / 1e6:.0f} MB).\n"
+            f"SHA-256: {saved.sha256}",
+        )
+
+
+def push(
+    registry: Annotated[
+        str | None, typer.Argument(metavar="[REGISTRY]", help="Default: the file's default one.")
+    ] = None,
+    config: ConfigOption = DEFAULT_CONFIG,
+    output: OutputOption = Format.TEXT,
+    bundle: o.BundleOption = None,
+    arch: Architectures = None,
+    user: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"Log in as this user, with {PASSWORD_VARIABLE}."),
+    ] = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Put the cluster's images into a registry, for the hosts to pull."""
+    with reporting(output) as out:
+        from dataclasses import asdict
+
+        from lbforge.cli import inputs
+        from lbforge.cli.reports import table
+        from lbforge.config.loader import load_config
+        from lbforge.operations.air_gap import push_images
+
+        cluster = load_config(config)
+        target, trust = _target(cluster, registry, user), inputs.trust(cluster, accept, strict)
+        pushed = push_images(cluster, target, bundle, _names(arch), trust, out.progress)
+        rows = [
+            (p.name, ", ".join(p.architectures), f"{p.bytes_sent / 1e6:.0f} MB") for p in pushed
+        ]
+        document = {"registry": target.url, "images": list(map(asdict, pushed))}
+        out.result(document, table([("IMAGE", "FOR", "SENT"), *rows]))
+
+
+def _names(architectures: list[Architecture] | None) -> list[str]:
+    return sorted({each.value for each in architectures or ()})
+
+
+def _target(cluster: "ClusterConfig", given: str | None, user: str | None) -> "Registry":
+    from pydantic import SecretStr
+
+    from lbforge.config.image_names import location
+    from lbforge.config.registries import default_registry, registry_at
+
+    listed = cluster.private_registries
+    try:
+        target = registry_at(listed, location(given)) if given else default_registry(listed)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if target is None:
+        raise InputError(
+            f"{cluster.path.name} has no default registry",
+            hint="name one, or set `is_default: true` on an entry of private_registries",
+        )
+    if user is None:
+        return target
+    if not (password := os.environ.get(PASSWORD_VARIABLE)):
+        raise InputError(f"--user needs the password in {PASSWORD_VARIABLE}")
+    return target.model_copy(update={"user": user, "password": SecretStr(password)})
 
 
 def _asked_for(path: Path) -> tuple["Versions", "ClusterConfig"]:

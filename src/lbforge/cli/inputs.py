@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Collection
+from pathlib import Path
 
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import InputError
@@ -10,6 +11,7 @@ from lbforge.operations.strategy import Strategy
 from lbforge.operations.update import Restart
 from lbforge.plan.hosts import CERTIFICATE_HOLDERS
 from lbforge.plan.waves import STAGES
+from lbforge.progress import Progress
 
 # RKE's names in the cluster file, beside the containers' own.
 _SERVICE_ALIASES = {
@@ -35,6 +37,16 @@ def host_name(config: ClusterConfig, given: str) -> str:
 def trust(config: ClusterConfig, accept: list[str] | None, strict: bool) -> Trust:
     bastion = {"bastion", config.bastion_host.address} if config.bastion_host else set()
     return Trust(tuple(h if h in bastion else host_name(config, h) for h in accept or ()), strict)
+
+
+def bundled(
+    config: ClusterConfig, file: Path | None, command: str, progress: Progress
+) -> ClusterConfig:
+    if file is None:
+        return config
+    from lbforge.operations.air_gap import with_bundle
+
+    return with_bundle(config, file, command, progress)
 
 
 def strategy(

@@ -83,6 +83,10 @@ AcceptHostKey = Annotated[
         autocompletion=completion.hosts,
     ),
 ]
+BundleOption = Annotated[
+    Path | None,
+    typer.Option("--bundle", metavar="FILE", help="Take the images from this `images save` file."),
+]
 StrictHostKeys = Annotated[
     bool, typer.Option("--strict-host-keys", help="Refuse SSH keys that are not known already.")
 ]

@@ -1,0 +1,215 @@
+"""The requests of the OCI distribution API that pushing and fetching an image need."""
+
+import base64
+import hashlib
+import io
+import re
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, Self
+from urllib.parse import urljoin, urlsplit
+
+import certifi
+import requests
+import urllib3
+from requests.adapters import HTTPAdapter
+
+from lbforge.config.registries import Registry
+from lbforge.errors import LbforgeError
+from lbforge.images.files import CHUNK
+
+DOCKER = "application/vnd.docker"
+MANIFEST = f"{DOCKER}.distribution.manifest.v2+json"
+INDEX = f"{DOCKER}.distribution.manifest.list.v2+json"
+OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+_ACCEPTED = ", ".join([INDEX, MANIFEST, OCI_INDEX, "application/vnd.oci.image.manifest.v1+json"])
+# To connect, and between bytes: a registry is silent while it moves a layer into its storage.
+_TIMEOUTS = (15, 300)
+_LARGEST_DOCUMENT = 4 << 20
+
+
+class _Trusting(HTTPAdapter):
+    def __init__(self, custom_ca: str | None) -> None:
+        super().__init__()
+        self._tls = ssl.create_default_context()
+        self._tls.load_verify_locations(certifi.where(), cadata=custom_ca)
+        # As before Python 3.13, so that hosts and workstations accept the same private CAs.
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+        return host, {**pool, "ssl_context": self._tls}
+
+
+class Client:
+    """For one thread. It goes through the workstation's own proxy, as downloads do."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._place, self._login = registry.location, registry.login
+        self._authorization: str | None = None
+        self._session = requests.Session()
+        self._session.mount("https://", _Trusting(registry.custom_ca))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+    def greet(self) -> None:
+        """Fails unless it is a registry and takes the login."""
+        self._request("GET", "/v2/").close()
+
+    def manifest(self, path: str, wanted: str) -> bytes | None:
+        url, headers = f"/v2/{path}/manifests/{wanted}", {"Accept": _ACCEPTED}
+        with self._request("GET", url, headers, allow=404) as response, self._explained():
+            if response.status_code == 404:
+                return None
+            content = _document(response)
+        if ":" in wanted and digest_of(content) != wanted:
+            raise LbforgeError(f"{self._place.host} sent a manifest that is not {wanted}")
+        return content
+
+    def put_manifest(self, path: str, name: str, media_type: str, content: bytes) -> None:
+        headers = {"Content-Type": media_type}
+        self._request("PUT", f"/v2/{path}/manifests/{name}", headers, io.BytesIO(content)).close()
+
+    def fetch_blob(self, path: str, digest: str, size: int, target: Path) -> None:
+        seen, left = hashlib.sha256(), size
+        response = self._request("GET", f"/v2/{path}/blobs/{digest}")
+        with response, target.open("wb") as file, self._explained():
+            for chunk in response.iter_content(CHUNK):
+                if (left := left - len(chunk)) < 0:
+                    break
+                seen.update(chunk)
+                file.write(chunk)
+        if left or f"sha256:{seen.hexdigest()}" != digest:
+            raise LbforgeError(f"{self._place.host} sent a damaged copy of {digest}")
+
+    def put_blob(self, path: str, digest: str, content: IO[bytes], also_in: str | None) -> bool:
+        """False if nothing had to be sent. `also_in` is a repository that has the blob."""
+        with self._request("HEAD", f"/v2/{path}/blobs/{digest}", allow=404) as response:
+            if response.status_code != 404:
+                return False
+        mount = f"?mount={digest}&from={also_in}" if also_in else ""
+        with self._request("POST", f"/v2/{path}/blobs/uploads/{mount}") as response:
+            if response.status_code == 201:
+                return False
+            url = urljoin(response.url, response.headers.get("Location", ""))
+        url += f"{'&' if '?' in url else '?'}digest={digest}"
+        self._request("PUT", url, {"Content-Type": "application/octet-stream"}, content).close()
+        return True
+
+    def _request(
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str] | None = None,
+        body: IO[bytes] | None = None,
+        allow: int | None = None,
+    ) -> requests.Response:
+        def send() -> requests.Response:
+            if body:
+                body.seek(0)
+            return self._session.request(
+                method,
+                urljoin(self._place.origin, url),
+                headers=headers,
+                data=body,
+                auth=self._sign,
+                stream=True,
+                timeout=_TIMEOUTS,
+            )
+
+        with self._explained():
+            response = send()
+            # Tokens are for one repository and a few minutes, so any request may need a new one.
+            if response.status_code == 401 and self._is_own(response.url):
+                response.close()
+                self._answer(response.headers.get("WWW-Authenticate", ""))
+                response = send()
+            if not response.ok and response.status_code != allow:
+                with response:
+                    raise self._refusal(response)
+        return response
+
+    def _is_own(self, url: str) -> bool:
+        """Layers may be kept elsewhere, where the login has no business."""
+        return _origin(url) == _origin(self._place.origin)
+
+    def _sign(self, request: requests.PreparedRequest) -> requests.PreparedRequest:
+        if self._authorization and self._is_own(request.url or ""):
+            request.headers["Authorization"] = self._authorization
+        return request
+
+    def _answer(self, challenge: str) -> None:
+        login = self._login and base64.b64encode(":".join(self._login).encode()).decode()
+        basic = f"Basic {login}" if login else None
+        if not challenge.lower().startswith("bearer "):
+            self._authorization = basic
+            return
+        asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        realm = asked.get("realm", "")
+        if self._place.tls and not realm.startswith("https://"):
+            raise LbforgeError(f"{self._place.host} asks for a login over plain HTTP")
+
+        def sign(request: requests.PreparedRequest) -> requests.PreparedRequest:
+            request.headers.update({"Authorization": basic} if basic else {})
+            return request
+
+        query = {"service": asked.get("service"), "scope": asked.get("scope", "").split()}
+        with self._session.get(realm, params=query, auth=sign, timeout=_TIMEOUTS) as response:
+            if not response.ok:
+                raise self._refusal(response)
+            granted = response.json()
+        token = isinstance(granted, dict) and (granted.get("token") or granted.get("access_token"))
+        if not (isinstance(token, str) and token.isprintable()):
+            raise LbforgeError(f"{self._place.host} gave no token")
+        self._authorization = f"Bearer {token}"
+
+    def _refusal(self, response: requests.Response) -> LbforgeError:
+        said = f"HTTP {response.status_code} {response.reason}"
+        with suppress(ValueError, LookupError, TypeError):
+            said += f": {response.json()['errors'][0]['message']}"[:200]
+        if response.status_code not in (401, 403):
+            return LbforgeError(f"{self._place.host} answered {said}")
+        who = f"the user {self._login[0]}" if self._login else "a client with no login"
+        hint = "check its `user` and `password` in private_registries, and that user's rights"
+        return LbforgeError(f"{self._place.host} refused {who}: {said}", hint=hint)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            cause: BaseException = error
+            # The outer messages quote URLs, which may hold a proxy's password or a token.
+            while inner := cause.__cause__ or cause.__context__:
+                cause = inner
+            own = isinstance(cause, OSError) and not isinstance(cause, requests.RequestException)
+            hint = ""
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                hint = "give its certificate authority as `custom_ca` in private_registries"
+            elif isinstance(error, requests.exceptions.ProxyError):
+                hint = "this went through the workstation's proxy; see its HTTPS_PROXY and NO_PROXY"
+            reason = cause if own else type(cause).__name__
+            raise LbforgeError(f"cannot reach {self._place.origin}: {reason}", hint=hint) from None
+
+
+def digest_of(content: bytes) -> str:
+    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+
+
+def _origin(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
+
+
+def _document(response: requests.Response) -> bytes:
+    content = b""
+    for chunk in response.iter_content(CHUNK):
+        if len(content := content + chunk) > _LARGEST_DOCUMENT:
+            raise LbforgeError(f"{urlsplit(response.url).netloc} sent an oversized manifest")
+    return content

@@ -1,0 +1,203 @@
+"""`images save`, `images push` and `--bundle`: a cluster's images without their sources."""
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+from lbforge import __version__
+from lbforge.config.image_names import ImageName, image_name
+from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import state_path
+from lbforge.config.registries import Registry
+from lbforge.config.releases import Versions
+from lbforge.errors import InputError, RefusedError
+from lbforge.images import bundle, store, transfer
+from lbforge.images.catalog import image_set, recipes
+from lbforge.images.engine import local_engine
+from lbforge.images.registry import Client
+from lbforge.images.store import CachedImage
+from lbforge.images.supply import at_hand, gather
+from lbforge.operations.deliver import engines_of
+from lbforge.operations.session import Trust, open_session
+from lbforge.operations.target import choose_software
+from lbforge.plan.versions import etcd_path
+from lbforge.progress import Progress
+from lbforge.services.system_images import pod_images
+from lbforge.state.model import Software, State
+from lbforge.state.store import load_state
+
+
+@dataclass(frozen=True)
+class Saved:
+    file: Path
+    sha256: str
+    images: list[CachedImage]
+
+
+@dataclass(frozen=True)
+class Pushed:
+    name: str
+    architectures: list[str]
+    bytes_sent: int
+
+
+def save_bundle(
+    config: ClusterConfig,
+    file: Path | None,
+    architectures: Sequence[str],
+    trust: Trust,
+    progress: Progress,
+) -> Saved:
+    versions = choose_software(config, _live_state(config), refresh=True).versions
+    file = file or Path(f"lbforge-{versions.kubernetes}-{'-'.join(architectures)}.tar")
+    if (file.exists() and not file.is_file()) or not file.absolute().parent.is_dir():
+        raise InputError(f"{file}: expected a file's name, in a directory that exists")
+    if file.exists() and not bundle.may_replace(file):
+        raise RefusedError(f"{file} exists and is not a bundle", hint="choose another name")
+    progress.phase("Gathering images")
+    named = {image_name(i) for i in (*config.system_images.for_hosts.values(), *pod_images(config))}
+    for name in sorted(str(name) for name in named if name.digest):
+        progress.warn(f"{name} is left for the hosts to pull: a loaded image has no digest")
+    tagged = [name for name in named if not name.digest]
+    theirs = [image for arch in architectures for image in _fetch(config, tagged, arch, progress)]
+    builds = _gather(config, architectures, trust, progress) + theirs
+    progress.phase(f"Writing {file}")
+    return Saved(file, bundle.write(file, versions, builds), builds)
+
+
+def with_bundle(
+    config: ClusterConfig, file: Path, command: str, progress: Progress
+) -> ClusterConfig:
+    """Checks the bundle and puts it into the cache. The result builds and downloads nothing."""
+
+    def approve(index: bundle.Index) -> None:
+        # A restore learns its versions from the snapshot, and gets all images before it starts.
+        if command != "restore":
+            _require_fit(config, file, index, refresh=command == "upgrade")
+
+    progress.phase(f"Checking {file}")
+    references = frozenset(image.reference for image in bundle.unpack(file, approve))
+    return config.model_copy(update={"images": config.images.supplied_with(references)})
+
+
+def push_images(
+    config: ClusterConfig,
+    registry: Registry,
+    file: Path | None,
+    architectures: Sequence[str],
+    trust: Trust,
+    progress: Progress,
+) -> list[Pushed]:
+    with Client(registry) as client:
+        client.greet()
+        if file:
+            builds = _unpack(config, file, architectures, progress)
+        else:
+            progress.phase("Gathering images")
+            builds = _gather(config, architectures or ["amd64"], trust, progress)
+        progress.phase(f"Pushing to {registry.url}")
+        by_name: dict[ImageName, dict[str, CachedImage]] = {}
+        for image in builds:
+            own = image_name(image.reference)
+            name = own if own.host == registry.location.host else registry.location.holding(own)
+            by_name.setdefault(name, {})[image.arch] = image
+        pusher, pushed = transfer.Pusher(client), []
+        for name, images in by_name.items():
+            progress.note(f"pushing {name}")
+            pushed.append(Pushed(str(name), sorted(images), pusher.push(name, images)))
+        return pushed
+
+
+def _live_state(config: ClusterConfig) -> State | None:
+    state = load_state(state_path(config.path))
+    return state if state and state.stage != "planned" else None
+
+
+def _used(config: ClusterConfig, software: Software) -> set[str]:
+    # An external etcd is asked with the etcdctl in lbforge's image.
+    unused = (
+        {"etcd"} if config.system_images.etcd and not config.services.etcd.is_external else set()
+    )
+    return {image for kind, image in software.images.items() if kind not in unused}
+
+
+def _on_the_way(config: ClusterConfig, state: State | None, goal: Versions) -> list[Versions]:
+    """With the patch of etcd that an upgrade to its next minor may have to go through."""
+    running = [state.software.versions.etcd] if state else []
+    return [replace(goal, etcd=step) for step in etcd_path(config, goal.etcd, running)[:-1]]
+
+
+def _gather(
+    config: ClusterConfig, architectures: Sequence[str], trust: Trust, progress: Progress
+) -> list[CachedImage]:
+    """What `upgrade` would run, and what `up` would, which keeps to the state's pins."""
+    state = _live_state(config)
+    choices = [choose_software(config, state, refresh=refresh) for refresh in (True, False)]
+    wanted = {image: s.versions for s in choices for image in sorted(_used(config, s))}
+    for versions in _on_the_way(config, state, choices[0].versions):
+        wanted[image_set(versions, config.images)["etcd"]] = versions
+    older = {image for image in wanted if image not in recipes(wanted[image], config.images)}
+    uncached = [(i, arch) for i in wanted for arch in architectures if not store.find(i, arch)]
+    builds: list[CachedImage] = []
+    with ExitStack() as stack:
+        local, hosts = stack.enter_context(local_engine()) if uncached else None, {}
+        if any(image in older or not local or local.arch != arch for image, arch in uncached):
+            hosts = engines_of(stack.enter_context(open_session(config, trust, progress)))
+        for arch, versions in product(architectures, dict.fromkeys(wanted.values())):
+            due = {image for image in wanted if wanted[image] == versions}
+            lost = {image for image in due & older if not at_hand(image, arch, hosts)}
+            for image in sorted(lost):
+                progress.warn(f"left out {image}, which another lbforge built and no host has")
+            found = gather(sorted(due - lost), arch, hosts, versions, config.images, progress)
+            builds += found.values()
+    return builds
+
+
+def _fetch(
+    config: ClusterConfig, names: Collection[ImageName], arch: str, progress: Progress
+) -> list[CachedImage]:
+    images = []
+    for name in sorted(names, key=str):
+        progress.note(f"fetching {name} for {arch}")
+        images.append(transfer.fetch(name, arch, config.private_registries))
+    return images
+
+
+def _unpack(
+    config: ClusterConfig, file: Path, architectures: Sequence[str], progress: Progress
+) -> list[CachedImage]:
+    def approve(index: bundle.Index) -> None:
+        if absent := sorted({*architectures} - {*index.architectures}):
+            raise InputError(f"the bundle {file} has no images for {', '.join(absent)}")
+
+    progress.phase(f"Checking {file}")
+    images = bundle.unpack(file, approve)
+    return [image for image in images if not architectures or image.arch in architectures]
+
+
+def _require_fit(config: ClusterConfig, file: Path, index: bundle.Index, *, refresh: bool) -> None:
+    state = _live_state(config)
+    software = choose_software(config, state, refresh=refresh)
+    steps = _on_the_way(config, state, software.versions)
+    needed = _used(config, software) | {image_set(v, config.images)["etcd"] for v in steps}
+    # The hosts have those that the cluster runs already.
+    running = state.software.images.values() if state else ()
+    if not (absent := sorted(needed - index.references - {*running})):
+        return
+    has, wants = index.versions, software.versions
+    differences = [
+        f"it is for {what} {theirs}, and this needs {ours}"
+        for what, theirs, ours in (
+            ("lbforge", index.lbforge, __version__),
+            ("Kubernetes", has.kubernetes, wants.kubernetes),
+            ("etcd", has.etcd, wants.etcd),
+        )
+        if theirs != ours
+    ]
+    raise InputError(
+        f"the bundle {file} does not fit {config.path.name}:",
+        details=[*differences, *(f"it lacks {reference}" for reference in absent)],
+        hint="run this lbforge's `images save` with this cluster file, and its state file if any",
+    )
