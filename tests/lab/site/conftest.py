@@ -5,6 +5,7 @@ to `lab.up_options` or starts a server. Only the files that were selected have a
 also runs alone.
 """
 
+import os
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -19,9 +20,9 @@ def lab(request, tmp_path_factory):
     modules = dict.fromkeys(i.module for i in request.session.items if i.path.parent == here)
     shape = ("--control-planes=1", "--workers=1", "--debian-12=w1")
     with started_lab(tmp_path_factory.mktemp("site"), *shape) as lab, ExitStack() as stack:
-        lab.up_options = []
+        lab.up_options, lab.up_environment = [], {}
         for module in modules:
             if hasattr(module, "before_up"):
                 stack.enter_context(module.before_up(lab))
-        lab.lbforge("up", *lab.up_options)
+        lab.lbforge("up", *lab.up_options, env=os.environ | lab.up_environment)
         yield lab
