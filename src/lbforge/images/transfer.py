@@ -54,13 +54,15 @@ class Pusher:
         return int(descriptor["size"]) if sent else 0
 
 
-def fetch(name: ImageName, arch: str, registries: Sequence[Registry]) -> CachedImage:
-    """Someone else's image, into the cache under its full name."""
+def fetch(
+    name: ImageName, reference: str, arch: str, registries: Sequence[Registry]
+) -> CachedImage:
+    """Someone else's image, into the cache as `reference`."""
     failures = []
     for source in sources_of(registries, name):
         try:
             with Client(source) as client:
-                return _fetch(client, source.location.holding(name), arch, str(name))
+                return _fetch(client, source.location.holding(name), arch, reference)
         except LbforgeError as error:
             failures.append(error)
     details = (failure.message for failure in failures)

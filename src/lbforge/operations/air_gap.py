@@ -1,6 +1,6 @@
 """`images save`, `images push` and `--bundle`: a cluster's images without their sources."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import product
@@ -57,12 +57,14 @@ def save_bundle(
     if file.exists() and not bundle.may_replace(file):
         raise RefusedError(f"{file} exists and is not a bundle", hint="choose another name")
     progress.phase("Gathering images")
-    named = {image_name(i) for i in (*config.system_images.for_hosts.values(), *pod_images(config))}
-    for name in sorted(str(name) for name in named if name.digest):
-        progress.warn(f"{name} is left for the hosts to pull: a loaded image has no digest")
-    tagged = [name for name in named if not name.digest]
-    theirs = [image for arch in architectures for image in _fetch(config, tagged, arch, progress)]
-    builds = _gather(config, architectures, trust, progress) + theirs
+    origins = {image: image for image in config.system_images.for_hosts.values()} | pod_images(
+        config
+    )
+    for image in sorted(image for image in origins if image_name(image).digest):
+        progress.warn(f"{image} is left for the hosts to pull: a loaded image has no digest")
+        del origins[image]
+    builds = _fetch(config, origins, architectures, progress)
+    builds += _gather(config, architectures, trust, progress)
     progress.phase(f"Writing {file}")
     return Saved(file, bundle.write(file, versions, builds), builds)
 
@@ -96,7 +98,10 @@ def push_images(
             builds = _unpack(config, file, architectures, progress)
         else:
             progress.phase("Gathering images")
-            builds = _gather(config, architectures or ["amd64"], trust, progress)
+            wanted = architectures or ["amd64"]
+            copies = {name: origin for name, origin in pod_images(config).items() if name != origin}
+            builds = _fetch(config, copies, wanted, progress)
+            builds += _gather(config, wanted, trust, progress)
         progress.phase(f"Pushing to {registry.url}")
         by_name: dict[ImageName, dict[str, CachedImage]] = {}
         for image in builds:
@@ -156,12 +161,16 @@ def _gather(
 
 
 def _fetch(
-    config: ClusterConfig, names: Collection[ImageName], arch: str, progress: Progress
+    config: ClusterConfig,
+    origins: Mapping[str, str],
+    architectures: Sequence[str],
+    progress: Progress,
 ) -> list[CachedImage]:
     images = []
-    for name in sorted(names, key=str):
-        progress.note(f"fetching {name} for {arch}")
-        images.append(transfer.fetch(name, arch, config.private_registries))
+    for (image, origin), arch in product(sorted(origins.items()), architectures):
+        progress.note(f"fetching {origin} for {arch}")
+        names = image_name(origin), str(image_name(image))
+        images.append(transfer.fetch(*names, arch, config.private_registries))
     return images
 
 

@@ -86,7 +86,7 @@ def test_architectures_add_up_under_one_tag_and_none_is_replaced(server, cache):
     assert push(server, "amd64", b"another build")[0] == 0
     shutil.rmtree(cache)
     for image in (first, second):
-        fetched = fetch(server.name, image.arch, [server.entry])
+        fetched = fetch(server.name, "copy:1", image.arch, [server.entry])
         assert (fetched.config, fetched.layers) == (image.config, image.layers)
 
 
@@ -107,7 +107,7 @@ def test_a_damaged_layer_and_a_missing_architecture_are_named(server):
     digest = f"sha256:{hashlib.sha256(image.layers[0].read_bytes()).hexdigest()}"
     server.held["team/app", digest] += b"more"
     with pytest.raises(LbforgeError, match="sent a damaged copy"):
-        fetch(server.name, "amd64", [server.entry])
+        fetch(server.name, "copy:1", "amd64", [server.entry])
     with pytest.raises(LbforgeError, match="no build for arm64"):
-        fetch(server.name, "arm64", [server.entry])
-    assert store.find(str(server.name), "amd64") is None
+        fetch(server.name, "copy:1", "arm64", [server.entry])
+    assert store.find("copy:1", "amd64") is None

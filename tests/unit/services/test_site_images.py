@@ -14,8 +14,9 @@ from lbforge.plan.container import container_body
 from lbforge.plan.diff import Action, diff_host
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.versions import etcd_path
-from lbforge.services import coredns
+from lbforge.services import coredns, metrics_server
 from lbforge.services.proxy import proxy_for
+from lbforge.services.system_images import pod_images
 from tests.unit.plan.clusters import as_deployed, make_cluster, make_config, processes, roles
 
 CONTAINERD = "lbforge-containerd"
@@ -154,3 +155,15 @@ def test_lbforge_takes_no_detour_through_an_etcd_that_the_file_does_not_name():
     with pytest.raises(RefusedError, match=r"(?s)needs 3\.5\.32.*tags in system_images"):
         etcd_path(config, config.services.etcd.version, ["3.5.21"])
     assert etcd_path(config, config.services.etcd.version, ["3.5.33"]) == ["3.6.4"]
+
+
+def test_the_default_registry_prefixes_metrics_server_unless_the_file_names_it():
+    site = {
+        "monitoring": {"provider": "metrics-server"},
+        "private_registries": [{"url": "r.example/team", "is_default": True}],
+    }
+    ((used, origin),) = pod_images(make_config(**site)).items()
+    assert used == origin.replace("registry.k8s.io/", "r.example/team/") != origin
+    named = make_config(**site, system_images={"metrics_server": "m:1"})
+    assert pod_images(named) == {"m:1": "m:1"}
+    assert '"image": "m:1"' in json.dumps(metrics_server.objects(named))
