@@ -6,7 +6,7 @@ cluster_name: example
 # Unset, the newest tested version is chosen when the cluster is created, and then kept.
 # kubernetes_version: v1.34.3
 
-# Unset, the SSH agent and the usual ~/.ssh/id_* keys are tried.
+# Unset, the keys of ~/.ssh/config, the SSH agent and the usual ~/.ssh/id_* are tried.
 # ssh_key_path: ~/.ssh/id_ed25519
 
 # With three etcd and control-plane hosts, the cluster survives the loss of any one.

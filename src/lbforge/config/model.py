@@ -3,9 +3,17 @@
 import re
 from enum import StrEnum
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, SecretStr
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PrivateAttr,
+    SecretStr,
+    model_validator,
+)
 
 from lbforge.config import external_etcd
 from lbforge.config import fields as f
@@ -57,11 +65,11 @@ class Taint(Section):
 
 class SshTarget(Section):
     address: f.Host
-    """Host name or IP address for SSH."""
+    """Host name, IP address, or a `Host` of the [SSH config](ssh.md)."""
     port: f.Port = 22
-    """SSH port."""
-    user: f.User
-    """SSH login. On a node it needs access to Docker's socket, and no sudo."""
+    """SSH port. Unless set, the SSH config may give another."""
+    user: f.User | None = None
+    """SSH login. On a node it needs Docker's socket, and no sudo. Default: the SSH config's."""
     ssh_key: SecretStr | None = None
     """A private key, inline. It wins over `ssh_key_path`."""
     ssh_key_path: f.LocalPath | None = None
@@ -74,6 +82,26 @@ class SshTarget(Section):
     """Use the SSH agent. A top-level `true` wins."""
     host_key: f.HostKey | None = None
     """The host's public key, as `TYPE BASE64`. Default: known_hosts, else pinned on first use."""
+
+    _spelling: str | None = PrivateAttr(None)
+
+    @property
+    def spelling(self) -> str:
+        """`address` with the capitals that it was written with, which `Host` lines tell apart."""
+        return self._spelling or self.address
+
+    @property
+    def states_port(self) -> bool:
+        return "port" in self.model_fields_set
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_spelling(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        target = validate(data)
+        written = str(data.get("address")).strip() if isinstance(data, dict) else ""
+        if written != target.address and written.lower() == target.address:
+            target._spelling = written
+        return target
 
 
 class Bastion(SshTarget):
@@ -271,11 +299,13 @@ class ClusterConfig(Section):
     ignore_docker_version: bool = False
     """Skip the check of the hosts' [Docker versions](hosts.md#docker)."""
     ssh_key_path: f.LocalPath | None = None
-    """Private key file for every host. Default: the agent and the usual `~/.ssh/id_*` keys."""
+    """Private key file for every host. Default: the SSH config's, the agent and `~/.ssh/id_*`."""
     ssh_cert_path: f.LocalPath | None = None
     """SSH user certificate for that key."""
     ssh_agent_auth: bool = False
     """Use the SSH agent for every host."""
+    ssh_config: f.LocalPathOrNone | None = None
+    """An [SSH config](ssh.md) to read instead of `~/.ssh/config`, or `none`."""
     bastion_host: Bastion | None = None
     """A jump host through which every node is reached."""
     control_plane_endpoint: ControlPlaneEndpoint | None = None

@@ -223,5 +223,9 @@ def local_path(value: object, info: ValidationInfo) -> Path:
         raise ValueError(f"no home directory is known for {quote(text)}") from None
 
 
+def local_path_or_none(text: str, info: ValidationInfo) -> str:
+    return "none" if text.strip().lower() == "none" else str(local_path(text, info))
+
+
 def path_or_url(text: str, info: ValidationInfo) -> str:
     return url(text) if "://" in text else str(local_path(text, info))

@@ -1,121 +1,186 @@
-"""The private keys to log in with."""
+"""Which keys and certificates to log in with, and in which order."""
 
-import getpass
-import io
-import sys
-import threading
-from contextlib import suppress
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from paramiko import Agent, ECDSAKey, Ed25519Key, PKey, RSAKey, SSHException
 
 from lbforge.config.model import SshTarget
 from lbforge.errors import InputError
+from lbforge.hosts import keyfiles
+from lbforge.hosts.certificates import SUFFIX, Certificate, blob_in, kind_of
+from lbforge.hosts.keyfiles import LockedError
+from lbforge.hosts.routes import Route
+from lbforge.hosts.ssh_agent import Agent
 
 USUAL_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
 
 
+@dataclass(frozen=True)
+class Identity:
+    blob: bytes
+    """The public key or certificate to show."""
+    origin: str
+    sign: Callable[[bytes, str], bytes] = field(repr=False)
+    """Takes the data and the algorithm."""
+
+    @property
+    def certificate(self) -> Certificate | None:
+        return Certificate(self.blob) if kind_of(self.blob).endswith(SUFFIX) else None
+
+
+@dataclass
+class Offer:
+    identities: list[Identity] = field(default_factory=list)
+    passed_over: list[InputError] = field(default_factory=list)
+    """Why a key that may have been the right one is not among them."""
+
+
 class Credentials:
-    """Reads each key once, so that a passphrase is asked for once."""
+    def __init__(self, cluster_key: Path | None = None) -> None:
+        """`cluster_key` is the file's top-level one, which jump hosts are offered too."""
+        self._cluster_key = cluster_key
+        self._agents: dict[str | None, Agent] = {}
 
-    def __init__(self) -> None:
-        self._loaded: dict[tuple[str, str | None], PKey] = {}
-        self._agent: Agent | None = None
-        # One socket serves the agent, so logins that use it take turns.
-        self.agent_lock = threading.Lock()
+    def offer_for(self, route: Route) -> Offer:
+        """May ask for a passphrase, so call it before anything else uses the terminal."""
+        target = route.stated
+        if target and target.ssh_agent_auth:
+            offer = self._from_agent(route)
+        elif target and target.ssh_key:
+            text = target.ssh_key.get_secret_value()
+            offer = Offer(self._key(route, text, f"ssh_key of {route.name}", None, ask=True))
+        elif target and target.ssh_key_path:
+            offer = Offer(self._file(route, target.ssh_key_path, ask=True))
+        else:
+            offer = self._as_ssh_would(route)
+        keys = offer.identities
+        listed = [c for path in route.certificate_files for c in _certified(keys, _beside(path))]
+        offer.identities = _distinct([*_stated_certificate(route, keys), *listed, *keys])
+        return offer
 
-    def keys_for(self, name: str, target: SshTarget) -> list[PKey]:
-        certificate = target.ssh_cert or (
-            _read(target.ssh_cert_path) if target.ssh_cert_path else None
-        )
-        if target.ssh_agent_auth:
-            if keys := self._agent_keys():
-                return keys
+    def _from_agent(self, route: Route) -> Offer:
+        agent = self._agent(None if route.agent == "none" else route.agent)
+        if not agent.keys:
             raise InputError(
-                f"{name}: ssh_agent_auth is set, but no SSH agent offers a key",
-                hint="check SSH_AUTH_SOCK and `ssh-add -l`",
+                f"{route.name}: ssh_agent_auth is set, but no SSH agent offers a key: "
+                + agent.absence,
+                hint="check `ssh-add -l`",
             )
-        if target.ssh_key:
-            return [
-                self._load(target.ssh_key.get_secret_value(), certificate, f"ssh_key of {name}")
-            ]
-        if target.ssh_key_path:
-            return [self._load_file(target.ssh_key_path, certificate)]
-        keys = self._agent_keys()
-        for path in filter(Path.exists, (Path(usual).expanduser() for usual in USUAL_KEYS)):
-            # With other keys at hand, a locked one is not worth a question.
-            with suppress(InputError):
-                keys.append(self._load_file(path, certificate, ask=not keys))
-        if not keys:
+        # sshd allows few tries, so the keys that a file names go first.
+        stated = route.stated.ssh_key_path if route.stated else None
+        named: list[Identity] = []
+        for path in filter(None, (stated, *route.identity_files)):
+            held = _held(agent, _public_key(path), str(path))
+            named += [*_certified(held, _beside(path, "-cert.pub")), *held]
+        return Offer([*named, *_all_of(agent)])
+
+    def _as_ssh_would(self, route: Route) -> Offer:
+        offer = Offer()
+        self._add_files(offer, route, route.identity_files)
+        if not route.identities_only and route.agent != "none":
+            offer.identities += _all_of(self._agent(route.agent))
+        if not (route.identities_only and route.identity_files):
+            spares = [self._cluster_key, *(Path(usual).expanduser() for usual in USUAL_KEYS)]
+            self._add_files(offer, route, [p for p in spares if p and os.access(p, os.F_OK)])
+        if not offer.identities:
             raise InputError(
-                f"{name}: no usable SSH key in the agent or in ~/.ssh",
+                f"{route.name}: no usable SSH key in the agent, the SSH config or ~/.ssh",
+                details=dict.fromkeys(error.message for error in offer.passed_over),
                 hint="set ssh_key_path in the cluster file, or add a key with ssh-add",
             )
-        return keys
+        return offer
 
-    def close(self) -> None:
-        if self._agent:
-            self._agent.close()
+    def _add_files(self, offer: Offer, route: Route, paths: Iterable[Path]) -> None:
+        for path in paths:
+            try:
+                # With other keys at hand, a locked one is not worth a question.
+                offer.identities += self._file(route, path, ask=not offer.identities)
+            except InputError as error:
+                offer.passed_over.append(error)
 
-    def _agent_keys(self) -> list[PKey]:
+    def _file(self, route: Route, path: Path, *, ask: bool) -> list[Identity]:
+        keys = self._key(route, keyfiles.read(path), str(path), path, ask=ask)
+        return [*_certified(keys, _beside(path, "-cert.pub")), *keys]
+
+    def _key(
+        self, route: Route, text: str, origin: str, path: Path | None, *, ask: bool
+    ) -> list[Identity]:
+        """A key that is locked, on a token or only public may be the agent's to sign with."""
         try:
-            self._agent = self._agent or Agent()
-        except SSHException:
-            return []
-        return list(self._agent.get_keys())
+            key = keyfiles.private_key(text, origin, ask=False)
+        except InputError as error:
+            public = _public_key(path) if path else keyfiles.public_part(text)
+            if route.agent != "none" and (held := _held(self._agent(route.agent), public, origin)):
+                return held
+            if not (ask and isinstance(error, LockedError)):
+                raise
+            key = keyfiles.private_key(text, origin, ask=True)
+        return [Identity(key.asbytes(), origin, lambda *what: key.sign_ssh_data(*what).asbytes())]
 
-    def _load_file(self, path: Path, certificate: str | None, *, ask: bool = True) -> PKey:
-        beside = path.with_name(f"{path.name}-cert.pub")
-        if certificate is None and beside.exists():
-            certificate = _read(beside)
-        return self._load(_read(path), certificate, str(path), ask=ask)
-
-    def _load(self, text: str, certificate: str | None, origin: str, *, ask: bool = True) -> PKey:
-        if (text, certificate) not in self._loaded:
-            key = _parse(text, origin, ask=ask)
-            if certificate:
-                try:
-                    key.load_certificate(certificate.strip())
-                except (ValueError, SSHException) as error:
-                    raise InputError(f"the certificate does not fit {origin}: {error}") from None
-            self._loaded[text, certificate] = key
-        return self._loaded[text, certificate]
+    def _agent(self, path: str | None) -> Agent:
+        if path not in self._agents:
+            self._agents[path] = Agent(path)
+        return self._agents[path]
 
 
-def _read(path: Path) -> str:
+def _all_of(agent: Agent) -> list[Identity]:
+    return [
+        Identity(blob, f"{comment or kind_of(blob)} in the agent", partial(agent.sign, blob))
+        for blob, comment in agent.keys.items()
+    ]
+
+
+def _held(agent: Agent, public_key: bytes, origin: str) -> list[Identity]:
+    """The agent's certificates for a key, then the key."""
+    found = [
+        replace(each, origin=f"{origin} in the agent")
+        for each in _all_of(agent)
+        if public_key and (each.blob == public_key or Certificate(each.blob).fits(public_key))
+    ]
+    return sorted(found, key=lambda each: each.certificate is None)
+
+
+def _beside(path: Path, suffix: str = "") -> tuple[str, str]:
+    """The text of a file that need not exist, and its name."""
+    name = f"{str(path).removesuffix('.pub')}{suffix}" if suffix else str(path)
     try:
-        return path.read_text(errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot read the SSH key {path}: {error.strerror}") from None
+        return keyfiles.read(Path(name)), name
+    except InputError:
+        return "", name
 
 
-def _parse(text: str, origin: str, *, ask: bool) -> PKey:
-    # cryptography reads more formats than paramiko (PKCS#8, AES-GCM), so it goes first.
-    openssh = "BEGIN OPENSSH" in text
-    load = serialization.load_ssh_private_key if openssh else serialization.load_pem_private_key
-    try:
-        try:
-            key = load(text.encode(), None)
-        except TypeError:
-            if not (ask and sys.stdin.isatty()):
-                raise InputError(
-                    f"{origin} needs a passphrase, and there is no terminal to ask on",
-                    hint="add it to an agent with ssh-add and set `ssh_agent_auth: true`",
-                ) from None
-            key = load(text.encode(), getpass.getpass(f"Passphrase for {origin}: ").encode())
-        plain = key.private_bytes(
-            serialization.Encoding.PEM,
-            serialization.PrivateFormat.OpenSSH,
-            serialization.NoEncryption(),
-        ).decode()
-        kind = key.public_key().public_bytes(
-            serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
-        )
-        classes: dict[bytes, type[PKey]] = {b"ssh-rsa": RSAKey, b"ssh-ed25519": Ed25519Key}
-        return classes.get(kind.split()[0], ECDSAKey).from_private_key(io.StringIO(plain))
-    except (ValueError, TypeError, UnsupportedAlgorithm, SSHException):
-        raise InputError(
-            f"{origin} is not an RSA, ECDSA or Ed25519 private key, or the passphrase is wrong"
-        ) from None
+def _public_key(path: Path) -> bytes:
+    return keyfiles.public_part(_beside(path)[0]) or blob_in(_beside(path, ".pub")[0])
+
+
+def _certified(keys: Iterable[Identity], source: tuple[str, str]) -> list[Identity]:
+    text, origin = source
+    blob = blob_in(text)
+    return [replace(k, blob=blob, origin=origin) for k in keys if Certificate(blob).fits(k.blob)]
+
+
+def _stated_certificate(route: Route, keys: list[Identity]) -> list[Identity]:
+    if not (route.stated and (source := _certificate_of(route.name, route.stated))):
+        return []
+    found = _certified(keys, source) or [key for key in keys if key.blob == blob_in(source[0])]
+    if not found and not route.stated.ssh_agent_auth:
+        origins = ", ".join(dict.fromkeys(key.origin for key in keys if not key.certificate))
+        raise InputError(f"the certificate {source[1]} does not fit {origins or 'any key'}")
+    return found
+
+
+def _certificate_of(name: str, target: SshTarget) -> tuple[str, str] | None:
+    if target.ssh_cert:
+        return target.ssh_cert, f"ssh_cert of {name}"
+    if target.ssh_cert_path:
+        return keyfiles.read(target.ssh_cert_path, "certificate"), str(target.ssh_cert_path)
+    return None
+
+
+def _distinct(identities: Iterable[Identity]) -> list[Identity]:
+    first: dict[bytes, Identity] = {}
+    for identity in identities:
+        first.setdefault(identity.blob, identity)
+    return list(first.values())

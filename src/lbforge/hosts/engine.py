@@ -1,7 +1,7 @@
 """The Docker SDK over `docker system dial-stdio`, which needs no forwarding from sshd."""
 
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,28 +13,50 @@ from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
 from lbforge.hosts.bridge import as_socket
-from lbforge.hosts.errors import DroppedError, HostError, UnreachableError
+from lbforge.hosts.errors import DockerHungUpError, HostError, UnreachableError
 from lbforge.hosts.ssh import SshConnection
 from lbforge.tracing import traced
 
 REQUEST_SECONDS = 60
 # Each connection is an SSH session, and sshd allows ten by default.
 KEPT_CONNECTIONS = 2
+_CUT_OFF = (requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
 
 
 class _DialingAdapter(HTTPAdapter):
-    def __init__(self, dial: Callable[[], socket.socket]) -> None:
+    def __init__(self, ssh: SshConnection, command: Sequence[str]) -> None:
         super().__init__()
+        self._ssh = ssh
 
         class Connection(HTTPConnection):
             def _new_conn(self) -> socket.socket:
-                return dial()
+                return as_socket(ssh.start(command))
 
         self._pool = urllib3.HTTPConnectionPool("docker", maxsize=KEPT_CONNECTIONS)
         self._pool.ConnectionCls = Connection
 
     def get_connection_with_tls_context(self, *_: Any, **__: Any) -> urllib3.HTTPConnectionPool:
         return self._pool
+
+    def send(self, *arguments: Any, **options: Any) -> requests.Response:
+        """Where the SSH connection is at fault, Docker is not blamed, also within a long body."""
+        blame_connection = self._ssh.suspect("during a request to Docker")
+        try:
+            response = super().send(*arguments, **options)
+        except _CUT_OFF:
+            blame_connection()
+            raise
+        unguarded = response.iter_content
+
+        def chunks(*arguments: Any, **options: Any) -> Iterator[Any]:
+            try:
+                yield from unguarded(*arguments, **options)
+            except _CUT_OFF:
+                blame_connection()
+                raise
+
+        response.iter_content = chunks  # type: ignore[method-assign]
+        return response
 
     def close(self) -> None:
         self._pool.close()
@@ -47,7 +69,7 @@ class SshEngine(docker.APIClient):
         # The workstation's proxy settings have no say over an SSH channel.
         self.trust_env = False
         command = dial_stdio(f"unix://{docker_socket}")
-        self.mount("http://", _DialingAdapter(lambda: as_socket(ssh.start(command))))
+        self.mount("http://", _DialingAdapter(ssh, command))
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         # Without the query, which holds a build's proxy settings.
@@ -76,7 +98,7 @@ class SshEngine(docker.APIClient):
         except requests.Timeout:
             raise UnreachableError(f"{self.host_name}: Docker did not {action} in time") from None
         except requests.RequestException:
-            raise DroppedError(
+            raise DockerHungUpError(
                 f"{self.host_name}: the connection broke while Docker was asked to {action}"
             ) from None
 

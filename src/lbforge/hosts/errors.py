@@ -15,5 +15,9 @@ class DroppedError(UnreachableError):
     """A connection broke in a way that a new one may not."""
 
 
+class DockerHungUpError(DroppedError):
+    """The connection to Docker broke, and the SSH connection that carried it did not."""
+
+
 class HostKeyError(RefusedError):
     """The host may not be the one that was meant."""

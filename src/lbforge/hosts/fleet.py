@@ -1,16 +1,17 @@
 """Connections to all hosts of a cluster file."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.hosts.credentials import Credentials
-from lbforge.hosts.errors import HostKeyError, UnreachableError
+from lbforge.hosts.errors import HostKeyError
 from lbforge.hosts.host import Host, open_host
 from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.hosts.routes import Route, Router
 from lbforge.hosts.ssh import SshConnection
 from lbforge.parallel import attempt_each
 from lbforge.progress import Progress
@@ -58,28 +59,27 @@ def connect(
     former: Sequence[Node] = (),
 ) -> Iterator[Fleet]:
     """`former` have left the file. One with a new host key is no longer the host that we knew."""
-    with ExitStack() as stack:
-        credentials = Credentials()
-        stack.callback(credentials.close)
-        bastion = None
-        if config.bastion_host:
-            bastion = SshConnection("bastion", config.bastion_host, credentials, host_keys)
-            stack.callback(bastion.close)
+    nodes = (*config.nodes, *former)
+    outcomes: dict[str, Host | LbforgeError] = {}
+    with closing(_Switchboard(config, host_keys)) as switchboard:
         connections = {}
-        outcomes: dict[str, Host | LbforgeError] = {}
-        for node in (*config.nodes, *former):
+        for node, route in zip(nodes, _routes(config, nodes, progress), strict=True):
             try:
-                connection = SshConnection(node.name, node, credentials, host_keys, bastion)
+                if isinstance(route, LbforgeError):
+                    raise route
+                connections[node.name] = switchboard.connection(route)
             except InputError as error:
                 if node not in former:
                     raise
                 outcomes[node.name] = error
-            else:
-                connections[node.name] = stack.enter_context(closing(connection))
+        _require_distinct(connections[node.name].route for node in config.nodes)
 
         def reach(node: Node) -> Host:
+            connection = connections[node.name]
             try:
-                host = open_host(node, connections[node.name], paths)
+                if connection.jump and (failure := blocked.get(connection.jump)):
+                    raise failure
+                host = open_host(node, connection, paths)
             except LbforgeError:
                 progress.host(node.name, "unreachable")
                 raise
@@ -87,18 +87,53 @@ def connect(
             return host
 
         progress.phase("Connecting")
-        try:
-            if bastion:
-                bastion.connect()
-        except UnreachableError as error:
-            yield Fleet({}, dict.fromkeys([*connections, *outcomes], error))
-            return
-        nodes = [node for node in (*config.nodes, *former) if node.name in connections]
-        outcomes |= zip(connections, attempt_each(reach, nodes), strict=True)
+        jumps = list(dict.fromkeys(c.jump for c in connections.values() if c.jump))
+        tried = zip(jumps, attempt_each(SshConnection.connect, jumps), strict=True)
+        blocked = {jump: error for jump, error in tried if isinstance(error, LbforgeError)}
+        asked = [node for node in nodes if node.name in connections]
+        outcomes |= zip(connections, attempt_each(reach, asked), strict=True)
         listed = (outcomes[node.name] for node in config.nodes)
-        if untrusted := [o for o in listed if isinstance(o, HostKeyError)]:
-            raise RefusedError("SSH host keys could not be verified:", details=map(str, untrusted))
+        if untrusted := dict.fromkeys(str(o) for o in listed if isinstance(o, HostKeyError)):
+            raise RefusedError("SSH host keys could not be verified:", details=untrusted)
         yield Fleet(
             {name: o for name, o in outcomes.items() if isinstance(o, Host)},
             {name: o for name, o in outcomes.items() if isinstance(o, LbforgeError)},
         )
+
+
+class _Switchboard:
+    """Makes the connections, with one for each jump host however many lie behind it."""
+
+    def __init__(self, config: ClusterConfig, host_keys: HostKeyPolicy) -> None:
+        self._credentials = Credentials(config.ssh_key_path)
+        self._host_keys = host_keys
+        self._jumps: dict[Route, SshConnection] = {}
+        self._made: list[SshConnection] = []
+
+    def connection(self, route: Route) -> SshConnection:
+        offer = self._credentials.offer_for(route)
+        if route.jump and route.jump not in self._jumps:
+            self._jumps[route.jump] = self.connection(route.jump)
+        jump = self._jumps[route.jump] if route.jump else None
+        self._made.append(SshConnection(route, offer, self._host_keys, jump))
+        return self._made[-1]
+
+    def close(self) -> None:
+        for connection in reversed(self._made):
+            connection.close()
+
+
+def _routes(
+    config: ClusterConfig, nodes: Sequence[Node], progress: Progress
+) -> list[Route | LbforgeError]:
+    router = Router(config, progress)
+    # The first goes alone, as a `Match exec` may have the user sign in.
+    return [*attempt_each(router.to, nodes[:1]), *attempt_each(router.to, nodes[1:], workers=8)]
+
+
+def _require_distinct(routes: Iterable[Route]) -> None:
+    owners: dict[object, str] = {}
+    for route in routes:
+        other = owners.setdefault((route.place, route.jump, route.command), route.name)
+        if other != route.name:
+            raise InputError(f"the SSH config leads both {other} and {route.name} to {route.place}")

@@ -11,7 +11,7 @@ from lbforge.config.model import Node
 from lbforge.config.paths import HostPaths
 from lbforge.hosts.bridge import as_socket
 from lbforge.hosts.engine import SshEngine, dial_stdio
-from lbforge.hosts.errors import DroppedError, HostError
+from lbforge.hosts.errors import DockerHungUpError, HostError
 from lbforge.hosts.facts import Facts, gather_facts
 from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection, retry_dropped
 
@@ -54,12 +54,12 @@ class Host:
 
 def open_host(node: Node, ssh: SshConnection, paths: HostPaths) -> Host:
     facts = gather_facts(ssh, node, paths)
-    _require_docker(node, facts)
+    _require_docker(node, ssh.route.user, facts)
     engine = SshEngine(ssh, node.docker_socket, OLDEST_API)
     try:
         with engine.doing("tell its version"):
             version = engine.version(api_version=False)
-    except DroppedError:
+    except DockerHungUpError:
         raise HostError(
             f"{node.name}: Docker does not answer on {node.docker_socket}",
             hint="start it: systemctl enable --now docker",
@@ -76,10 +76,10 @@ def choose_api(oldest: str, newest: str) -> str:
     return oldest if version_lt(DEFAULT_DOCKER_API_VERSION, oldest) else DEFAULT_DOCKER_API_VERSION
 
 
-def _require_docker(node: Node, facts: Facts) -> None:
+def _require_docker(node: Node, user: str, facts: Facts) -> None:
     if not facts.has_docker_cli:
         raise HostError(
-            f"{node.name}: there is no docker command on the PATH of {node.user}",
+            f"{node.name}: there is no docker command on the PATH of {user}",
             hint="install Docker 20.10 or newer, with its command-line client",
         )
     if not facts.docker_socket_exists:
@@ -89,6 +89,6 @@ def _require_docker(node: Node, facts: Facts) -> None:
         )
     if not facts.docker_socket_writable:
         raise HostError(
-            f"{node.name}: user {node.user} may not use {node.docker_socket}",
-            hint=f"add the user to the docker group: usermod -aG docker {node.user}",
+            f"{node.name}: user {user} may not use {node.docker_socket}",
+            hint=f"add the user to the docker group: usermod -aG docker {user}",
         )

@@ -1,36 +1,31 @@
-"""One reusable SSH connection, direct or through a bastion."""
+"""Commands and forwarded ports on one host, over as few SSH connections as its sshd allows."""
 
 import logging
 import shlex
-import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
-from paramiko import (
-    AgentKey,
-    AuthenticationException,
-    Channel,
-    SSHException,
-    Transport,
-)
+from paramiko import Channel, ChannelException, SSHException
 from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
-from paramiko.ssh_exception import IncompatiblePeer
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
-from lbforge.config.model import SshTarget
-from lbforge.hosts.credentials import Credentials
+from lbforge.errors import LbforgeError
+from lbforge.hosts.credentials import Offer
 from lbforge.hosts.errors import DroppedError, HostError, UnreachableError
 from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.hosts.link import Link
+from lbforge.hosts.login import log_in
+from lbforge.hosts.routes import CONNECT_SECONDS, Route, host_and_port
 
-CONNECT_SECONDS = 10
 COMMAND_SECONDS = 30
+MAX_CONNECTIONS = 32
 # Whatever a shell profile prints comes before this line and is dropped.
 _BEGIN = b"lbforge-begin\n"
+_BROKEN = (SSHException, EOFError, OSError)
 
-# Without a handler, paramiko prints a traceback for every failure that it also raises.
-logging.getLogger("paramiko").addHandler(logging.NullHandler())
+log = logging.getLogger(__name__)
 
 retry_dropped = retry(
     retry=retry_if_exception_type(DroppedError),
@@ -47,64 +42,66 @@ class ForwardingForbiddenError(UnreachableError):
 class SshConnection:
     def __init__(
         self,
-        name: str,
-        target: SshTarget,
-        credentials: Credentials,
+        route: Route,
+        offer: Offer,
         host_keys: HostKeyPolicy,
-        bastion: "SshConnection | None" = None,
+        jump: "SshConnection | None" = None,
     ) -> None:
-        self.name = name
-        self._target = target
-        self._keys = credentials.keys_for(name, target)
-        self._agent_lock = credentials.agent_lock
+        self.name = route.name
+        self.route = route
+        self.jump = jump
+        self._offer = offer
         self._host_keys = host_keys
-        self._bastion = bastion
-        self._transport: Transport | None = None
+        self._links: tuple[Link, ...] = ()
         self._connecting = threading.Lock()
+        self._failure: LbforgeError | None = None
 
-    def connect(self) -> Transport:
-        """The open connection; a new one if there is none or it has ended."""
+    def connect(self) -> tuple[Link, ...]:
+        """The open connections; a new one if there is none."""
+        if links := self._open_links():
+            return links
+        earlier = self._failure
         with self._connecting:
-            if self._transport is None or not self._transport.is_active():
+            # Those who queued behind a login that failed need not each wait for their own.
+            if self._failure and self._failure is not earlier:
+                raise self._failure
+            if not self._open_links():
                 try:
-                    self._transport = self._log_in()
-                except DroppedError as error:
-                    # It has had its retries; the callers' would multiply them.
-                    raise UnreachableError(error.message) from None
-            return self._transport
+                    self._links = (self._log_in(),)
+                except LbforgeError as error:
+                    self._failure = error
+                    raise
+            return self._links
 
     def close(self) -> None:
-        if self._transport:
-            self._transport.close()
+        for link in self._links:
+            link.close()
 
-    def forward(self, address: str, port: int) -> Channel:
-        """A TCP connection made by sshd. Raises ConnectionError if nothing listens there."""
-        transport = self.connect()
-        deadline = time.monotonic() + CONNECT_SECONDS
+    def forward(self, address: str, port: int, seconds: float = CONNECT_SECONDS) -> Channel:
+        """A TCP connection made by sshd. Raises ConnectionError if it cannot make one."""
+        link, place = self.connect()[0], host_and_port(address, port)
         try:
-            return transport.open_channel(
-                "direct-tcpip", (address, port), ("127.0.0.1", 0), timeout=CONNECT_SECONDS
-            )
-        except (SSHException, EOFError, OSError) as error:
-            if getattr(error, "code", None) == OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
-                raise ForwardingForbiddenError(
-                    f"{self.name}: sshd forbids forwarding to {address}:{port}",
-                    hint="set AllowTcpForwarding (and PermitOpen, if used) in its sshd_config",
-                ) from None
-            # Not by the exception's type: of two refusals at once, paramiko reports one as generic.
-            if transport.is_active() and time.monotonic() < deadline:
-                raise ConnectionRefusedError(f"no connection to {address}:{port}") from None
-            raise UnreachableError(f"{self.name}: no answer from {address}:{port}") from None
+            return link.forward(address, port, seconds)
+        except ChannelException as error:
+            if error.code != OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
+                raise ConnectionRefusedError(f"no connection to {place}: {error.text}") from None
+            raise ForwardingForbiddenError(
+                f"{self.name}: sshd forbids forwarding to {place}",
+                hint="see AllowTcpForwarding and PermitOpen in its sshd_config",
+            ) from None
+        except _BROKEN:
+            if link.has_ended():
+                raise self._loss(link, f"while connecting to {place}") from None
+            raise UnreachableError(f"{self.name}: no answer from {place}") from None
 
     @retry_dropped
     def start(self, command: Sequence[str]) -> Channel:
         """Run a command; the channel is its stdin and stdout."""
-        transport = self.connect()
         script = (
             f"echo {_BEGIN.decode().strip()}; PATH=$PATH:/usr/local/bin:/usr/sbin:/sbin:/snap/bin; "
         )
-        with self._failing_as("run a command"):
-            channel = transport.open_session(timeout=CONNECT_SECONDS)
+        with self._failing_as("start a command"):
+            channel = self._open_session()
             channel.settimeout(COMMAND_SECONDS)
             # exec_command has no timeout of its own; closing the channel ends its wait.
             watchdog = threading.Timer(COMMAND_SECONDS, channel.close)
@@ -114,14 +111,9 @@ class SshConnection:
                 channel.exec_command(
                     shlex.join(["sh", "-c", f"{script}exec {shlex.join(command)}"])
                 )
+                self._skip_greeting(channel)
             finally:
                 watchdog.cancel()
-            seen = b""
-            while not seen.endswith(_BEGIN):
-                if not (more := channel.recv(1)):
-                    said = (seen + channel.recv_stderr(4096)).decode(errors="replace").strip()
-                    raise HostError(f"{self.name}: the login shell runs no commands: {said}")
-                seen += more
         return channel
 
     def run_script(self, script: str, arguments: Sequence[str] = ()) -> str:
@@ -132,81 +124,103 @@ class SshConnection:
         ):
             channel.sendall(script.encode())
             channel.shutdown_write()
-            return channel.makefile("rb").read().decode(errors="replace")
+            output = channel.makefile("rb").read()
+            if not channel.eof_received:
+                raise EOFError
+            return output.decode(errors="replace")
+
+    def suspect(self, when: str) -> Callable[[], None]:
+        """A check to call if a channel breaks. It raises if an SSH connection has ended since."""
+        before = self._links
+        ended = {link for link in before if not link.is_active()}
+
+        def check() -> None:
+            for link in dict.fromkeys((*before, *self._links)):
+                if link not in ended and link.has_ended():
+                    raise self._loss(link, when) from None
+
+        return check
+
+    def _open_links(self) -> tuple[Link, ...]:
+        return tuple(link for link in self._links if link.is_active())
+
+    def _log_in(self) -> Link:
+        forward = self._through_jump if self.jump else None
+        return log_in(self.route, self._offer, self._host_keys, forward)
+
+    def _through_jump(self, address: str, port: int, seconds: float) -> Channel:
+        assert self.jump is not None
+        try:
+            return self.jump.forward(address, port, seconds)
+        except UnreachableError as error:
+            message = f"{self.name}: cannot reach sshd through the {error.message}"
+            kind = DroppedError if isinstance(error, DroppedError) else UnreachableError
+            raise kind(message, details=error.details, hint=error.hint) from None
+
+    def _open_session(self) -> Channel:
+        """MaxSessions counts for each connection, so when all are full, there is one more."""
+        while True:
+            links = self.connect()
+            for link in sorted(links, key=lambda link: link.load):
+                if channel := link.session(self.route.seconds):
+                    return channel
+            with self._connecting:
+                if self._open_links() != links:
+                    continue
+                if len(links) >= MAX_CONNECTIONS:
+                    raise DroppedError(
+                        f"{self.name}: {len(links)} SSH connections are all at sshd's MaxSessions"
+                    )
+                log.debug("%s: at MaxSessions; opening connection %d", self.name, len(links) + 1)
+                link = self._log_in()
+                try:
+                    channel = link.session(self.route.seconds)
+                finally:
+                    self._links = (*links, link)
+                if channel is None:
+                    self.close()
+                    raise HostError(
+                        f"{self.name}: sshd lets {self.route.user} log in, but opens no session",
+                        hint="set MaxSessions to 1 or more in its sshd_config",
+                    )
+                return channel
+
+    def _skip_greeting(self, channel: Channel) -> None:
+        seen, deadline = b"", time.monotonic() + COMMAND_SECONDS
+        while not seen.endswith(_BEGIN):
+            try:
+                more = channel.recv(1)
+            except TimeoutError:
+                more = b""
+            if more:
+                seen = seen[-500:] + more
+                continue
+            late = time.monotonic() >= deadline - CONNECT_SECONDS
+            if not channel.eof_received and not (late and seen):
+                raise EOFError
+            seen += channel.recv_stderr(500) if channel.recv_stderr_ready() else b""
+            raise HostError(
+                f"{self.name}: the login shell of {self.route.user} runs no commands: "
+                + (seen.decode(errors="replace").strip() or "it ends without a word"),
+                hint="check the user's shell and its profile, and any ForceCommand",
+            )
+
+    def _loss(self, link: Link, when: str) -> DroppedError:
+        reason = f": {link.farewell}" if link.farewell else ""
+        error = DroppedError(f"{self.name}: the SSH connection was lost {when}{reason}")
+        log.debug("%s", error.message)
+        return error
 
     @contextmanager
     def _failing_as(self, action: str) -> Iterator[None]:
         deadline = time.monotonic() + CONNECT_SECONDS
+        blame_connection = self.suspect(f"while trying to {action}")
         try:
             yield
-        except (SSHException, EOFError, OSError) as error:
+        except _BROKEN as error:
+            blame_connection()
             failure = f"{self.name}: could not {action} over SSH: {str(error) or 'no answer'}"
-            if time.monotonic() >= deadline:
-                self.close()
-                raise UnreachableError(failure) from None
-            alive = self._transport is not None and self._transport.is_active()
-            hint = "if sshd's MaxSessions is below its default of 10, raise it" if alive else ""
-            raise DroppedError(failure, hint=hint) from None
-
-    @retry_dropped
-    def _log_in(self) -> Transport:
-        transport = Transport(self._open_socket())
-        deadline = time.monotonic() + CONNECT_SECONDS
-        try:
-            self._prefer_algorithms(transport)
-            transport.banner_timeout = transport.auth_timeout = CONNECT_SECONDS
-            transport.start_client(timeout=CONNECT_SECONDS * 2)
-            self._host_keys.check(self.name, self._target, transport.get_remote_server_key())
-            self._authenticate(transport)
-        except BaseException as error:
-            transport.close()
-            if isinstance(error, IncompatiblePeer):
-                raise UnreachableError(f"{self.name}: {error}") from None
-            if isinstance(error, SSHException | EOFError | OSError):
-                # sshd drops connections at random once MaxStartups is reached.
-                kind = DroppedError if time.monotonic() < deadline else UnreachableError
-                raise kind(f"{self.name}: the SSH handshake failed: {error}") from None
-            raise
-        transport.set_keepalive(15)
-        return transport
-
-    def _open_socket(self) -> socket.socket | Channel:
-        address, port = self._target.address, self._target.port
-        try:
-            if self._bastion:
-                return self._bastion.forward(address, port)
-            connection = socket.create_connection((address, port), CONNECT_SECONDS)
-        except ForwardingForbiddenError:
-            raise
-        except (OSError, UnreachableError) as error:
-            route = " through the bastion" if self._bastion else ""
-            raise UnreachableError(
-                f"{self.name}: cannot reach sshd at {address}:{port}{route}: {error}"
-            ) from None
-        # Docker requests are written in two parts; Nagle's algorithm would add 40 ms to each.
-        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        return connection
-
-    def _prefer_algorithms(self, transport: Transport) -> None:
-        options = transport.get_security_options()
-        known = {key.split()[0] for key in self._host_keys.expected(self._target)[0]}
-        if "ssh-rsa" in known:
-            known |= {"rsa-sha2-512", "rsa-sha2-256"}
-        options.key_types = sorted(options.key_types, key=lambda kind: kind not in known)
-        # GCM needs no separate MAC, which speeds up image delivery.
-        options.ciphers = sorted(options.ciphers, key=lambda cipher: "gcm" not in cipher)
-
-    def _authenticate(self, transport: Transport) -> None:
-        for key in self._keys:
-            try:
-                with self._agent_lock if isinstance(key, AgentKey) else nullcontext():
-                    transport.auth_publickey(self._target.user, key)
-            except AuthenticationException:
-                if not transport.is_active():
-                    break
-            if transport.is_authenticated():
-                return
-        raise UnreachableError(
-            f"{self.name}: sshd refused the key for user {self._target.user}",
-            hint="check user and ssh_key_path in the cluster file, and authorized_keys on the host",
-        )
+            if time.monotonic() < deadline:
+                raise DroppedError(failure) from None
+            self.close()
+            raise UnreachableError(failure) from None

@@ -6,6 +6,7 @@ from pathlib import Path
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.hosts.ssh import retry_dropped
 from lbforge.images import engine, store
 from lbforge.images.build import build_on, copy_to_cache
 from lbforge.images.engine import Engine, local_engine
@@ -36,6 +37,7 @@ def ensure_images(
         references = {ref for name in hosts if engines[name].arch == arch for ref in wanted[name]}
         cached[arch] = gather(sorted(references), arch, engines, versions, settings, progress)
 
+    @retry_dropped
     def serve(name: str) -> None:
         host = engines[name]
         # The host that built an image has it by now.

@@ -27,6 +27,7 @@ def cluster_file(lab: Lab, kubernetes_version: str, images: Images) -> str:
         "nodes": [
             {
                 "address": host.address,
+                "port": 22,  # or that of a `Host *` in the user's SSH config would apply
                 "hostname_override": host.name,
                 "user": USER,
                 "role": list(host.roles),

@@ -64,7 +64,8 @@ def _ailment(session: Session, state: State, vantage: Host | None, target: str) 
     assert state.endpoint is not None
     failures = []
     # Behind a bastion, an address may mean something else here than it does there.
-    is_direct = session.config.bastion_host is None and state.endpoint.provider != "vrrp"
+    is_behind = vantage and not vantage.ssh.route.is_direct
+    is_direct = not (session.config.bastion_host or is_behind) and state.endpoint.provider != "vrrp"
     for host in [*filter(None, [vantage]), *([None] if is_direct else [])]:
         try:
             code = _ask_readyz(state, _dial(host, target, state.endpoint.port))

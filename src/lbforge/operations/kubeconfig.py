@@ -1,13 +1,18 @@
 """The administrator's kubeconfig."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
 
 from lbforge.balancer.haproxy import API_PORT
-from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.config.paths import kubeconfig_path
+from lbforge.config.values import as_ip
+from lbforge.errors import InputError
+from lbforge.hosts.routes import Router
 from lbforge.pki.certificates import Subject
+from lbforge.progress import Progress
 from lbforge.services.credentials import kubeconfig
 from lbforge.services.rbac import ADMIN_GROUP
 from lbforge.state.model import State
@@ -20,14 +25,38 @@ def api_url(host: str, port: int) -> str:
 
 def admin_kubeconfig(config: ClusterConfig, state: State, usable: list[str]) -> dict[str, object]:
     """The main context is the endpoint, or a usable control-plane host. Each has its own too."""
-    urls = {n.name: api_url(n.address, API_PORT) for n in config.with_role(Role.CONTROLPLANE)}
+    nodes = config.with_role(Role.CONTROLPLANE)
+    behind = _behind_aliases(config, state, nodes)
+    urls = {n.name: api_url(behind.get(n.name, n.address), API_PORT) for n in nodes}
     main = urls[min(urls, key=lambda name: name not in usable)]
     if state.endpoint and state.endpoint.host:
         main = api_url(state.endpoint.host, state.endpoint.port)
     servers = {config.cluster_name: main}
     servers |= {f"{config.cluster_name}-{name}": url for name, url in urls.items()}
+    # The certificate names the alias, since it cannot depend on anyone's SSH config.
+    names = {urls[n.name]: n.address for n in nodes if n.name in behind}
     pair = state.keyring.issue(Subject("workstation", "kube-admin", group=ADMIN_GROUP))
-    return kubeconfig(servers, f"kube-admin-{config.cluster_name}", state.keyring.ca(), pair)
+    return kubeconfig(servers, f"kube-admin-{config.cluster_name}", state.keyring.ca(), pair, names)
+
+
+def _behind_aliases(config: ClusterConfig, state: State, nodes: Sequence[Node]) -> dict[str, str]:
+    """Where the hosts are whose `address` is a name that only the SSH config knows."""
+    named = [node for node in nodes if not as_ip(node.address) and node.name in state.hosts]
+    if not named:
+        return {}
+    router, found = Router(config, Progress()), {}
+    for node in named:
+        try:
+            route = router.to(node)
+        except InputError:  # Whoever lacks the SSH config may still want a kubeconfig.
+            found[node.name] = state.hosts[node.name].ip
+            continue
+        if route.hostname != node.address:
+            ip = as_ip(route.hostname)
+            is_tunnel = route.hostname == "localhost" or (ip and ip.is_loopback)
+            is_usable = route.is_direct and not is_tunnel
+            found[node.name] = route.hostname if is_usable else state.hosts[node.name].ip
+    return found
 
 
 def as_yaml(document: dict[str, object]) -> str:

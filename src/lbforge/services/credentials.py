@@ -15,11 +15,20 @@ def pair_files(stem: str, pair: KeyPair) -> dict[str, File]:
     return {f"{stem}.crt": File(pair.certificate), f"{stem}.key": File(pair.key, secret=True)}
 
 
-def kubeconfig(servers: Mapping[str, str], user: str, ca: str, pair: KeyPair) -> dict[str, object]:
-    """One context for each named server; the first is the current one."""
+def kubeconfig(
+    servers: Mapping[str, str], user: str, ca: str, pair: KeyPair, names: Mapping[str, str] = {}
+) -> dict[str, object]:
+    """One context for each named server; the first is the current one.
+
+    `names` has the name to verify, for each URL whose host the certificate may lack.
+    """
 
     def encoded(text: str) -> str:
         return base64.b64encode(text.encode()).decode()
+
+    def cluster(url: str) -> dict[str, str]:
+        name = {"tls-server-name": names[url]} if url in names else {}
+        return {"server": url, "certificate-authority-data": encoded(ca), **name}
 
     identity = {
         "client-certificate-data": encoded(pair.certificate),
@@ -30,10 +39,7 @@ def kubeconfig(servers: Mapping[str, str], user: str, ca: str, pair: KeyPair) ->
         "kind": "Config",
         "current-context": next(iter(servers)),
         "contexts": [{"name": n, "context": {"cluster": n, "user": user}} for n in servers],
-        "clusters": [
-            {"name": name, "cluster": {"server": url, "certificate-authority-data": encoded(ca)}}
-            for name, url in servers.items()
-        ],
+        "clusters": [{"name": name, "cluster": cluster(url)} for name, url in servers.items()],
         "users": [{"name": user, "user": identity}],
     }
 

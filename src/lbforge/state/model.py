@@ -5,9 +5,10 @@ Keyring or Versions too: an older lbforge would drop it when it writes the file.
 """
 
 import secrets
+from operator import not_
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from lbforge.config.certificates import duration_of
 from lbforge.config.endpoint import Provider
@@ -33,12 +34,17 @@ class Login(_Stored):
     """How to reach a host once it has left the file. Never a secret."""
 
     user: str
+    """Empty if the SSH config gives it."""
     port: int
     docker_socket: str
     agent: bool = False
     key_path: str | None = None
     """Only if it is not the file's top-level one."""
     cert_path: str | None = None
+    states_port: bool = Field(default=False, exclude_if=not_)
+    """A port of 22 was stated, and so outranks the SSH config's."""
+    spelling: str | None = Field(default=None, exclude_if=not_)
+    """The address as it was written, if that had capitals."""
 
 
 class StoredHost(_Stored):

@@ -1,10 +1,16 @@
-"""Throwaway SSH keys."""
+"""Throwaway SSH keys, and hosts to use them on."""
 
 import io
 
 from cryptography.hazmat.primitives import serialization as s
 from cryptography.hazmat.primitives.asymmetric import ed25519
 from paramiko import Ed25519Key
+
+from lbforge.config.model import ClusterConfig, Node
+from lbforge.hosts.routes import Router
+from lbforge.progress import Progress
+
+ADDRESS = "w1.example.com"
 
 
 def private_text(key, form=s.PrivateFormat.OpenSSH, passphrase=None):
@@ -27,6 +33,21 @@ def new_private_text():
 
 def new_host_key():
     return Ed25519Key.from_private_key(io.StringIO(new_private_text()))
+
+
+def certificate(key, signer, principal="ops", kind="USER", after=0, before=2**40):
+    builder = s.SSHCertificateBuilder().public_key(key.public_key())
+    builder = builder.type(s.SSHCertificateType[kind]).valid_principals([principal.encode()])
+    return builder.valid_after(after).valid_before(before).sign(signer).public_bytes().decode()
+
+
+def node(**settings):
+    usual = {"address": ADDRESS, "hostname_override": "w1", "user": "ops", "role": "etcd"}
+    return Node.model_validate(usual | settings)
+
+
+def route(**settings):
+    return Router(ClusterConfig(nodes=()), Progress()).to(node(**settings))
 
 
 def line(key):

@@ -1,18 +1,27 @@
-import pytest
-from paramiko import HostKeys
+import io
 
-from lbforge.config.model import SshTarget
+import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from paramiko import Ed25519Key, HostKeys
+
 from lbforge.hosts.errors import HostKeyError
 from lbforge.hosts.hostkeys import HostKeyPolicy, fingerprint
-from tests.unit.hosts.keys import line, new_host_key
+from tests.unit.hosts.keys import (
+    ADDRESS,
+    certificate,
+    line,
+    new_host_key,
+    private_text,
+    public_text,
+    route,
+)
 
 KEY, OTHER = new_host_key(), new_host_key()
-ADDRESS = "w1.example.com"
 
 
 def check(shown, pins=None, accept=(), strict=False, **target):
     policy = HostKeyPolicy(pins or {}, accept=accept, strict=strict)
-    policy.check("w1", SshTarget(address=ADDRESS, user="ops", **target), shown)
+    policy.check(route(**target), shown)
     return policy.pins
 
 
@@ -81,3 +90,75 @@ def test_a_revoked_key_is_never_trusted(dot_ssh):
     (dot_ssh / "known_hosts").write_text(f"@revoked * {line(KEY)}\n")
     with pytest.raises(HostKeyError, match="revoked"):
         check(KEY, accept=["w1"], host_key=line(KEY))
+
+
+@pytest.mark.parametrize(
+    ("settings", "known_as"),
+    [("HostName 192.0.2.1\nPort 2222", "[192.0.2.1]:2222"), ("HostKeyAlias Box\nPort 22", "box")],
+)
+def test_an_alias_is_looked_up_as_ssh_does_and_pinned_as_the_file_has_it(
+    dot_ssh, settings, known_as
+):
+    (dot_ssh / "config").write_text(f'{settings}\nUserKnownHostsFile "{dot_ssh}/a b" /dev/null')
+    (dot_ssh / "a b").write_text(f"{known_as} {line(KEY)}\n")
+    assert check(KEY, strict=True) == {ADDRESS: line(KEY)}
+
+
+def test_an_alias_that_leads_to_another_known_machine_is_refused(dot_ssh):
+    (dot_ssh / "config").write_text("HostName staging")
+    (dot_ssh / "known_hosts").write_text(f"staging {line(OTHER)}\n")
+    with pytest.raises(HostKeyError, match="--accept-host-key w1"):
+        check(OTHER, {ADDRESS: line(KEY)})
+    assert check(OTHER, {ADDRESS: line(KEY)}, ["w1"]) == {ADDRESS: line(OTHER)}
+
+
+AUTHORITY = Ed25519PrivateKey.generate()
+
+
+def certified(signer=AUTHORITY, **terms):
+    key = Ed25519PrivateKey.generate()
+    shown = Ed25519Key.from_private_key(io.StringIO(private_text(key)))
+    shown.load_certificate(
+        certificate(key, signer, **{"principal": ADDRESS, "kind": "HOST"} | terms)
+    )
+    return shown
+
+
+@pytest.fixture
+def known_hosts(dot_ssh):
+    (dot_ssh / "known_hosts").write_text(
+        f"@cert-authority *.example.com {public_text(AUTHORITY)}\n"
+    )
+    return dot_ssh / "known_hosts"
+
+
+def test_a_host_certificate_outranks_the_pin_but_not_the_file_or_a_revocation(known_hosts):
+    shown = certified()
+    assert check(shown, {ADDRESS: line(KEY)}, strict=True) == {ADDRESS: line(shown)}
+    with pytest.raises(HostKeyError, match="correct host_key"):
+        check(shown, host_key=line(KEY))
+    known_hosts.write_text(f"{known_hosts.read_text()}@revoked * {public_text(AUTHORITY)}\n")
+    with pytest.raises(HostKeyError, match="revoked"):
+        check(shown)
+
+
+@pytest.mark.parametrize(
+    ("terms", "complaint"),
+    [
+        ({"before": 1000}, "expired at 1970-01-01 00:16:40 UTC"),
+        ({"after": 2**39}, "not valid before"),
+        ({"principal": "w2.example.com"}, "is for w2.example.com, not for w1"),
+        ({"kind": "USER"}, "not a host certificate"),
+        ({"signer": Ed25519PrivateKey.generate()}, "is not known"),
+    ],
+)
+def test_a_faulty_host_certificate_proves_nothing(known_hosts, terms, complaint):
+    with pytest.raises(HostKeyError, match=complaint):
+        check(certified(**terms), strict=True)
+
+
+def test_a_host_certificate_whose_signature_is_damaged_proves_nothing(known_hosts):
+    shown = certified()
+    shown.public_blob.key_blob = shown.public_blob.key_blob[:-8] + bytes(8)
+    with pytest.raises(HostKeyError, match="is not known"):
+        check(shown, strict=True)

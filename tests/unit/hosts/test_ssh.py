@@ -11,12 +11,15 @@ import pytest
 
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
-from lbforge.hosts import fleet
+from lbforge.hosts import fleet, link
 from lbforge.hosts.credentials import Credentials
-from lbforge.hosts.errors import HostKeyError, UnreachableError
+from lbforge.hosts.errors import DroppedError, HostKeyError, UnreachableError
 from lbforge.hosts.facts import gather_facts
 from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.hosts.login import ATTEMPTS
+from lbforge.hosts.routes import Router
 from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection
+from lbforge.parallel import run_each
 from lbforge.progress import Progress
 from tests.unit.hosts.keys import line, new_host_key, new_private_text
 
@@ -42,6 +45,9 @@ class Server(paramiko.ServerInterface):
                 self.transports.append(paramiko.Transport(connection))
                 self.transports[-1].add_server_key(self.key)
                 self.transports[-1].start_server(threading.Event(), self)
+
+    def get_allowed_auths(self, username):
+        return "publickey"
 
     def check_auth_publickey(self, username, key):
         self.logins += 1
@@ -84,7 +90,8 @@ def connect(server, **settings):
         ssh_key=new_private_text(),
     ).model_copy(update=settings)
     policy = HostKeyPolicy({}, accept=(), strict=False)
-    return SshConnection("w1", node, Credentials(), policy), node
+    route = Router(ClusterConfig(nodes=()), Progress()).to(node)
+    return SshConnection(route, Credentials().offer_for(route), policy), node
 
 
 def test_arguments_stay_text_a_profiles_output_is_dropped_and_one_login_serves_all(server):
@@ -130,7 +137,7 @@ def test_retries_do_not_multiply(server):
     server.hang_ups = 1000
     with pytest.raises(UnreachableError, match="handshake failed"):
         gather_facts(*connect(server), HostPaths("/"))
-    assert server.connections == 4
+    assert server.connections == ATTEMPTS
 
 
 def test_forbidden_forwarding_is_told_from_a_closed_port(server):
@@ -153,3 +160,27 @@ def test_a_former_host_with_a_new_host_key_or_no_login_key_is_only_unreachable(s
         assert "host key has changed" in found.unreachable["a"].message
         assert "cannot read the SSH key" in found.unreachable["b"].message
     assert server.logins == 0
+
+
+def test_refusals_at_once_each_keep_their_reason(server):
+    server.check_channel_direct_tcpip_request = lambda _, __, target: target[1]
+    ssh, _ = connect(server)
+
+    def is_forbidden(code):
+        with pytest.raises((ForwardingForbiddenError, ConnectionRefusedError)) as refusal:
+            ssh.forward("127.0.0.1", code)
+        return refusal.type is ForwardingForbiddenError
+
+    assert run_each(is_forbidden, [1, 2] * 25) == [True, False] * 25
+
+
+def test_a_host_that_falls_silent_is_given_up(server, monkeypatch):
+    monkeypatch.setattr(link, "PROBE_SECONDS", 0.25)
+    ssh, _ = connect(server)
+    thaw = threading.Event()
+    server.check_global_request = server.check_channel_direct_tcpip_request = lambda *_: thaw.wait()
+    try:
+        with pytest.raises(DroppedError, match=r"SSH connection was lost .*: no answer for"):
+            ssh.forward("127.0.0.1", server.port, 50)
+    finally:
+        thaw.set()

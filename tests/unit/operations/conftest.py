@@ -34,7 +34,7 @@ def bare(tmp_path_factory, monkeypatch):
         monkeypatch.setattr(f"lbforge.{target}", value)
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds / 1000))
     monkeypatch.setattr("os.fsync", lambda _: None)
-    monkeypatch.setattr("lbforge.hosts.hostkeys.KNOWN_HOSTS", ())
+    monkeypatch.setenv("LBFORGE_SSH_CONFIG", "none")
 
     def make(hosts=None):
         world = World(tmp_path_factory.mktemp("world"), hosts or roles())

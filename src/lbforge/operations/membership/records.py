@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lbforge.hosts.hostkeys import pin_name
+from lbforge.hosts.routes import pin_name
 from lbforge.operations.membership.roster import voters
 from lbforge.operations.run import Run
 from lbforge.state.model import State, StoredHost

@@ -42,12 +42,14 @@ def erasures(config: ClusterConfig, state: State | None) -> list[str]:
 def login_of(config: ClusterConfig, node: Node) -> Login:
     own = not node.ssh_key and node.ssh_key_path != config.ssh_key_path
     return Login(
-        user=node.user,
+        user=node.user or "",
         port=node.port,
         docker_socket=node.docker_socket,
         agent=node.ssh_agent_auth and not config.ssh_agent_auth,
         key_path=str(node.ssh_key_path) if own and node.ssh_key_path else None,
         cert_path=str(node.ssh_cert_path) if own and node.ssh_cert_path else None,
+        states_port=node.states_port and node.port == 22,
+        spelling=node.spelling if node.spelling != node.address else None,
     )
 
 
@@ -59,8 +61,8 @@ def former_nodes(config: ClusterConfig, state: State | None) -> list[Node]:
 
 def _recall(config: ClusterConfig, name: str, host: StoredHost) -> Node:
     """The state holds no secret of the file, so any but a key file of its own is borrowed."""
-    login = host.login or login_of(config, config.nodes[0]).but(key_path=None)
-    lender = min(config.nodes, key=lambda node: node.user != login.user)
+    login = host.login or login_of(config, config.nodes[0]).but(key_path=None, spelling=None)
+    lender = min(config.nodes, key=lambda node: (node.user or "") != login.user)
     if login.key_path and Path(login.key_path).exists():
         certificate = Path(login.cert_path) if login.cert_path else None
         keys: dict[str, object] = {"ssh_key_path": login.key_path, "ssh_cert_path": certificate}
@@ -69,14 +71,15 @@ def _recall(config: ClusterConfig, name: str, host: StoredHost) -> Node:
     else:
         borrowed = ("ssh_key", "ssh_key_path", "ssh_cert", "ssh_cert_path")
         keys = {key: getattr(lender, key) for key in borrowed}
+    if login.states_port or login.port != 22:
+        keys["port"] = login.port
     return Node.model_validate(
         {
-            "address": host.address,
+            "address": login.spelling or host.address,
             "internal_address": host.internal_address,
             "hostname_override": name,
             "role": host.roles,
-            "user": login.user,
-            "port": login.port,
+            "user": login.user or None,
             "docker_socket": login.docker_socket,
             "ssh_agent_auth": login.agent or config.ssh_agent_auth,
             **keys,

@@ -1,0 +1,135 @@
+"""From a route to a connection that is logged in."""
+
+import logging
+import re
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+
+from paramiko import Channel, SSHException
+from paramiko.ssh_exception import IncompatiblePeer
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from lbforge.errors import LbforgeError
+from lbforge.hosts.authentication import authenticate
+from lbforge.hosts.credentials import Offer
+from lbforge.hosts.errors import DroppedError, UnreachableError
+from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.hosts.link import Link
+from lbforge.hosts.proxy import ProxyCommand
+from lbforge.hosts.routes import Route
+from lbforge.hosts.ssh_agent import SIGN_SECONDS
+
+Forward = Callable[[str, int, float], Channel]
+"""Has a jump host connect to an address and a port, within some seconds."""
+
+ATTEMPTS = 7
+# Proxy commands mostly lead through one bastion, whose MaxStartups is 10 by default. Those that it
+# turns away try again one at a time.
+_FIRST_TRIES, _LATER_TRIES = threading.Semaphore(8), threading.Semaphore(1)
+_TURNED_AWAY = re.compile(r"exchange_identification|Connection (reset|closed)|MaxStartups")
+
+log = logging.getLogger(__name__)
+
+
+def log_in(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None) -> Link:
+    retrying = Retrying(
+        retry=retry_if_exception_type(DroppedError),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_random_exponential(0.2, max=2),
+        reraise=True,
+    )
+
+    def attempt() -> Link:
+        turns = _FIRST_TRIES if retrying.statistics["attempt_number"] == 1 else _LATER_TRIES
+        with turns if route.command else nullcontext():
+            try:
+                return _attempt(route, offer, host_keys, forward)
+            except LbforgeError as error:
+                log.debug("%s", error.message)
+                raise
+
+    try:
+        return retrying(attempt)
+    except DroppedError as error:
+        # It has had its retries; the callers' would multiply them.
+        raise UnreachableError(error.message, details=error.details, hint=error.hint) from None
+
+
+def _attempt(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None) -> Link:
+    log.debug("%s: connecting to %s%s", route.name, route.place, _way(route))
+    proxy = None
+    try:
+        proxy = ProxyCommand(route.command) if route.command else None
+        link = Link(proxy.socket if proxy else _open_socket(route, forward))
+    except OSError as error:
+        raise _unreached(route, error) from None
+    deadline = time.monotonic() + route.seconds
+    try:
+        options = link.get_security_options()
+        options.key_types = host_keys.ranked(route, options.key_types)
+        # GCM needs no separate MAC, which speeds up image delivery.
+        options.ciphers = sorted(options.ciphers, key=lambda cipher: "gcm" not in cipher)
+        link.banner_timeout, link.auth_timeout = route.seconds, route.seconds + SIGN_SECONDS
+        link.start_client(timeout=route.seconds * 2)
+        shown = link.get_remote_server_key()
+        log.debug("%s: %s shows %s", route.name, link.remote_version, shown.fingerprint)
+        host_keys.check(route, shown)
+        authenticate(link, route, offer)
+    except BaseException as error:
+        link.close()
+        if isinstance(error, IncompatiblePeer):
+            raise UnreachableError(f"{route.name}: {error}") from None
+        if isinstance(error, SSHException | EOFError | OSError):
+            raise _broken(route, link, proxy, error, late=time.monotonic() >= deadline) from None
+        raise
+    log.debug("%s: logged in as %s", route.name, route.user)
+    link.watch()
+    return link
+
+
+def _open_socket(route: Route, forward: Forward | None) -> socket.socket | Channel:
+    if forward:
+        return forward(route.hostname, route.port, route.seconds)
+    connection = socket.create_connection((route.hostname, route.port), route.seconds)
+    # Docker requests are written in two parts; Nagle's algorithm would add 40 ms to each.
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
+def _way(route: Route) -> str:
+    if route.jump:
+        return f" through the {route.jump.name}"
+    return " through its ProxyCommand" if route.command else ""
+
+
+def _unreached(route: Route, error: OSError) -> UnreachableError:
+    unnamed = isinstance(error, socket.gaierror)
+    return UnreachableError(
+        f"{route.name}: cannot reach sshd at {route.place}{_way(route)}: {error.strerror or error}",
+        hint="the name is neither in DNS nor a Host with a HostName in the SSH config" * unnamed,
+    )
+
+
+def _broken(
+    route: Route, link: Link, proxy: ProxyCommand | None, error: Exception, *, late: bool
+) -> UnreachableError:
+    failed, said = f"{route.name}: the SSH handshake failed", link.first_line.strip()[:200]
+    kind = UnreachableError if late else DroppedError
+    if link.remote_version:
+        reason = link.farewell or str(error) or "the connection ended"
+        return kind(f"{failed}: {'sshd stopped answering' if late else reason}")
+    if proxy and not said and (words := "; ".join(proxy.last_words())):
+        kind = kind if _TURNED_AWAY.search(words) else UnreachableError
+        return kind(f"{route.name}: its ProxyCommand ({proxy.program}) failed: {words}")
+    where = f"{route.place}{_way(route)}"
+    if said and not re.search("MaxStartups|Not allowed at this time", said):
+        return UnreachableError(f"{failed}: {where} is not an SSH server; it says {said!r}")
+    if late:
+        return kind(f"{failed}: {where} sent no greeting in {route.seconds} s")
+    return kind(
+        f"{failed}: {where} hangs up at once" + (f", saying {said!r}" if said else ""),
+        hint="sshd does so while it has MaxStartups logins pending, and under PerSourcePenalties",
+    )
