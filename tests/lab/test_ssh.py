@@ -1,0 +1,376 @@
+"""SSH as sites have it, against the sshd of a bare host and of the lab's bastion.
+
+`plan` logs in, runs a script and asks Docker. It runs in this process, which saves the imports.
+"""
+
+import json
+import os
+import pty
+import select
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from lbforge.cli.main import app
+from lbforge.config.loader import load_config
+from lbforge.config.paths import HostPaths
+from lbforge.hosts import containers, fleet
+from lbforge.hosts.errors import DroppedError
+from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.parallel import run_each
+from lbforge.progress import Progress
+from tests.lab.harness import LBFORGE, eventually, run, started_lab
+from tests.lab.sshd import (
+    HARDENED,
+    NOISY,
+    as_root,
+    bastion_as_gate,
+    drop_connections,
+    move_home,
+    sshd_with,
+)
+from tests.ssh_agent import running_agent
+
+pytestmark = pytest.mark.lab
+
+CP1 = "198.18.0.11"
+ROLES = ["etcd", "controlplane", "worker"]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    shape = ("--control-planes=1", "--workers=0", "--no-images")
+    with started_lab(tmp_path_factory.mktemp("ssh"), *shape) as lab:
+        yield lab
+
+
+class User:
+    """Someone with a home of their own, whose SSH config calls the host `box`."""
+
+    def __init__(self, lab, dot_ssh):
+        self.lab, self.dot_ssh = lab, dot_ssh
+        self.config = dot_ssh.parent / "cluster.yml"
+        self.lab_key = lab.info["ssh_key_path"]
+        self.bastion = {"user": "lab", "ssh_key_path": self.lab_key, **lab.info["bastion"]}
+        self.configure()
+
+    def configure(self, *lines, before=""):
+        box = "\n".join(["Host box", *lines, f"HostName {CP1}", "ProxyJump gate"])
+        (self.dot_ssh / "config").write_text(f"{before}\n{box}{bastion_as_gate(self.lab)}")
+
+    def write(self, top=None, **node):
+        nodes = [{"address": "box", "role": ROLES, **node}]
+        self.config.write_text(yaml.safe_dump({"nodes": nodes, **(top or {})}))
+        return f"--config={self.config}"
+
+    def plan(self, *options, top=None, **node):
+        """What went wrong; empty if the host was reached."""
+        arguments = ["plan", "--output=json", self.write(top, **node), *options]
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        if done.exit_code:
+            return f"{done.stdout}{done.stderr}"
+        report = json.loads(done.stdout)
+        assert (report["unreachable"], bool(report["changes"])) == ([], True)
+        return ""
+
+    def key(self, name, *options, passphrase=""):
+        path = self.dot_ssh / name
+        run(["ssh-keygen", "-q", "-a1", "-C", name, "-N", passphrase, "-f", path, *options])
+        return str(path)
+
+    def sign(self, key, *options):
+        run(["ssh-keygen", "-q", "-s", self.dot_ssh / "ca", "-I", "test", *options, f"{key}.pub"])
+
+    def allowing(self, *keys, settings=""):
+        """The host takes these keys alone."""
+        files = {"/etc/ssh/allowed": "".join(map(public, keys))}
+        return sshd_with(self.lab, "cp1", f"AuthorizedKeysFile /etc/ssh/allowed\n{settings}", files)
+
+    def trusting_an_authority(self):
+        files = {"/etc/ssh/users": public(self.key("ca", "-ted25519"))}
+        return sshd_with(self.lab, "cp1", "TrustedUserCAKeys /etc/ssh/users", files)
+
+    def connect(self, count=1):
+        """To the host's loopback addresses, each as a node, or for one to `box`."""
+        names = [f"127.0.0.{n + 1}" for n in range(count)] if count > 1 else ["box"]
+        nodes = [{"address": name, "role": ROLES} for name in names]
+        self.config.write_text(yaml.safe_dump({"nodes": nodes, "ssh_key_path": self.lab_key}))
+        policy = HostKeyPolicy({}, accept=(), strict=False)
+        return fleet.connect(load_config(self.config), HostPaths("/"), policy, Progress())
+
+
+@pytest.fixture
+def user(lab, tmp_path, monkeypatch):
+    return User(lab, move_home(monkeypatch, tmp_path))
+
+
+@pytest.fixture
+def agent(user, monkeypatch):
+    with running_agent() as path:
+        monkeypatch.setenv("SSH_AUTH_SOCK", path)
+        yield path
+
+
+def public(key):
+    return Path(f"{key}.pub").read_text()
+
+
+def console(lab, machine):
+    return (lab.directory / ".lbforge-lab" / machine / "console.log").read_text()
+
+
+def logins(lab, machine):
+    return console(lab, machine).count("Accepted publickey")
+
+
+RSA, ECDSA, ED25519 = ("-trsa", "-b2048"), ("-tecdsa", "-b384"), ("-ted25519",)
+
+
+def test_every_kind_of_key_logs_in_and_a_stranger_is_named(user):
+    kinds = [RSA, ECDSA, ED25519, (*RSA, "-mPEM"), (*ECDSA, "-mPEM"), (*RSA, "-mPKCS8")]
+    keys = [user.key(f"key{number}", *kind) for number, kind in enumerate(kinds)]
+    with user.allowing(*keys):
+        assert [user.plan(ssh_key_path=key) for key in keys] == [""] * len(keys)
+        failure = user.plan(ssh_key_path=user.lab_key)
+    assert "box: sshd refused the key for user lab" in failure
+    assert f"offered {user.lab_key} (SHA256:" in failure
+
+
+@pytest.mark.parametrize("kind", [ED25519, pytest.param((*RSA, "-mPEM"), marks=pytest.mark.long)])
+def test_a_passphrase_is_asked_for_once_and_only_on_a_terminal(user, kind):
+    key = user.key("locked", *kind, passphrase="sesame")
+    user.configure(
+        f"ProxyJump lab@{CP1}", "HostName 127.0.0.1", before=f"Host {CP1}\nProxyJump gate"
+    )
+    assert "needs a passphrase, and there is no terminal" in user.plan(ssh_key_path=key)
+
+    ours, theirs = pty.openpty()
+    command = [*LBFORGE, "plan", user.write({"ssh_key_path": key}, internal_address=CP1)]
+    terminal = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    shown = b""
+    with user.allowing(key), ExitStack() as stack:
+        process = subprocess.Popen(["setsid", "--ctty", *command], **terminal)
+        for step in (lambda: os.close(ours), lambda: os.close(theirs), process.kill):
+            stack.callback(step)
+
+        def read():
+            nonlocal shown
+            while select.select([ours], [], [], 0)[0]:
+                shown += os.read(ours, 65536)
+            return shown
+
+        eventually(lambda: b"Passphrase for" in read(), 60, 0.02)
+        os.write(ours, b"sesame\n")
+        eventually(lambda: read() and process.poll() is not None, 60, 0.02)
+        assert process.returncode == 0, read()
+    assert (shown.count(b"Passphrase for"), shown.count(b"sesame")) == (1, 0)
+
+
+def test_an_agent_with_more_keys_than_sshd_allows_tries(user, agent, monkeypatch):
+    keys = [user.key(name, *ED25519) for name in "abc"] + [user.key("right", *RSA)]
+    run(["ssh-add", *keys])
+    Path(keys[-1]).unlink()
+    with user.allowing(keys[-1]):
+        assert user.plan(ssh_agent_auth=True) == ""
+    with user.allowing(keys[-1], settings="MaxAuthTries 2"):
+        assert "hung up after 2 of 4: Too many authentication failures" in user.plan()
+        monkeypatch.delenv("SSH_AUTH_SOCK")
+        user.configure(f"IdentityAgent {agent}", "IdentityFile ~/.ssh/right.pub")
+        assert user.plan() == ""
+
+
+@pytest.mark.parametrize(
+    "kind", [RSA, *(pytest.param(k, marks=pytest.mark.long) for k in (ECDSA, ED25519))]
+)
+def test_a_certificate_from_a_file_or_the_agent(user, agent, kind):
+    key = user.key("key", *kind)
+    with user.trusting_an_authority():
+        run(["ssh-add", key])
+        user.sign(key, "-nlab")
+        assert user.plan(ssh_key_path=key) == ""
+        moved = Path(f"{key}-cert.pub").rename(user.dot_ssh / "signed")
+        assert user.plan(ssh_agent_auth=True, ssh_cert_path=str(moved)) == ""
+        user.configure("CertificateFile ~/.ssh/signed")
+        assert user.plan() == ""
+
+        user.configure()
+        moved.rename(f"{key}-cert.pub")
+        run(["ssh-add", key])
+        Path(f"{key}-cert.pub").unlink()
+        assert user.plan(ssh_agent_auth=True) == ""
+
+
+def test_what_is_wrong_with_a_certificate_is_named(user, agent):
+    key = user.key("key", *ED25519)
+    with user.trusting_an_authority():
+        user.sign(key, "-nroot,ops")
+        assert "key-cert.pub is for root, ops, not for lab" in user.plan(ssh_key_path=key)
+        user.sign(key, "-nlab", "-V20200101:20200115")
+        run(["ssh-add", key])
+        assert "in the agent expired at 2020-01-1" in user.plan(ssh_agent_auth=True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ("PubkeyAuthentication no", "sshd takes no keys from lab, only: password"),
+        ("AuthenticationMethods publickey,password", "took the key, and also wants: password"),
+        ("MaxSessions 0", "set MaxSessions to 1 or more"),
+        ("ForceCommand /usr/sbin/nologin", "runs no commands: This account is currently not"),
+    ],
+)
+def test_a_policy_of_sshd_is_named(user, lab, settings, cause):
+    with sshd_with(lab, "cp1", settings):
+        assert cause in user.plan(ssh_key_path=user.lab_key)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("Port 23", f"{CP1}:23: Connection refused"),
+        ("ProxyCommand sh -c 'echo token expired >&2'", "ProxyCommand (sh) failed: token expired"),
+        ("ProxyCommand no-such-tunnel %h", "not found"),
+        ("ProxyCommand echo 220 mail", "is not an SSH server; it says '220 mail'"),
+    ],
+)
+def test_a_broken_way_is_named(user, line, cause):
+    user.configure(line)
+    assert cause in user.plan(ssh_key_path=user.lab_key)
+
+
+def test_a_bastion_that_forbids_forwarding_is_named_and_can_run_a_proxy_command(user, lab):
+    with sshd_with(lab, None, "AllowTcpForwarding no"):
+        failure = user.plan(top={"bastion_host": user.bastion}, ssh_key_path=user.lab_key)
+        assert f"through the bastion: sshd forbids forwarding to {CP1}:22" in failure
+        user.configure(f"ProxyCommand ssh -F {user.dot_ssh}/config gate nc %h %p")
+        assert user.plan(ssh_key_path=user.lab_key) == ""
+
+
+def test_the_labs_own_file_is_not_diverted(user, lab):
+    (user.dot_ssh / "config").write_text("ProxyJump 127.0.0.1:1\nUser nobody\nPort 1\n")
+    done = CliRunner().invoke(app, ["plan", f"--config={lab.config}"], catch_exceptions=False)
+    assert (done.exit_code, "cp1: connected" in done.stderr) == (0, True), done.stderr
+
+
+def test_hashed_known_hosts_an_authority_and_a_revocation(user, lab):
+    known = user.dot_ssh / "hosts"
+    host_key = as_root(lab, "cp1", "cat /etc/ssh/ssh_host_ecdsa_key.pub")
+    gate_key = as_root(lab, None, "cat /etc/ssh/ssh_host_ed25519_key.pub")
+    gate = f"[127.0.0.1]:{user.bastion['port']} {gate_key}"
+    user.configure("HostKeyAlias one", before=f"UserKnownHostsFile {known}")
+
+    def plan(entries):
+        known.write_text(gate + entries)
+        if "@" not in entries:
+            run(["ssh-keygen", "-H", "-f", known])
+            assert known.read_text().startswith("|1|")
+        return user.plan("--strict-host-keys", ssh_key_path=user.lab_key)
+
+    assert plan(f"one {host_key}") == ""
+    assert "box: its SSH host key has changed" in plan(f"one {gate_key}")
+
+    authority = public(user.key("ca", *ED25519))
+    (user.dot_ssh / "host.pub").write_text(host_key)
+    user.sign(user.dot_ssh / "host", "-h", "-none")
+    files = {"/etc/ssh/host-cert.pub": public(user.dot_ssh / "host-cert")}
+    with sshd_with(lab, "cp1", "HostCertificate /etc/ssh/host-cert.pub", files):
+        assert plan(f"@cert-authority * {authority}") == ""
+        assert "revoked" in plan(f"@cert-authority * {authority}@revoked * {host_key}")
+
+
+def test_an_ipv6_address_directly_and_through_the_bastion(user, lab):
+    as_root(lab, None, "ip address add fd00:55::1/64 dev lab0 nodad")
+    as_root(lab, "cp1", "ip address add fd00:55::11/64 dev eth0 nodad")
+    node = {"address": "fd00:55::11", "internal_address": CP1, "hostname_override": "cp1"}
+    node["ssh_key_path"] = user.lab_key
+    assert user.plan(top={"bastion_host": user.bastion}, **node) == ""
+    assert "cp1: connected" in lab.lab("exec", "--", *LBFORGE, "plan", user.write(**node)).stderr
+
+
+@pytest.mark.parametrize("sessions", [1, 2])
+def test_few_sessions_no_forwarding_a_banner_and_a_noisy_profile(user, lab, sessions):
+    with (
+        sshd_with(lab, "cp1", f"MaxSessions {sessions}\n{HARDENED}", NOISY),
+        user.connect() as found,
+    ):
+        assert found.unreachable == {}
+        host = found.hosts["box"]
+        with ExitStack() as stack:
+            held = [stack.enter_context(host.dial(22)) for _ in range(3)]
+            assert [connection.recv(4) for connection in held] == [b"SSH-"] * 3
+            assert run_each(containers.list_all, [host] * 4) == [{}] * 4
+            assert host.ssh.run_script("echo clean") == "clean\n"
+
+
+def test_hosts_share_each_jump_of_a_chain(user, lab):
+    user.configure(before="Host 127.0.0.*\nProxyJump gate,box")
+    before = logins(lab, "workstation"), logins(lab, "cp1")
+    with sshd_with(lab, None, "MaxStartups 1"), user.connect(3) as found:
+        assert found.unreachable == {}
+    assert (logins(lab, "workstation"), logins(lab, "cp1")) == (before[0] + 1, before[1] + 4)
+
+
+@pytest.mark.long
+def test_proxy_commands_get_through_a_bastion_with_few_startups(user, lab):
+    through = f"ssh -F {user.dot_ssh}/config -W {CP1}:22 gate"
+    user.configure(before=f"Host 127.0.0.*\nProxyCommand {through}")
+    earlier = len(console(lab, "workstation"))
+    with sshd_with(lab, None, "MaxStartups 2"), user.connect(12) as found:
+        assert found.unreachable == {}
+    assert "maxstartups" in console(lab, "workstation")[earlier:].lower()
+
+
+def test_a_bastion_that_stays_at_max_startups_is_named(user, lab, monkeypatch):
+    monkeypatch.setattr("lbforge.hosts.login.ATTEMPTS", 2)
+    with (
+        sshd_with(lab, None, "MaxStartups 1"),
+        socket.create_connection(("127.0.0.1", user.bastion["port"]), 10) as pending,
+    ):
+        assert pending.recv(4) == b"SSH-"
+        failure = user.plan(ssh_key_path=user.lab_key)
+    assert "jump host gate: the SSH handshake failed" in failure
+    assert "MaxStartups" in failure
+
+
+def test_a_connection_that_drops_within_a_command_is_made_anew_or_named(user, lab):
+    with user.connect() as found:
+        host = found.hosts["box"]
+        with ThreadPoolExecutor() as pool:
+            script = pool.submit(host.ssh.run_script, "echo half; touch /tmp/begun; sleep 20")
+            eventually(lambda: as_root(lab, "cp1", "ls /tmp/begun"), 20, 0.02)
+            drop_connections(lab, "cp1")
+        with pytest.raises(DroppedError, match="box: the SSH connection was lost while trying"):
+            script.result()
+        events = host.docker.get(f"{host.docker.base_url}/events", stream=True, timeout=30)
+        lines = events.iter_lines()
+        drop_connections(lab, "cp1")
+        with pytest.raises(DroppedError, match="lost during a request to Docker"):
+            list(lines)
+        assert containers.list_all(host) == {}
+
+
+@pytest.mark.long
+def test_up_by_an_alias_on_a_strict_host_whose_connection_drops(tmp_path, monkeypatch):
+    with started_lab(tmp_path / "lab", "--control-planes=1", "--workers=0") as lab:
+        User(lab, move_home(monkeypatch, tmp_path))
+        with lab.edited() as document:
+            del document["bastion_host"], document["control_plane_endpoint"]
+            document["nodes"] = [{"address": "box", "role": ROLES}]
+        with sshd_with(lab, "cp1", f"{HARDENED}\nMaxStartups 2", NOISY):
+            with lab.background("up") as up:
+                up.wait_for("MB): 50%")
+                drop_connections(lab, "cp1")
+                assert up.finish() == 0, up.output
+            delivery = up.output[up.output.index("MB): 50%") :]
+            assert delivery.index("MB): 0%") < delivery.index("images loaded")
+            assert lab.json("plan", "--check")["changes"] == []
+            eventually(lab.healthy)
+            addresses = lab.nodes()["box"]["status"]["addresses"]
+            assert {"type": "InternalIP", "address": CP1} in addresses
+            assert lab.json("remove", "--force")["removed"] == ["box"]
