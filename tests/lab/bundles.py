@@ -7,7 +7,8 @@ import tarfile
 
 import yaml
 
-_SECRET_KEYS = re.compile(r"seed|(^|_)key$|password|token|encryption_keys|stringData")
+_SECRET_KEYS = re.compile(r"seed|(^|_)key$|password|secret$|token$|encryption_keys")
+_PUBLIC_KEYS = ("host_key", "taints", "tolerations", "from_env", "from_file")
 
 
 def members(path):
@@ -18,8 +19,7 @@ def members(path):
 def _below_secret_keys(value, is_secret=False):
     if isinstance(value, dict):
         for key, item in value.items():
-            is_public = key in ("host_key", "taints")
-            if not is_public:
+            if key not in _PUBLIC_KEYS:
                 yield from _below_secret_keys(item, is_secret or bool(_SECRET_KEYS.search(key)))
     elif isinstance(value, list):
         for item in value:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from lbforge import __version__
+from lbforge.errors import RefusedError
 from tests.unit.cli.test_commands import give_state, python
 
 pytestmark = pytest.mark.usefixtures("dead_host")
@@ -29,6 +30,19 @@ def test_the_agent_flag_outranks_the_files_key(lbforge, monkeypatch, command):
     words = [*command.split(), "--ignore-docker-version"]
     assert "SSH_AUTH_SOCK" in lbforge(*words, "--ssh-agent-auth").stderr
     assert "SSH_AUTH_SOCK" not in lbforge(*words).stderr
+
+
+def test_the_docker_flag_reaches_the_operation_for_that_run_only(lbforge, monkeypatch):
+    seen = []
+
+    def converge(config, *_):
+        seen.append(config.ignore_docker_version)
+        raise RefusedError("enough")
+
+    monkeypatch.setattr("lbforge.operations.converge.converge", converge)
+    lbforge("up", "--ignore-docker-version")
+    lbforge("up")
+    assert seen == [True, False]
 
 
 def test_rke_config_names_the_file_unless_lbforge_config_does(lbforge, monkeypatch):
