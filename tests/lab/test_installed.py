@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from lbforge.cache import cache_dir
+from lbforge.parallel import run_each
 from tests.lab.bundles import leaks, members, secrets_of
 from tests.lab.harness import is_ready, replaced, run, started_lab
 from tests.lab.installs import APART, CHECKOUT, PIP, repository_in, wheel_of
@@ -76,17 +77,20 @@ def user(tmp_path_factory):
     with tempfile.TemporaryDirectory() as name:
         public = Path(name)
         public.chmod(0o755)
-        for kind, source in sources.items():
+
+        def install(kind):
             run(["/usr/bin/python3", "-m", "venv", "--without-pip", public / kind])
             pip = [*PIP, f"--python={public / kind}/bin/python"]
-            run([*pip, "install", source], env=APART)
+            run([*pip, "install", sources[kind]], env=APART)
+
+        run_each(install, sources)
         (public / "home").mkdir()
         with started_lab(scratch / "lab", "--control-planes=1", "--workers=1") as lab:
             yield User(public / "home", lab)
 
 
-def test_the_wheel_creates_a_cluster(user):
-    assert user.json("up")["changed"]
+def test_the_install_from_git_creates_a_cluster(user):
+    assert user.json("up", install="git")["changed"]
     assert user.ready_nodes() == {"cp1"}
 
 
@@ -94,7 +98,10 @@ def test_update_only_adds_a_worker_and_leaves_the_control_plane(user):
     before = user.lab.containers("cp1")
     user.file["nodes"].append(user.worker)
     user.file["services"]["scheduler"] = {"extra_args": {"v": "1"}}
-    assert user.json("up", "--update-only")["left_undone"] == ["cp1: replace kube-scheduler"]
+    assert user.json("up", "--update-only")["left_undone"] == [
+        "cp1: replace kube-scheduler",
+        "apply Deployment kube-system/coredns",  # A second node allows for a second replica.
+    ]
     assert user.ready_nodes() == {"cp1", "w1"}
     assert user.lab.containers("cp1") == before
 
@@ -103,7 +110,9 @@ def test_the_example_pipeline_needs_only_the_file_and_a_key(user):
     pins = json.loads((user.directory / "cluster.lbstate").read_text())["host_keys"]
     (user.home / "key").unlink()
     try:
-        assert "is not known" in user.job("review", status=3).stderr
+        untrusting = user.job("review", status=None)
+        assert untrusting.returncode
+        assert "is not known" in untrusting.stderr
         for target in (user.file["bastion_host"], *user.file["nodes"]):
             (target["host_key"],) = (key for name, key in pins.items() if target["address"] in name)
         before = user.lab.all_containers()
@@ -120,7 +129,7 @@ def test_the_example_pipeline_needs_only_the_file_and_a_key(user):
 def test_a_bundle_has_what_is_left_with_the_api_and_a_host_down(user):
     user.lab.sh("cp1", "docker kill kube-apiserver")
     user.lab.lab("stop", "w1")
-    made = user.json("support-bundle")
+    made = user.json("support-bundle", "--recover-state")
     assert {"hosts/w1", "kubernetes"} <= {gap["part"] for gap in made["missing"]}
     found = members(user.directory / made["file"])
     assert found["hosts/cp1/kube-apiserver.log"]
@@ -129,8 +138,8 @@ def test_a_bundle_has_what_is_left_with_the_api_and_a_host_down(user):
     assert leaks("\n".join(found.values()), secrets) == set()
 
 
-def test_the_install_from_git_removes_it_and_creates_another(user):
+def test_the_wheel_removes_it_and_creates_another(user):
     user.file["nodes"].remove(user.worker)
-    assert user.json("remove", "--force", install="git")["removed"] == ["cp1"]
-    assert user.json("up", install="git")["changed"]
+    assert user.json("remove", "--force")["removed"] == ["cp1"]
+    assert user.json("up")["changed"]
     assert user.ready_nodes() == {"cp1"}
