@@ -12,7 +12,7 @@ from lbforge.operations.membership.depart import depart, require_none_returned
 from lbforge.operations.membership.survey import survey
 from lbforge.operations.nodes import MANAGED, label_nodes, settle_nodes
 from lbforge.operations.pending import pending_objects
-from lbforge.operations.pod_images import supply_pod_image
+from lbforge.operations.pod_images import supply_bundled_pod_images, supply_pod_image
 from lbforge.operations.revive import api_is_older, revive
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import Strategy
@@ -73,6 +73,7 @@ def change_workers(run: Run, strategy: Strategy, addons: Sequence[Object]) -> li
 def _join(run: Run, names: list[str]) -> None:
     revive(run, names)
     run.newcomers -= set(names)
+    supply_bundled_pod_images(run)
     if run.config.ingress.provider == traefik.NAME and traefik.NAME in run.state.software.images:
         supply_pod_image(run, traefik.NAME, names)
     run.progress.phase("Waiting for the nodes")

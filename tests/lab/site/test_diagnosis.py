@@ -84,6 +84,7 @@ def test_neither_the_bundle_nor_its_debug_log_holds_a_secret(lab, tmp_path):
     assert "Secret diagnosis" in found["cluster.json"]
     assert len(json.loads(found["kubernetes/nodes.json"])) == 2
     assert {"status.json", "plan.json", "hosts/w1/facts.json", "hosts/w1/kubelet.log"} < {*found}
+    assert "w1: logged in as" in debug
     for request in ("w1: Docker GET /v1.", "Kubernetes GET /version: 200", "cp1: etcd POST /v3/"):
         assert request in debug
 
