@@ -34,6 +34,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.addresses
 	$(BIN)/python -m benchmarks.ingress
 	$(BIN)/python -m benchmarks.archive
+	$(BIN)/python -m benchmarks.loader
 
 setup: .venv/installed
 	scripts/system-packages.sh

@@ -1,10 +1,13 @@
 """Commands that write, check and describe the cluster file. None uses the network."""
 
 import json
+import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from lbforge.cli.display import printable
 from lbforge.cli.options import DEFAULT_CONFIG, ConfigOption, Format, OutputOption, command_group
 from lbforge.cli.output import reporting
 from lbforge.errors import InputError
@@ -13,7 +16,8 @@ from lbforge.errors import InputError
 def register(app: typer.Typer) -> None:
     app.command()(init)
     app.command()(validate)
-    group = command_group("Describe the cluster file.")
+    group = command_group("Convert an RKE cluster file, or describe the format.")
+    group.command()(migrate)
     group.command()(schema)
     app.add_typer(group, name="config")
 
@@ -67,6 +71,28 @@ def validate(
             {"valid": True, "nodes": nodes, "warnings": warnings, "unread": unread},
             f"{config} is valid: {roles}." + (f" Not read: {', '.join(unread)}." if unread else ""),
         )
+
+
+def migrate(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="RKE's cluster file.")],
+    output: OutputOption = Format.TEXT,
+) -> None:
+    """Print an RKE cluster file as lbforge takes it, and list each change on stderr.
+
+    This does not take over a running RKE cluster. FILE is left as it is.
+    """
+    from lbforge.config.loader import MAX_BYTES
+    from lbforge.config.migrate import convert, report
+    from lbforge.config.text import read_text
+
+    with reporting(output) as out:
+        migration = convert.migrate(read_text(file, MAX_BYTES), file)
+        out.result(report.as_document(migration), "")
+        if output is Format.TEXT:
+            # As bytes: neither the locale nor `printable` may change a character of the file.
+            sys.stdout.buffer.write(migration.text.encode())
+            sys.stdout.flush()
+            print(printable(report.as_text(migration, file.name)), file=sys.stderr)
 
 
 def schema() -> None:

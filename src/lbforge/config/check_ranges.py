@@ -13,7 +13,7 @@ from lbforge.config.ranges import LEAST_IPV6_MTU, IpNetwork, Ranges, labelled, r
 POD_RANGE = ("services", "kube-controller", "cluster_cidr")
 SERVICE_RANGE = ("services", "kube-api", "service_cluster_ip_range")
 DNS_SERVER = ("services", "kubelet", "cluster_dns_server")
-_SERVICE_RANGE_TWIN = ("services", "kube-controller", "service_cluster_ip_range")
+SERVICE_RANGE_TWIN = ("services", "kube-controller", "service_cluster_ip_range")
 _MTU = ("network", "mtu")
 _NODE_PREFIX, _NODE_PREFIX6 = 24, 64
 _MOST_NODE_BITS = 16
@@ -33,16 +33,16 @@ def cluster_ranges(draft: Draft) -> list[tuple[str, IpNetwork]]:
 
 
 def _service_range_key(draft: Draft) -> Key:
-    only_twin = draft.raw(SERVICE_RANGE) is None and draft.raw(_SERVICE_RANGE_TWIN) is not None
-    return _SERVICE_RANGE_TWIN if only_twin else SERVICE_RANGE
+    only_twin = draft.raw(SERVICE_RANGE) is None and draft.raw(SERVICE_RANGE_TWIN) is not None
+    return SERVICE_RANGE_TWIN if only_twin else SERVICE_RANGE
 
 
 def check_ranges(draft: Draft) -> None:
     error, service_key = draft.problems.error, _service_range_key(draft)
     pods, services = pod_range(draft), service_range(draft)
-    twin = draft.read(_SERVICE_RANGE_TWIN, ranges_of)
+    twin = draft.read(SERVICE_RANGE_TWIN, ranges_of)
     if services and twin and twin != services:
-        error(_SERVICE_RANGE_TWIN, f"differs from {key_text(SERVICE_RANGE)}; set only one of them")
+        error(SERVICE_RANGE_TWIN, f"differs from {key_text(SERVICE_RANGE)}; set only one of them")
     if pods and services:
         _check_pair(draft, pods, services, service_key)
     if pods:

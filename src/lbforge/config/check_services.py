@@ -15,7 +15,7 @@ from lbforge.config.draft import Draft
 from lbforge.config.model import Kubelet
 from lbforge.config.problems import key_text
 
-_PROGRAMS = {
+PROGRAMS = {
     "etcd": "etcd",
     "kube-api": "kube-apiserver",
     "kube-controller": "kube-controller-manager",
@@ -23,13 +23,13 @@ _PROGRAMS = {
     "kubelet": "kubelet",
     "kubeproxy": "kube-proxy",
 }
-_DOMAIN = ("services", "kubelet", "cluster_domain")
+DOMAIN = ("services", "kubelet", "cluster_domain")
 _PREFIX = ("prefix_path",)
 _NAME = ("nodes", "hostname_override")
 _ADDRESS = ("nodes", "internal_address")
 
 # Flags that other parts of the cluster must agree with, and the key that sets them everywhere.
-_OWNED: Mapping[str, Mapping[str, Key]] = {
+OWNED: Mapping[str, Mapping[str, Key]] = {
     "etcd": {
         "data-dir": _PREFIX,
         "name": _NAME,
@@ -41,7 +41,7 @@ _OWNED: Mapping[str, Mapping[str, Key]] = {
     "kube-controller": {"service-cluster-ip-range": SERVICE_RANGE, "cluster-cidr": POD_RANGE},
     "scheduler": {},
     "kubelet": {
-        "cluster-domain": _DOMAIN,
+        "cluster-domain": DOMAIN,
         "cluster-dns": DNS_SERVER,
         "root-dir": _PREFIX,
         "hostname-override": _NAME,
@@ -54,13 +54,13 @@ _OWNED: Mapping[str, Mapping[str, Key]] = {
 def check_services(draft: Draft) -> None:
     kubernetes = draft.read(("kubernetes_version",), values.kubernetes_version)
     etcd = draft.read(("services", "etcd", "version"), values.etcd_version)
-    for service, program in _PROGRAMS.items():
+    for service, program in PROGRAMS.items():
         at = ("services", service)
         keys = draft.names((*at, "extra_args")) + draft.names((*at, "extra_args_array"))
         flags = {key: values.flag_name(str(key[-1])) for key in keys}
         draft.unique("the flag", list(flags.items()))
         for key, flag in flags.items():
-            owner = _OWNED[service].get(flag)
+            owner = OWNED[service].get(flag)
             if owner and not _agrees(draft, key, owner):
                 message = f"set {key_text(owner)} instead, so that the whole cluster agrees"
                 draft.problems.error(key, message)
@@ -80,7 +80,7 @@ def _agrees(draft: Draft, flag: Key, owner: Key) -> bool:
     settled: dict[Key, object] = {
         POD_RANGE: pod_range(draft),
         SERVICE_RANGE: service_range(draft),
-        _DOMAIN: draft.read(_DOMAIN, values.dns_name, Kubelet().cluster_domain),
+        DOMAIN: draft.read(DOMAIN, values.dns_name, Kubelet().cluster_domain),
     }
     return owner in settled and draft.raw(flag) == str(settled[owner])
 

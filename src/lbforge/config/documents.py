@@ -20,7 +20,7 @@ MAX_DEPTH = 100
 NO_BREAK_SPACE = "a no-break space, as pasted from a web page; type a plain space"
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
-_Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|timestamp)")
 
 
@@ -66,7 +66,7 @@ def read_documents(
     """The documents that are not empty. `max_values` counts an alias as all that it stands for."""
     text = text.removeprefix("\ufeff")
     try:
-        events = yaml.parse(text, _Parser)
+        events = yaml.parse(text, Parser)
         return _Builder(events, name, scalar, max_values, first_line).documents()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name, first_line) from None

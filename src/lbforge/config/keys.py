@@ -9,7 +9,7 @@ from lbforge.config.backup import S3BackupConfig
 from lbforge.config.documents import NO_BREAK_SPACE, Key
 from lbforge.config.fields import Section
 from lbforge.config.model import Bastion, ClusterConfig
-from lbforge.config.problems import Problems, closest, key_text
+from lbforge.config.problems import Fault, Problems, closest, key_text
 
 _OFF = ("", "0", "false", "no", "off")
 
@@ -39,19 +39,28 @@ def _sift(
         key = (*at, name)
         if name not in known:
             _judge_other(value, key, known, data, problems)
+        elif _is_blank(value, key, known[name]):
+            problems.blanks.append(key)
         elif section := known[name]:
-            # `rke config` writes a bastion_host full of blanks when there is none.
-            if not (section in (Bastion, S3BackupConfig) and _says_nothing(value)) and value:
-                kept[name] = _sift_value(value, section, key, problems)
+            kept[name] = _sift_value(value, section, key, problems)
         elif isinstance(value, str):
             if refusal := rke.REFUSED_VALUES.get(_path(key), {}).get(value.strip().lower()):
-                problems.error(key, f"{value.strip()} {refusal}")
-            elif value.strip():
+                problems.error(key, f"{value.strip()} {refusal.advice}")
+            else:
                 # Inline manifests and keys keep their layout.
                 kept[name] = value if "\n" in value.strip() else value.strip()
-        elif value:
+        else:
             kept[name] = value
     return kept
+
+
+def _is_blank(value: object, key: Key, section: type[Section] | None) -> bool:
+    # `rke config` writes a bastion_host full of blanks when there is none.
+    if section in (Bastion, S3BackupConfig):
+        return _says_nothing(value)
+    if value == "0":
+        return _path(key) in rke.ZERO_IS_UNSET
+    return not (value.strip() if isinstance(value, str) else value)
 
 
 def _sift_value(value: object, section: type[Section], key: Key, problems: Problems) -> object:
@@ -70,11 +79,16 @@ def _judge_other(
         return
     if advice := unhonoured.get(name):
         if not _changes_nothing(value, advice):
-            problems.error(key, f"lbforge does not honour this RKE setting; {advice.instead}")
+            message = f"lbforge does not honour this RKE setting; {advice.instead}"
+            problems.error(key, message, Fault.UNHONOURED)
+        elif _says_nothing(value):
+            problems.blanks.append(key)
     elif _path(key) in rke.UNHONOURED and "." not in name:
-        if isinstance(value, dict):
+        if not value:
+            problems.blanks.append(key)
+        elif isinstance(value, dict):
             _sift(value, {}, key, problems)
-        elif value:
+        else:
             problems.error(key, "expected a mapping of `key: value` lines")
     elif not problems.overflowing:
         nested = rke.blocks_in(_path(key[:-1]))
@@ -87,15 +101,17 @@ def _report_unknown(key: Key, known: list[str], beside: dict[str, Any], problems
     guess = closest(name, known)
     if "\xa0" in name:
         problems.error(key, NO_BREAK_SPACE)
-    elif (len(homes) == 1 and guess != f"{name}s") or (homes and not guess):
+        return
+    if (len(homes) == 1 and guess != f"{name}s") or (homes and not guess):
         places = " or ".join(key_text(home) for home in homes[:3])
-        problems.error(key, f"unknown key here; did you mean {places}? Check the indentation")
+        message = f"unknown key here; did you mean {places}? Check the indentation"
     elif guess:
-        problems.error(key, f"unknown key; did you mean {guess}?")
+        message = f"unknown key; did you mean {guess}?"
         if guess not in beside:
             problems.explain((*key[:-1], guess))
     else:
-        problems.error(key, "unknown key; `lbforge config schema` lists them all")
+        message = "unknown key; `lbforge config schema` lists them all"
+    problems.error(key, message, Fault.UNKNOWN)
 
 
 def _every_key(section: type[Section], at: Key) -> Iterator[Key]:

@@ -69,10 +69,21 @@ def load_config(path: Path, *, read_secrets: bool = True) -> ClusterConfig:
 
 
 def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> ClusterConfig:
-    document = _only_document(text, path.name)
+    document = only_document(text, path.name)
     problems = Problems(Source(path.name, document.value))
     problems.report_repeated_keys(document)
-    draft = Draft(known_settings(document.value, problems), problems)
+    config = examine(document.value, path, problems, read_secrets=read_secrets)
+    problems.raise_any()
+    assert config is not None
+    config = config.model_copy(update=overrides())
+    return with_derived_defaults(config).read_from(path, problems.source, tuple(problems.warnings))
+
+
+def examine(
+    data: dict[str, Any], path: Path, problems: Problems, *, read_secrets: bool
+) -> ClusterConfig | None:
+    """Add all that is wrong with a file's data to `problems`."""
+    draft = Draft(known_settings(data, problems), problems)
     if len(draft.items(("nodes",))) > MAX_NODES:
         where = problems.source.locate(("nodes",))
         raise InputError(f"{where}: nodes: Kubernetes supports at most {MAX_NODES:,}")
@@ -96,13 +107,10 @@ def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> Cluster
         check_roles,
     ):
         check(draft)
-    problems.raise_any()
-    assert config is not None
-    config = config.model_copy(update=overrides())
-    return with_derived_defaults(config).read_from(path, problems.source, tuple(problems.warnings))
+    return config
 
 
-def _only_document(text: str, name: str) -> Document:
+def only_document(text: str, name: str) -> Document:
     check_size(len(text), name, MAX_BYTES)
     documents = read_documents(text, name, scalar=keep_text, max_values=MAX_VALUES)
     if not documents:

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 from lbforge.config.documents import Document, Key, line_of
 from lbforge.errors import InputError
@@ -52,20 +53,37 @@ class Source:
         return f"{self.name}:{line}" if line else self.name
 
 
+class Fault(Enum):
+    INVALID = auto()
+    UNKNOWN = auto()
+    UNHONOURED = auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    key: Key
+    message: str
+    fault: Fault
+
+
 class Problems:
     def __init__(self, source: Source) -> None:
         self.source = source
         self._errors: list[tuple[int, str]] = []
         self._faulty: set[Key] = set()
         self.warnings: list[str] = []
+        # For `config migrate`: the errors as data, and the keys that say nothing.
+        self.findings: list[Finding] = []
+        self.blanks: list[Key] = []
 
     @property
     def overflowing(self) -> bool:
         """Whether there are more errors than anyone would read, as in a file of something else."""
         return len(self._errors) >= _MOST_ERRORS
 
-    def error(self, key: Key, message: str) -> None:
+    def error(self, key: Key, message: str, fault: Fault = Fault.INVALID) -> None:
         self._faulty.add(key)
+        self.findings.append(Finding(key, message, fault))
         self._errors.append((self.source.line(key), self._describe(key, message)))
 
     def error_on_line(self, line: int, key: Key, message: str) -> None:
@@ -86,13 +104,13 @@ class Problems:
     def is_faulty(self, key: Key) -> bool:
         return any(key[:length] in self._faulty for length in range(len(key) + 1))
 
-    def raise_any(self) -> None:
+    def raise_any(self, hint: str = "") -> None:
         if self._errors:
             details = [text for _, text in sorted(self._errors, key=lambda error: error[0])]
             count = "1 problem" if len(details) == 1 else f"{len(details)} problems"
             if self.overflowing:
                 count, details = f"at least {_MOST_ERRORS} problems", details[:_MOST_ERRORS]
-            raise InputError(f"{self.source.name} has {count}", details=details)
+            raise InputError(f"{self.source.name} has {count}", details=details, hint=hint)
 
     def _describe(self, key: Key, message: str) -> str:
         return ": ".join(filter(None, [self.source.locate(key), key_text(key), message]))

@@ -11,12 +11,18 @@ class Unhonoured:
     same: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class Refused:
+    """A value of RKE's for a key that lbforge does honour."""
+
+    advice: str
+    # What `config migrate` writes in its place, and what the cluster loses by that.
+    successor: str
+    loss: str
+
+
 def _each(keys: str, advice: Unhonoured) -> dict[str, Unhonoured]:
     return dict.fromkeys(keys.split(), advice)
-
-
-def _add_on(what: str, *same: str) -> Unhonoured:
-    return Unhonoured(f"remove it and list the manifest of {what} in addons_include", same)
 
 
 TRUE = ("true", "yes", "on")
@@ -32,7 +38,11 @@ _SERVICE = {
 UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     "": {
         "addon_job_timeout": Unhonoured("remove it; add-ons are applied with no Job"),
-        "cloud_provider": _add_on("your cloud's external controller manager"),
+        "cloud_provider": Unhonoured(
+            "remove it; Kubernetes no longer has in-tree cloud providers. For the cloud's load "
+            "balancers and disks, list its controller manager and CSI driver in addons_include, "
+            "and give the kubelet `cloud-provider: external`"
+        ),
         "restore": Unhonoured("remove it and use `lbforge etcd snapshot-restore`"),
         "win_prefix_path": _WINDOWS,
         "rotate_certificates": Unhonoured("remove it and run `lbforge cert rotate`"),
@@ -81,7 +91,7 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
         "extra_volumes extra_volume_mounts update_strategy "
         "default_http_backend_priority_class_name "
         "nginx_ingress_controller_priority_class_name",
-        _add_on("an ingress controller", "none"),
+        Unhonoured("remove it; it is for RKE's nginx, which lbforge does not install", ("none",)),
     ),
     "monitoring": {
         "update_strategy": Unhonoured(
@@ -89,7 +99,10 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
         )
     },
     "network": {
-        "options": Unhonoured("use network.backend, network.vxlan_port and network.mtu"),
+        "options": Unhonoured(
+            "remove it; the built-in network uses the interface of each internal_address, "
+            "and has network.backend, network.vxlan_port and network.mtu"
+        ),
         **_each(
             "node_selector tolerations update_strategy calico_network_provider "
             "canal_network_provider flannel_network_provider weave_network_provider "
@@ -122,23 +135,53 @@ UNHONOURED: Mapping[str, Mapping[str, Unhonoured]] = {
     "services.kubeproxy": _SERVICE,
 }
 
-_NO_POLICY = (
+_NO_POLICY = Refused(
     "is not built in, and the built-in network does not enforce NetworkPolicy as it does. Choose "
-    "`builtin` if you need no NetworkPolicy, or `none` with the vendor's manifest in addons_include"
+    "`builtin` if you need no NetworkPolicy, or `none` with the vendor's manifest in "
+    "addons_include",
+    "builtin",
+    "it does NOT enforce NetworkPolicy, so every pod can reach every other. If you rely on "
+    "policies, set `none` and list the vendor's manifest in addons_include",
 )
-_OTHER_NETWORK = "is not built in. Choose `builtin`, or `none` with its manifest in addons_include"
+_FLANNEL = Refused(
+    "is not built in. Choose `builtin`, or `none` with its manifest in addons_include",
+    "builtin",
+    "VXLAN or direct routes and, as with flannel, no NetworkPolicy",
+)
+_NGINX = Refused(
+    "is not built in. Choose `traefik`, or `none` with its manifest in addons_include",
+    "none",
+    "NOTHING serves Ingresses, or ports 80 and 443 of the nodes, until you set `traefik` with "
+    "load_balancer.pools, or list a controller's manifest in addons_include",
+)
+NGINX_WITH_POOL = Refused(
+    _NGINX.advice,
+    "traefik",
+    "it serves one address from the pools and not every node's, and ignores nginx's annotations "
+    "and class",
+)
+_KUBE_DNS = Refused(
+    "is not built in. Choose `coredns`, or `none` and add your own",
+    "coredns",
+    "it serves the same names, and does not read kube-dns's ConfigMap",
+)
 
-# Values that RKE takes for keys that lbforge does honour.
-REFUSED_VALUES: Mapping[str, Mapping[str, str]] = {
+REFUSED_VALUES: Mapping[str, Mapping[str, Refused]] = {
     "network.plugin": {
         **dict.fromkeys(("canal", "calico", "weave", "aci"), _NO_POLICY),
-        "flannel": _OTHER_NETWORK,
+        "flannel": _FLANNEL,
     },
-    "ingress.provider": {
-        "nginx": "is not built in. Choose `traefik`, or `none` with its manifest in addons_include"
-    },
-    "dns.provider": {"kube-dns": "is not built in. Choose `coredns`, or `none` and add your own"},
+    "ingress.provider": {"nginx": _NGINX},
+    "dns.provider": {"kube-dns": _KUBE_DNS},
 }
+
+# What RKE installs for a file that does not say, where lbforge does not.
+IMPLIED = {"network.plugin": "canal", "ingress.provider": "nginx"}
+
+# Numbers for which RKE reads 0 as its default.
+ZERO_IS_UNSET = frozenset(
+    f"services.etcd.backup_config.{name}" for name in ("interval_hours", "retention", "timeout")
+)
 
 
 def blocks_in(path: str) -> list[str]:

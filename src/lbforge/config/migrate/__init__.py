@@ -1,0 +1,1 @@
+"""Converting an RKE cluster file. Start at `convert.py`."""
