@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from multiprocessing import Process
 from pathlib import Path
 
 from lbforge.config.loader import MAX_BYTES, MAX_NODES
@@ -62,16 +63,26 @@ FILES = {
     "10 MB of values": lambda: "a: [" + "b," * (MAX_BYTES // 2 - 9) + "]",
     "10 MB of empty mappings": lambda: "a: [" + "{}," * (MAX_BYTES // 3 - 9) + "]",
     "10 MB of keys": lambda: "".join(f"k{n}:\n" for n in range(MAX_BYTES // 10)),
+    "125,000 misspelt keys": lambda: (
+        "nodes:\n" + f"- {{{', '.join(f'adres{n}: a' for n in range(25))}}}\n" * MAX_NODES
+    ),
     "10 MB of documents": lambda: "---\n" * (MAX_BYTES // 4),
     "10 MB of lines, then a mistake": lambda: "\n" * (MAX_BYTES - 9) + "a: [",
 }
 
 
+def write(path: Path, name: str) -> None:
+    path.write_text(FILES[name]())
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         path = Path(directory, "cluster.yml")
-        for name, content in FILES.items():
-            path.write_text(content())
+        for name in FILES:
+            # Not in this process, whose peak memory a child would report as its own.
+            writer = Process(target=write, args=(path, name))
+            writer.start()
+            writer.join()
             command = [sys.executable, "-m", "lbforge", "validate", f"--config={path}"]
             child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
             _, status, usage = os.wait4(child.pid, 0)

@@ -20,6 +20,8 @@ MAX_DEPTH = 100
 NO_BREAK_SPACE = "a no-break space, as pasted from a web page; type a plain space"
 NULLS = frozenset({"", "~", "null", "Null", "NULL"})
 
+_LINES_SEARCHED = 10_000
+
 Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|timestamp)")
 
@@ -83,7 +85,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str, first_line:
     where = f"{name}:{first_line + index}"
     if re.match(r"[ -]*\t", lines[index]):
         return InputError(f"{where}: a tab is used for indentation", hint="indent with spaces")
-    for number, line in enumerate(lines[: index + 1], first_line):
+    # What is pasted spoils its own line or the next few, and a file may have millions.
+    start = max(0, index - _LINES_SEARCHED)
+    for number, line in enumerate(lines[start : index + 1], first_line + start):
         if line.startswith("```"):
             return InputError(f"{name}:{number}: remove this Markdown code fence")
         if re.match(r"[ -]*([\w.-]+:)?\xa0", line):

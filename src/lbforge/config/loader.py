@@ -83,10 +83,10 @@ def examine(
     data: dict[str, Any], path: Path, problems: Problems, *, read_secrets: bool
 ) -> ClusterConfig | None:
     """Add all that is wrong with a file's data to `problems`."""
-    draft = Draft(known_settings(data, problems), problems)
-    if len(draft.items(("nodes",))) > MAX_NODES:
+    if isinstance(nodes := data.get("nodes"), list) and len(nodes) > MAX_NODES:
         where = problems.source.locate(("nodes",))
         raise InputError(f"{where}: nodes: Kubernetes supports at most {MAX_NODES:,}")
+    draft = Draft(known_settings(data, problems), problems)
     resolve_references(draft.data, path.absolute().parent, problems, read=read_secrets)
     retype_plugins(draft, text, MAX_VALUES)
     if config := _validate(draft.data, path, problems):

@@ -4,11 +4,14 @@ import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
+from lbforge.cli.main import app
 from lbforge.config.keys import keys_of
 from lbforge.config.loader import MAX_BYTES, load_config, parse_config
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import InputError
+from tests.unit.config.conftest import ONE_NODE
 
 quick = settings(derandomize=True, database=None, deadline=None, max_examples=150)
 
@@ -128,3 +131,38 @@ def test_any_value_for_any_key_loads_or_is_explained(key, value):
         place = place[part] if part == 0 else place.setdefault(part, {})
     place[key[-1]] = value
     assert loads_or_explains(yaml.safe_dump(document))
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda text: f"%YAML 1.1\n{text}...\n",
+        lambda text: f"{text}---\n# nothing more\n",
+        lambda text: text.replace("\n", "  \n").replace("address:", "address :"),
+        lambda text: text.replace("address: ", "address:\t"),
+        lambda text: text.replace("Yes", "' on '").replace('"2222"', "' 2222 '"),
+        lambda text: text.replace("[control-plane, ETCD, etcd]", "Control_Plane, etcd"),
+        lambda text: text.rstrip("\n"),
+    ],
+)
+def test_other_ways_to_type_it_mean_the_same(load, spoil):
+    assert load(spoil(FILE)).model_dump() == load(FILE).model_dump()
+
+
+def test_paths_start_at_home_or_beside_the_file(load, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/me")
+    config = load("ssh_key_path: ~/my key\naddons_include: [~/a.yml, b.yml]")
+    assert config.ssh_key_path == Path("/home/me/my key")
+    assert config.addons_include == ("/home/me/a.yml", "/site/b.yml")
+
+
+@pytest.mark.parametrize("command", [["validate"], ["plan", "--offline"], ["config", "migrate"]])
+@pytest.mark.parametrize("place", ["cluster_name: %s", "services: {etcd: {extra_args: {a: %s}}}"])
+def test_a_value_cannot_drive_the_terminal(tmp_path, command, place):
+    text = place % '"[/bold] \\e]0;title\\a \\r \\x9b2J \\u202e"'
+    (path := tmp_path / "c.yml").write_text(f"{text}\n{ONE_NODE}")
+    file = [str(path)] if "migrate" in command else [f"--config={path}"]
+    result = CliRunner().invoke(app, [*command, *file], color=True)
+    assert result.exit_code == (2 if "cluster_name" in place else 0)
+    assert result.output.replace("\n", "").isprintable()
+    assert "[/bold]" in result.output or (command, result.exit_code) == (["validate"], 0)
