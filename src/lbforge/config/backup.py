@@ -64,6 +64,8 @@ def _recipient(text: str) -> str:
 
 
 CustomCa = Annotated[f.ReferableText, AfterValidator(_certificates)]
+# As in RKE.
+_ZeroIsDefault = f.UnsetIf(lambda value: value == "0")
 _Credential = Annotated[SecretStr, AfterValidator(_credential)]
 
 
@@ -94,11 +96,11 @@ class S3BackupConfig(Section):
 class BackupConfig(Section):
     enabled: bool = True
     """Take [recurring snapshots](backups.md) on every etcd host."""
-    interval_hours: Annotated[float, Field(ge=0.001, le=8760)] = 12
+    interval_hours: Annotated[float, Field(ge=0.001, le=8760), _ZeroIsDefault] = 12
     """Hours between them. It may be a fraction."""
-    retention: Annotated[int, Field(ge=1)] = 6
+    retention: Annotated[int, Field(ge=1), _ZeroIsDefault] = 6
     """How many of them to keep, on each host and in S3."""
-    timeout: Annotated[int, Field(ge=1, le=86400)] = 600
+    timeout: Annotated[int, Field(ge=1, le=86400), _ZeroIsDefault] = 600
     """Seconds that taking any snapshot may last."""
     encrypt_to: Annotated[tuple[Annotated[str, AfterValidator(_recipient)], ...], f.OneOrMore] = ()
     """age public keys to encrypt every snapshot to. Default: no encryption."""

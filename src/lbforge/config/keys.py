@@ -39,7 +39,7 @@ def _sift(
         key = (*at, name)
         if name not in known:
             _judge_other(value, key, known, data, problems)
-        elif _is_blank(value, key, known[name]):
+        elif _is_blank(value, known[name]):
             problems.blanks.append(key)
         elif section := known[name]:
             kept[name] = _sift_value(value, section, key, problems)
@@ -54,12 +54,10 @@ def _sift(
     return kept
 
 
-def _is_blank(value: object, key: Key, section: type[Section] | None) -> bool:
+def _is_blank(value: object, section: type[Section] | None) -> bool:
     # `rke config` writes a bastion_host full of blanks when there is none.
     if section in (Bastion, S3BackupConfig):
         return _says_nothing(value)
-    if value == "0":
-        return _path(key) in rke.ZERO_IS_UNSET
     return not (value.strip() if isinstance(value, str) else value)
 
 

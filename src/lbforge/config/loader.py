@@ -72,7 +72,7 @@ def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> Cluster
     document = only_document(text, path.name)
     problems = Problems(Source(path.name, document.value))
     problems.report_repeated_keys(document)
-    config = examine(document.value, path, problems, read_secrets=read_secrets)
+    config = examine(document.value, path, problems, read_secrets=read_secrets, text=text)
     problems.raise_any()
     assert config is not None
     config = config.model_copy(update=overrides())
@@ -80,15 +80,16 @@ def parse_config(text: str, path: Path, *, read_secrets: bool = True) -> Cluster
 
 
 def examine(
-    data: dict[str, Any], path: Path, problems: Problems, *, read_secrets: bool
+    data: dict[str, Any], path: Path, problems: Problems, *, read_secrets: bool, text: str = ""
 ) -> ClusterConfig | None:
-    """Add all that is wrong with a file's data to `problems`."""
+    """Add all that is wrong with a file's data to `problems`. The result needs its `text` too."""
     if isinstance(nodes := data.get("nodes"), list) and len(nodes) > MAX_NODES:
         where = problems.source.locate(("nodes",))
         raise InputError(f"{where}: nodes: Kubernetes supports at most {MAX_NODES:,}")
     draft = Draft(known_settings(data, problems), problems)
     resolve_references(draft.data, path.absolute().parent, problems, read=read_secrets)
-    retype_plugins(draft, text, MAX_VALUES)
+    if text:
+        retype_plugins(draft, text, MAX_VALUES)
     if config := _validate(draft.data, path, problems):
         check_api(config, problems)
     # Roles last: a missing one marks the whole list of nodes as faulty.

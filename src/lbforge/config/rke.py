@@ -178,11 +178,6 @@ REFUSED_VALUES: Mapping[str, Mapping[str, Refused]] = {
 # What RKE installs for a file that does not say, where lbforge does not.
 IMPLIED = {"network.plugin": "canal", "ingress.provider": "nginx"}
 
-# Numbers for which RKE reads 0 as its default.
-ZERO_IS_UNSET = frozenset(
-    f"services.etcd.backup_config.{name}" for name in ("interval_hours", "retention", "timeout")
-)
-
 
 def blocks_in(path: str) -> list[str]:
     """The names of the mappings directly under `path` that the table has rows for."""

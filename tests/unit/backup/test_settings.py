@@ -30,7 +30,7 @@ def flags(**given):
     [
         ({"interval_hours": "6h"}, "interval_hours: expected a number"),
         ({"interval_hours": "nan"}, "interval_hours: must be"),
-        ({"retention": 0}, "retention: must be at least 1"),
+        ({"retention": -1}, "retention: must be at least 1"),
         ({"encrypt_to": str(IDENTITY)}, "this is a secret key"),
         ({"encrypt_to": str(IDENTITY.to_public())[:-1]}, "expected a public key"),
         ({"s3backupconfig": {"bucket_name": "backups"}}, "secret_key: is required"),

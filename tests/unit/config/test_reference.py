@@ -8,9 +8,10 @@ from typing import get_origin
 import pytest
 
 from lbforge.config.keys import keys_of
-from lbforge.config.model import ClusterConfig, Service, SshTarget
+from lbforge.config.model import ClusterConfig, Service, Services, SshTarget
 from lbforge.config.references import referable_keys
 from lbforge.config.releases import RELEASES, TESTED, versions_for
+from lbforge.config.rke import UNHONOURED
 
 
 def table(header, rows):
@@ -48,6 +49,20 @@ def referable_rows(section, at=""):
             yield from referable_rows(inner, f"{at}.{name}".lstrip("."))
 
 
+def unhonoured_rows():
+    """One for the keys that share their places and their advice."""
+    places, rows = {}, {}
+    for place, keys in UNHONOURED.items():
+        for name, advice in keys.items():
+            places.setdefault((name, advice.instead), []).append(
+                f"`{place}`" if place else "the top"
+            )
+    for (name, instead), found in places.items():
+        where = "every service" if len(found) == len(keys_of(Services)) else ", ".join(found)
+        rows.setdefault((where, instead), []).append(f"`{name}`")
+    return [(where, ", ".join(names), instead) for (where, instead), names in rows.items()]
+
+
 KEYS = ("Key", "Default", "Meaning")
 VERSIONS = ("Kubernetes", "etcd", "CoreDNS", "containerd", "runc", "CNI plugins")
 UPSTREAM = [(f"1.{n}", *astuple(versions_for(f"v1.{n}.0", "upstream"))[1:]) for n in RELEASES]
@@ -56,6 +71,7 @@ TABLES = {
         *(table(KEYS, key_rows(section)) for section in (ClusterConfig, SshTarget, Service)),
         table(("In", "Keys"), referable_rows(ClusterConfig)),
     ],
+    "rke.md": [table(("In", "Keys", "Instead"), unhonoured_rows())],
     "versions.md": [table(VERSIONS, UPSTREAM), table(VERSIONS, map(astuple, TESTED))],
 }
 

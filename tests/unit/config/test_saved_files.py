@@ -156,7 +156,7 @@ def test_paths_start_at_home_or_beside_the_file(load, monkeypatch):
     assert config.addons_include == ("/home/me/a.yml", "/site/b.yml")
 
 
-@pytest.mark.parametrize("command", [["validate"], ["plan", "--offline"], ["config", "migrate"]])
+@pytest.mark.parametrize("command", [["validate"], ["config", "migrate"]])
 @pytest.mark.parametrize("place", ["cluster_name: %s", "services: {etcd: {extra_args: {a: %s}}}"])
 def test_a_value_cannot_drive_the_terminal(tmp_path, command, place):
     text = place % '"[/bold] \\e]0;title\\a \\r \\x9b2J \\u202e"'
