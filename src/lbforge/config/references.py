@@ -31,7 +31,7 @@ def referable_keys(section: type[BaseModel]) -> frozenset[str]:
 
 
 @cache
-def _models_in(section: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
+def models_in(section: type[BaseModel]) -> dict[str, type[BaseModel] | None]:
     return {
         field.alias or name: section_in(field.annotation) or inline_in(field.annotation)
         for name, field in section.model_fields.items()
@@ -50,7 +50,7 @@ def references_in(
             if name in referable_keys(section):
                 if value and isinstance(value, dict):
                     yield (*at, name), data
-            elif inner := _models_in(section).get(name):
+            elif inner := models_in(section).get(name):
                 yield from references_in(value, inner, (*at, name))
 
 

@@ -166,6 +166,7 @@ def test_the_noise_of_rke_config_goes():
         ("network: {plugin: Calico}", "network.plugin", "builtin", "NetworkPolicy"),
         ("network: {plugin: weave}", "network.plugin", "builtin", "NetworkPolicy"),
         ("network: {plugin: flannel}", "network.plugin", "builtin", "as with flannel"),
+        ("", "monitoring.provider", "metrics-server", "RKE's default"),
         ("dns: {provider: kube-dns}", "dns.provider", "coredns", "ConfigMap"),
         ("ingress: {provider: nginx}", "ingress.provider", "none", "NOTHING serves"),
         (
@@ -208,6 +209,19 @@ def test_flags_that_would_stop_a_service_go(service, flag, becomes):
 def test_a_flag_that_won_over_its_key_moves_there():
     data, _ = converted("services: {kubeproxy: {extra_args: {cluster-cidr: 10.8.0.0/16}}}")
     assert data["services"] == {"kube-controller": {"cluster_cidr": "10.8.0.0/16"}}
+
+
+def test_images_and_registries_stay_unless_they_are_ranchers():
+    data, _ = converted(
+        "kubernetes_version: v1.32.5-rancher1-1\n"
+        "system_images: {etcd: r.example.com/rancher/mirrored-coreos-etcd:v3.5.12,\n"
+        "  coredns: r.example.com/coredns:1.11.3, alpine: alpine:3}\n"
+        "services: {kubelet: {infra_container_image: rancher/mirrored-pause:3.7}}\n"
+        "private_registries: [{user: u, password: p, is_default: true}]"
+    )
+    assert data["system_images"] == {"coredns": "r.example.com/coredns:1.11.3"}
+    assert data["private_registries"] == [{"user": "u", "password": "p"}]
+    assert "services" not in data
 
 
 def test_secrets_are_neither_read_nor_put_in_the_file(monkeypatch):

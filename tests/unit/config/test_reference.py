@@ -9,7 +9,7 @@ import pytest
 
 from lbforge.config.keys import keys_of
 from lbforge.config.model import ClusterConfig, Service, Services, SshTarget
-from lbforge.config.references import referable_keys
+from lbforge.config.references import models_in, referable_keys
 from lbforge.config.releases import RELEASES, TESTED, versions_for
 from lbforge.config.rke import UNHONOURED
 
@@ -44,7 +44,7 @@ def key_rows(section, prefix=""):
 def referable_rows(section, at=""):
     if names := sorted(referable_keys(section)):
         yield f"`{at}`", ", ".join(f"`{name}`" for name in names)
-    for name, inner in keys_of(section).items():
+    for name, inner in models_in(section).items():
         if inner:
             yield from referable_rows(inner, f"{at}.{name}".lstrip("."))
 

@@ -91,6 +91,7 @@ def _remove_what_the_loader_reports(sheet: Sheet, path: Path, spared_lines: set[
         for key in sorted({*surplus, *blanks}, key=_position, reverse=True):
             sheet.remove(key, surplus.get(key, ""))
     problems.raise_any(hint="only you can decide these; then run `lbforge config migrate` again")
+    sheet.notes += problems.warnings
     if had_blanks:
         sheet.changes.append(Change((), 0, "removed the keys that were blank or left empty"))
 

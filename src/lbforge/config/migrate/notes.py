@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
 from lbforge.config.problems import quote
+from lbforge.config.registries import default_registry
 from lbforge.errors import InputError
 
 # These groups' alpha and beta versions were all gone by Kubernetes 1.26.
@@ -21,6 +22,8 @@ NO_TAKEOVER = (
 
 def notes_on(config: ClusterConfig) -> Iterator[str]:
     yield from _on_add_ons(config)
+    if registry := default_registry(config.private_registries):
+        yield f"Hosts pull lbforge's images from {registry.url}: run `lbforge images push` first."
     if config.upgrade_strategy.drain is None:
         yield "Nodes are drained for a new Kubernetes minor. RKE's default was `drain: false`."
     yield "Pods run under containerd: `docker ps` and Docker's images and logins do not reach them."

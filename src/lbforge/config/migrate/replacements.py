@@ -4,11 +4,13 @@ import math
 import re
 
 from lbforge.config import releases, rke, values
+from lbforge.config.image_names import DOCKER_HUB
 from lbforge.config.migrate.sheet import Sheet
 from lbforge.config.problems import quote
 
 VERSION = ("kubernetes_version",)
 _IMAGES = ("system_images",)
+_PAUSE_IMAGE = ("services", "kubelet", "infra_container_image")
 _ETCD = ("services", "etcd")
 _HOURS = {"h": 1, "m": 1 / 60, "s": 1 / 3600}
 
@@ -16,6 +18,8 @@ _HOURS = {"h": 1, "m": 1 / 60, "s": 1 / 3600}
 def replace_settings(sheet: Sheet) -> None:
     _images(sheet, all_outdated=_version(sheet))
     _built_in_choices(sheet)
+    _metrics(sheet)
+    _default_registry(sheet)
     _network_options(sheet)
     _snapshot_schedule(sheet)
     _external_cloud(sheet)
@@ -38,7 +42,7 @@ def _version(sheet: Sheet) -> bool:
 
 
 def _images(sheet: Sheet, *, all_outdated: bool) -> None:
-    for key in sheet.names(_IMAGES):
+    for key in [*sheet.names(_IMAGES), _PAUSE_IMAGE]:
         if re.search(r"(^|/)rancher/", sheet.text(key)):
             sheet.remove(key, "removed; lbforge runs its own images in the place of Rancher's")
         elif all_outdated and sheet.text(key):
@@ -60,6 +64,23 @@ def _built_in_choices(sheet: Sheet) -> None:
                 sheet.remove(flag, "removed; it is a flag of nginx's")
         was = name if written else f"RKE's default, {name},"
         sheet.set(key, refusal.successor, f"{was} becomes {refusal.successor}: {refusal.loss}")
+
+
+def _metrics(sheet: Sheet) -> None:
+    if not sheet.get(key := ("monitoring", "provider")):
+        message = (
+            "set to metrics-server, RKE's default. The nodes pull it from registry.k8s.io, "
+            "or from the default registry; where they cannot, set `none`"
+        )
+        sheet.set(key, "metrics-server", message)
+
+
+def _default_registry(sheet: Sheet) -> None:
+    registries = sheet.get(("private_registries",))
+    for index in range(len(registries) if isinstance(registries, list) else 0):
+        url, is_default = (("private_registries", index, name) for name in ("url", "is_default"))
+        if sheet.text(is_default).lower() in rke.TRUE and sheet.text(url) in ("", DOCKER_HUB):
+            sheet.remove(is_default, "removed; Docker Hub does not have lbforge's images")
 
 
 def _network_options(sheet: Sheet) -> None:
