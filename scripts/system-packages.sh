@@ -5,7 +5,7 @@ set -eu
 
 missing=
 for package in ca-certificates containernetworking-plugins debian-archive-keyring iproute2 \
-    iptables mmdebstrap nftables openssh-client python3-venv tinyproxy-bin "$@"; do
+    iptables mmdebstrap nftables openssh-client openssl python3-venv tinyproxy-bin "$@"; do
     status=$(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>/dev/null || true)
     [ "$status" = installed ] || missing="$missing $package"
 done

@@ -30,6 +30,8 @@ def up(
     yes: Annotated[
         bool, typer.Option("--yes", "-y", help="Remove hosts and etcd members without asking.")
     ] = False,
+    custom_certs: o.CustomCerts = False,
+    cert_dir: o.CertDir = None,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
     bundle: o.BundleOption = None,
@@ -47,6 +49,7 @@ def up(
         yes=yes,
         workers_only=update_only,
         bundle=bundle,
+        certificates=(custom_certs, cert_dir),
     )
 
 
@@ -108,6 +111,7 @@ def _converge(
     yes: bool = False,
     workers_only: bool = False,
     bundle: Path | None = None,
+    certificates: tuple[bool, Path | None] = (False, None),
 ) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
@@ -124,6 +128,7 @@ def _converge(
             check_ports,
             (lambda erasures: None) if yes else partial(_confirm_erasures, out),
             workers_only=workers_only,
+            certificates=inputs.certificates(config, *certificates),
         )
         out.result(*outcome_report(converge(config, request, out.progress)))
 

@@ -134,6 +134,8 @@ def snapshot_restore(
     disable_port_check: Annotated[
         bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
     ] = False,
+    custom_certs: o.CustomCerts = False,
+    cert_dir: o.CertDir = None,
     s3: S3 = False,
     endpoint: Endpoint = None,
     ca: EndpointCa = None,
@@ -172,6 +174,7 @@ def snapshot_restore(
             lambda snapshot, dropped: None if yes else _ask(out, loaded, snapshot, dropped),
             use_local_state=use_local_state,
             check_ports=not disable_port_check,
+            certificates=inputs.certificates(loaded, custom_certs, cert_dir),
         )
         created = moment(done.created) if done.created else None
         out.result(

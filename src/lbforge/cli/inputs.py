@@ -5,10 +5,13 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lbforge.config.model import ClusterConfig
+from lbforge.config.paths import certificates_path
 from lbforge.errors import InputError
+from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.session import Trust
 from lbforge.operations.strategy import Strategy
 from lbforge.operations.update import Restart
+from lbforge.pki.rotation import NEW_REQUESTS
 from lbforge.plan.hosts import CERTIFICATE_HOLDERS
 from lbforge.plan.waves import STAGES
 from lbforge.progress import Progress
@@ -63,6 +66,17 @@ def restart(config: ClusterConfig, services: list[str] | None, hosts: list[str] 
 
 def process_name(service: str) -> str:
     return _SERVICE_ALIASES.get(service, service)
+
+
+def certificates(config: ClusterConfig, custom: bool, given: Path | None) -> CertDirectory | None:
+    if not custom:
+        if given:
+            raise InputError("--cert-dir has no effect without --custom-certs")
+        return None
+    path = given or certificates_path(config.path)
+    if not path.is_dir():
+        raise InputError(f"there is no directory {path}", hint=NEW_REQUESTS)
+    return CertDirectory(path)
 
 
 def certificate_holders(services: list[str] | None) -> list[str]:

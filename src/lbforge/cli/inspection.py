@@ -25,6 +25,8 @@ def plan(
     max_controlplane: o.MaxControlPlane = None,
     max_worker: o.MaxWorker = None,
     drain: o.DrainOption = None,
+    custom_certs: o.CustomCerts = False,
+    cert_dir: o.CertDir = None,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
 ) -> None:
@@ -37,6 +39,8 @@ def plan(
 
         if offline and check:
             raise InputError("--check compares with the hosts, so it cannot go with --offline")
+        if offline and (custom_certs or cert_dir):
+            raise InputError("certificates are checked against the hosts, so not with --offline")
         loaded = load_config(config)
         if offline:
             found = preview_offline(loaded, out.progress)
@@ -48,6 +52,7 @@ def plan(
                 strategy,
                 out.progress,
                 refresh=upgrade,
+                certificates=inputs.certificates(loaded, custom_certs, cert_dir),
             )
         out.result(*preview_report(found))
     if check and (found.changes or found.objects or found.steps):

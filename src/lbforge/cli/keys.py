@@ -21,13 +21,37 @@ def list_certificates(
 ) -> None:
     """Show when the certificates expire. Asks no host."""
     with reporting(output) as out:
-        from lbforge.cli.reports import certificates_report
+        from lbforge.cli.certificate_reports import certificates_report
         from lbforge.config.loader import load_config
         from lbforge.operations.session import existing_state, warn_of_keys
 
-        state = existing_state(load_config(config))
+        loaded = load_config(config)
+        state = existing_state(loaded)
         warn_of_keys(state, out.progress)
-        out.result(*certificates_report(state.keyring))
+        out.result(*certificates_report(loaded, state))
+
+
+def generate_csr(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    cert_dir: o.CertDir = None,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Write keys and signing requests, for `up --custom-certs`."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.cli.certificate_reports import requests_report
+        from lbforge.config.loader import load_config
+        from lbforge.config.paths import certificates_path
+        from lbforge.operations.custom_certs.directory import CertDirectory
+        from lbforge.operations.custom_certs.requests import generate_requests
+
+        loaded = load_config(config)
+        directory = CertDirectory(cert_dir or certificates_path(loaded.path))
+        trust = inputs.trust(loaded, accept, strict)
+        requests = generate_requests(loaded, trust, out.progress, directory)
+        out.result(*requests_report(directory.path, requests))
 
 
 def rotate_certificates(
@@ -88,7 +112,8 @@ def _rotate(
 
 
 def register(app: typer.Typer) -> None:
-    cert = o.command_group("List and rotate the cluster's certificates.")
+    cert = o.command_group("List, request and rotate the cluster's certificates.")
+    cert.command("generate-csr")(generate_csr)
     cert.command("list")(list_certificates)
     cert.command("rotate")(rotate_certificates)
     app.add_typer(cert, name="cert")

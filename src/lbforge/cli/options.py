@@ -74,6 +74,13 @@ DrainOption = Annotated[
         show_default=False,
     ),
 ]
+CustomCerts = Annotated[
+    bool, typer.Option("--custom-certs", help="Use the certificates of your own authority.")
+]
+CertDir = Annotated[
+    Path | None,
+    typer.Option("--cert-dir", metavar="DIR", help="Their directory. Default: NAME_certs."),
+]
 AcceptHostKey = Annotated[
     list[str] | None,
     typer.Option(

@@ -8,10 +8,8 @@ from lbforge.operations.converge import Outcome
 from lbforge.operations.endpoint_status import EndpointStatus
 from lbforge.operations.preview import Preview
 from lbforge.operations.status import Status
-from lbforge.pki.certificates import expiry_of
-from lbforge.pki.keyring import Keyring, now
 from lbforge.plan.diff import Action, Change
-from lbforge.plan.hosts import CERTIFICATE_HOLDERS, HostPlan
+from lbforge.plan.hosts import HostPlan
 from lbforge.plan.masking import masked_argument
 from lbforge.plan.membership import Step
 from lbforge.services import etcd
@@ -112,23 +110,6 @@ def status_report(status: Status) -> Report:
             "\n  ".join([verdict, *problems]),
         ]
     )
-
-
-def certificates_report(keyring: Keyring) -> Report:
-    ends = [(str(n), "authority", expiry_of(p.certificate)) for n, p in keyring.authorities.items()]
-    for name in ("kubeconfig", *CERTIFICATE_HOLDERS):
-        ends.append((name, "certificate", keyring.of_process(name).expires()))
-    listed = [
-        {
-            "name": name,
-            "kind": kind,
-            "expires": f"{end:%Y-%m-%dT%H:%M:%SZ}",
-            "days_left": (end - now()).days,
-        }
-        for name, kind, end in ends
-    ]
-    rows = [tuple(map(str, entry.values())) for entry in listed]
-    return {"certificates": listed}, table([("NAME", "KIND", "EXPIRES", "DAYS LEFT"), *rows])
 
 
 def _vips(endpoint: EndpointStatus | None) -> list[dict[str, object]]:

@@ -54,5 +54,9 @@ def state_path(config_path: Path) -> Path:
     return config_path.with_suffix(".lbstate")
 
 
+def certificates_path(config_path: Path) -> Path:
+    return config_path.with_name(f"{config_path.stem}_certs")
+
+
 def kubeconfig_path(config_path: Path) -> Path:
     return config_path.with_name(f"kube_config_{config_path.name}")

@@ -2,7 +2,6 @@
 
 import http.client
 import socket
-import ssl
 from collections.abc import Sequence
 from functools import partial
 
@@ -14,10 +13,10 @@ from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
 from lbforge.management.traced_client import TracedKubeClient
-from lbforge.pki.certificates import Subject
 from lbforge.pki.keyring import Keyring
 from lbforge.pki.tls import client_context
 from lbforge.services import etcd
+from lbforge.services.credentials import ETCD_OPERATOR, OPERATOR
 from lbforge.services.process import Probe
 from lbforge.tracing import traced
 
@@ -31,13 +30,10 @@ class Access:
     ) -> None:
         """`outgoing` still run an API server that the file no longer asks for."""
         self._fleet = fleet
-        # system:masters, because it has to create the first role bindings. It is never stored.
-        admin = keyring.issue(Subject("workstation", "lbforge", group="system:masters"))
-        etcd_client = keyring.issue(Subject("workstation", "lbforge"), "etcd")
-        self._tls: dict[str, ssl.SSLContext] = {
-            "kubernetes": client_context(keyring.ca(), admin),
-            "etcd": client_context(keyring.ca("etcd"), etcd_client),
-        }
+        self._tls = {"kubernetes": client_context(keyring.ca(), keyring.issue(OPERATOR))}
+        if not config.services.etcd.is_external:
+            client = keyring.issue(ETCD_OPERATOR, "etcd")
+            self._tls["etcd"] = client_context(keyring.ca("etcd"), client)
         servers = [n.name for n in config.with_role(Role.CONTROLPLANE) if n.name in fleet.hosts]
         dialers = [partial(self._dial_api, name) for name in servers]
         dialers += [partial(host.dial, API_PORT) for host in outgoing]

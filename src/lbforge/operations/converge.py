@@ -18,6 +18,8 @@ from lbforge.operations.addresses import release_addresses
 from lbforge.operations.backends import rescue_backends
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
+from lbforge.operations.custom_certs.adopt import require_flag_for_requests
+from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.encryption import settle_encryption
 from lbforge.operations.external_etcd.claim import claim_path
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
@@ -43,6 +45,7 @@ from lbforge.operations.update import Restart, etcd_steps, update
 from lbforge.operations.vrrp import await_holder, introduce_peers
 from lbforge.operations.workers_only import change_workers, require_same_servers
 from lbforge.parallel import run_each
+from lbforge.pki.rotation import rolled_out
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.membership import Step
 from lbforge.plan.versions import check_skew
@@ -69,6 +72,7 @@ class Request:
     consent: Callable[[Sequence[str]], None] = withhold_consent
     """Is told what would be erased, and raises to prevent it."""
     workers_only: bool = False
+    certificates: CertDirectory | None = None
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,10 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
     stored = load_state(state_path(config.path)) if creates else existing_state(config)
     if stored:
         guards.require_same_foundations(config, stored)
-        guards.require_unexpired(stored)
+    if not request.certificates:
+        require_flag_for_requests(config, stored)
+        if stored:
+            guards.require_unexpired(stored)
     formed = stored if creates and stored and stored.stage == "formed" else None
     if request.workers_only and formed:
         require_same_servers(config, formed)
@@ -101,10 +108,17 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
     with open_session(config, request.trust, progress, former) as session, ExitStack() as stack:
         if session.fleet.unreachable and (stored is None or stored.stage == "planned"):
             # It is bound to refuse, and names more than a failure to take the lock would.
-            preflight(begin_run(session), check_ports=request.check_ports)
+            doomed = begin_run(session, certificates=request.certificates)
+            preflight(doomed, check_ports=request.check_ports)
         lock = stack.enter_context(cluster_lock(session, request.command, state=formed))
         refresh = request.command == "upgrade"
-        run = begin_run(session, lock.check, refresh=refresh, reshapes=creates)
+        run = begin_run(
+            session,
+            lock.check,
+            refresh=refresh,
+            reshapes=creates,
+            certificates=request.certificates,
+        )
         stack.callback(run.access.kube.close)
         run.lock = lock
         if run.reshapes:
@@ -164,6 +178,7 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     objects += run.objects
     require_none_returned(run, nodes)
     _require_everyone(run)
+    _end_change_of_certificates(run)
     return Outcome(run.cluster.versions.kubernetes, run.applied, objects, kubeconfig, run.steps)
 
 
@@ -233,6 +248,14 @@ def _reload(run: Run) -> None:
     due = [change for change in run.changes(run.hosts) if change.action is Action.RELOAD]
     run_each(reload, due)
     run.look_again({change.host for change in due})
+
+
+def _end_change_of_certificates(run: Run) -> None:
+    keyring = run.state.keyring
+    if keyring.custom and rolled_out(keyring) != keyring:
+        run.save(keyring=rolled_out(keyring))
+        run.copy_state()
+        publish_kit(run)
 
 
 def _require_everyone(run: Run) -> None:

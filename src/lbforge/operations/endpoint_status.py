@@ -14,8 +14,8 @@ from lbforge.hosts.host import Host
 from lbforge.operations.kubeconfig import api_url
 from lbforge.operations.service_report import service_status
 from lbforge.operations.session import Session
-from lbforge.pki.certificates import Subject
 from lbforge.pki.tls import client_context
+from lbforge.services.credentials import HEALTH_CHECKER
 from lbforge.state.model import State
 
 PROBE_SECONDS = 5
@@ -88,7 +88,7 @@ def _dial(host: Host | None, target: str, port: int) -> socket.socket:
 
 def _ask_readyz(state: State, sock: socket.socket) -> int:
     assert state.endpoint is not None
-    checker = state.keyring.issue(Subject("workstation", "lbforge:health-check"))
+    checker = state.keyring.issue(HEALTH_CHECKER)
     tls = client_context(state.keyring.ca(), checker)
     with sock, closing(http.client.HTTPConnection("localhost")) as connection:
         sock.settimeout(PROBE_SECONDS)

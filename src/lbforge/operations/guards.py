@@ -10,7 +10,7 @@ from lbforge.operations.observe import cluster_ids
 from lbforge.operations.session import Session
 from lbforge.pki.keyring import now
 from lbforge.plan.diff import Observed
-from lbforge.plan.expiry import renewing_command
+from lbforge.plan.expiry import renewal_advice
 from lbforge.state.model import State, StoredHost, fixed_settings
 
 
@@ -46,7 +46,7 @@ def require_unexpired(stored: State) -> None:
     if stored.stage != "planned" and (end := stored.keyring.first_expiry()) <= now():
         raise RefusedError(
             f"the cluster's certificates expired on {end:%Y-%m-%d at %H:%M} UTC",
-            hint=f"run `{renewing_command(stored.keyring, now())}`",
+            hint=renewal_advice(stored.keyring, now()),
         )
 
 

@@ -11,10 +11,8 @@ from lbforge.config.paths import kubeconfig_path
 from lbforge.config.values import as_ip
 from lbforge.errors import InputError
 from lbforge.hosts.routes import Router
-from lbforge.pki.certificates import Subject
 from lbforge.progress import Progress
-from lbforge.services.credentials import kubeconfig
-from lbforge.services.rbac import ADMIN_GROUP
+from lbforge.services.credentials import ADMIN, kubeconfig
 from lbforge.state.model import State
 from lbforge.state.store import write_private
 
@@ -35,7 +33,7 @@ def admin_kubeconfig(config: ClusterConfig, state: State, usable: list[str]) -> 
     servers |= {f"{config.cluster_name}-{name}": url for name, url in urls.items()}
     # The certificate names the alias, since it cannot depend on anyone's SSH config.
     names = {urls[n.name]: n.address for n in nodes if n.name in behind}
-    pair = state.keyring.issue(Subject("workstation", "kube-admin", group=ADMIN_GROUP))
+    pair = state.keyring.issue(ADMIN)
     return kubeconfig(servers, f"kube-admin-{config.cluster_name}", state.keyring.ca(), pair, names)
 
 

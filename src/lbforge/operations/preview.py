@@ -11,6 +11,7 @@ from lbforge.errors import RefusedError
 from lbforge.kube.client import ApiUnavailableError, Object
 from lbforge.operations.availability import hosts_out, shortfalls
 from lbforge.operations.converge import check_versions
+from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.membership.roster import former_nodes
 from lbforge.operations.membership.survey import survey
 from lbforge.operations.pending import pending_objects
@@ -63,17 +64,23 @@ def preview(
     progress: Progress,
     *,
     refresh: bool = False,
+    certificates: CertDirectory | None = None,
 ) -> Preview:
     addons = read_addons(config)
     former = [] if refresh else former_nodes(config, load_state(state_path(config.path)))
     with open_session(config, trust, progress, former) as session:
-        return preview_in(session, strategy, addons, refresh=refresh)
+        return preview_in(session, strategy, addons, refresh=refresh, certificates=certificates)
 
 
 def preview_in(
-    session: Session, strategy: Strategy, addons: Sequence[Object], *, refresh: bool = False
+    session: Session,
+    strategy: Strategy,
+    addons: Sequence[Object],
+    *,
+    refresh: bool = False,
+    certificates: CertDirectory | None = None,
 ) -> Preview:
-    run = begin_run(session, refresh=refresh, reshapes=not refresh)
+    run = begin_run(session, refresh=refresh, reshapes=not refresh, certificates=certificates)
     check_versions(run)
     preflight(run, check_ports=False)
     if not run.hosts:

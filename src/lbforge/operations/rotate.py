@@ -8,6 +8,7 @@ from lbforge.config.addons import read_addons
 from lbforge.config.certificates import duration_of
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.operations import guards
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.converge import Outcome, Request, require_same_members, run_phases
@@ -23,6 +24,7 @@ from lbforge.plan.diff import Change
 from lbforge.progress import Progress
 from lbforge.services import backup, etcd
 from lbforge.services.encryption import FLAG
+from lbforge.state.model import State
 
 
 def rotate(
@@ -33,7 +35,7 @@ def rotate(
     processes: Collection[str] = (),
 ) -> Outcome:
     addons, applied = read_addons(config), list[Change]()
-    existing_state(config)
+    _require_ours_to_rotate(existing_state(config), kind)
     if config.services.etcd.is_external and {etcd.NAME, backup.NAME} & {*processes}:
         raise RefusedError(
             "this cluster's etcd is external, and so are its certificates",
@@ -63,8 +65,28 @@ def rotate(
         run.save_only(keyring=keyring)
         publish_kit(run)
         with closing(run.access.kube):
-            store_in_cluster(run.access.kube, run.state)
+            store_in_cluster(run.access.kube, run.state, progress)
     return replace(outcome, changes=applied)
+
+
+def _require_ours_to_rotate(state: State, kind: RotationKind) -> None:
+    keyring = state.keyring
+    if keyring.supplied and kind != "encryption":
+        raise RefusedError(
+            "your own authority signs this cluster's certificates, so renew them there:",
+            details=[
+                "1. `lbforge cert generate-csr`; for new keys too, with an empty --cert-dir",
+                "2. have each NAME-csr.pem signed as NAME.pem, beside kube-ca.pem",
+                f"3. `{rotation.CUSTOM_COMMAND}`, which rolls them out",
+            ],
+        )
+    if keyring.custom and kind == "authorities":
+        raise RefusedError(
+            "the authority is your own, and lbforge does not replace it",
+            hint=f"change kube-ca.pem, and run `{rotation.CUSTOM_COMMAND}`",
+        )
+    if keyring.needs_its_owner():
+        guards.require_unexpired(state)
 
 
 def _require_ready(run: Run, kind: RotationKind) -> None:
@@ -110,7 +132,8 @@ def _first_keyring(run: Run, kind: RotationKind, processes: Collection[str]) -> 
             return rotation.reissued(keyring, lifetime)
     elif pending and pending.kind != kind:
         raise RefusedError(
-            "another rotation is unfinished", hint=f"run `{rotation.COMMANDS[pending.kind]}` first"
+            "another rotation is unfinished",
+            hint=f"run `{rotation.finishing_command(keyring)}` first",
         )
     elif pending and (kind != "certificates" or _covers(keyring, processes)):
         return keyring

@@ -9,6 +9,8 @@ from lbforge.config.paths import MARKER_NAME, state_path
 from lbforge.hosts.host import Host
 from lbforge.operations import guards
 from lbforge.operations.access import Access
+from lbforge.operations.custom_certs.adopt import with_certificates
+from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.desired_encryption import with_encryption
 from lbforge.operations.lock import ClusterLock
 from lbforge.operations.membership.roster import departures, in_transition
@@ -114,7 +116,7 @@ class Run:
         assert self.stored is not None
         self.check_lock()
         correct_copies(self.session, self.stored, self.observed)
-        store_in_cluster(self.access.kube, self.stored)
+        store_in_cluster(self.access.kube, self.stored, self.progress)
 
     def store(self, state: State) -> None:
         """The hosts get it before what depends on it: in a pipeline, the file may not last."""
@@ -144,6 +146,7 @@ def begin_run(
     *,
     refresh: bool = False,
     reshapes: bool = False,
+    certificates: CertDirectory | None = None,
 ) -> Run:
     """Observe and plan. Changes nothing, here or on the hosts."""
     stored = session.stored_state()
@@ -179,6 +182,7 @@ def begin_run(
         if state.endpoint:
             present = tuple(name for name in state.endpoint.seniority if name not in absent)
             state = state.but(endpoint=state.endpoint.but(seniority=present))
+    state = with_certificates(session, state, certificates, live=state.stage != "planned")
     cluster = describe_cluster(session, state)
     newcomers = frozenset([*bare, *absent] if state.stage == "formed" else ())
     reachable = session.fleet.hosts | session.former.hosts

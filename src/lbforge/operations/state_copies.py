@@ -12,8 +12,10 @@ from lbforge.kube.nodes import FIELD_MANAGER
 from lbforge.operations.session import Session
 from lbforge.parallel import attempt_each, run_each
 from lbforge.plan.diff import Observed
+from lbforge.progress import Progress
 from lbforge.state.copies import (
     COPY_NAME,
+    SECRET_BYTES,
     SECRET_NAME,
     SECRET_PATH,
     is_behind,
@@ -70,8 +72,15 @@ def copy_in_cluster(kube: KubeClient) -> State | None:
     return unpack_state(base64.b64decode(data.get(COPY_NAME, "")), f"in the Secret {SECRET_NAME}")
 
 
-def store_in_cluster(kube: KubeClient, state: State) -> None:
-    data = {COPY_NAME: base64.b64encode(pack_state(state)).decode()}
+def store_in_cluster(kube: KubeClient, state: State, progress: Progress) -> None:
+    packed = pack_state(state)
+    if len(packed) > SECRET_BYTES:
+        progress.warn(
+            f"the state is too large for the Secret {SECRET_NAME}, which stays empty; "
+            "`lbforge state recover` still gets it from the control-plane hosts"
+        )
+        packed = b""  # An older copy must not pass for the newest.
+    data = {COPY_NAME: base64.b64encode(packed).decode()}
     if (kube.find(SECRET_PATH) or {}).get("data") != data:
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET_NAME}}
         kube.patch(

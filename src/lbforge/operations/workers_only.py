@@ -90,6 +90,8 @@ def _keep_the_rest_as_stored(run: Run) -> None:
     """A new worker gets the versions that the cluster has, and the file's are not pinned."""
     assert run.stored is not None
     run.state = run.stored.but(hosts=run.state.hosts, uncleaned=run.state.uncleaned)
+    # The user's authority may have signed for the new workers.
+    run.state = run.state.but(keyring=run.cluster.keyring)
     pinned = run.stored.software
     images = {**run.cluster.images, **pinned.images}
     run.aim_at(replace(run.cluster, versions=pinned.versions, images=images))

@@ -9,15 +9,16 @@ import hashlib
 import hmac
 import ipaddress
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cache
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from lbforge.pki.pem import Key, certificates_in, joined, key_pem, load_key
 
 LIFETIME = timedelta(days=3650)
 # Hosts whose clocks are a little behind must not find a new certificate invalid.
@@ -25,7 +26,7 @@ BACKDATING = timedelta(hours=1)
 _P256_ORDER = 0xFFFFFFFF00000000FFFFFFFFFFFFFFFFBCE6FAADA7179E84F3B9CAC2FC632551
 
 # Node names may be longer than the 64 characters that X.509 advises; Kubernetes takes them.
-warnings.filterwarnings("ignore", "Attribute's length must be", module=__name__)
+warnings.filterwarnings("ignore", "Attribute's length must be", module=r"lbforge\.pki\.")
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,12 +56,12 @@ def new_authority(common_name: str, now: datetime, lifetime: timedelta = LIFETIM
 
 def cross_sign(old: KeyPair, new: KeyPair) -> str:
     """With it in a server's chain, clients that trust only `old` accept what `new` has signed."""
-    (issuer, issuer_key), (subject, key) = _load(old), _load(new)
+    (issuer, _), (subject, key) = _load(old), _load(new)
     start = subject.not_valid_before_utc + BACKDATING
     end = min(issuer.not_valid_after_utc, subject.not_valid_after_utc)
     serial = x509.random_serial_number()
     builder = _builder(subject.subject, issuer.subject, key, serial, start, end, authority=True)
-    return _pem(_sign(builder, issuer_key), key).certificate
+    return _pem(_sign(builder, old), key).certificate
 
 
 def expiry_of(certificate: str) -> datetime:
@@ -74,32 +75,43 @@ def issue(
     issued_at: datetime,
     lifetime: timedelta = LIFETIME,
 ) -> KeyPair:
-    issuer, issuer_key = _load(authority)
+    issuer, _ = _load(authority)
     identity = "\0".join([subject.holder, subject.common_name, str(subject.client)])
     secret = hmac.digest(seed, identity.encode(), "sha512")
     key = ec.derive_private_key(int.from_bytes(secret) % (_P256_ORDER - 1) + 1, ec.SECP256R1())
     content = "\0".join([identity, issued_at.isoformat(), *subject.server_names])
     serial = int.from_bytes(hashlib.sha256(content.encode()).digest()[:19])
 
-    name = [x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name, _validate=False)]
-    if subject.group:
-        name.insert(0, x509.NameAttribute(NameOID.ORGANIZATION_NAME, subject.group))
     end = min(issued_at + lifetime, issuer.not_valid_after_utc)
     builder = _builder(
-        x509.Name(name), issuer.subject, key, serial, issued_at, end, authority=False
+        _name_of(subject), issuer.subject, key, serial, issued_at, end, authority=False
     )
-    usages = [ExtendedKeyUsageOID.CLIENT_AUTH] if subject.client else []
-    if subject.server_names:
-        usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
-        names = [_general_name(name) for name in dict.fromkeys(subject.server_names)]
-        builder = builder.add_extension(x509.SubjectAlternativeName(names), critical=False)
-    builder = builder.add_extension(x509.ExtendedKeyUsage(usages), critical=False)
-    return _pem(_sign(builder, issuer_key), key)
+    for extension in _purposes(subject):
+        builder = builder.add_extension(extension, critical=False)
+    return _pem(_sign(builder, authority), key)
+
+
+def signing_request(subject: Subject, key: str) -> str:
+    private = load_key(key)
+    builder = x509.CertificateSigningRequestBuilder(_name_of(subject))
+    builder = builder.add_extension(x509.BasicConstraints(False, None), critical=True)
+    builder = builder.add_extension(_key_usage(private, authority=False), critical=True)
+    for extension in _purposes(subject):
+        builder = builder.add_extension(extension, critical=False)
+    return (
+        builder.sign(private, _digest_for(private))
+        .public_bytes(serialization.Encoding.PEM)
+        .decode()
+    )
+
+
+def new_key() -> str:
+    return key_pem(ec.generate_private_key(ec.SECP256R1()))
 
 
 def new_signing_key() -> str:
     """For service-account tokens: RSA, the one kind that every OIDC consumer accepts."""
-    return _key_pem(rsa.generate_private_key(65537, 2048))
+    return key_pem(rsa.generate_private_key(65537, 2048))
 
 
 def check_pair(pair: KeyPair) -> None:
@@ -109,39 +121,68 @@ def check_pair(pair: KeyPair) -> None:
         raise ValueError("the certificate and its key do not belong together")
 
 
-def _sign(builder: x509.CertificateBuilder, key: ec.EllipticCurvePrivateKey) -> x509.Certificate:
-    identifier = x509.AuthorityKeyIdentifier.from_issuer_public_key(key.public_key())
+def _sign(builder: x509.CertificateBuilder, authority: KeyPair) -> x509.Certificate:
+    issuer, key = _load(authority)
+    own = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
+    with suppress(x509.ExtensionNotFound):  # Other tools work it out in other ways.
+        own = issuer.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
+    identifier = x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(own)
     builder = builder.add_extension(identifier, critical=False)
-    return builder.sign(key, hashes.SHA256(), ecdsa_deterministic=True)
+    # RSA and Ed25519 sign deterministically anyway.
+    deterministic = isinstance(key, ec.EllipticCurvePrivateKey) or None
+    return builder.sign(key, _digest_for(key), ecdsa_deterministic=deterministic)
+
+
+def _digest_for(key: Key) -> hashes.SHA256 | None:
+    return None if isinstance(key, ed25519.Ed25519PrivateKey) else hashes.SHA256()
+
+
+def _name_of(subject: Subject) -> x509.Name:
+    name = [x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name, _validate=False)]
+    if subject.group:
+        name.insert(0, x509.NameAttribute(NameOID.ORGANIZATION_NAME, subject.group))
+    return x509.Name(name)
+
+
+def _purposes(subject: Subject) -> list[x509.ExtensionType]:
+    usages = [ExtendedKeyUsageOID.CLIENT_AUTH] if subject.client else []
+    if not subject.server_names:
+        return [x509.ExtendedKeyUsage(usages)]
+    names = [_general_name(name) for name in dict.fromkeys(subject.server_names)]
+    usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
+    return [x509.SubjectAlternativeName(names), x509.ExtendedKeyUsage(usages)]
+
+
+def _key_usage(key: Key, *, authority: bool) -> x509.KeyUsage:
+    return x509.KeyUsage(
+        digital_signature=True,
+        key_cert_sign=authority,
+        crl_sign=authority,
+        content_commitment=False,
+        key_encipherment=isinstance(key, rsa.RSAPrivateKey),
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
 
 
 def _builder(
     subject: x509.Name,
     issuer: x509.Name,
-    key: ec.EllipticCurvePrivateKey,
+    key: Key,
     serial: int,
     now: datetime,
     end: datetime,
     *,
     authority: bool,
 ) -> x509.CertificateBuilder:
-    usage = x509.KeyUsage(
-        digital_signature=True,
-        key_cert_sign=authority,
-        crl_sign=authority,
-        content_commitment=False,
-        key_encipherment=False,
-        data_encipherment=False,
-        key_agreement=False,
-        encipher_only=False,
-        decipher_only=False,
-    )
     return (
         x509.CertificateBuilder(issuer, subject, key.public_key(), serial)
         .not_valid_before(now - BACKDATING)
         .not_valid_after(end)
         .add_extension(x509.BasicConstraints(ca=authority, path_length=None), critical=True)
-        .add_extension(usage, critical=True)
+        .add_extension(_key_usage(key, authority=authority), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
 
@@ -153,22 +194,9 @@ def _general_name(name: str) -> x509.GeneralName:
         return x509.DNSName(name)
 
 
-@cache
-def _load(pair: KeyPair) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
-    try:
-        key = serialization.load_pem_private_key(pair.key.encode(), None)
-    except (TypeError, UnsupportedAlgorithm):
-        raise ValueError("an authority's key is encrypted, or of an unknown kind") from None
-    if not isinstance(key, ec.EllipticCurvePrivateKey):
-        raise ValueError("an authority's key is not an elliptic-curve key")
-    return x509.load_pem_x509_certificate(pair.certificate.encode()), key
+def _load(pair: KeyPair) -> tuple[x509.Certificate, Key]:
+    return certificates_in(pair.certificate)[0], load_key(pair.key)
 
 
-def _key_pem(key: ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey) -> str:
-    return key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    ).decode()
-
-
-def _pem(certificate: x509.Certificate, key: ec.EllipticCurvePrivateKey) -> KeyPair:
-    return KeyPair(certificate.public_bytes(serialization.Encoding.PEM).decode(), _key_pem(key))
+def _pem(certificate: x509.Certificate, key: Key) -> KeyPair:
+    return KeyPair(joined([certificate]), key_pem(key))

@@ -6,15 +6,16 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Literal, get_args
 
+from lbforge.errors import RefusedError
 from lbforge.pki.certificates import (
     LIFETIME,
     KeyPair,
     Subject,
-    expiry_of,
     issue,
     new_authority,
     new_signing_key,
 )
+from lbforge.pki.pem import earliest_expiry, lowest_authorities
 
 Authority = Literal["kubernetes", "etcd", "front-proxy"]
 AUTHORITIES: tuple[Authority, ...] = get_args(Authority)
@@ -55,13 +56,28 @@ class Keyring:
     other_encryption_keys: dict[str, str] = field(default_factory=dict)
     """By name. They only decrypt."""
     rotation: Rotation | None = None
+    custom: bool = False
+    """The authorities are the user's, and each certificate is followed by those above it."""
+    supplied: dict[str, KeyPair] = field(default_factory=dict)
+    """All certificates, by `slot_of`, where we do not have the keys of the user's authorities."""
 
     def ca(self, authority: Authority = "kubernetes") -> str:
         """All that are to be trusted."""
         other = self.other_authorities.get(authority)
         return self.authorities[authority].certificate + (other.certificate if other else "")
 
+    def issuers(self, authority: Authority = "kubernetes") -> str:
+        """Those whose clients are let in: not a company's root, if one below it signs for us."""
+        return lowest_authorities(self.ca(authority)) if self.custom else self.ca(authority)
+
     def issue(self, subject: Subject, authority: Authority = "kubernetes") -> KeyPair:
+        if self.supplied:
+            if (pair := self.supplied.get(slot_of(subject, authority))) is None:
+                raise RefusedError(
+                    f"your {authority} authority has signed nothing for {subject.common_name}",
+                    hint="see `lbforge plan`",
+                )
+            return pair
         seed, lifetime = f"{self.seed}/{authority}".encode(), timedelta(0, self.lifetime_seconds)
         return issue(self.authorities[authority], subject, seed, self.issued_at, lifetime)
 
@@ -70,15 +86,21 @@ class Keyring:
         return replace(self, **vars(renewal)) if renewal else self
 
     def authorities_expire(self) -> datetime:
-        return min(expiry_of(pair.certificate) for pair in self.authorities.values())
+        return min(earliest_expiry(pair.certificate) for pair in self.authorities.values())
 
     def expires(self) -> datetime:
         """Of what `issue` gives."""
-        end = self.issued_at + timedelta(seconds=self.lifetime_seconds)
-        return min(end, self.authorities_expire())
+        derived = self.issued_at + timedelta(seconds=self.lifetime_seconds)
+        ends = (earliest_expiry(pair.certificate) for pair in self.supplied.values())
+        return min(min(ends, default=derived), self.authorities_expire())
 
     def first_expiry(self) -> datetime:
         return min(each.expires() for each in (self, *map(self.of_process, self.renewals)))
+
+    def needs_its_owner(self) -> bool:
+        """Whether something has expired that only the user's authority can renew."""
+        end = self.expires() if self.supplied else self.authorities_expire()
+        return self.custom and end <= now()
 
 
 class BlankKeyring(Keyring):
@@ -90,6 +112,12 @@ class BlankKeyring(Keyring):
 
     def issue(self, subject: Subject, authority: Authority = "kubernetes") -> KeyPair:
         return self.authorities[authority]
+
+
+def slot_of(subject: Subject, authority: Authority) -> str:
+    """Clients of one name share a supplied certificate, to spare the user signing one per host."""
+    slot = f"{authority}/{subject.common_name}"
+    return f"{slot}@{subject.holder}" if subject.server_names else slot
 
 
 def now() -> datetime:

@@ -29,6 +29,22 @@ COMMANDS = {
     "authorities": "lbforge cert rotate --rotate-ca",
     "encryption": "lbforge encrypt rotate-key",
 }
+CUSTOM_COMMAND = "lbforge up --custom-certs"
+NEW_REQUESTS = (
+    f"run `lbforge cert generate-csr`, have the requests signed, and run `{CUSTOM_COMMAND}`"
+)
+
+
+def finishing_command(keyring: Keyring) -> str:
+    kind = keyring.rotation.kind if keyring.rotation else "certificates"
+    return "lbforge up" if keyring.custom and kind != "encryption" else COMMANDS[kind]
+
+
+def rolled_out(keyring: Keyring) -> Keyring:
+    """With no rotation of certificates or authorities under way."""
+    # Dropped halfway, that of the encryption would lose a key that Secrets still need.
+    going_on = keyring.rotation and keyring.rotation.kind == "encryption"
+    return keyring if going_on else replace(keyring, rotation=None)
 
 
 def reissued(keyring: Keyring, lifetime: timedelta, processes: Collection[str] = ()) -> Keyring:
@@ -48,14 +64,11 @@ def begin_certificates(
 def renewed(keyring: Keyring, lifetime: timedelta, authority_lifetime: timedelta) -> Keyring:
     """With all that has expired replaced at once: nothing works, so nothing must keep working."""
     if keyring.authorities_expire() <= now():
-        # Dropped halfway, that one would lose a key that Secrets still need.
-        going_on = keyring.rotation and keyring.rotation.kind == "encryption"
         return replace(
-            reissued(keyring, lifetime),
+            reissued(rolled_out(keyring), lifetime),
             authorities=new_authorities(authority_lifetime),
             other_authorities={},
             bridge="",
-            rotation=keyring.rotation if going_on else None,
         )
     return reissued(keyring, lifetime) if keyring.first_expiry() <= now() else keyring
 

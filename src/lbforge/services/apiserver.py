@@ -116,8 +116,8 @@ def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
     serving = keyring.issue(Subject(node.name, NAME, server_names=names, client=False))
     front_proxy = Subject(node.name, "front-proxy-client")
     return {
-        "ca.crt": File(keyring.ca()),
-        "front-proxy-ca.crt": File(keyring.ca("front-proxy")),
+        "ca.crt": File(keyring.issuers()),
+        "front-proxy-ca.crt": File(keyring.issuers("front-proxy")),
         "service-account.key": File(keyring.service_account_key, secret=True),
         # Pods read the authority when they start, and may be older than the present one.
         **pair_files("server", KeyPair(serving.certificate + keyring.bridge, serving.key)),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from lbforge.config.model import Service
 from lbforge.pki.certificates import Subject
+from lbforge.pki.pem import first_certificate
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, local_kubeconfig, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line
@@ -18,18 +19,18 @@ def controller_manager(cluster: Cluster, member: Member) -> Process:
         "allocate-node-cidrs": "true",
         "cluster-cidr": service.cluster_cidr,
         "service-cluster-ip-range": service.service_cluster_ip_range,
-        "cluster-signing-cert-file": f"{FILES}/signing-ca.crt",
-        "cluster-signing-key-file": f"{FILES}/ca.key",
         "root-ca-file": f"{FILES}/ca.crt",
         "service-account-private-key-file": f"{FILES}/service-account.key",
         "use-service-account-credentials": "true",
     }
-    files = {
+    files = {"service-account.key": File(keyring.service_account_key, secret=True)}
+    if not keyring.supplied:
+        signer = keyring.authorities["kubernetes"]
+        flags["cluster-signing-cert-file"] = f"{FILES}/signing-ca.crt"
+        flags["cluster-signing-key-file"] = f"{FILES}/ca.key"
         # Alone, whereas ca.crt holds two during a rotation.
-        "signing-ca.crt": File(keyring.authorities["kubernetes"].certificate),
-        "ca.key": File(keyring.authorities["kubernetes"].key, secret=True),
-        "service-account.key": File(keyring.service_account_key, secret=True),
-    }
+        files["signing-ca.crt"] = File(first_certificate(signer.certificate))
+        files["ca.key"] = File(signer.key, secret=True)
     setting = "services.kube-controller"
     return _elected(cluster, member, CONTROLLER_MANAGER, 10257, service, setting, flags, files)
 

@@ -9,6 +9,13 @@ from lbforge.services.cluster import Cluster
 from lbforge.services.process import File, json_file
 
 LOOPBACK = ("localhost", "127.0.0.1")
+ADMIN_GROUP = "lbforge:admins"
+
+# The workstation's identities. lbforge's own is in system:masters, to make the first role bindings.
+OPERATOR = Subject("workstation", "lbforge", group="system:masters")
+ETCD_OPERATOR = Subject("workstation", "lbforge")
+ADMIN = Subject("workstation", "kube-admin", group=ADMIN_GROUP)
+HEALTH_CHECKER = Subject("workstation", "lbforge:health-check")
 
 
 def pair_files(stem: str, pair: KeyPair) -> dict[str, File]:

@@ -88,10 +88,12 @@ def process(cluster: Cluster, member: Member) -> Process:
         "initial-cluster-token": cluster.cluster_id,
         **etcd_flags(cluster.versions.etcd),
     }
+    # ca.crt goes up to the root, which the snapshots' client needs.
+    trusted = "issuers-ca.crt" if cluster.keyring.custom else "ca.crt"
     for side in ("", "peer-"):
         flags |= {
             f"{side}client-cert-auth": "true",
-            f"{side}trusted-ca-file": f"{FILES}/ca.crt",
+            f"{side}trusted-ca-file": f"{FILES}/{trusted}",
             f"{side}cert-file": f"{FILES}/member.crt",
             f"{side}key-file": f"{FILES}/member.key",
         }
@@ -106,6 +108,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         setting="services.etcd",
         files={
             "ca.crt": File(cluster.keyring.ca("etcd")),
+            trusted: File(cluster.keyring.issuers("etcd")),
             **pair_files("member", cluster.keyring.issue(subject, "etcd")),
         },
         environment=(*ETCDCTL_ENVIRONMENT, *service.extra_env),

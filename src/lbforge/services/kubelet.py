@@ -60,7 +60,7 @@ def process(cluster: Cluster, member: Member) -> Process:
             ports=(PORT, HEALTH_PORT),
             setting="services.kubelet",
             files={
-                "ca.crt": File(cluster.keyring.ca()),
+                "ca.crt": File(cluster.keyring.issuers()),
                 "config.json": json_file(_configuration(cluster, member)),
                 "kubeconfig": local_kubeconfig(cluster, client),
                 **pair_files("server", cluster.keyring.issue(server)),

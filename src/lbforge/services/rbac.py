@@ -5,8 +5,8 @@ from typing import Any
 from lbforge.balancer.layout import LAYOUT_NAME, LAYOUT_NAMESPACE
 from lbforge.config.model import ClusterConfig
 from lbforge.services import agent, apiserver
+from lbforge.services.credentials import ADMIN_GROUP
 
-ADMIN_GROUP = "lbforge:admins"
 READ = "get list watch"
 _API = "rbac.authorization.k8s.io"
 

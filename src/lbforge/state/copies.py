@@ -10,6 +10,7 @@ from lbforge.state.store import parse_state, state_text
 
 COPY_NAME = "state.json.gz"
 SECRET_NAME = "lbforge-state"
+SECRET_BYTES = 1 << 20
 SECRET_PATH = f"/api/v1/namespaces/kube-system/secrets/{SECRET_NAME}"
 
 

@@ -1,4 +1,4 @@
-"""Format 1 of the state file.
+"""The state file: format 1, or 2 with the user's own authorities, which format 1 cannot hold.
 
 A field with a default may be added to the classes here. All else is a new format, a new field of
 Keyring or Versions too: an older lbforge would drop it when it writes the file.
@@ -6,9 +6,16 @@ Keyring or Versions too: an older lbforge would drop it when it writes the file.
 
 import secrets
 from operator import not_
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+)
 
 from lbforge.config.certificates import duration_of
 from lbforge.config.endpoint import Provider
@@ -18,7 +25,7 @@ from lbforge.pki.certificates import check_pair
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import AUTHORITIES, Keyring, new_keyring
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 ETCD_PATH = "services.etcd.path"
 
 
@@ -101,7 +108,7 @@ class StoredService(_Stored):
 
 
 class State(_Stored):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1
     cluster_id: str
     generation: int = 0
     """Counts the writes."""
@@ -129,9 +136,16 @@ class State(_Stored):
         for name in AUTHORITIES:
             if name not in keyring.authorities:
                 raise ValueError(f"the {name} authority is missing")
-        for pair in (*keyring.authorities.values(), *keyring.other_authorities.values()):
+        keyed = keyring.supplied or keyring.authorities
+        for pair in (*keyed.values(), *keyring.other_authorities.values()):
             check_pair(pair)
+        keyring.authorities_expire()  # Those without a key must be readable too.
         return keyring
+
+    @field_serializer("keyring", mode="wrap")
+    def _in_its_format(self, keyring: Keyring, dump: SerializerFunctionWrapHandler) -> Any:
+        later = () if keyring.custom else ("custom", "supplied")
+        return {key: value for key, value in dump(keyring).items() if key not in later}
 
 
 def fixed_settings(config: ClusterConfig) -> dict[str, str]:

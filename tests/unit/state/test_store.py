@@ -60,7 +60,7 @@ FAULTS = {
     "binary": ("\udcff\udcfe\udc80", "not JSON"),
     "a list": ("[]", "no format_version"),
     "RKE's": ('{"desiredState": {}}', "no format_version"),
-    "newer": (altered("format_version", to=2), "use the newer lbforge"),
+    "newer": (altered("format_version", to=3), "use the newer lbforge"),
     "no keys": (altered("keyring", to=None), "keyring"),
     "no authority": (altered("keyring", "authorities", to={}), "authority is missing"),
     "damaged key": (altered("keyring", "authorities", "etcd", "key", to=ETCD_KEY[:99]), "keyring"),

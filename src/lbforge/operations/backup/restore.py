@@ -18,6 +18,7 @@ from lbforge.operations.backup.marker import mark
 from lbforge.operations.backup.opening import Snapshot, Source, opened
 from lbforge.operations.backup.target import base_state, plan_restore, require_planes
 from lbforge.operations.converge import Request, converge
+from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.deliver import deliver
 from lbforge.operations.housekeeping import remove_leftovers
 from lbforge.operations.lock import cluster_lock
@@ -53,6 +54,7 @@ def restore_snapshot(
     *,
     use_local_state: bool = False,
     check_ports: bool = True,
+    certificates: CertDirectory | None = None,
 ) -> Restored:
     """`consent` gets the snapshot and the hosts to be dropped, and raises to refuse."""
     guards.require_own_etcd(config)
@@ -67,7 +69,7 @@ def restore_snapshot(
             with cluster_lock(session, "etcd snapshot-restore") as lock:
                 if session.stored_state() != local:
                     raise RefusedError("another run has changed the cluster meanwhile; try again")
-                run = plan_restore(session, base, lock.check)
+                run = plan_restore(session, base, lock.check, certificates)
                 if use_local_state and local:
                     require_current(session, local, run.observed)
                 with closing(run.access.kube):

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from lbforge.config.certificates import duration_of
 from lbforge.config.model import ClusterConfig, Role
@@ -12,6 +13,8 @@ from lbforge.operations import guards
 from lbforge.operations.access import Access
 from lbforge.operations.backup.opening import Snapshot
 from lbforge.operations.backup.software import obtainable
+from lbforge.operations.custom_certs.adopt import with_certificates
+from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.desired_encryption import with_encryption
 from lbforge.operations.observe import observe
 from lbforge.operations.run import Run
@@ -56,6 +59,8 @@ def base_state(
             endpoint=local.endpoint,
             services=local.services,
         )
+        if local.keyring.supplied and local.keyring.authorities == base.keyring.authorities:
+            base = base.but(keyring=replace(base.keyring, supplied=local.keyring.supplied))
     guards.require_same_foundations(config, base)
     wanted = choose_software(config, base, refresh=False).versions
     _require_readable(config, (archived or base).software.versions, wanted)
@@ -87,7 +92,12 @@ def require_planes(session: Session) -> None:
         )
 
 
-def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) -> Run:
+def plan_restore(
+    session: Session,
+    base: State,
+    check_lock: Callable[[], None],
+    certificates: CertDirectory | None = None,
+) -> Run:
     """Observe and plan. Changes nothing."""
     observed = observe(session, base.cluster_id)
     require_planes(session)
@@ -97,7 +107,14 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
     settings = session.config.certificates
     lifetimes = map(duration_of, (settings.lifetime, settings.authority_lifetime))
     # An old archive's certificates may have expired.
-    base = base.but(generation=generation, keyring=renewed(base.keyring, *lifetimes))
+    if not base.keyring.needs_its_owner():
+        base = base.but(keyring=renewed(base.keyring, *lifetimes))
+    elif certificates is None:
+        raise RefusedError(
+            "the snapshot's certificates are from your own authority, and have expired",
+            hint="pass --custom-certs, with a directory of current ones",
+        )
+    base = base.but(generation=generation)
     # What the state says of a host that answers is of the membership that ends here.
     silent = {name: host for name, host in base.hosts.items() if name not in observed}
     state = desired_state(session, base.but(hosts=silent), refresh=False)
@@ -105,6 +122,7 @@ def plan_restore(session: Session, base: State, check_lock: Callable[[], None]) 
     known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
     # Not yet "formed", which would make it a fault that a member has no data.
     state = state.but(stage="started", hosts=known, software=obtainable(session, state.software))
+    state = with_certificates(session, state, certificates, live=False)
     cluster = describe_cluster(session, state)
     # On hosts that are all new, the API's address is checked anew: the old ones may still have it.
     all_new = not any(seen.containers for seen in observed.values())

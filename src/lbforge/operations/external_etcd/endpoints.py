@@ -54,18 +54,19 @@ def ask(config: ClusterConfig, host: Host, url: str, tls: ssl.SSLContext) -> Ans
         channel = host.ssh.start(dial_stdio(url.replace("https", "tcp", 1)))
     except LbforgeError as error:
         return Answer(host.name, url, f"was not asked: {error.message}")
-    name = str(urlsplit(url).hostname)
+    name, shaken = str(urlsplit(url).hostname), False
     try:
         with as_socket(channel) as plain, closing(http.client.HTTPConnection(name)) as connection:
             plain.settimeout(PROBE_SECONDS)
             connection.auto_open = 0
             connection.sock = tls.wrap_socket(plain, server_hostname=name)
+            shaken = True
             return _examine(connection, host.name, url)
     except (OSError, http.client.HTTPException) as error:
         if type(error) is http.client.BadStatusLine and error.args[0].startswith("\0"):
             # An HTTP/2 frame: the port serves gRPC alone, and has accepted our certificate.
             return Answer(host.name, url)
-        return Answer(host.name, url, _cause(config, error, channel))
+        return Answer(host.name, url, _cause(config, error, channel, shaken=shaken))
 
 
 def _examine(connection: http.client.HTTPConnection, host: str, url: str) -> Answer:
@@ -84,7 +85,7 @@ def _examine(connection: http.client.HTTPConnection, host: str, url: str) -> Ans
     return Answer(host, url, version=str(get("/version")[1].get("etcdserver", "")) or None)
 
 
-def _cause(config: ClusterConfig, error: Exception, channel: Channel) -> str:
+def _cause(config: ClusterConfig, error: Exception, channel: Channel, *, shaken: bool) -> str:
     def setting(name: str) -> str:
         return f"services.etcd.{name} ({config.locate(f'services.etcd.{name}')})"
 
@@ -103,6 +104,9 @@ def _cause(config: ClusterConfig, error: Exception, channel: Channel) -> str:
         return "does not speak TLS"
     if isinstance(error, TimeoutError):
         return f"does not answer in {PROBE_SECONDS} s; is it down, or behind a firewall?"
+    if shaken and isinstance(error, OSError):
+        # TLS 1.3 judges a client after the handshake, and a reset may overtake the alert.
+        return f"refuses {setting('cert')}, it seems: it hangs up after the handshake"
     if said := _complaint(channel):
         return f"cannot be reached: {said[-1]}"
     return "closes the connection; is that its client port, with TLS?"
@@ -110,8 +114,8 @@ def _cause(config: ClusterConfig, error: Exception, channel: Channel) -> str:
 
 def _complaint(channel: Channel) -> Sequence[str]:
     """What Docker's client said when it could not connect, such as a name that is not found."""
-    channel.settimeout(1)
     try:
+        channel.settimeout(1)
         text = channel.recv_stderr(4096).decode(errors="replace")
     except OSError:
         return ()

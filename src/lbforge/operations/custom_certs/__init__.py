@@ -1,0 +1,1 @@
+"""Certificates from the user's own authority."""

@@ -1,0 +1,92 @@
+"""Keys, certificates and bundles of authorities as PEM text."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cache
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+
+Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
+
+
+@cache
+def certificates_in(text: str) -> tuple[x509.Certificate, ...]:
+    try:
+        found = tuple(x509.load_pem_x509_certificates(text.encode()))
+        # These parts are parsed only on first use.
+        for certificate in found:
+            _ = certificate.subject, certificate.extensions, certificate.public_key()
+    except (ValueError, UnsupportedAlgorithm, x509.InvalidVersion, x509.DuplicateExtension):
+        raise ValueError("expected certificates in PEM, from -----BEGIN CERTIFICATE-----") from None
+    return found
+
+
+@cache
+def load_key(text: str) -> Key:
+    try:
+        # Checking an RSA key's primes takes long, and its certificate vouches for it.
+        key = serialization.load_pem_private_key(
+            text.encode(), None, unsafe_skip_rsa_key_validation=True
+        )
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        raise ValueError("expected a private key in PEM, with no passphrase") from None
+    if not isinstance(key, Key):
+        raise ValueError("expected an RSA, ECDSA or Ed25519 key")
+    return key
+
+
+def plain_certificates(text: str) -> str:
+    """Without whatever else the file holds, such as a description or a key."""
+    return joined(certificates_in(text))
+
+
+def plain_key(text: str) -> str:
+    return key_pem(load_key(text))
+
+
+def is_issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> bool:
+    if certificate == issuer and certificate.issuer == issuer.subject:
+        return True  # Nobody checks a root's own signature, which may be too old a kind.
+    try:
+        certificate.verify_directly_issued_by(issuer)
+    except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
+        return False
+    return True
+
+
+@cache
+def lowest_authorities(bundle: str) -> str:
+    """Without those above them, which may have signed for anyone else too."""
+    found = certificates_in(bundle)
+    below = [each for each in found if each.issuer != each.subject]
+    return joined([ca for ca in found if not any(is_issued_by(each, ca) for each in below)])
+
+
+def signer_first(bundle: str, key: str) -> str:
+    """Raises ValueError if the key is that of none."""
+    public = load_key(key).public_key()
+    ordered = sorted(certificates_in(bundle), key=lambda each: each.public_key() != public)
+    if ordered[0].public_key() != public:
+        raise ValueError("the key is that of no certificate")
+    return joined(ordered)
+
+
+def first_certificate(bundle: str) -> str:
+    return "".join(bundle.partition("-----END CERTIFICATE-----\n")[:2])
+
+
+def earliest_expiry(chain: str) -> datetime:
+    return min(certificate.not_valid_after_utc for certificate in certificates_in(chain))
+
+
+def key_pem(key: Key) -> str:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    ).decode()
+
+
+def joined(certificates: Iterable[x509.Certificate]) -> str:
+    return "".join(each.public_bytes(serialization.Encoding.PEM).decode() for each in certificates)
