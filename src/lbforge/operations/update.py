@@ -40,6 +40,9 @@ def update(run: Run, strategy: Strategy, restart: Restart | None) -> None:
     if waves:
         _require_whole_planes(run, waves)
         check_rollout(run, waves, strategy)
+        for step in steps:
+            run.aim_at(step)
+            deliver_for(run, run.changes(run.members))
     # Only now, so that a request that was refused does not become the pinned version.
     run.save()
     if waves:
@@ -50,9 +53,6 @@ def update(run: Run, strategy: Strategy, restart: Restart | None) -> None:
 
 
 def _roll_out(run: Run, steps: list[Cluster], strategy: Strategy, restart: Restart | None) -> None:
-    for step in steps:
-        run.aim_at(step)
-        deliver_for(run, run.changes(run.members))
     snapshot = take_snapshot(run)
     # A new agent may need rights that the old one did not.
     grant_rights(run)

@@ -217,3 +217,14 @@ def test_an_outage_or_a_lowered_limit_is_announced(running, members, warning):
     world = running(roles(members, 0))
     world.restart("etcd", max_unavailable_controlplane="3")
     assert any(warning in line for line in world.warnings)
+
+
+def test_a_version_whose_images_are_refused_is_not_pinned(running, monkeypatch):
+    def refuse(*_):
+        raise RefusedError("the bundle lacks these for arm64")
+
+    world = running()
+    monkeypatch.setattr("lbforge.operations.deliver.deliver", refuse)
+    with pytest.raises(RefusedError):
+        world.run("upgrade", kubernetes_version=NEW)
+    assert world.state.software.versions.kubernetes == OLD
