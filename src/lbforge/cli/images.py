@@ -52,6 +52,7 @@ def build(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.T
     from lbforge.images.build import build_on
     from lbforge.images.catalog import image_set
     from lbforge.images.engine import local_engine
+    from lbforge.services.system_images import own_images
 
     with reporting(output) as out:
         versions, cluster = _asked_for(config)
@@ -65,8 +66,8 @@ def build(config: ConfigOption = DEFAULT_CONFIG, output: OutputOption = Format.T
             if notice := untested_notice(versions):
                 out.progress.warn(notice)
             out.progress.phase("Building images")
-            references = image_set(versions, cluster.images, cluster.ingress.add_ons).values()
-            build_on(builder, references, versions, cluster.images, out.progress)
+            by_kind = image_set(versions, cluster.images, cluster.ingress.add_ons)
+            build_on(builder, own_images(cluster, by_kind), versions, cluster.images, out.progress)
         _show(out, versions, cluster)
 
 

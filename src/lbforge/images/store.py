@@ -7,6 +7,7 @@ import shutil
 import tarfile
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -72,6 +73,12 @@ def replace(reference: str, arch: str, config: bytes, layers: Sequence[Path]) ->
         if checksum_of(other) != hashlib.sha256(config).hexdigest():
             other.unlink(missing_ok=True)
     return image
+
+
+def has_layer(config: bytes, number: int) -> bool:
+    with suppress(*_DAMAGE):
+        return find_sealed(_layers(), _layer_digests(config)[number]) is not None
+    return False
 
 
 def checksum_of(layer: Path) -> str:

@@ -85,10 +85,13 @@ def _fetch(client: Client, name: ImageName, arch: str, reference: str) -> Cached
     except _NOT_AN_IMAGE:
         raise LbforgeError(f"{name} is not a Docker or OCI image") from None
     with scratch() as work:
-        files = [work / str(number) for number in range(len(blobs))]
-        for (digest, size), file in zip(blobs, files, strict=True):
-            client.fetch_blob(name.path, digest, size, file)
-        return store.replace(reference, arch, files[0].read_bytes(), files[1:])
+        client.fetch_blob(name.path, *blobs[0], work / "config")
+        config, files = (work / "config").read_bytes(), []
+        for number, (digest, size) in enumerate(blobs[1:]):
+            files.append(work / str(number))
+            if not store.has_layer(config, number):
+                client.fetch_blob(name.path, digest, size, files[-1])
+        return store.replace(reference, arch, config, files)
 
 
 def _by_architecture(entries: Sequence[Any]) -> dict[str, Any]:

@@ -24,8 +24,8 @@ from lbforge.operations.session import Trust, open_session
 from lbforge.operations.target import choose_software
 from lbforge.plan.versions import etcd_path
 from lbforge.progress import Progress
-from lbforge.services.system_images import pod_images
-from lbforge.state.model import Software, State
+from lbforge.services.system_images import own_images, pod_images
+from lbforge.state.model import State
 from lbforge.state.store import load_state
 
 
@@ -57,9 +57,8 @@ def save_bundle(
     if file.exists() and not bundle.may_replace(file):
         raise RefusedError(f"{file} exists and is not a bundle", hint="choose another name")
     progress.phase("Gathering images")
-    origins = {image: image for image in config.system_images.for_hosts.values()} | pod_images(
-        config
-    )
+    origins = {image: image for image in config.system_images.for_hosts.values()}
+    origins |= pod_images(config)
     for image in sorted(image for image in origins if image_name(image).digest):
         progress.warn(f"{image} is left for the hosts to pull: a loaded image has no digest")
         del origins[image]
@@ -120,14 +119,6 @@ def _live_state(config: ClusterConfig) -> State | None:
     return state if state and state.stage != "planned" else None
 
 
-def _used(config: ClusterConfig, software: Software) -> set[str]:
-    # An external etcd is asked with the etcdctl in lbforge's image.
-    unused = (
-        {"etcd"} if config.system_images.etcd and not config.services.etcd.is_external else set()
-    )
-    return {image for kind, image in software.images.items() if kind not in unused}
-
-
 def _on_the_way(config: ClusterConfig, state: State | None, goal: Versions) -> list[Versions]:
     """With the patch of etcd that an upgrade to its next minor may have to go through."""
     running = [state.software.versions.etcd] if state else []
@@ -140,7 +131,7 @@ def _gather(
     """What `upgrade` would run, and what `up` would, which keeps to the state's pins."""
     state = _live_state(config)
     choices = [choose_software(config, state, refresh=refresh) for refresh in (True, False)]
-    wanted = {image: s.versions for s in choices for image in sorted(_used(config, s))}
+    wanted = {image: s.versions for s in choices for image in sorted(own_images(config, s.images))}
     for versions in _on_the_way(config, state, choices[0].versions):
         wanted[image_set(versions, config.images)["etcd"]] = versions
     older = {image for image in wanted if image not in recipes(wanted[image], config.images)}
@@ -190,7 +181,9 @@ def _require_fit(config: ClusterConfig, file: Path, index: bundle.Index, *, refr
     state = _live_state(config)
     software = choose_software(config, state, refresh=refresh)
     steps = _on_the_way(config, state, software.versions)
-    needed = _used(config, software) | {image_set(v, config.images)["etcd"] for v in steps}
+    needed = own_images(config, software.images) | {
+        image_set(v, config.images)["etcd"] for v in steps
+    }
     # The hosts have those that the cluster runs already.
     running = state.software.images.values() if state else ()
     if not (absent := sorted(needed - index.references - {*running})):

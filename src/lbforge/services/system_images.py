@@ -1,6 +1,6 @@
 """Processes and pods that run in an image which the cluster file names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from lbforge.config.model import ClusterConfig
@@ -47,6 +47,12 @@ def snapshot_tool(config: ClusterConfig, versions: Versions) -> str:
 def etcd_shell_image(cluster: Cluster) -> str:
     """An image with `sh` and `rm`, for work on etcd's files."""
     return cluster.images["agent" if cluster.config.system_images.etcd else "etcd"]
+
+
+def own_images(config: ClusterConfig, by_kind: Mapping[str, str]) -> set[str]:
+    """Those of lbforge's that are used. Its etcdctl also serves to ask an external etcd."""
+    spares_etcd = config.system_images.etcd and not config.services.etcd.is_external
+    return {image for kind, image in by_kind.items() if not (kind == "etcd" and spares_etcd)}
 
 
 def pod_images(config: ClusterConfig) -> dict[str, str]:

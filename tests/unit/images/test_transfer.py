@@ -102,10 +102,12 @@ def test_a_wrong_password_names_the_user_and_not_itself(server):
     assert "hunter" not in str(raised.value)
 
 
-def test_a_damaged_layer_and_a_missing_architecture_are_named(server):
+def test_a_damaged_layer_and_a_missing_architecture_are_named(server, cache):
     _, image = push(server, "amd64", b"layer")
     digest = f"sha256:{hashlib.sha256(image.layers[0].read_bytes()).hexdigest()}"
     server.held["team/app", digest] += b"more"
+    fetch(server.name, "cached:1", "amd64", [server.entry])  # It has no need to ask for the layer.
+    shutil.rmtree(cache)
     with pytest.raises(LbforgeError, match="sent a damaged copy"):
         fetch(server.name, "copy:1", "amd64", [server.entry])
     with pytest.raises(LbforgeError, match="no build for arm64"):
