@@ -356,6 +356,20 @@ def test_a_connection_that_drops_within_a_command_is_made_anew_or_named(user, la
 
 
 @pytest.mark.long
+def test_a_drop_at_the_first_word_with_docker_is_not_blamed_on_docker(user, lab):
+    """The host's `docker` ends the connection that it was started over."""
+    drop = """p=$PPID
+    while grep -qxE 'sh|dash|bash' /proc/$p/comm; do p=$(ps -o ppid= -p $p | tr -d ' '); done
+    kill -KILL $p"""
+    once = f'#!/bin/sh\nmkdir /tmp/dropped 2>/dev/null || exec /usr/bin/docker "$@"\n{drop}'
+    with sshd_with(lab, "cp1", files={"/usr/local/bin/docker": once}):
+        assert user.plan(ssh_key_path=user.lab_key) == ""
+        as_root(lab, "cp1", "rmdir /tmp/dropped")
+        as_root(lab, "cp1", "cat >/usr/local/bin/docker", f"#!/bin/sh\n{drop}")
+        assert "box: the SSH connection was lost" in user.plan(ssh_key_path=user.lab_key)
+
+
+@pytest.mark.long
 def test_up_by_an_alias_on_a_strict_host_whose_connection_drops(tmp_path, monkeypatch):
     with started_lab(tmp_path / "lab", "--control-planes=1", "--workers=0") as lab:
         User(lab, move_home(monkeypatch, tmp_path))

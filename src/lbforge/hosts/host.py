@@ -1,6 +1,7 @@
 """A reachable host: its SSH connection, its Docker engine and its facts."""
 
 import socket
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -56,17 +57,23 @@ def open_host(node: Node, ssh: SshConnection, paths: HostPaths) -> Host:
     facts = gather_facts(ssh, node, paths)
     _require_docker(node, ssh.route.user, facts)
     engine = SshEngine(ssh, node.docker_socket, OLDEST_API)
+
+    @retry_dropped
+    def ask(action: str, request: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        with engine.doing(action):
+            return request()
+
     try:
-        with engine.doing("tell its version"):
-            version = engine.version(api_version=False)
+        version = ask("tell its version", lambda: engine.version(api_version=False))
     except DockerHungUpError:
         raise HostError(
             f"{node.name}: Docker does not answer on {node.docker_socket}",
             hint="start it: systemctl enable --now docker",
         ) from None
     engine.use_api_version(choose_api(version.get("MinAPIVersion") or "1.0", version["ApiVersion"]))
-    with engine.doing("describe itself"):
-        return Host(node, ssh, engine, facts, dict(engine.info()), version["ApiVersion"])
+    return Host(
+        node, ssh, engine, facts, ask("describe itself", engine.info), version["ApiVersion"]
+    )
 
 
 def choose_api(oldest: str, newest: str) -> str:
