@@ -16,7 +16,9 @@ def running_agent():
             with socket.socket(socket.AF_UNIX) as client:
                 return client.connect_ex(path) == 0
 
-        with subprocess.Popen(["ssh-agent", "-D", "-a", path], stdout=subprocess.DEVNULL) as agent:
+        # It declines whatever needs a confirmation.
+        command = ["env", "SSH_ASKPASS=false", "ssh-agent", "-D", "-a", path]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as agent:
             try:
                 eventually(answers, 30, 0.01)
                 yield path

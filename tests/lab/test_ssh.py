@@ -206,6 +206,16 @@ def test_a_certificate_from_a_file_or_the_agent(user, agent, kind):
         assert user.plan(ssh_agent_auth=True) == ""
 
 
+@pytest.mark.long
+def test_a_key_that_the_agent_will_not_sign_with_leaves_the_others_their_turn(user, agent):
+    guarded, free = (user.key(name, *ED25519) for name in ("guarded", "free"))
+    run(["ssh-add", "-c", guarded])
+    with user.allowing(guarded, free):
+        assert "the agent did not sign with guarded in the agent: it refused" in user.plan()
+        run(["ssh-add", free])
+        assert user.plan() == ""
+
+
 def test_what_is_wrong_with_a_certificate_is_named(user, agent):
     key = user.key("key", *ED25519)
     with user.trusting_an_authority():
@@ -290,7 +300,9 @@ def test_an_ipv6_address_directly_and_through_the_bastion(user, lab):
     node = {"address": "fd00:55::11", "internal_address": CP1, "hostname_override": "cp1"}
     node["ssh_key_path"] = user.lab_key
     assert user.plan(top={"bastion_host": user.bastion}, **node) == ""
-    assert "cp1: connected" in lab.lab("exec", "--", *LBFORGE, "plan", user.write(**node)).stderr
+    steps = lab.lab("exec", "--", *LBFORGE, "plan", "--debug", user.write(**node)).stderr
+    assert "cp1: connecting to [fd00:55::11]:22\n" in steps
+    assert "cp1: connected" in steps
 
 
 @pytest.mark.parametrize("sessions", [1, 2])
@@ -367,6 +379,21 @@ def test_a_drop_at_the_first_word_with_docker_is_not_blamed_on_docker(user, lab)
         as_root(lab, "cp1", "rmdir /tmp/dropped")
         as_root(lab, "cp1", "cat >/usr/local/bin/docker", f"#!/bin/sh\n{drop}")
         assert "box: the SSH connection was lost" in user.plan(ssh_key_path=user.lab_key)
+
+
+@pytest.mark.long
+def test_a_host_that_is_unplugged_within_a_command_is_given_up(user, lab, monkeypatch):
+    monkeypatch.setattr("lbforge.hosts.link.PROBE_SECONDS", 1)
+    with user.connect() as found:
+        host = found.hosts["box"]
+        events = host.docker.get(f"{host.docker.base_url}/events", stream=True, timeout=60)
+        lab.lab("cut", "cp1")
+        try:
+            with pytest.raises(DroppedError, match=r"connection was lost .*: no answer for 4 s"):
+                list(events.iter_lines())
+        finally:
+            lab.lab("heal", "cp1")
+        assert containers.list_all(host) == {}
 
 
 @pytest.mark.long
