@@ -30,7 +30,13 @@ class _DialingAdapter(HTTPAdapter):
 
         class Connection(HTTPConnection):
             def _new_conn(self) -> socket.socket:
-                return as_socket(ssh.start(command))
+                self._channel = ssh.start(command)
+                return as_socket(self._channel)
+
+            @property
+            def is_connected(self) -> bool:
+                # The socket hears of its channel's end a moment later.
+                return super().is_connected and not self._channel.closed
 
         self._pool = urllib3.HTTPConnectionPool("docker", maxsize=KEPT_CONNECTIONS)
         self._pool.ConnectionCls = Connection

@@ -13,6 +13,9 @@ from paramiko.packet import Packetizer
 PROBE_SECONDS = 15.0
 MAX_SILENT_PROBES = 4
 
+BROKEN = (SSHException, EOFError, OSError)
+"""What paramiko raises when a connection or a channel fails."""
+
 # Without a handler, paramiko prints a traceback for every failure that it also raises.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
@@ -77,9 +80,15 @@ class Link(Transport):
 
     def run(self) -> None:
         try:
-            super().run()
+            with suppress(*BROKEN):
+                super().run()
         finally:
             self._ended.set()
+
+    def close(self) -> None:
+        # Behind a jump host, the socket is a channel, and to close one is to send a message.
+        with suppress(*BROKEN):
+            super().close()
 
     def _watch(self) -> None:
         heard = silent = 0
@@ -94,7 +103,7 @@ class Link(Transport):
             threading.Thread(target=self._probe, daemon=True).start()
 
     def _probe(self) -> None:
-        with suppress(SSHException, EOFError, OSError):
+        with suppress(*BROKEN):
             self.global_request("keepalive@openssh.com")
 
     def _open(self, *arguments: Any, timeout: float) -> Channel:

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext
 
-from paramiko import Channel, SSHException
+from paramiko import Channel
 from paramiko.ssh_exception import IncompatiblePeer
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
@@ -17,7 +17,7 @@ from lbforge.hosts.authentication import authenticate
 from lbforge.hosts.credentials import Offer
 from lbforge.hosts.errors import DroppedError, UnreachableError
 from lbforge.hosts.hostkeys import HostKeyPolicy
-from lbforge.hosts.link import Link
+from lbforge.hosts.link import BROKEN, Link
 from lbforge.hosts.proxy import ProxyCommand
 from lbforge.hosts.routes import Route
 from lbforge.hosts.ssh_agent import SIGN_SECONDS
@@ -82,7 +82,7 @@ def _attempt(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forw
         link.close()
         if isinstance(error, IncompatiblePeer):
             raise UnreachableError(f"{route.name}: {error}") from None
-        if isinstance(error, SSHException | EOFError | OSError):
+        if isinstance(error, BROKEN):
             raise _broken(route, link, proxy, error, late=time.monotonic() >= deadline) from None
         raise
     log.debug("%s: logged in as %s", route.name, route.user)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from paramiko import Channel, ChannelException, SSHException
+from paramiko import Channel, ChannelException
 from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
 
@@ -15,7 +15,7 @@ from lbforge.errors import LbforgeError
 from lbforge.hosts.credentials import Offer
 from lbforge.hosts.errors import DroppedError, HostError, UnreachableError
 from lbforge.hosts.hostkeys import HostKeyPolicy
-from lbforge.hosts.link import Link
+from lbforge.hosts.link import BROKEN, Link
 from lbforge.hosts.login import log_in
 from lbforge.hosts.routes import CONNECT_SECONDS, Route, host_and_port
 
@@ -23,7 +23,6 @@ COMMAND_SECONDS = 30
 MAX_CONNECTIONS = 32
 # Whatever a shell profile prints comes before this line and is dropped.
 _BEGIN = b"lbforge-begin\n"
-_BROKEN = (SSHException, EOFError, OSError)
 
 log = logging.getLogger(__name__)
 
@@ -89,7 +88,7 @@ class SshConnection:
                 f"{self.name}: sshd forbids forwarding to {place}",
                 hint="see AllowTcpForwarding and PermitOpen in its sshd_config",
             ) from None
-        except _BROKEN:
+        except BROKEN:
             if link.has_ended():
                 raise self._loss(link, f"while connecting to {place}") from None
             raise UnreachableError(f"{self.name}: no answer from {place}") from None
@@ -118,10 +117,8 @@ class SshConnection:
 
     def run_script(self, script: str, arguments: Sequence[str] = ()) -> str:
         """A POSIX shell script's output, as the login user."""
-        with (
-            self.start(["sh", "-s", "--", *arguments]) as channel,
-            self._failing_as("run a script"),
-        ):
+        channel = self.start(["sh", "-s", "--", *arguments])
+        with self._failing_as("run a script"), channel:
             channel.sendall(script.encode())
             channel.shutdown_write()
             output = channel.makefile("rb").read()
@@ -217,7 +214,7 @@ class SshConnection:
         blame_connection = self.suspect(f"while trying to {action}")
         try:
             yield
-        except _BROKEN as error:
+        except BROKEN as error:
             blame_connection()
             failure = f"{self.name}: could not {action} over SSH: {str(error) or 'no answer'}"
             if time.monotonic() < deadline:
