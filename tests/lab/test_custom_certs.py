@@ -38,9 +38,10 @@ def sign(lab, *, again=False):
 
 def test_only_the_issuing_authority_opens_etcd_and_the_api(lab):
     def answer(port, path, issuer, name):
-        chain = lab.directory / "chain.pem"
+        chain, trusted = lab.directory / "chain.pem", lab.directory / "trusted.pem"
+        trusted.write_text("".join(each.bundle for each in lab.issuers.values()))
         chain.write_text((lab.certificates / f"{name}.pem").read_text() + issuer.bundle)
-        options = f"--cacert {lab.certificates}/kube-ca.pem --key {lab.certificates}/{name}-key.pem"
+        options = f"--cacert {trusted} --key {lab.certificates}/{name}-key.pem"
         url = f"https://{lab.addresses['cp1']}:{port}{path}"
         script = f"curl -so /dev/null -m 10 --noproxy '*' -w '%{{http_code}}' --cert {chain}"
         return lab.sh(None, f"{script} {options} {url}", status=None)

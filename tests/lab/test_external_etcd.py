@@ -168,6 +168,21 @@ def test_an_upgrade_needs_no_flag(lab, etcd, authority):
     lab.assert_settled()
 
 
+@pytest.mark.long
+def test_the_cluster_moves_to_an_authority_whose_key_it_has(lab, etcd, authority, tmp_path):
+    new, keyed = Authority(tmp_path, "keyed", kind=["rsa:2048"]), tmp_path / "certs"
+    keyed.mkdir()
+    (lab.directory / "cluster_certs" / "kube-ca.pem").write_text(authority.bundle + new.bundle)
+    lab.lbforge("up", "--custom-certs")
+    (keyed / "kube-ca-key.pem").write_text(new.key.read_text())
+    for bundle in (authority.bundle + new.bundle, new.bundle):
+        (keyed / "kube-ca.pem").write_text(bundle)
+        lab.lbforge("up", "--custom-certs", f"--cert-dir={keyed}")
+    assert served_certificate(lab, "cp1").issuer.rfc4514_string() == "CN=keyed"
+    assert reads_back(lab, "kept")
+    lab.assert_settled()
+
+
 def test_remove_leaves_the_data(lab, etcd, authority):
     assert "stays in the external etcd" in lab.lbforge("remove", "--force").stderr
     assert etcd.ctl("get --keys-only /clusters/lab/secrets/default/kept")

@@ -103,6 +103,8 @@ def test_the_requests_have_rkes_names_and_only_what_is_missing_is_written(site):
     ]
     assert not any(request.written for request in site.request())
     assert (site.path / "kube-admin-key.pem").stat().st_mode & 0o777 == 0o600
+    site.authority.sign(site.path, ["kube-admin"], "-days", 20)
+    assert site.sign() == ["kube-admin"]
     key = site.read(f"{SERVER}-key")
     site.world.settings["authentication"] = {"sans": ["api.example.com"]}
     assert [name for r in site.request() for name in r.written] == [f"{SERVER}-csr.pem"]

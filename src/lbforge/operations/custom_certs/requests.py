@@ -14,9 +14,10 @@ from lbforge.operations.custom_certs.directory import CERTIFICATE, KEY, REQUEST,
 from lbforge.operations.session import Trust, open_session
 from lbforge.operations.target import describe_cluster, desired_state, imagine_cluster
 from lbforge.pki.certificates import new_key, signing_request
-from lbforge.pki.keyring import Authority
+from lbforge.pki.keyring import Authority, now
 from lbforge.pki.pem import certificates_in, load_key
 from lbforge.pki.vetting import misfits
+from lbforge.plan.expiry import WARNING_PERIOD
 from lbforge.plan.identities import Identity, identities
 from lbforge.progress import Progress
 from lbforge.services.cluster import Cluster
@@ -28,7 +29,7 @@ class Requested:
     name: str
     authority: Authority
     signed: bool
-    """Whether the directory has a certificate with its key and its names."""
+    """Whether the directory has a certificate with its key and its names that will last."""
     written: list[str] = field(default_factory=list)
 
 
@@ -85,7 +86,8 @@ def _request(directory: CertDirectory, identity: Identity, key: str | None) -> R
         asked = request.public_key() == public and not misfits(identity.subject, request)
     with suppress(LbforgeError):
         certificate = certificates_in(directory.certificates(name))[0]
-        signed = certificate.public_key() == public and not misfits(identity.subject, certificate)
+        fits = certificate.public_key() == public and not misfits(identity.subject, certificate)
+        signed = fits and certificate.not_valid_after_utc > now() + WARNING_PERIOD
     if not asked:
         written.append(f"{name}{REQUEST}")
         write_private(directory.path / written[-1], signing_request(identity.subject, key))
