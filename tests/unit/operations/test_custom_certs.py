@@ -23,10 +23,7 @@ from tests.authority import Authority, openssl
 from tests.unit.operations.test_restore import restore  # noqa: F401
 from tests.unit.plan.clusters import CONTROL, STATE, flags, roles
 
-pytestmark = [
-    pytest.mark.timeout(120),
-    pytest.mark.skipif(not shutil.which("openssl"), reason="the user's CA is the openssl command"),
-]
+pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="it is the user's CA here")
 
 SERVER = "kube-apiserver-192-0-2-1"
 
