@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from lbforge.config.documents import Key
+from lbforge.config.documents import Key, Mapping, Sequence
 from lbforge.config.fields import LocalPath, Unread, takes_reference
 from lbforge.config.inline import inline_in
 from lbforge.config.keys import section_in
@@ -60,8 +60,8 @@ def resolve_references(
     """Put each value in the place of its reference. Without `read`, check only the form."""
     # A pipe can be read only once, and an anchor may give one reference to every node.
     value_of = cache(_value_of)
-    for key, holder in references_in(data):
-        name = str(key[-1])
+    for key, _ in list(references_in(data)):
+        holder, name = _own_copy(data, key[:-1]), str(key[-1])
         try:
             origin = _origin(holder[name], directory)
             holder[name] = value_of(origin) if read else Unread()
@@ -70,6 +70,16 @@ def resolve_references(
             holder[name] = Unread()
         if not read:
             problems.explain(key)
+
+
+def _own_copy(data: Any, key: Key) -> dict[str, Any]:
+    """The document itself keeps its references, for snapshots and for `config migrate`."""
+    for part in key:
+        if isinstance(data[part], Mapping | Sequence):
+            data[part] = data[part].copy()
+        data = data[part]
+    holder: dict[str, Any] = data
+    return holder
 
 
 def _origin(reference: dict[str, Any], directory: Path) -> str | Path:

@@ -1,11 +1,18 @@
 import json
 import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from typer.testing import CliRunner
 
 from lbforge.cli.main import app
 from lbforge.config.loader import parse_config
+from lbforge.config.migrate.convert import migrate
 from lbforge.operations.backup.file_copy import travelling_copy
 
 BASTION = "bastion_host:\n  address: b\n  user: u\n  ssh_key: %s\n"
@@ -108,3 +115,51 @@ def test_a_snapshots_copy_has_the_references_and_works_elsewhere(tmp_path, monke
     assert not any(word in copy for word in ("the-id", "the-token", "secret-here", "ssh_key"))
     bucket = parse_config(copy, tmp_path / "there/c.yml").services.etcd.backup_config.s3backupconfig
     assert bucket.secret_key.get_secret_value() == "secret-there"
+
+
+EVERY_SECRET = """
+nodes: [{address: a, user: u, role: [controlplane, worker], ssh_key: %(text)s}]
+private_registries: [{url: r.example.com, user: u, password: %(text)s}]
+proxy: {url: "http://p.example.com:3128", user: u, password: %(text)s}
+authentication: {strategy: x509|webhook, webhook: {config_file: %(kubeconfig)s}}
+services:
+  etcd:
+    external_urls: [e.example.com]
+    path: /prod
+    ca_cert: %(certificate)s
+    cert: %(certificate)s
+    key: %(key)s
+  kube-api:
+    secrets_encryption_config:
+      custom_config:
+        resources:
+        - resources: [secrets]
+          providers: [{aescbc: {keys: [{name: k, secret: %(text)s}]}}, {identity: {}}]
+"""
+
+
+@pytest.fixture
+def secrets(monkeypatch):
+    key = ec.generate_private_key(ec.SECP256R1())
+    name, now = x509.Name.from_rfc4514_string("CN=etcd"), datetime.now(UTC)
+    unsigned = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(99))
+    values = {
+        "text": "hunter22" * 4,
+        "kubeconfig": "clusters: [hunter22]\nusers: []\n",
+        "certificate": unsigned.sign(key, SHA256()).public_bytes(Encoding.PEM).decode(),
+        "key": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode(),
+    }
+    for variable, value in values.items():
+        monkeypatch.setenv(variable, value)
+    return values
+
+
+def test_every_secret_means_the_same_by_reference_and_stays_out_of_snapshots(load, secrets):
+    inline = load(EVERY_SECRET % {name: json.dumps(value) for name, value in secrets.items()})
+    text = EVERY_SECRET % {name: f"{{from_env: {name}}}" for name in secrets}
+    for same in (load(text), parse_config(travelling_copy(load(text)), Path("c.yml"))):
+        assert dict(same) == dict(inline)
+    for copy in map(travelling_copy, (inline, load(text))):
+        assert not any(word in copy for word in ("hunter22", "PRIVATE KEY", "***"))
+    assert parse_config(text, Path("c.yml"), read_secrets=False).nodes
+    assert migrate(text, Path("c.yml")).text.startswith(text)

@@ -51,7 +51,7 @@ def migrate(text: str, path: Path) -> Migration:
     if not _reads_as(converted, sheet.data):
         converted = dump(sheet.data)
         sheet.notes.append("This YAML could not be edited in place, so its comments are lost.")
-    config = parse_config(converted, path, read_secrets=False)
+    config = parse_config(converted, path.with_name("the output"), read_secrets=False)
     changes = sorted(sheet.changes, key=lambda change: (not change.line, change.line))
     return Migration(converted, changes, [*sheet.notes, *notes_on(config)])
 

@@ -3,9 +3,8 @@
 import json
 from typing import Any
 
-from pydantic import SecretStr
+from pydantic import BaseModel, SecretStr
 
-from lbforge.config.fields import Section
 from lbforge.config.model import ClusterConfig
 from lbforge.config.references import references_in
 from lbforge.plan.masking import masked_value
@@ -26,13 +25,13 @@ def travelling_copy(config: ClusterConfig) -> str:
     return json.dumps(settings, indent=2) + "\n"
 
 
-def _secrets_in(holder: Section | tuple[Any, ...]) -> dict[Any, Any]:
+def _secrets_in(holder: BaseModel | tuple[Any, ...]) -> dict[Any, Any]:
     """They open doors outside the cluster, so they stay on the workstation."""
     found: dict[Any, Any] = {}
     for name, value in enumerate(holder) if isinstance(holder, tuple) else holder:
         if isinstance(value, SecretStr):
             found[name] = True
-        elif isinstance(value, Section | tuple) and (inner := _secrets_in(value)):
+        elif isinstance(value, BaseModel | tuple) and (inner := _secrets_in(value)):
             found[name] = inner
     return found
 
