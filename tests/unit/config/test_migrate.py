@@ -139,6 +139,20 @@ def test_the_file_is_edited_and_not_written_anew(tmp_path, encoding, newline):
     assert run(path).stderr.startswith("rke.yml needs no change.")
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("addons: |", "addons: |+"),
+        ("  user: deploy", "  user: deploy\n  rack: 7"),
+        ("\n\n# the end\n", ""),
+    ],
+)
+def test_awkward_yaml_keeps_its_comments_and_is_converted_once(old, new):
+    text = migrate(BEFORE.replace(old, new), PATH).text
+    assert "# in the cellar" in text
+    assert migrate(text, PATH).text == text
+
+
 def test_json_has_the_file_and_the_changes(tmp_path):
     (path := tmp_path / "rke.yml").write_text(BEFORE)
     report = json.loads(run(path, "-o", "json").stdout)

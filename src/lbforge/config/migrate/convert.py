@@ -33,14 +33,24 @@ class Migration:
 
 
 def migrate(text: str, path: Path) -> Migration:
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    text, sheet = _convert(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")), path)
+    output = path.with_name("the output")
+    if any(name.startswith("x-") for name in sheet.data):
+        # A merge that had to be written out may have brought blanks with it.
+        text, _ = _convert(text, output)
+    config = parse_config(text, output, read_secrets=False)
+    changes = sorted(sheet.changes, key=lambda change: (not change.line, change.line))
+    return Migration(text, changes, [*sheet.notes, *notes_on(config)])
+
+
+def _convert(text: str, path: Path) -> tuple[str, Sheet]:
+    text += "" if text.endswith("\n") else "\n"
     document = only_document(text, path.name)
     problems = Problems(Source(path.name, document.value))
     problems.report_repeated_keys(document)
-    problems.raise_any()
+    problems.raise_any(hint="keep the one that you mean; RKE took the last")
 
     sheet = Sheet(document.value)
-    text += "" if text.endswith("\n") else "\n"
     layout = layout_of(text)
     replace_settings(sheet)
     version = values.kubernetes_version(sheet.text(VERSION))
@@ -48,12 +58,10 @@ def migrate(text: str, path: Path) -> Migration:
     _remove_what_the_loader_reports(sheet, path, _keep_anchors(sheet, layout, path))
 
     converted = rewrite(text, layout, sheet.data)
-    if not _reads_as(converted, sheet.data):
-        converted = dump(sheet.data)
-        sheet.notes.append("This YAML could not be edited in place, so its comments are lost.")
-    config = parse_config(converted, path.with_name("the output"), read_secrets=False)
-    changes = sorted(sheet.changes, key=lambda change: (not change.line, change.line))
-    return Migration(converted, changes, [*sheet.notes, *notes_on(config)])
+    if _reads_as(converted, sheet.data):
+        return converted, sheet
+    sheet.notes.append("This YAML could not be edited in place, so its comments are lost.")
+    return dump(sheet.data), sheet
 
 
 def _examined(sheet: Sheet, path: Path) -> Problems:

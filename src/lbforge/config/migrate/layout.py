@@ -67,7 +67,9 @@ def layout_of(text: str) -> Part:
             # The parser ends a block only after the comments that belong to the next one.
             part.end = offset(inner.end_mark) if event.flow_style else part.children[-1].end
         elif getattr(event, "style", None) in ("|", ">"):
-            part.end = part.start + len(text[part.start : part.end].rstrip())
+            keeps_blank_lines = event.value.endswith("\n\n")
+            written = text[part.start : part.end]
+            part.end = part.start + len(written[:-1] if keeps_blank_lines else written.rstrip())
         return part
 
     return part_from(next(e for e in events if isinstance(e, yaml.MappingStartEvent)))
