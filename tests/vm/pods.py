@@ -6,8 +6,8 @@ LIMITS = {"resources": {"limits": {"cpu": "500m", "memory": "64Mi"}}}
 
 
 def deployed_pair(lab):
-    on_vm = pod(lab, "on-vm", SERVE_HOSTNAME, "cp1", LIMITS)
-    beside = pod(lab, "beside", SERVE_HOSTNAME, "w1")
+    on_vm = pod(lab, "on-vm", SERVE_HOSTNAME, lab.vm, LIMITS)
+    beside = pod(lab, "beside", SERVE_HOSTNAME, lab.beside)
     return deployed(lab, on_vm, beside, service("on-vm"), service("beside"))
 
 
@@ -33,4 +33,4 @@ def assert_limited(lab):
     ]
     (container,) = lab.get("pod", "on-vm")["status"]["containerStatuses"]
     scope = f"cri-containerd-{container['containerID'].removeprefix('containerd://')}.scope"
-    assert lab.sh("cp1", f"systemctl show --value --property=MemoryMax {scope}") == str(64 << 20)
+    assert lab.sh(lab.vm, f"systemctl show --value --property=MemoryMax {scope}") == str(64 << 20)

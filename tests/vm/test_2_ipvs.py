@@ -1,4 +1,4 @@
-"""The VIP ConfigMap's NAT and DR, on a kernel with IPVS. cp1 announces; the servers are on w1."""
+"""The VIP ConfigMap's NAT and DR, on a kernel with IPVS. w1 announces; the servers are on cp1."""
 
 import socket
 
@@ -36,19 +36,19 @@ ENTRIES = {
 
 
 def table(lab, address=""):
-    lines = lab.sh("cp1", "ipvsadm --save --numeric").splitlines()
+    lines = lab.sh("w1", "ipvsadm --save --numeric").splitlines()
     return [line for line in lines if f" {address}" in line]
 
 
 @pytest.fixture(scope="module")
 def entries(lab):
-    lab.sh("cp1", f"modprobe ip_vs; ipvsadm --add-service --tcp-service {FOREIGN}:80")
+    lab.sh("w1", f"modprobe ip_vs; ipvsadm --add-service --tcp-service {FOREIGN}:80")
     objects = [
-        server(lab, "pods", 2, "w1", tolerations=[{"operator": "Exists"}]),
+        server(lab, "pods", 2, "cp1", tolerations=[{"operator": "Exists"}]),
         balanced("pods", type="ClusterIP"),
         balanced("sticky", "pods", type="ClusterIP", sessionAffinity="ClientIP"),
         manifest("v1", "Service", "direct", spec={"ports": [{"name": "plain", "port": 81}]}),
-        endpoint_slice("direct", lab.addresses["w1"], "plain", 81),
+        endpoint_slice("direct", lab.addresses["cp1"], "plain", 81),
     ]
     with deployed(lab, *objects):
         lab.apply(name_server("names", type="ClusterIP"))
@@ -61,16 +61,16 @@ def test_nat_carries_tcp_and_udp_to_pods_on_another_node(lab, entries):
     eventually(lambda: seen.add(outside(lab, who, NAT)[0]) or len(seen) == 2, 60)
     assert outside(lab, resolve_api_service, UDP) == "10.43.0.1"
     assert sum(" -m " in line for line in table(lab, f"{NAT}:80")) == 2
-    assert "haproxy" not in lab.sh("cp1", "docker top lbforge-vips")
+    assert "haproxy" not in lab.sh("w1", "docker top lbforge-vips")
 
 
 def test_dr_keeps_the_clients_address(lab, entries):
     lab.sh(
-        "w1",
+        "cp1",
         "sysctl net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2;"
         f"ip address add {DR}/32 dev lo",
     )
-    with within(lab, "w1", socket.create_server, (DR, 81)) as listener:
+    with within(lab, "cp1", socket.create_server, (DR, 81)) as listener:
         listener.settimeout(30)
         with outside(lab, connect, DR, 81) as client:
             served, (source, _) = listener.accept()
@@ -78,7 +78,7 @@ def test_dr_keeps_the_clients_address(lab, entries):
                 served.sendall(b"direct")
                 assert (source, client.recv(10)) == (WORKSTATION, b"direct")
     assert " -g " in table(lab, DR)[1]
-    assert {"address": DR, "owner": "ConfigMap default/vips", "holders": ["cp1"]} in lab.json(
+    assert {"address": DR, "owner": "ConfigMap default/vips", "holders": ["w1"]} in lab.json(
         "status", status=None
     )["vips"]
     await_event(lab, CONFIGMAP, "NotForwarded", "DR cannot change the port")
@@ -104,21 +104,21 @@ def test_a_server_that_is_stopping_keeps_only_its_open_connections(lab, entries)
         eventually(lambda: table(lab, FAR)[1].endswith("-w 0"), 60)
         eventually(lambda: outside(lab, refuses, FAR, 7000), 60)
         assert echoes(connection)
-    assert "differs from the layout" not in lab.sh("cp1", "docker logs lbforge-agent 2>&1")
+    assert "differs from the layout" not in lab.sh("w1", "docker logs lbforge-agent 2>&1")
 
 
 def test_an_entry_that_someone_deletes_comes_back(lab, entries):
-    lab.sh("cp1", f"ipvsadm --delete-service --tcp-service {NAT}:80")
+    lab.sh("w1", f"ipvsadm --delete-service --tcp-service {NAT}:80")
     assert outside(lab, who, NAT, seconds=120)[0].startswith("pods-")
 
 
 def test_only_our_entries_go_even_after_a_kill(lab, entries):
-    lab.sh("cp1", "docker kill lbforge-vips")
+    lab.sh("w1", "docker kill lbforge-vips")
     lab.kubectl("delete", "configmap", CONFIGMAP)
-    lab.sh("cp1", "docker start lbforge-vips")
+    lab.sh("w1", "docker start lbforge-vips")
     eventually(lambda: table(lab) == table(lab, FOREIGN), 120)
     assert len(table(lab)) == 1
-    lab.sh("cp1", f"ipvsadm --delete-service --tcp-service {FOREIGN}:80")
+    lab.sh("w1", f"ipvsadm --delete-service --tcp-service {FOREIGN}:80")
     # For `remove` to clear.
     set_entries(lab, ENTRIES)
     outside(lab, resolve_api_service, UDP)
