@@ -35,3 +35,17 @@ def keys_in_etcd(lab, host):
         " | grep -ao 'k8s:enc:secretbox:v1:[a-z0-9-]*' | cut -d: -f5"
     )
     return set(lab.sh(host, script).split())
+
+
+def encryption(key, *resources):
+    """A secrets_encryption_config with an aescbc key of this name."""
+    keys = [{"name": key, "secret": base64.b64encode(key.encode().ljust(32)).decode()}]
+    providers = [{"aescbc": {"keys": keys}}, {"identity": {}}]
+    rules = [{"resources": ["secrets", *resources], "providers": providers}]
+    return {"enabled": True, "custom_config": {"resources": rules}}
+
+
+def stored(lab, path):
+    """How the object's value in etcd begins."""
+    value = f"docker exec etcd etcdctl get /registry/{path} --print-value-only"
+    return lab.sh("cp1", f"{value} | head -c 30 | tr -cd 'a-z0-9:'")

@@ -1,6 +1,5 @@
 """RKE's settings for the API server, DNS and monitoring, against servers on the workstation."""
 
-import base64
 import http.server
 import json
 import socket
@@ -13,7 +12,7 @@ import yaml
 
 from tests.lab.balancing.clients import within
 from tests.lab.harness import eventually
-from tests.lab.keys import reads_back, write_secret
+from tests.lab.keys import encryption, reads_back, stored, write_secret
 from tests.lab.workloads import deployed, manifest, pod
 
 pytestmark = pytest.mark.lab
@@ -67,13 +66,6 @@ def serving(lab, kind, handler):
             server.shutdown()
 
 
-def encryption(key, *resources):
-    keys = [{"name": key, "secret": base64.b64encode(key.encode().ljust(32)).decode()}]
-    providers = [{"aescbc": {"keys": keys}}, {"identity": {}}]
-    rules = [{"resources": ["secrets", *resources], "providers": providers}]
-    return {"enabled": True, "custom_config": {"resources": rules}}
-
-
 def webhook(server):
     return {
         "apiVersion": "v1",
@@ -113,12 +105,6 @@ def before_up(lab):
         with lab.edited() as file:
             file["addons"] = f"{file.get('addons', '')}\n---\n{added}"
         yield
-
-
-def stored(lab, path):
-    """How the object's value in etcd begins."""
-    value = f"docker exec etcd etcdctl get /registry/{path} --print-value-only"
-    return lab.sh("cp1", f"{value} | head -c 30 | tr -cd 'a-z0-9:'")
 
 
 def test_a_privileged_pod_is_refused_and_the_audit_policy_records_it(lab):
