@@ -166,11 +166,11 @@ def test_a_metrics_server_that_does_not_answer_is_in_nobodys_way(lab):
     ours = ("all,apiservices,clusterroles", "--all-namespaces", "--selector=k8s-app=metrics-server")
     with lab.config_restored():
         lab.set("monitoring", {"provider": "metrics-server", "node_selector": {"no": "node"}})
-        assert "does not answer" in lab.lbforge("up", *lab.up_options).stderr
+        assert "does not answer" in lab.lbforge("up").stderr
         kinds = {"APIService", "Deployment", "Pod"}
         eventually(lambda: kinds <= {found["kind"] for found in lab.get(*ours)["items"]})
         lab.lbforge("plan", "--check")
-    lab.lbforge("up", *lab.up_options)
+    lab.lbforge("up")
     eventually(lambda: lab.get(*ours)["items"] == [])
 
 
@@ -181,10 +181,10 @@ def test_encryption_changes_and_an_older_snapshot_stays_of_use(lab):
     lab.lbforge("etcd", "snapshot-save", "--name=under-site-key")
     with lab.config_restored():
         lab.set(f"{API}.secrets_encryption_config", encryption("next", "configmaps"))
-        lab.lbforge("etcd", "snapshot-restore", "--name=under-site-key", "--yes", *lab.up_options)
+        lab.lbforge("etcd", "snapshot-restore", "--name=under-site-key", "--yes")
         for path in ("secrets/default/kept", "configmaps/default/kept"):
             assert stored(lab, path).startswith("k8s:enc:aescbc:v1:next:")
-    lab.lbforge("up", *lab.up_options)
+    lab.lbforge("up")
     assert stored(lab, "secrets/default/kept").startswith("k8s:enc:aescbc:v1:site:")
     assert not stored(lab, "configmaps/default/kept").startswith("k8s:enc")
     assert reads_back(lab, "kept")

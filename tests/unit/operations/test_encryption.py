@@ -138,6 +138,15 @@ def test_a_file_that_was_mounted_by_hand_can_move_into_the_cluster_file(running)
     assert world.state.encryption == Encryption((wanted_scheme(world.config),))
 
 
+def test_settings_that_no_server_has_started_with_can_be_corrected(bare):
+    world = bare(roles(1, 0))
+    with pytest.raises(LbforgeError, match=SERVER):
+        world.run(services={"kube-api": KMS["kube-api"] | {"extra_args": {"crash": "true"}}})
+    world.run(services=A)
+    assert world.hosts_that("create", SERVER) == ["cp1"]
+    assert world.state.encryption == Encryption((wanted_scheme(world.config),))
+
+
 def test_only_lbforges_own_key_is_rotated(running):
     world = running(roles(1, 0), services=A)
     with pytest.raises(RefusedError, match="own key"):
