@@ -114,3 +114,15 @@ def test_a_container_keeps_no_secret_that_the_file_has_forgotten():
     text = json.dumps(shown_container(container))
     assert "planted" not in text
     assert "--v=2" in text
+
+
+def test_encryption_keys_and_the_logins_of_registries_and_proxies_are_known():
+    key = base64.b64encode(b"k" * 32).decode()
+    providers = [{"aescbc": {"keys": [{"name": "one", "secret": key}]}}]
+    custom = {"resources": [{"resources": ["secrets"], "providers": providers}]}
+    config = make_config(
+        services={"kube-api": {"secrets_encryption_config": {"custom_config": custom}}},
+        private_registries=[{"user": "u", "password": "for-the-registry"}],
+        proxy={"url": "p.example:3128", "user": "u", "password": "for-the-proxy"},
+    )
+    assert {key, "for-the-registry", "for-the-proxy"} <= set(known_secrets(config, None, ()))

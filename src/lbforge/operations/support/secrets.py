@@ -89,7 +89,8 @@ def _in_settings(value: Any) -> Iterator[str]:
             yield from (password, unquote(password))
             yield from (given for _, given in parse_qsl(query) if len(given) >= _SHORTEST_TOKEN)
     elif isinstance(value, BaseModel | Mapping):
-        for item in dict(value).values():
+        # Not dict(model), which would call a field named `keys`.
+        for _, item in value.items() if isinstance(value, Mapping) else value:
             yield from _in_settings(item)
     elif isinstance(value, tuple | list):
         for item in value:
