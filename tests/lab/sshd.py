@@ -20,8 +20,10 @@ def as_root(lab, host, script, text=""):
 
 @contextmanager
 def sshd_with(lab, host, settings="", files=None):
-    # Or the refusals of one test would have sshd turn the next away.
-    files = {_DROP_IN: f"{settings}\nPerSourcePenalties no\n", **(files or {})}
+    # Or the refusals of one test would have sshd turn the next away. Debian 12's has no penalties.
+    if "persourcepenalties" in as_root(lab, host, "sshd -T").lower():
+        settings += "\nPerSourcePenalties no"
+    files = {_DROP_IN: f"{settings}\n", **(files or {})}
     try:
         for path, text in files.items():
             as_root(lab, host, f"cat >{path}; chmod 755 {path}", text)
