@@ -289,3 +289,24 @@ def test_any_text_can_be_edited_into_any_data(old, new, flow, style):
     assert only_document(edited, "").value == new
     assert edited.startswith("# top\n")
     assert rewrite(edited, layout_of(edited), new) == edited
+
+
+@pytest.mark.parametrize("url", ["index.docker.io", "https://index.docker.io/v1/"])
+def test_docker_hub_is_no_default_registry_in_any_spelling(url):
+    data, _ = converted(f"private_registries: [{{url: '{url}', is_default: true}}]")
+    assert data["private_registries"] == [{"url": url}]
+
+
+def test_repeated_flags_are_checked_like_the_others():
+    flags = "feature-gates: [TTLAfterFinished=true, A=true], insecure-port: ['0'], v: ['2']"
+    data, _ = converted(f"services: {{kube-api: {{extra_args_array: {{{flags}}}}}}}")
+    kept = {"feature-gates": "A=true", "v": ["2"]}
+    assert data["services"]["kube-api"]["extra_args_array"] == kept
+
+
+def test_a_value_that_fits_no_key_is_reported_once_as_removed():
+    data, messages = converted("services: {kubelet: {extra_args: {cluster-dns: 169.254.20.10}}}")
+    assert "services" not in data
+    (message,) = (text for key, text in messages.items() if key.startswith("services"))
+    assert messages["services.kubelet.extra_args.cluster-dns"] == message
+    assert message.startswith("removed")

@@ -50,8 +50,10 @@ _RKE_FILE = re.compile(rf"{_RKE_DIRECTORY}/(ssl/kube(cfg)?-[\w.-]+|cloud-config)
 
 def convert_flags(sheet: Sheet, versions: releases.Versions) -> None:
     for service, program in PROGRAMS.items():
+        for key in sheet.names(("services", service, "extra_args_array")):
+            _convert_repeated(sheet, key, program, versions)
         for key in sheet.names(("services", service, "extra_args")):
-            flag = str(key[-1]).strip().lstrip("-").replace("_", "-")
+            flag = _flag_of(key)
             owner = OWNED[service].get(flag)
             if reason := _why_not(program, flag, sheet.text(key), versions):
                 sheet.remove(key, f"removed; {reason}")
@@ -59,13 +61,28 @@ def convert_flags(sheet: Sheet, versions: releases.Versions) -> None:
                 # In RKE the flag won over the key.
                 sheet.set(owner, sheet.get(key))
                 sheet.remove(key, f"moved to {key_text(owner)}")
+                sheet.moved[owner] = sheet.changes[-1]
             elif flag in _OLD_ITEMS and program != "etcd":
-                _drop_old_items(sheet, key, _OLD_ITEMS[flag].split())
+                _drop_old_items(sheet, key, sheet.text(key), _OLD_ITEMS[flag].split())
             elif sheet.text(key).startswith(f"{_RKE_DIRECTORY}/") and program != "kubelet":
                 sheet.notes.append(
                     f"{key_text(key)}: RKE mounted {_RKE_DIRECTORY} in every container; "
                     "here extra_binds must mount this file."
                 )
+
+
+def _convert_repeated(sheet: Sheet, key: Key, program: str, versions: releases.Versions) -> None:
+    flag, given = _flag_of(key), sheet.get(key)
+    texts = [str(item) for item in given] if isinstance(given, list) else [sheet.text(key)]
+    if reason := next(filter(None, (_why_not(program, flag, t, versions) for t in texts)), None):
+        sheet.remove(key, f"removed; {reason}")
+    elif flag in _OLD_ITEMS and program != "etcd":
+        # These flags add up when repeated, so one list means the same.
+        _drop_old_items(sheet, key, ",".join(texts), _OLD_ITEMS[flag].split())
+
+
+def _flag_of(key: Key) -> str:
+    return str(key[-1]).strip().lstrip("-").replace("_", "-")
 
 
 def _why_not(program: str, flag: str, value: str, versions: releases.Versions) -> str | None:
@@ -83,8 +100,8 @@ def _why_not(program: str, flag: str, value: str, versions: releases.Versions) -
     return None
 
 
-def _drop_old_items(sheet: Sheet, key: Key, old: list[str]) -> None:
-    items = {item.partition("=")[0].strip(): item.strip() for item in sheet.text(key).split(",")}
+def _drop_old_items(sheet: Sheet, key: Key, listed: str, old: list[str]) -> None:
+    items = {item.partition("=")[0].strip(): item.strip() for item in listed.split(",")}
     gone = ", ".join(name for name in items if name in old)
     kept = ",".join(item for name, item in items.items() if name not in old)
     if gone and kept:

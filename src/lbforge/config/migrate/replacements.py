@@ -4,7 +4,7 @@ import math
 import re
 
 from lbforge.config import releases, rke, values
-from lbforge.config.image_names import DOCKER_HUB
+from lbforge.config.image_names import DOCKER_HUB, location
 from lbforge.config.migrate.sheet import Sheet
 from lbforge.config.problems import quote
 
@@ -79,8 +79,15 @@ def _default_registry(sheet: Sheet) -> None:
     registries = sheet.get(("private_registries",))
     for index in range(len(registries) if isinstance(registries, list) else 0):
         url, is_default = (("private_registries", index, name) for name in ("url", "is_default"))
-        if sheet.text(is_default).lower() in rke.TRUE and sheet.text(url) in ("", DOCKER_HUB):
+        if sheet.text(is_default).lower() in rke.TRUE and _is_docker_hub(sheet.text(url)):
             sheet.remove(is_default, "removed; Docker Hub does not have lbforge's images")
+
+
+def _is_docker_hub(url: str) -> bool:
+    try:
+        return not url or location(url) == location(DOCKER_HUB)
+    except ValueError:
+        return False  # The loader reports it.
 
 
 def _network_options(sheet: Sheet) -> None:

@@ -1,6 +1,6 @@
 """The settings as they are being converted, and the account of what was done to them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lbforge.config.documents import Key, Mapping, Sequence, line_of
@@ -19,6 +19,8 @@ class Sheet:
         self.data: Mapping = _unshared(document)
         self.changes: list[Change] = []
         self.notes: list[str] = []
+        self.moved: dict[Key, Change] = {}
+        """By the key that a value was moved to."""
 
     def get(self, key: Key) -> Any:
         value: Any = self.data
@@ -56,7 +58,10 @@ class Sheet:
             del holder.lines[int(key[-1])]
 
     def _record(self, key: Key, message: str) -> None:
-        if message:
+        if message and (move := self.moved.pop(key, None)):
+            # The user knows the value by its old key.
+            self.changes[self.changes.index(move)] = replace(move, message=message)
+        elif message:
             self.changes.append(Change(key, line_of(self.data, key), message))
 
 
