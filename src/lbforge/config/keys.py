@@ -39,7 +39,7 @@ def _sift(
         key = (*at, name)
         if name not in known:
             _judge_other(value, key, known, data, problems)
-        elif _is_blank(value, known[name]):
+        elif _is_blank(value, known[name]) or _is_switched_off(value, key):
             problems.blanks.append(key)
         elif section := known[name]:
             kept[name] = _sift_value(value, section, key, problems)
@@ -59,6 +59,13 @@ def _is_blank(value: object, section: type[Section] | None) -> bool:
     if section in (Bastion, S3BackupConfig):
         return _says_nothing(value)
     return not (value.strip() if isinstance(value, str) else value)
+
+
+def _is_switched_off(value: object, key: Key) -> bool:
+    words = rke.OPTIONAL.get(_path(key))
+    if words is None or not isinstance(value, str):
+        return False
+    return value.strip().lower() in (*_OFF, *words)
 
 
 def _sift_value(value: object, section: type[Section], key: Key, problems: Problems) -> object:

@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.config.rke import UNHONOURED
+from lbforge.config.rke import OPTIONAL, UNHONOURED
 
 ALL_KEYS = """
 nodes:
@@ -65,3 +65,11 @@ def test_a_setting_that_is_not_honoured_is_named(errors, key):
 def test_networks_that_enforce_policy_are_refused_with_both_choices(errors, plugin):
     (error,) = errors(f"network: {{plugin: {plugin}}}")
     assert all(word in error for word in ("NetworkPolicy", "`builtin`", "`none`"))
+
+
+@pytest.mark.parametrize("key", OPTIONAL)
+def test_a_switched_off_key_is_unset(load, key):
+    text = "false"
+    for part in reversed(key.split(".")):
+        text = f"{{{part}: {text}}}"
+    assert load(text[1:-1]).model_dump() == load("").model_dump()
