@@ -22,14 +22,17 @@ class Pusher:
         self._client = client
         self._repository_with: dict[str, str] = {}
 
-    def push(self, name: ImageName, builds: Mapping[str, CachedImage]) -> int:
-        """Adds the architectures that the tag lacks, and replaces none. Returns the bytes sent."""
+    def push(self, name: ImageName, builds: Mapping[str, CachedImage]) -> int | None:
+        """Adds the architectures that the tag lacks, and replaces none.
+
+        Returns the bytes sent, or None if the tag holds a single image, to which none can be added.
+        """
         present = self._client.manifest(name.path, name.wanted)
         try:
             index = json.loads(present or _json(INDEX, manifests=[]))
             lacking = builds.keys() - _by_architecture(index["manifests"]).keys()
         except _NOT_AN_IMAGE:
-            return 0  # Someone else's copy, of one architecture.
+            return None
         sent = 0
         for arch in sorted(lacking):
             image = builds[arch]

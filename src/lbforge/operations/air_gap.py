@@ -80,6 +80,9 @@ def with_bundle(
 
     progress.phase(f"Checking {file}")
     references = frozenset(image.reference for image in bundle.unpack(file, approve))
+    for image in sorted({*config.system_images.for_hosts.values(), *pod_images(config)}):
+        if str(image_name(image)) not in references:
+            progress.warn(f"{file} lacks {image}; a host that does not have it must pull it")
     return config.model_copy(update={"images": config.images.supplied_with(references)})
 
 
@@ -110,7 +113,10 @@ def push_images(
         pusher, pushed = transfer.Pusher(client), []
         for name, images in by_name.items():
             progress.note(f"pushing {name}")
-            pushed.append(Pushed(str(name), sorted(images), pusher.push(name, images)))
+            if (sent := pusher.push(name, images)) is None:
+                progress.warn(f"left {name} alone: it is someone else's copy, of one architecture")
+            else:
+                pushed.append(Pushed(str(name), sorted(images), sent))
         return pushed
 
 

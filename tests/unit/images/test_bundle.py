@@ -109,3 +109,13 @@ def test_beside_a_state_it_holds_what_the_upgrade_will_run(site):
     images = site.save("--arch=arm64", "--arch=amd64")["images"]
     assert {"reference": site.software.images["etcd"], "arch": "arm64"} in images
     assert site.use("upgrade").images.bundled == set(new.images.values())
+
+
+def test_a_system_image_that_the_bundle_lacks_is_named(site):
+    warnings, progress = [], Progress()
+    progress.warn = warnings.append
+    pause = "r.example.com/pause:3.10"
+    text = f"kubernetes_version: v1.33.4\nsystem_images: {{pod_infra_container: '{pause}'}}"
+    with_bundle(site.ask_for(text), site.bundle, "up", progress)
+    (warning,) = warnings
+    assert f"lacks {pause}" in warning

@@ -113,3 +113,9 @@ def test_a_damaged_layer_and_a_missing_architecture_are_named(server, cache):
     with pytest.raises(LbforgeError, match="no build for arm64"):
         fetch(server.name, "copy:1", "arm64", [server.entry])
     assert store.find("copy:1", "amd64") is None
+
+
+def test_nothing_is_added_to_a_tag_that_holds_a_single_image(server):
+    server.held["team/app", "1"] = single = b'{"schemaVersion": 2, "layers": []}'
+    assert push(server, "arm64", b"layer")[0] is None
+    assert server.held == {("team/app", "1"): single}
