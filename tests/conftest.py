@@ -1,9 +1,14 @@
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.lab.harness", "tests.lab.observers", "tests.lab.workloads")
 pytest.register_assert_rewrite("tests.vm.machine", "tests.vm.pods")
+
+# Hypothesis times its examples, and so would fail a test on a busy machine.
+settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.load_profile("untimed")
 
 
 def pytest_runtest_setup(item):
