@@ -105,6 +105,19 @@ def test_what_looks_like_a_secret_goes_too(unknown):
     assert "planted" not in Redactor([]).text(f"said {unknown} and")
 
 
+@pytest.mark.parametrize(
+    ("end", "kept"), [(["-----END EC PRIVATE KEY-----", "after"], ["after"]), ([], [])]
+)
+def test_a_key_in_a_log_with_timestamps_goes_whole(end, kept):
+    def log(*lines):
+        return "\n".join(f"2026-01-02T03:04:05.000000000Z {line}" for line in lines)
+
+    text = log("before", "-----BEGIN EC PRIVATE KEY-----", "planted", "planted", *end)
+    redacted = log("before", "(hidden)", *kept)
+    assert Redactor([]).text(text) == redacted
+    assert Redactor([]).document({"a": text, "b": "next"}) == {"a": redacted, "b": "next"}
+
+
 def test_a_container_keeps_no_secret_that_the_file_has_forgotten():
     command = ["--oidc-client-secret=planted", "--v=2"]
     container = {

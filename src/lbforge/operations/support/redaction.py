@@ -18,7 +18,8 @@ SHORTEST = 6
 _PIECE = re.compile(r"""(?i)(?:token|password|secret)["']?\s*[:=]\s*["']?([^\s"',]+)""")
 _LONG_WORD = re.compile(r"[\w+/=.~-]{16,}")
 _ANY_SECRET = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*(-----END [A-Z ]*-----)?"
+    # Anything may stand between a key's lines, such as a log's timestamps.
+    r"(?s:-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z))"
     r"|\beyJ[\w-]+\.[\w-]+\.[\w-]+"  # a JSON web token
     r"|(?<=Bearer )[\w+/=.~-]{16,}"
     r"|(?<=://)[^/@\s]+(?=@)"
