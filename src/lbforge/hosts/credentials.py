@@ -79,9 +79,11 @@ class Credentials:
     def _as_ssh_would(self, route: Route) -> Offer:
         offer = Offer()
         self._add_files(offer, route, route.identity_files)
-        if not route.identities_only and route.agent != "none":
+        # A file that states `user` may count on the other keys, whatever `Host *` says.
+        only_named = route.identities_only and not (route.stated and route.stated.user)
+        if not only_named and route.agent != "none":
             offer.identities += _all_of(self._agent(route.agent))
-        if not (route.identities_only and route.identity_files):
+        if not (only_named and route.identity_files):
             spares = [self._cluster_key, *(Path(usual).expanduser() for usual in USUAL_KEYS)]
             self._add_files(offer, route, [p for p in spares if p and os.access(p, os.F_OK)])
         if not offer.identities:

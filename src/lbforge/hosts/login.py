@@ -10,7 +10,7 @@ from contextlib import nullcontext
 
 from paramiko import Channel
 from paramiko.ssh_exception import IncompatiblePeer
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+from tenacity import Retrying, retry_if_exception_type, wait_random_exponential
 
 from lbforge.errors import LbforgeError
 from lbforge.hosts.authentication import authenticate
@@ -26,36 +26,54 @@ Forward = Callable[[str, int, float], Channel]
 """Has a jump host connect to an address and a port, within some seconds."""
 
 ATTEMPTS = 7
+SILENT_ATTEMPTS = 2
 # Proxy commands mostly lead through one bastion, whose MaxStartups is 10 by default. Those that it
 # turns away try again one at a time.
 _FIRST_TRIES, _LATER_TRIES = threading.Semaphore(8), threading.Semaphore(1)
 _TURNED_AWAY = re.compile(r"exchange_identification|Connection (reset|closed)|MaxStartups")
 
+_REROUTED = "the SSH config chose this route; `ssh_config: none` in the cluster file turns that off"
+
 log = logging.getLogger(__name__)
 
 
+class _SilentProxyError(DroppedError):
+    """A ProxyCommand ended without a word, as nc does for a dead host."""
+
+
 def log_in(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None) -> Link:
+    failures: list[LbforgeError] = []
+
+    def has_had_enough(_: object) -> bool:
+        silent = sum(isinstance(failure, _SilentProxyError) for failure in failures)
+        return len(failures) >= ATTEMPTS or silent >= SILENT_ATTEMPTS
+
     retrying = Retrying(
         retry=retry_if_exception_type(DroppedError),
-        stop=stop_after_attempt(ATTEMPTS),
+        stop=has_had_enough,
         wait=wait_random_exponential(0.2, max=2),
         reraise=True,
     )
 
     def attempt() -> Link:
-        turns = _FIRST_TRIES if retrying.statistics["attempt_number"] == 1 else _LATER_TRIES
+        was_turned_away = failures and not isinstance(failures[-1], _SilentProxyError)
+        turns = _LATER_TRIES if was_turned_away else _FIRST_TRIES
         with turns if route.command else nullcontext():
             try:
                 return _attempt(route, offer, host_keys, forward)
             except LbforgeError as error:
                 log.debug("%s", error.message)
+                failures.append(error)
                 raise
 
     try:
         return retrying(attempt)
-    except DroppedError as error:
-        # It has had its retries; the callers' would multiply them.
-        raise UnreachableError(error.message, details=error.details, hint=error.hint) from None
+    except UnreachableError as error:
+        hint = error.hint
+        if route.is_changed_by_ssh_config and _REROUTED not in hint:
+            hint = f"{hint}\n{_REROUTED}".lstrip()
+        # No DroppedError: it has had its retries, and the callers' would multiply them.
+        raise UnreachableError(error.message, details=error.details, hint=hint) from None
 
 
 def _attempt(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None) -> Link:
@@ -129,6 +147,12 @@ def _broken(
         return UnreachableError(f"{failed}: {where} is not an SSH server; it says {said!r}")
     if late:
         return kind(f"{failed}: {where} sent no greeting in {route.seconds} s")
+    if proxy and not said:
+        return _SilentProxyError(
+            f"{route.name}: its ProxyCommand ({proxy.program}) {proxy.ending()} "
+            f"before {route.place} sent a greeting",
+            hint="check that the host is up, and run the command by hand",
+        )
     return kind(
         f"{failed}: {where} hangs up at once" + (f", saying {said!r}" if said else ""),
         hint="sshd does so while it has MaxStartups logins pending, and under PerSourcePenalties",

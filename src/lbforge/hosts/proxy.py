@@ -39,6 +39,14 @@ class ProxyCommand:
         self._listener.join(1)
         return list(self._complaints)
 
+    def ending(self) -> str:
+        """How it ended, once it has closed its output."""
+        try:
+            status = self._process.wait(1)
+        except subprocess.TimeoutExpired:
+            return "closed its output"
+        return f"exited with status {status}" if status >= 0 else f"ended on signal {-status}"
+
     def _send(self) -> None:
         with suppress(OSError), cast(IO[bytes], self._process.stdin) as pipe:
             while data := memoryview(self._ours.recv(CHUNK)):

@@ -57,6 +57,13 @@ class Route:
     def is_direct(self) -> bool:
         return not (self.jump or self.command)
 
+    @property
+    def is_changed_by_ssh_config(self) -> bool:
+        if not self.stated or self.command or (self.jump and not self.jump.stated):
+            return True
+        as_stated = (self.stated.spelling.lower(), self.stated.port)
+        return (self.hostname.lower(), self.port) != as_stated
+
 
 def pin_name(address: str, port: int) -> str:
     """A host's name in known_hosts and among the pins."""
@@ -153,6 +160,8 @@ def _described(name: str, alias: str, options: Options, target: SshTarget | None
     return replace(
         route,
         known_hosts=(
+            # Always, or a `UserKnownHostsFile /dev/null` for all hosts would lift revocations.
+            *KNOWN_HOSTS,
             *_files(options, "userknownhostsfile"),
             *_files(options, "globalknownhostsfile"),
         ),

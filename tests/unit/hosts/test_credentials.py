@@ -165,10 +165,18 @@ def test_the_configs_key_goes_before_the_agents_and_the_usual_ones(dot_ssh, agen
     (dot_ssh / "config").write_text(config)
     assert load() == [CERTIFICATE, *map(public_text, (KEY, KEYS["rsa"], KEYS["ecdsa"]))]
 
-    (dot_ssh / "config").write_text(f"{config}IdentitiesOnly yes")
-    assert load() == [CERTIFICATE, public_text(KEY)]
+    (dot_ssh / "config").write_text(f"{config}IdentitiesOnly yes\nUser ops")
+    assert load(user=None) == [CERTIFICATE, public_text(KEY)]
     assert load(ssh_agent_auth=True) == [CERTIFICATE, *map(public_text, (KEY, KEYS["rsa"]))]
     assert load(ssh_key=private_text(KEYS["ecdsa"])) == [public_text(KEYS["ecdsa"])]
+
+
+def test_identities_only_leaves_a_file_with_a_user_its_other_keys(dot_ssh, agent):
+    agent(KEYS["rsa"])
+    (dot_ssh / "unrelated").write_text(private_text(KEY))
+    (dot_ssh / "id_ecdsa").write_text(private_text(KEYS["ecdsa"]))
+    (dot_ssh / "config").write_text("Host *\nIdentitiesOnly yes\nIdentityFile ~/.ssh/unrelated")
+    assert load(user="ops") == [*map(public_text, (KEY, KEYS["rsa"], KEYS["ecdsa"]))]
 
 
 def test_a_locked_key_of_the_config_may_be_skipped_and_is_asked_about_once(dot_ssh, agent, typing):

@@ -5,9 +5,11 @@ import subprocess
 import threading
 from contextlib import suppress
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import paramiko
 import pytest
+from pydantic import SecretStr
 
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
@@ -92,6 +94,15 @@ def connect(server, **settings):
     policy = HostKeyPolicy({}, accept=(), strict=False)
     route = Router(ClusterConfig(nodes=()), Progress()).to(node)
     return SshConnection(route, Credentials().offer_for(route), policy), node
+
+
+def failed_login(node):
+    node = node.model_copy(update={"ssh_key": SecretStr(new_private_text())})
+    route = Router(ClusterConfig(nodes=()), Progress()).to(node)
+    policy = HostKeyPolicy({}, accept=(), strict=False)
+    with pytest.raises(UnreachableError) as failure:
+        SshConnection(route, Credentials().offer_for(route), policy).connect()
+    return failure.value
 
 
 def test_arguments_stay_text_a_profiles_output_is_dropped_and_one_login_serves_all(server):
@@ -184,3 +195,52 @@ def test_a_host_that_falls_silent_is_given_up(server, monkeypatch):
             ssh.forward("127.0.0.1", server.port, 50)
     finally:
         thaw.set()
+
+
+def test_a_revocation_holds_whatever_files_the_ssh_config_names(server, dot_ssh):
+    (dot_ssh / "config").write_text("Host *\nUserKnownHostsFile /dev/null")
+    (dot_ssh / "known_hosts").write_text(f"@revoked * {line(server.key)}")
+    with pytest.raises(HostKeyError, match="revoked"):
+        connect(server)[0].connect()
+
+
+@pytest.mark.parametrize(
+    ("setting", "address", "is_named"),
+    [
+        ("Port 1", "127.0.0.1", False),
+        ("HostName 127.0.0.1", "localhost", True),
+        ("ProxyCommand false", "127.0.0.1", True),
+    ],
+)
+def test_a_failed_login_says_if_the_ssh_config_chose_the_route(
+    server, dot_ssh, setting, address, is_named
+):
+    (dot_ssh / "config").write_text(setting)
+    node = Node(address=address, port=server.port, user="guest", role=["etcd"])
+    assert ("ssh_config: none" in failed_login(node).hint) == is_named
+
+
+def test_a_port_from_the_ssh_config_is_a_changed_route(server, dot_ssh):
+    (dot_ssh / "config").write_text(f"Port {server.port}")
+    hint = failed_login(Node(address="127.0.0.1", user="guest", role=["etcd"])).hint
+    assert "authorized_keys" in hint
+    assert "ssh_config: none" in hint
+
+
+@pytest.mark.parametrize(
+    ("words", "runs", "queued", "cause"),
+    [
+        ("", 2, 0, "ProxyCommand (sh) exited with status 3"),
+        ("Connection reset", ATTEMPTS, ATTEMPTS - 1, "failed: Connection reset"),
+    ],
+)
+def test_only_a_proxy_command_that_was_turned_away_queues_for_retries(
+    server, dot_ssh, monkeypatch, words, runs, queued, cause
+):
+    monkeypatch.setattr("lbforge.hosts.login._LATER_TRIES", queue := MagicMock())
+    script = f"echo >>{dot_ssh}/runs; echo {words} >&2; exit 3"
+    (dot_ssh / "config").write_text(f"ProxyCommand sh -c '{script}'")
+    error = failed_login(connect(server)[1])
+    assert cause in error.message
+    assert "MaxStartups" not in str(error)
+    assert (len((dot_ssh / "runs").read_text()), queue.__enter__.call_count) == (runs, queued)
