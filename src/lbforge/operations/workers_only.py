@@ -89,6 +89,8 @@ def _is_labelled(node: Object | None) -> bool:
 def _keep_the_rest_as_stored(run: Run) -> None:
     """A new worker gets the versions that the cluster has, and the file's are not pinned."""
     assert run.stored is not None
+    if run.state.keyring != run.stored.keyring:
+        raise RefusedError("this run would change the certificates", hint=_WITHOUT_THE_FLAG)
     run.state = run.stored.but(hosts=run.state.hosts, uncleaned=run.state.uncleaned)
     # The user's authority may have signed for the new workers.
     run.state = run.state.but(keyring=run.cluster.keyring)
