@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from lbforge.errors import InputError, RefusedError
+from lbforge.hosts.errors import HostError
 from lbforge.operations.backup.defrag import defragment
 from lbforge.operations.backup.restore import restore_snapshot
 from lbforge.operations.backup.save import list_snapshots, save_snapshot
@@ -95,7 +96,8 @@ def site(bare, monkeypatch):
         return endpoints.Answer(host.name, url, None if url in made.stores else "is down")
 
     def etcdctl(host, action, image, command, *_):
-        store = made.stores[command[1].removeprefix("--endpoints=")]
+        if (store := made.stores.get(command[1].removeprefix("--endpoints="))) is None:
+            raise HostError("is down")
         if "put" in command:
             store[command[-2]] = command[-1]
         matches = str.startswith if "--prefix" in command else str.__eq__
@@ -103,7 +105,7 @@ def site(bare, monkeypatch):
         kvs = [
             {"key": encode(k), "value": encode(store[k])} for k in store if matches(k, command[-1])
         ]
-        return [json.dumps({"header": {}, "kvs": kvs})]
+        return [json.dumps({"header": {"cluster_id": id(store)}, "kvs": kvs})]
 
     monkeypatch.setattr(endpoints, "ask", ask)
     monkeypatch.setattr(claim, "run_with_input", etcdctl)
@@ -147,6 +149,29 @@ def test_a_url_of_another_etcd_is_refused(site):
     with pytest.raises(RefusedError, match="holds none of this cluster's data"):
         site.run(services=services(external_urls=[B]))
     assert site.ids() == before
+
+
+@pytest.mark.parametrize("urls", [[A, B], [B]])
+def test_a_copy_is_refused_while_the_original_is_in_use(site, urls):
+    site.run()
+    before, site.stores[B] = site.ids(), dict(site.stores[A])
+    with pytest.raises(RefusedError, match="not members of the same etcd"):
+        site.run(services=services(external_urls=urls))
+    assert site.ids() == before
+
+
+@pytest.mark.parametrize("stopped", ["etcd", "API servers"])
+def test_a_copy_takes_over_once_nothing_writes_to_the_original(site, stopped):
+    site.run()
+    site.stores[B] = dict(site.stores[A])
+    servers = [site.machines[name].by_name for name in ("cp1", "cp2")]
+    if stopped == "etcd":
+        del site.stores[A]
+    else:
+        for own in servers:
+            own["kube-apiserver"]["State"]["Status"] = "exited"
+    site.run(services=services(external_urls=[B]))
+    assert all(f"--etcd-servers={B}" in own["kube-apiserver"]["Config"]["Cmd"] for own in servers)
 
 
 def test_a_dead_member_blocks_only_if_it_is_new_or_the_last(site):

@@ -1,15 +1,22 @@
 """The preflight's part for an external etcd."""
 
+from collections.abc import Iterable
+
 from lbforge.operations.external_etcd.endpoints import ask_endpoints
 from lbforge.operations.run import Run
+from lbforge.plan.diff import Container
 from lbforge.plan.membership import etcd_servers
 from lbforge.services import apiserver, etcd
 
 
+def urls_of(servers: Iterable[Container | None]) -> set[str]:
+    flags = (etcd_servers(server["Config"]["Cmd"] or ()) for server in servers if server)
+    return {url for flag in flags for url in flag.split(",") if url}
+
+
 def new_urls(run: Run) -> list[str]:
     """Those of the file that no API server has yet."""
-    servers = (seen.containers.get(apiserver.NAME) for seen in run.observed.values())
-    used = {url for s in servers if s for url in etcd_servers(s["Config"]["Cmd"] or ()).split(",")}
+    used = urls_of(seen.containers.get(apiserver.NAME) for seen in run.observed.values())
     return [url for url in etcd.external_urls(run.config) if url not in used]
 
 
