@@ -24,10 +24,11 @@ from lbforge.operations.state_copies import (
     store_on_hosts,
 )
 from lbforge.operations.target import describe_cluster, desired_state
-from lbforge.plan.diff import Change, Observed, diff_host
+from lbforge.plan.diff import Change, Observed, diff_host, is_running
 from lbforge.plan.hosts import HostPlan, plan_hosts
 from lbforge.plan.membership import Step, with_etcd_servers
 from lbforge.progress import Progress
+from lbforge.services import apiserver
 from lbforge.services.cluster import Cluster
 from lbforge.state.model import State
 from lbforge.state.store import save_state
@@ -140,6 +141,15 @@ class Run:
         store_on_hosts(self.session, self.stored, hosts or outgoing)
 
 
+def _api_serves(session: Session, stored: State, observed: dict[str, Observed]) -> bool:
+    """Running is not enough: settings with which no server gets ready may still be corrected."""
+    running = [n for n, seen in observed.items() if is_running(seen.containers.get(apiserver.NAME))]
+    if not running:
+        return False
+    access = Access(session.config, session.fleet, stored.keyring)
+    return any(access.ailment(session.fleet.hosts[n], apiserver.PROBE) is None for n in running)
+
+
 def begin_run(
     session: Session,
     check_lock: Callable[[], None] = lambda: None,
@@ -162,6 +172,9 @@ def begin_run(
         former = observe(session.of_former(), stored.cluster_id, leaving)
         require_current(session, stored, observed | former)
     state = desired_state(session, stored, refresh=refresh)
+    if stored and not stored.encryption.used and _api_serves(session, stored, observed):
+        # The first `up` was interrupted before it could note that data is written with this.
+        state = state.but(encryption=stored.encryption.advanced())
     state = with_encryption(session.config, state, observed)
     reshapes = reshapes and state.stage == "formed"
     if stored:

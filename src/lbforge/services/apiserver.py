@@ -10,6 +10,7 @@ from lbforge.services.credentials import LOOPBACK, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line, json_file
 
 NAME = "kube-apiserver"
+PROBE = Probe(API_PORT, "/readyz", "kubernetes")
 KUBELET_CLIENT = "kube-apiserver-kubelet-client"
 
 
@@ -29,7 +30,7 @@ def process(cluster: Cluster, member: Member) -> Process:
             service, command_line(NAME, _flags(cluster, member), service)
         ),
         startup_flags=frozenset({"etcd-servers"} if cluster.etcd_members else ()),
-        probe=Probe(API_PORT, "/readyz", "kubernetes"),
+        probe=PROBE,
         ports=(API_PORT,),
         setting="services.kube-api",
         files=_credentials(cluster, member) | _policies(cluster),

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import threading
 
 import pytest
 
@@ -145,6 +146,32 @@ def test_settings_that_no_server_has_started_with_can_be_corrected(bare):
     world.run(services=A)
     assert world.hosts_that("create", SERVER) == ["cp1"]
     assert world.state.encryption == Encryption((wanted_scheme(world.config),))
+
+
+@pytest.mark.parametrize("then", [A, OWN])
+def test_a_key_that_served_in_an_interrupted_first_up_is_not_forgotten(bare, monkeypatch, then):
+    world = bare(roles(3, 0))
+    kill_at(world, ("cp3", "create", SERVER))
+    kill = world.hook
+
+    def kill_once_another_serves(*event):
+        if event == ("cp3", "create", SERVER):
+            assert started.wait(30)
+        elif event[1] == "start" and event[2] == SERVER:
+            started.set()
+        kill(*event)
+
+    started, world.hook = threading.Event(), kill_once_another_serves
+    with pytest.raises(Killed):
+        world.run(services=B)
+    for machine in world.machines.values():
+        machine.by_name.pop("lbforge-lock", None)
+        if SERVER in machine.by_name:
+            machine.by_name[SERVER]["State"]["Status"] = "running"
+    store = Store(world, monkeypatch)
+    assert store.held["secrets"] == [aescbc("b")]
+    world.run(services=then)
+    store.assert_settled_on(then)
 
 
 def test_only_lbforges_own_key_is_rotated(running):
