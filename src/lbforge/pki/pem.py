@@ -65,6 +65,12 @@ def lowest_authorities(bundle: str) -> str:
     return joined([ca for ca in found if not any(is_issued_by(each, ca) for each in below)])
 
 
+def names_and_keys(bundle: str) -> set[tuple[x509.Name, bytes]]:
+    """What stays the same when an authority is renewed."""
+    form = (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    return {(ca.subject, ca.public_key().public_bytes(*form)) for ca in certificates_in(bundle)}
+
+
 def signer_first(bundle: str, key: str) -> str:
     """Raises ValueError if the key is that of none."""
     public = load_key(key).public_key()

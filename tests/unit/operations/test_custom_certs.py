@@ -18,9 +18,12 @@ from lbforge.operations.rotate import rotate
 from lbforge.operations.session import Trust
 from lbforge.pki import keyring
 from lbforge.pki.pem import certificates_in
+from lbforge.plan.expiry import keyring_warnings
 from lbforge.state.store import state_text
 from tests.authority import Authority, openssl
+from tests.unit.operations.test_keys import kill_at
 from tests.unit.operations.test_restore import restore  # noqa: F401
+from tests.unit.operations.world import Killed
 from tests.unit.plan.clusters import CONTROL, STATE, flags, roles
 
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="it is the user's CA here")
@@ -59,6 +62,14 @@ class Site:
         self.world.warnings = []
         request = Request("up", check_ports=False, certificates=CertDirectory(self.path), **options)
         return converge(self.world.config, request, self.world)
+
+    def killed_up(self):
+        kill_at(self.world, ("cp1", "create", "kube-apiserver"))
+        with pytest.raises(Killed):
+            self.up()
+        self.world.hook = lambda *_: None
+        for machine in self.world.machines.values():
+            machine.by_name.pop("lbforge-lock", None)
 
     def rotate(self, kind):
         return rotate(self.world.config, Request("cert rotate"), self.world, kind)
@@ -274,6 +285,57 @@ def test_another_authority_takes_three_runs_that_each_reach_every_host(site, cas
     site.up()
     assert site.file("kubelet", "ca.crt", "w1") == other.bundle
     assert world.state.keyring.rotation is None
+
+
+@pytest.mark.parametrize("how", ["update-only", "killed"])
+def test_a_renewal_that_is_only_saved_is_warned_of_until_up_rolls_it_out(site, how):
+    world = site.world
+    site.up()
+    site.sign(again=True)
+    if how == "killed":
+        site.killed_up()
+    else:
+        site.up(workers_only=True)
+    warnings = keyring_warnings(world.state.keyring, keyring.now())
+    assert warnings == ["a rotation is unfinished; run `lbforge up`"]
+    world.run()
+    assert site.file("kube-apiserver", "server.crt") == site.read(SERVER)
+    assert not keyring_warnings(world.state.keyring, keyring.now())
+
+
+def test_an_unfinished_move_to_another_authority_can_be_undone(site, cas):
+    site.up()
+    site.write("kube-ca", cas.issuer.bundle + cas.sibling.certificate.read_text())
+    site.up()
+    site.authority = cas.sibling
+    site.sign(again=True)
+    site.killed_up()
+    both = site.read("kube-ca")
+    site.write("kube-ca", cas.sibling.bundle)
+    with pytest.raises(RefusedError, match="first run `lbforge up`"):
+        site.up()
+    site.write("kube-ca", both)
+    site.authority = cas.issuer
+    site.sign(again=True)
+    site.up()
+    assert site.file("kube-apiserver", "server.crt") == site.read(SERVER)
+    assert site.world.state.keyring.rotation is None
+
+
+def test_a_restore_keeps_a_renewed_authority_and_its_certificates(site, cas, restore):  # noqa: F811
+    site.up()
+    archived, renewed = site.world.state, site.path / "renewed"
+    openssl(
+        *("req", "-x509", "-key", cas.issuer.key, "-subj", "/CN=issuer", "-out", renewed),
+        *("-days", 800, "-addext", "basicConstraints=CA:TRUE"),
+        *("-CA", cas.root.certificate, "-CAkey", cas.root.key),
+    )
+    site.write("kube-ca", renewed.read_text() + cas.root.bundle)
+    site.sign(again=True)
+    site.up()
+    restore(site.world, archived)
+    assert site.file("kube-apiserver", "server.crt") == site.read(SERVER)
+    assert site.file("kube-apiserver", "ca.crt") == renewed.read_text()
 
 
 def test_expired_ones_are_replaced_by_up_or_by_a_restore(site, cas, restore, monkeypatch):  # noqa: F811

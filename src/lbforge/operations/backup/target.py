@@ -21,6 +21,8 @@ from lbforge.operations.run import Run
 from lbforge.operations.session import Session
 from lbforge.operations.state_copies import newest_copy
 from lbforge.operations.target import choose_software, describe_cluster, desired_state
+from lbforge.pki.keyring import AUTHORITIES, Keyring
+from lbforge.pki.pem import names_and_keys
 from lbforge.pki.rotation import renewed
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.versions import numbers
@@ -59,12 +61,20 @@ def base_state(
             endpoint=local.endpoint,
             services=local.services,
         )
-        if local.keyring.supplied and local.keyring.authorities == base.keyring.authorities:
-            base = base.but(keyring=replace(base.keyring, supplied=local.keyring.supplied))
+        if _same_custom_authorities(ours := local.keyring, base.keyring):
+            keyring = replace(base.keyring, authorities=ours.authorities, supplied=ours.supplied)
+            base = base.but(keyring=keyring)
     guards.require_same_foundations(config, base)
     wanted = choose_software(config, base, refresh=False).versions
     _require_readable(config, (archived or base).software.versions, wanted)
     return base
+
+
+def _same_custom_authorities(one: Keyring, other: Keyring) -> bool:
+    return (one.custom and other.custom) and all(
+        names_and_keys(one.issuers(each)) == names_and_keys(other.issuers(each))
+        for each in AUTHORITIES
+    )
 
 
 def _require_readable(config: ClusterConfig, written: Versions, wanted: Versions) -> None:

@@ -103,7 +103,11 @@ def _still_fitting(keyring: Keyring, needed: Sequence[Identity]) -> Keyring:
 
 def _as_next_step(old: Keyring, new: Keyring, needed: Sequence[Identity]) -> Keyring:
     """In a rollout, hosts with the old files and hosts with the new must accept each other."""
-    moves_trust = any(old.issuers(authority) != new.issuers(authority) for authority in AUTHORITIES)
+    moves_trust = any(
+        {*certificates_in(old.issuers(authority))} != {*certificates_in(new.issuers(authority))}
+        for authority in AUTHORITIES
+    )
+    moves_issuer, renews = False, old.authorities != new.authorities
     for each in needed:
         old_trust, new_trust = old.issuers(each.authority), new.issuers(each.authority)
         following = new.issue(each.subject, each.authority)
@@ -117,11 +121,16 @@ def _as_next_step(old: Keyring, new: Keyring, needed: Sequence[Identity]) -> Key
                 "file; then replace the certificates; then take the old authority out",
             )
         issuers = {certificates_in(pair.certificate)[0].issuer for pair in (present, following)}
-        moves_trust |= len(issuers) > 1
-    if moves_trust and old.rotation:
+        moves_issuer |= len(issuers) > 1
+        renews |= present != following
+    # While only certificates are under way, every host trusts the same authorities.
+    only_certificates = old.rotation == Rotation("certificates")
+    if old.rotation and (moves_trust or (moves_issuer and not only_certificates)):
         raise RefusedError(
             "not every host is known to have the last change of certificates",
             hint=f"first run `{finishing_command(old)}`",
         )
     # As a rotation's last step, which the next run that reaches every host ends.
-    return replace(new, rotation=Rotation("authorities", 3)) if moves_trust else new
+    if moves_trust:
+        return replace(new, rotation=Rotation("authorities", 3))
+    return replace(new, rotation=old.rotation or Rotation("certificates")) if renews else new
