@@ -16,6 +16,7 @@ from lbforge.operations.pod_images import supply_bundled_pod_images, supply_pod_
 from lbforge.operations.revive import api_is_older, revive
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import Strategy
+from lbforge.pki.keyring import Keyring
 from lbforge.plan.membership import EtcdMoves
 from lbforge.services import traefik
 from lbforge.state.model import State
@@ -89,7 +90,7 @@ def _is_labelled(node: Object | None) -> bool:
 def _keep_the_rest_as_stored(run: Run) -> None:
     """A new worker gets the versions that the cluster has, and the file's are not pinned."""
     assert run.stored is not None
-    if run.state.keyring != run.stored.keyring:
+    if _changes_certificates(run.stored.keyring, run.state.keyring):
         raise RefusedError("this run would change the certificates", hint=_WITHOUT_THE_FLAG)
     run.state = run.stored.but(hosts=run.state.hosts, uncleaned=run.state.uncleaned)
     # The user's authority may have signed for the new workers.
@@ -97,6 +98,13 @@ def _keep_the_rest_as_stored(run: Run) -> None:
     pinned = run.stored.software
     images = {**run.cluster.images, **pinned.images}
     run.aim_at(replace(run.cluster, versions=pinned.versions, images=images))
+
+
+def _changes_certificates(old: Keyring, new: Keyring) -> bool:
+    """Apart from the supplied ones of workers that join or leave."""
+    return replace(old, supplied=new.supplied | old.supplied) != replace(
+        new, supplied=old.supplied | new.supplied
+    )
 
 
 def _require_arrivals(run: Run, due: list[str]) -> None:

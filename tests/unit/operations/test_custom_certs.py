@@ -287,15 +287,13 @@ def test_another_authority_takes_three_runs_that_each_reach_every_host(site, cas
     assert world.state.keyring.rotation is None
 
 
-@pytest.mark.parametrize("how", ["update-only", "killed"])
-def test_a_renewal_that_is_only_saved_is_warned_of_until_up_rolls_it_out(site, how):
+def test_a_renewal_that_is_only_saved_is_warned_of_until_up_rolls_it_out(site):
     world = site.world
     site.up()
     site.sign(again=True)
-    if how == "killed":
-        site.killed_up()
-    else:
+    with pytest.raises(RefusedError, match="would change the certificates"):
         site.up(workers_only=True)
+    site.killed_up()
     warnings = keyring_warnings(world.state.keyring, keyring.now())
     assert warnings == ["a rotation is unfinished; run `lbforge up`"]
     world.run()
