@@ -48,7 +48,7 @@ def test_a_worker_leaves_and_nothing_else_is_repaired(running):
     world.machines["cp1"].stop("kube-scheduler")
     world.edit(roles(1, 1))
     assert update_only(world).undone == ["cp1: start kube-scheduler"]
-    assert (world.machines["w2"].by_name, [*world.api.nodes]) == ({}, ["cp1", "w1"])
+    assert (world.machines["w2"].by_name, sorted(world.api.nodes)) == ({}, ["cp1", "w1"])
     assert not world.machines["cp1"].serves("kube-scheduler")
 
 
