@@ -1,4 +1,4 @@
-"""format-1.json holds throwaway keys. Every release must open it as it is: never rewrite it."""
+"""format-*.json hold throwaway keys. Every release must open them as they are: rewrite neither."""
 
 import json
 import os
@@ -34,6 +34,14 @@ def test_format_1_opens():
     assert state.hosts["w2"].ip == "192.0.2.5"
     assert state.fixed["prefix_path"] == "/"
     assert state.host_keys["192.0.2.1"].startswith("ssh-ed25519 ")
+
+
+def test_format_2_opens_with_the_certificates_that_the_user_signed():
+    path = FORMAT_1.with_name("format-2.json")
+    keyring, written = load_state(path).keyring, json.loads(path.read_text())["keyring"]
+    assert keyring.custom
+    assert {slot: vars(pair) for slot, pair in keyring.supplied.items()} == written["supplied"]
+    assert "kubernetes/kube-apiserver@cp1" in keyring.supplied
 
 
 def test_a_saved_state_is_private_counts_the_write_and_reads_back(path):
