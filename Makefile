@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO ?= .demo
 
-.PHONY: demo demo-down test lint test-long test-vm bench setup
+.PHONY: demo demo-down test lint test-long test-vm bench chaos setup
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -35,6 +35,9 @@ bench: setup
 	$(BIN)/python -m benchmarks.ingress
 	$(BIN)/python -m benchmarks.archive
 	$(BIN)/python -m benchmarks.loader
+
+chaos: setup
+	$(BIN)/python -m tests.chaos $(CHAOS)
 
 setup: .venv/installed
 	scripts/system-packages.sh

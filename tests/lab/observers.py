@@ -75,24 +75,20 @@ def admin_tls(lab) -> ssl.SSLContext:
     return client_context(ca, KeyPair(certificate, key))
 
 
-def api_client(lab, address="127.0.0.1", port=6444):
+def api_client(lab, address="127.0.0.1", port=6444, seconds=REQUEST_SECONDS):
     """Makes each request on a new connection; by default through a node's HAProxy."""
     tls = admin_tls(lab)
 
     def call(path="/api/v1/namespaces/default", method="GET", body=None):
-        connection = http.client.HTTPSConnection(
-            address, port, context=tls, timeout=REQUEST_SECONDS
-        )
+        connection = http.client.HTTPSConnection(address, port, context=tls, timeout=seconds)
         return json.loads(_exchange(connection, method, path, body and json.dumps(body)))
 
     return call
 
 
-def http_client(address, port, path="/", tls=None, headers=None):
+def http_client(address, port, path="/", tls=None, headers=None, seconds=REQUEST_SECONDS):
     kind = partial(http.client.HTTPSConnection, context=tls) if tls else http.client.HTTPConnection
-    return lambda: _exchange(
-        kind(address, port, timeout=REQUEST_SECONDS), path=path, headers=headers
-    )
+    return lambda: _exchange(kind(address, port, timeout=seconds), path=path, headers=headers)
 
 
 def _exchange(connection, method="GET", path="/", body=None, headers=None):
