@@ -69,8 +69,17 @@ def over_budget(outages: Sequence[Outage]) -> list[str]:
         if other.host != mine.host
         and (other.host in SERVERS) == (mine.host in SERVERS)
         and other.start <= mine.start <= other.end
-        and (other.by_lbforge or other.start + NOTICE_SECONDS <= mine.earliest)
+        and (_is_its_doing(other, outages) or other.start + NOTICE_SECONDS <= mine.earliest)
     ]
+
+
+def _is_its_doing(outage: Outage, outages: Sequence[Outage]) -> bool:
+    """So is the ill health of a process from when lbforge stops it until its successor is well."""
+    stop = (outage.host, outage.why.replace(" fails", " stopped"))
+    return outage.by_lbforge or any(
+        o.by_lbforge and (o.host, o.why) == stop and o.start <= outage.start <= o.end + 1
+        for o in outages
+    )
 
 
 def bad_endings(faulted: Result, repeats: Sequence[Result]) -> list[str]:
