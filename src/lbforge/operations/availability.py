@@ -19,8 +19,9 @@ def hosts_out(run: Run, busy: Collection[str] = ()) -> dict[str, str]:
     Kubernetes takes most of a minute to notice a dead node, so the hosts are asked too.
     """
     asked = [name for name in run.members if name not in busy]
-    unwell = ailments(run, asked, only=(etcd.NAME, apiserver.NAME, kubelet.NAME))
+    # The hosts last: a request to the API is slow just when one of them has died.
     nodes = nodes_by_name(run.access.kube)
+    unwell = ailments(run, asked, only=(etcd.NAME, apiserver.NAME, kubelet.NAME))
     out = {}
     for name in run.plans.keys() - run.newcomers:
         node = nodes.get(name)

@@ -11,6 +11,7 @@ from lbforge.hosts.errors import HostError
 from lbforge.operations import guards
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.health import ailments, wait_healthy
+from lbforge.operations.housekeeping import remove_leftovers
 from lbforge.operations.leaders import etcd_leader
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.run import Run, begin_run
@@ -48,6 +49,7 @@ def defragment(config: ClusterConfig, trust: Trust, progress: Progress) -> list[
 
 def _phases(run: Run) -> list[Defragmented]:
     require_no_restore(run.observed)
+    remove_leftovers(run)
     leader = etcd_leader(run)
     names = sorted((m.name for m in run.cluster.etcd_members), key=lambda name: name == leader)
     if unwell := _unwell(run, names):

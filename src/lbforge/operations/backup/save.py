@@ -11,6 +11,7 @@ from lbforge.backup.names import SUFFIX
 from lbforge.backup.s3 import Bucket
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError
+from lbforge.hosts import containers
 from lbforge.hosts.host import Host
 from lbforge.operations import guards
 from lbforge.operations.access import Access
@@ -54,7 +55,7 @@ def save_snapshot(
         # With no majority no other run can start either, and a survivor's data is worth the most.
         lockable = 2 * len(session.fleet.hosts.keys() & members) > len(members)
         with cluster_lock(session, "etcd snapshot-save") if lockable else nullcontext():
-            saved = _save_on_hosts(session, existing_state(config), name)
+            saved = _save_on_hosts(session, existing_state(config), name, locked=lockable)
         places = list(saved.values())
         try:
             if file or bucket:
@@ -66,12 +67,16 @@ def save_snapshot(
     return Saved(name, places, bool(config.services.etcd.backup_config.encrypt_to))
 
 
-def _save_on_hosts(session: Session, state: State, name: str) -> dict[str, str]:
+def _save_on_hosts(session: Session, state: State, name: str, *, locked: bool) -> dict[str, str]:
     """Where it is, by host. One host is enough."""
     config, progress = session.config, session.progress
     names = [n.name for n in config.nodes if n.role != (Role.WORKER,)]
     observed = observe(session, state.cluster_id, names)
     require_current(session, state, observed)
+    if locked:
+        # The task of a run that was killed holds the cluster's keys.
+        left = [(session.fleet.hosts[n], id_) for n in observed for id_ in observed[n].leftovers]
+        attempt_each(lambda task: containers.remove(*task), left)
     hosts = _best_members(session, state, observed)
     # An upgrade that the file asks for has no say here.
     software = choose_software(config, state, refresh=False)
