@@ -5,6 +5,7 @@ Messages quote a value only where it cannot be a secret.
 
 import base64
 import re
+from functools import cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -30,6 +31,7 @@ def _matching(pattern: str, text: str, expected: str) -> re.Match[str]:
     return match
 
 
+@cache  # Several checks read each node's addresses.
 def as_ip(text: str) -> IPv4Address | IPv6Address | None:
     try:
         return ip_address(text)

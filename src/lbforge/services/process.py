@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 from lbforge.config.model import Service
@@ -72,4 +73,10 @@ def command_line(program: str, flags: Mapping[str, object], service: Service) ->
 
 def json_file(document: Mapping[str, object], *, secret: bool = False) -> File:
     """Kubernetes reads JSON wherever it reads YAML, and JSON leaves no doubt about quoting."""
-    return File(json.dumps(document, indent=2) + "\n", secret=secret)
+    return File(_indented(json.dumps(document)), secret=secret)
+
+
+@lru_cache(maxsize=32)
+def _indented(compact: str) -> str:
+    """Indenting takes ten times as long as encoding, and many hosts get the same document."""
+    return json.dumps(json.loads(compact), indent=2) + "\n"
