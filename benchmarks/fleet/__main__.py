@@ -29,6 +29,8 @@ from tests.lab.harness import LBFORGE, run
 LABEL = "real OpenSSH; a stand-in for Docker, Kubernetes and etcd"
 # No uplink, and every process and mount ends with the benchmark.
 ISOLATED = ("unshare", "--net", "--mount-proc", "--pid", "--kill-child")
+# As pid 1, the shell collects the hosts' orphans.
+INIT = ("sh", "-c", '"$@"; exit', "init")
 CONTROL_PLANES = 3
 
 
@@ -94,7 +96,7 @@ def main() -> None:
         return
     with tempfile.TemporaryDirectory() as scratch:
         again = [sys.executable, "-m", "benchmarks.fleet", *sys.argv[1:], f"--inside={scratch}"]
-        sys.exit(subprocess.call([*ISOLATED, *again]))
+        sys.exit(subprocess.call([*ISOLATED, *INIT, *again]))
 
 
 if __name__ == "__main__":

@@ -36,8 +36,11 @@ ssh-keygen -q -t ed25519 -N '' -f home/.ssh/id_ed25519
 mount --bind /dev root/dev
 ip link set lo up
 ip address add $2 dev lo
+# Gives each host a table of connections of its own. To list one's ports would search everyone's.
+own_table=/proc/sys/net/ipv4/tcp_child_ehash_entries
+[ ! -e $own_table ] || echo 4096 >$own_table
 """
-# $0 is the machine's name. The bastion's network is that of this process, whose pid is 1.
+# $0 is the machine's name. The bastion's network is that of this process, and of pid 1.
 _CABLE = """
 ip link add eth0 type veth peer name $0 netns 1
 ip link set lo up
@@ -62,7 +65,7 @@ class Hosts:
         self._sshds: dict[str, subprocess.Popen[bytes]] = {}
 
     def start(self) -> None:
-        assert os.getpid() == 1
+        assert os.getppid() == 1
         os.environ["PATH"] += f":{SYSTEM_PATH}"
         run(["sh", "-ec", _INSTALL, self._scratch, self._tree, str(BASTION)])
         root = self._scratch / "root"
