@@ -1,6 +1,8 @@
 """One SSH connection that keeps sshd's reasons, which paramiko only logs, and notices silence."""
 
+import io
 import logging
+import socket
 import threading
 import weakref
 from contextlib import suppress
@@ -12,6 +14,7 @@ from paramiko.packet import Packetizer
 # As ServerAliveInterval and ServerAliveCountMax.
 PROBE_SECONDS = 15.0
 MAX_SILENT_PROBES = 4
+READ_AHEAD = 64 * 1024
 
 BROKEN = (SSHException, EOFError, OSError)
 """What paramiko raises when a connection or a channel fails."""
@@ -20,9 +23,33 @@ BROKEN = (SSHException, EOFError, OSError)
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
+class _Wire:
+    """paramiko reads each packet in pieces, and each read of a socket is a switch of threads."""
+
+    def __init__(self, sock: socket.socket | Channel) -> None:
+        self._sock = sock
+        self._ahead = io.BytesIO()
+        self.send = sock.send
+
+    def recv(self, size: int) -> bytes:
+        if data := self._ahead.read(size):
+            return data
+        self._ahead = io.BytesIO(self._sock.recv(READ_AHEAD))
+        return self._ahead.read(size)
+
+    def close(self) -> None:
+        if isinstance(self._sock, socket.socket):
+            with suppress(OSError):  # To close it would not wake the threads that wait on it.
+                self._sock.shutdown(socket.SHUT_RDWR)
+        self._sock.close()
+
+
 class _Listener(Packetizer):
     messages = 0
     first_line = ""
+
+    def __init__(self, sock: socket.socket | Channel) -> None:
+        super().__init__(_Wire(sock))  # type: ignore[arg-type]
 
     def readline(self, timeout: float) -> str:
         line = super().readline(timeout)
@@ -76,6 +103,8 @@ class Link(Transport):
 
     def watch(self) -> None:
         """End it when the host falls silent, which TCP takes a quarter of an hour to notice."""
+        # paramiko would wake ten times a second to look for the end, on each of hundreds of links.
+        self.sock.settimeout(None)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def run(self) -> None:
