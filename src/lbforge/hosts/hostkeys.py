@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +40,7 @@ class HostKeyPolicy:
         self.pins = dict(pins)
         self._accept = {name.lower() for name in accept}
         self._strict = strict
-        self._files: dict[str, list[_Entry]] = {}
+        self._entries, self._keys = cache(_read_known_hosts), cache(self._search)
 
     def ranked(self, route: Route, algorithms: Sequence[str]) -> list[str]:
         """First those for which the host would show something that can be verified."""
@@ -101,15 +102,17 @@ class HostKeyPolicy:
         return bool(route.stated and self._accept & {route.name, route.stated.address})
 
     def _listed(self, route: Route, marker: str) -> list[str]:
-        for path in route.known_hosts:
-            if path not in self._files:
-                self._files[path] = _read_known_hosts(path)
+        return [
+            key
+            for path in dict.fromkeys(route.known_hosts)
+            for key in self._keys(path, marker, route.known_as.lower())
+        ]
+
+    def _search(self, path: str, marker: str, name: str) -> list[str]:
         return [
             entry.key
-            for path in route.known_hosts
-            for entry in self._files[path]
-            if entry.marker == marker
-            and (marker == _REVOKED or _names_host(entry.hosts, route.known_as.lower()))
+            for entry in self._entries(path)
+            if entry.marker == marker and (marker == _REVOKED or _names_host(entry.hosts, name))
         ]
 
 
@@ -139,9 +142,18 @@ def _read_known_hosts(path: str) -> list[_Entry]:
 
 def _names_host(hosts: str, name: str) -> bool:
     if hosts.startswith("|1|"):
-        salt, _, digest = hosts[3:].partition("|")
-        return hmac.digest(decoded(salt), name.encode(), "sha1") == decoded(digest)
+        salted, digest = _hashed(hosts)
+        attempt = salted.copy()
+        attempt.update(name.encode())
+        return attempt.digest() == digest
     # Brackets hold the address of a host with a port; they are not a character class.
     patterns = hosts.lower().replace("[", "[[]").split(",")
     matching = [pattern for pattern in patterns if fnmatchcase(name, pattern.removeprefix("!"))]
     return bool(matching) and not any(pattern.startswith("!") for pattern in matching)
+
+
+@cache
+def _hashed(hosts: str) -> tuple[hmac.HMAC, bytes]:
+    """Each host is tried against each line. `hmac.digest` would switch threads every time."""
+    salt, _, digest = hosts[3:].partition("|")
+    return hmac.new(decoded(salt), digestmod="sha1"), decoded(digest)

@@ -1,5 +1,6 @@
 """What every phase of a command works with: the plan, and what the hosts were last seen to hold."""
 
+import operator
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -60,6 +61,8 @@ class Run:
     """The changes of membership that it has made."""
     lock: ClusterLock | None = None
     """For a change of members, which moves it."""
+    _diffs: dict[str, tuple[tuple[object, ...], list[Change]]] = field(default_factory=dict)
+    """Each host's last diff, and what it was made from. Most phases ask for it."""
 
     @property
     def config(self) -> ClusterConfig:
@@ -83,7 +86,11 @@ class Run:
         found = []
         for name in names:
             subject = (self.cluster, self.plans[name], self.observed[name])
-            found += with_etcd_servers(*subject, diff_host(*subject))
+            known = self._diffs.get(name)
+            if not (known and all(map(operator.is_, known[0], subject))):
+                known = subject, with_etcd_servers(*subject, diff_host(*subject))
+                self._diffs[name] = known
+            found += known[1]
         return found
 
     def look_again(self, names: Iterable[str]) -> None:
