@@ -1,5 +1,6 @@
 """The real client against an SSH server of our own on loopback, whose shell is the local one."""
 
+import select
 import socket
 import subprocess
 import threading
@@ -193,6 +194,31 @@ def test_a_host_that_falls_silent_is_given_up(server, monkeypatch):
     try:
         with pytest.raises(DroppedError, match=r"SSH connection was lost .*: no answer for"):
             ssh.forward("127.0.0.1", server.port, 50)
+    finally:
+        thaw.set()
+
+
+def test_closing_ends_a_link_that_waits_to_read_and_to_write(server):
+    thaw, frozen = threading.Event(), threading.Event()
+    server.check_global_request = lambda *_: frozen.set() or thaw.wait()
+    (opened,) = connect(server)[0].connect()
+
+    def flood():
+        with suppress(*link.BROKEN):
+            for _ in range(10_000):
+                opened.send_ignore(30_000)
+
+    writer = threading.Thread(target=flood, daemon=True)
+    try:
+        opened.global_request("freeze", wait=False)
+        frozen.wait()
+        writer.start()
+        while select.select([], [opened.sock], [], 0)[1]:
+            writer.join(0.01)
+        opened.close()
+        for thread in (opened, writer):
+            thread.join(20)
+            assert not thread.is_alive()
     finally:
         thaw.set()
 
