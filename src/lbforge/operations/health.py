@@ -1,5 +1,6 @@
 """Waiting for a process to be well."""
 
+import threading
 import time
 
 from lbforge.errors import LbforgeError
@@ -14,6 +15,8 @@ READY_SECONDS = 120
 CRASH_LOOP_RESTARTS = 3
 POLL_SECONDS = 0.2
 LOG_LINES = 5
+# Hosts take turns to pause, so that polling fifty costs no more than polling six.
+_PAUSES = threading.Semaphore(6)
 
 
 class UnhealthyError(LbforgeError):
@@ -40,7 +43,8 @@ def wait_healthy(
         if time.monotonic() > deadline:
             failure = f"did not become ready in {seconds:g} s"
             raise unhealthy(run, host, process, container_id, failure, ailment)
-        time.sleep(POLL_SECONDS)
+        with _PAUSES:
+            time.sleep(POLL_SECONDS)
 
 
 def unhealthy(
