@@ -7,6 +7,8 @@ from tests.chaos.rounds import SERVERS, Round
 
 NOTICE_SECONDS = 3.0
 """lbforge looks and then acts, so it cannot know of a failure that came just before."""
+EVENT_LAG_SECONDS = 1.0
+"""Docker logs a `kill` after the signal, so a health port may show its effect first."""
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,14 @@ Containers = Mapping[str, Sequence[Container]]
 
 def takedowns(outages: Sequence[Outage]) -> list[Outage]:
     """Those with which lbforge took out a host that was in service."""
-    return [
-        mine
-        for mine in outages
-        if mine.by_lbforge
-        and not any(o.host == mine.host and o.start < mine.start <= o.end for o in outages)
-    ]
+
+    def was_out(host: str, time: float) -> bool:
+        return any(
+            o.host == host and o.start + (0 if o.by_lbforge else EVENT_LAG_SECONDS) < time <= o.end
+            for o in outages
+        )
+
+    return [mine for mine in outages if mine.by_lbforge and not was_out(mine.host, mine.start)]
 
 
 def over_budget(outages: Sequence[Outage]) -> list[str]:

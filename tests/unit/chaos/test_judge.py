@@ -47,6 +47,9 @@ OVER_BUDGET = {
     "one is started and not yet well": (
         stopped("cp1", 10, 11) + sampled(("cp1", "etcd fails", 10, 20)) + stopped("cp2", 12, 16)
     ),
+    "a stop that the port shows first": (
+        fault("cp2", 1, 30) + sampled(("cp1", "etcd fails", 10, 20)) + stopped("cp1", 10.2, 12)
+    ),
     "a stop beside a dead host": fault("cp2", 5, 30) + stopped("cp1", 10, 12),
     "a cordon beside a NotReady node": sampled(
         ("w1", "NotReady", 1, 30), ("w2", "cordoned", 9, 15)
