@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from tests.chaos.faults import aim
+from tests.chaos.kept import KEPT
 from tests.chaos.rounds import BUSY, FLAGS, SERVERS, STEP, WORKERS, Fault, Round, Shape, draw
 
 
@@ -74,3 +75,8 @@ def test_the_busy_victim_is_whatever_the_steps_last_named(victim, count, target)
     operation = draw(0, Shape()).operation
     round_ = Round(0, Shape(), operation, Fault.KILL_CONTAINER, victim, "kubelet", 3, count, 0)
     assert aim(round_, steps[:count]) == target
+
+
+@pytest.mark.parametrize(("seed", "shape", "description"), KEPT)
+def test_a_kept_seed_still_draws_its_round(seed, shape, description):
+    assert str(draw(seed, Shape.parse(shape))) == description
