@@ -49,11 +49,13 @@ def require_qemu() -> None:
     programs(QEMU, "qemu-img", "mkfs.ext4", "ssh")
 
 
-def accelerator(cpuinfo: str, kvm: Path = Path("/dev/kvm")) -> list[str]:
+def processors(cpuinfo: str, kvm: Path = Path("/dev/kvm")) -> list[str]:
     # Some cloud machines have a /dev/kvm without the processor's help, for special guests only.
     if {"vmx", "svm"} & set(cpuinfo.split()) and _opens(kvm):
-        return ["-accel", "kvm", "-cpu", "host"]
-    return ["-accel", "tcg,thread=multi", "-cpu", EMULATED_CPU]
+        count = min(len(os.sched_getaffinity(0)), MOST_CPUS)
+        return ["-accel", "kvm", "-cpu", "host", "-smp", str(count)]
+    # With two, QEMU 7.2 can run code that the kernel has since patched: "Oops: int3".
+    return ["-accel", "tcg", "-cpu", EMULATED_CPU, "-smp", "1"]
 
 
 def _opens(device: Path) -> bool:
@@ -135,8 +137,8 @@ class VirtualMachine(Machine):
         return [
             *(QEMU, "-nodefaults", "-no-user-config", "-display", "none"),
             *("-daemonize", "-pidfile", "qemu.pid"),
-            *accelerator(Path("/proc/cpuinfo").read_text()),
-            *("-smp", str(min(len(os.sched_getaffinity(0)), MOST_CPUS)), "-m", MEMORY),
+            *processors(Path("/proc/cpuinfo").read_text()),
+            *("-m", MEMORY),
             *("-kernel", str(vm_disk.kernel(self.tree())), "-initrd", "initrd"),
             *("-append", " ".join((*KERNEL_ARGUMENTS, *addresses))),
             # What the guest has flushed still outlasts `lab stop`, in this machine's page cache.
