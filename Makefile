@@ -41,6 +41,8 @@ chaos: setup
 
 setup: .venv/installed
 	scripts/system-packages.sh
+	@# As pip does for users. Under PYTHONDONTWRITEBYTECODE, each command would compile again.
+	$(BIN)/python -m compileall -q src
 
 .venv/installed: pyproject.toml
 	scripts/system-packages.sh

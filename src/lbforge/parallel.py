@@ -57,6 +57,20 @@ def run_each(
     return [outcome for outcome in outcomes if not isinstance(outcome, LbforgeError)]
 
 
+def meanwhile(work: Callable[[], Result]) -> Future[Result]:
+    """Starts work that may be abandoned. Its failure is raised to whoever asks for the result."""
+    future: Future[Result] = Future()
+
+    def serve() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=serve, daemon=True).start()
+    return future
+
+
 def raise_together(failures: list[LbforgeError]) -> None:
     if len(failures) == 1:
         raise failures[0]

@@ -1,5 +1,7 @@
 """The `lbforge` entry point."""
 
+import atexit
+import gc
 import io
 import json
 import re
@@ -69,7 +71,16 @@ def _global_options(
     verbosity.choose(debug=debug or trace, quiet=quiet)
 
 
+def _spare_the_interpreter() -> None:
+    """Together, these are a fifth of an unchanged `up`."""
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)  # Or the exit would search every module for garbage.
+    # paramiko imports this task runner, if it can, for a config parser that we do not use.
+    sys.modules.setdefault("invoke", None)  # type: ignore[arg-type]
+
+
 def main() -> None:
+    _spare_the_interpreter()
     # A cancelled pipeline job and a closed terminal deserve the same care as Ctrl-C.
     for number in signal.Signals:
         if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) is signal.SIG_DFL:

@@ -3,7 +3,7 @@
 import io
 import secrets
 import tarfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -24,6 +24,10 @@ class NameTakenError(HostError):
     """Another container has the name."""
 
 
+class _NoImageError(HostError):
+    pass
+
+
 @retry_dropped
 def list_all(host: Host) -> dict[str, Container]:
     """Summaries by name."""
@@ -41,6 +45,12 @@ def inspect(host: Host, name_or_id: str) -> Container | None:
             return None
 
 
+def inspect_all(host: Host, ids: Sequence[str]) -> list[Container | None]:
+    with host.docker.doing("inspect containers"):
+        found = host.docker.inspect_at_once(ids) if ids else {}
+    return [found.get(id_) or inspect(host, id_) for id_ in ids]
+
+
 @retry_dropped
 def image_tags(host: Host) -> frozenset[str]:
     with host.docker.doing("list images"):
@@ -51,6 +61,9 @@ def create(host: Host, name: str, body: Container) -> str:
     with host.docker.doing(f"create {name}"):
         try:
             return str(host.docker.create_container_from_config(body, name)["Id"])  # type: ignore[no-untyped-call]
+        except NotFound as error:
+            failure = f"{host.name}: Docker could not create {name}: {error.explanation}"
+            raise _NoImageError(failure) from None
         except APIError as error:
             if error.status_code == 409:
                 raise NameTakenError(f"{host.name}: a container named {name} exists") from None
@@ -65,13 +78,13 @@ def create_inert(host: Host, name: str, labels: Mapping[str, str], binds: list[s
         "Labels": dict(labels),
         "HostConfig": {"Binds": binds, "NetworkMode": "none"},
     }
+    with suppress(_NoImageError):
+        return create(host, name, body)
+    nothing = io.BytesIO()
+    with tarfile.open(fileobj=nothing, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("empty"))
     with host.docker.doing("import an empty image"):
-        if not host.docker.fetch(f"/images/{EMPTY_IMAGE}/json").ok:
-            nothing = io.BytesIO()
-            with tarfile.open(fileobj=nothing, mode="w") as archive:
-                archive.addfile(tarfile.TarInfo("empty"))
-            repository, tag = EMPTY_IMAGE.split(":")
-            host.docker.import_image_from_data(nothing.getvalue(), repository, tag)
+        host.docker.import_image_from_data(nothing.getvalue(), *EMPTY_IMAGE.split(":"))
     return create(host, name, body)
 
 

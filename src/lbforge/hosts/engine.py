@@ -1,5 +1,7 @@
 """The Docker SDK over `docker system dial-stdio`, which needs no forwarding from sshd."""
 
+import http.client
+import json
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +14,7 @@ from docker.errors import APIError
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
+from lbforge.hosts import pipelining
 from lbforge.hosts.bridge import as_socket
 from lbforge.hosts.errors import DockerHungUpError, HostError, UnreachableError
 from lbforge.hosts.ssh import SshConnection
@@ -64,6 +67,26 @@ class _DialingAdapter(HTTPAdapter):
         response.iter_content = chunks  # type: ignore[method-assign]
         return response
 
+    def get_all(self, paths: Sequence[str]) -> list[tuple[int, bytes]]:
+        """The answers that came before any break."""
+        answers: list[tuple[int, bytes]] = []
+        connection: Any = self._pool._get_conn()
+        try:
+            if connection.sock is None:
+                connection.connect()
+            connection.sock.settimeout(REQUEST_SECONDS)
+            for answer in pipelining.get_all(connection.sock, paths):
+                answers.append(answer)
+        except TimeoutError:
+            raise requests.Timeout from None
+        except (OSError, http.client.HTTPException):
+            pass
+        finally:
+            if len(answers) < len(paths):
+                connection.close()
+            self._pool._put_conn(connection)
+        return answers
+
     def close(self) -> None:
         self._pool.close()
 
@@ -75,7 +98,8 @@ class SshEngine(docker.APIClient):
         # The workstation's proxy settings have no say over an SSH channel.
         self.trust_env = False
         command = dial_stdio(f"unix://{docker_socket}")
-        self.mount("http://", _DialingAdapter(ssh, command))
+        self._dialer = _DialingAdapter(ssh, command)
+        self.mount("http://", self._dialer)
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         # Without the query, which holds a build's proxy settings.
@@ -92,6 +116,13 @@ class SshEngine(docker.APIClient):
         """A whole response. The SDK's own streaming calls would wait without a deadline."""
         url = f"{self.base_url}/v{self.api_version}{path}"
         return self.get(url, params=query, timeout=self.timeout)
+
+    def inspect_at_once(self, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+        """In one round trip. Those that it leaves out have to be asked for singly."""
+        paths = [f"/v{self.api_version}/containers/{id_}/json" for id_ in ids]
+        with traced(f"{self.host_name}: Docker GET {len(ids)} containers"):
+            answers = zip(ids, self._dialer.get_all(paths), strict=False)
+        return {id_: json.loads(content) for id_, (status, content) in answers if status == 200}
 
     @contextmanager
     def doing(self, action: str) -> Iterator[None]:

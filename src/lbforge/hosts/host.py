@@ -15,6 +15,7 @@ from lbforge.hosts.engine import SshEngine, dial_stdio
 from lbforge.hosts.errors import DockerHungUpError, HostError
 from lbforge.hosts.facts import Facts, gather_facts
 from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection, retry_dropped
+from lbforge.parallel import meanwhile
 
 OLDEST_API = "1.41"  # Docker 20.10, the first with cgroup namespace modes
 PING_SECONDS = 10
@@ -29,7 +30,8 @@ class Host:
     info: dict[str, Any]
     """What `docker info` says."""
     newest_api: str = OLDEST_API
-    _forwards: bool = field(default=True, init=False)
+    forwards: bool = field(default=True, init=False)
+    """Until sshd refuses. Then each connection to a port costs a session and a process."""
 
     @property
     def name(self) -> str:
@@ -37,11 +39,11 @@ class Host:
 
     def dial(self, port: int) -> socket.socket:
         """A connection to a port on the host's loopback, whether or not sshd forwards TCP."""
-        if self._forwards:
+        if self.forwards:
             try:
                 return as_socket(self.ssh.forward("127.0.0.1", port))
             except ForwardingForbiddenError:
-                self._forwards = False
+                self.forwards = False
         return as_socket(self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}")))
 
     def refresh_facts(self, paths: HostPaths) -> None:
@@ -54,10 +56,16 @@ class Host:
 
 
 def open_host(node: Node, ssh: SshConnection, paths: HostPaths) -> Host:
-    facts = gather_facts(ssh, node, paths)
-    _require_docker(node, ssh.route.user, facts)
+    ssh.connect()
     engine = SshEngine(ssh, node.docker_socket, OLDEST_API)
+    described = meanwhile(lambda: _describe(node, engine))
+    facts = gather_facts(ssh, node, paths)
+    # First, because it says why Docker does not answer.
+    _require_docker(node, ssh.route.user, facts)
+    return Host(node, ssh, engine, facts, *described.result())
 
+
+def _describe(node: Node, engine: SshEngine) -> tuple[dict[str, Any], str]:
     @retry_dropped
     def ask(action: str, request: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         with engine.doing(action):
@@ -71,9 +79,7 @@ def open_host(node: Node, ssh: SshConnection, paths: HostPaths) -> Host:
             hint="start it: systemctl enable --now docker",
         ) from None
     engine.use_api_version(choose_api(version.get("MinAPIVersion") or "1.0", version["ApiVersion"]))
-    return Host(
-        node, ssh, engine, facts, ask("describe itself", engine.info), version["ApiVersion"]
-    )
+    return ask("describe itself", engine.info), version["ApiVersion"]
 
 
 def choose_api(oldest: str, newest: str) -> str:

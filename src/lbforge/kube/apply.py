@@ -8,7 +8,6 @@ from itertools import groupby
 
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import ApiError, KubeClient, Object
-from lbforge.kube.connections import MAX_KEPT
 from lbforge.kube.discovery import Discovery, namespace_of
 
 CRD_DEADLINE = 60.0
@@ -56,7 +55,7 @@ def apply_all(
         )
 
     for _, stage in groupby(sorted(objects, key=_stage), key=_stage):
-        _for_each("apply", apply, list(stage))
+        _for_each("apply", apply, list(stage), client.width)
 
 
 def outdated(
@@ -78,7 +77,7 @@ def outdated(
                 return True
             raise
 
-    verdicts = _for_each("check", differs, objects)
+    verdicts = _for_each("check", differs, objects, client.width)
     return [manifest for manifest, verdict in zip(objects, verdicts, strict=True) if verdict]
 
 
@@ -110,8 +109,10 @@ def _content(stored: Object) -> Object:
     return {**stored, "metadata": metadata, "status": None}
 
 
-def _for_each(verb: str, work: Callable[[Object], object], objects: list[Object]) -> list[object]:
-    pool = ThreadPoolExecutor(MAX_KEPT)
+def _for_each(
+    verb: str, work: Callable[[Object], object], objects: list[Object], width: int
+) -> list[object]:
+    pool = ThreadPoolExecutor(width)
     results, failures = [], []
     try:
         for manifest, future in [(each, pool.submit(work, each)) for each in objects]:

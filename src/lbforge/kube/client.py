@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from lbforge.errors import LbforgeError
-from lbforge.kube.connections import Connection, ConnectionPool, Dialer
+from lbforge.kube.connections import MAX_KEPT, Connection, ConnectionPool, Dialer
 from lbforge.kube.wire import Request, parse_object, stream_lines
 
 Object = dict[str, Any]
@@ -68,8 +68,11 @@ class KubeClient:
         read_timeout: float = 10.0,
         write_timeout: float = 35.0,
         prepare: Callable[[Request], Request] = lambda request: request,
+        width: int = MAX_KEPT,
     ) -> None:
-        self._pool = ConnectionPool(dialers, tls, server_hostname)
+        self.width = width
+        """How many requests at once it keeps connections for."""
+        self._pool = ConnectionPool(dialers, tls, server_hostname, width)
         self._read_timeout = read_timeout
         self._write_timeout = write_timeout
         self._prepare = prepare

@@ -20,7 +20,6 @@ CONNECT_TIMEOUT = 10.0
 MAX_IDLE = 15.0
 # A request that cannot be repeated trusts only a connection that has just answered.
 MAX_IDLE_IF_FRESH = 0.5
-# Each connection may hold one of the ten sessions that sshd allows by default.
 MAX_KEPT = 4
 
 
@@ -44,7 +43,10 @@ class Connection(http.client.HTTPConnection):
 class ConnectionPool:
     """Servers are known by their index among the dialers."""
 
-    def __init__(self, dialers: Sequence[Dialer], tls: ssl.SSLContext, hostname: str) -> None:
+    def __init__(
+        self, dialers: Sequence[Dialer], tls: ssl.SSLContext, hostname: str, most_kept: int
+    ) -> None:
+        self._most_kept = most_kept
         self._dialers = tuple(dialers)
         self._tls = tls
         self._hostname = hostname
@@ -69,7 +71,7 @@ class ConnectionPool:
 
     def give_back(self, connection: Connection) -> None:
         with self._lock:
-            is_wanted = connection.server == self._preferred and len(self._idle) < MAX_KEPT
+            is_wanted = connection.server == self._preferred and len(self._idle) < self._most_kept
             if is_wanted and connection.sock is not None:
                 connection.idle_since = time.monotonic()
                 self._idle.append(connection)

@@ -12,7 +12,7 @@ from lbforge.etcd.client import Post
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
-from lbforge.management.traced_client import TracedKubeClient
+from lbforge.management.remembering_client import RememberingKubeClient
 from lbforge.pki.keyring import Keyring
 from lbforge.pki.tls import client_context
 from lbforge.services import etcd
@@ -21,6 +21,8 @@ from lbforge.services.process import Probe
 from lbforge.tracing import traced
 
 PROBE_SECONDS = 5
+# Enough to compare lbforge's own objects in one round. Each may hold one of sshd's sessions.
+API_CONNECTIONS = 16
 _NO_ANSWER = (OSError, http.client.HTTPException)
 
 
@@ -37,7 +39,7 @@ class Access:
         servers = [n.name for n in config.with_role(Role.CONTROLPLANE) if n.name in fleet.hosts]
         dialers = [partial(self._dial_api, name) for name in servers]
         dialers += [partial(host.dial, API_PORT) for host in outgoing]
-        self.kube = TracedKubeClient(dialers, self._tls["kubernetes"])
+        self.kube = RememberingKubeClient(dialers, self._tls["kubernetes"], width=API_CONNECTIONS)
 
     def ailment(self, host: Host, probe: Probe) -> str | None:
         """Why a process is not well, or None. Raises if the host cannot be asked."""

@@ -23,9 +23,9 @@ def apply_addons(run: Run, addons: Sequence[Object]) -> list[str]:
     for path in unwanted:
         run.check_lock()
         run.access.kube.delete(path)
-    due = _outdated(run, addons)
-    run.check_lock()
-    apply_all(run.access.kube, due)
+    if due := _outdated(run, addons):
+        run.check_lock()
+        apply_all(run.access.kube, due)
     if run.config.dns.provider == "coredns":
         wait_for_deployment(run, "CoreDNS", coredns.DEPLOYMENT)
     if run.config.monitoring.provider == metrics_server.NAME:
@@ -33,12 +33,17 @@ def apply_addons(run: Run, addons: Sequence[Object]) -> list[str]:
     return _changes(unwanted, due)
 
 
+def wanted_objects(run: Run, addons: Sequence[Object]) -> list[Object]:
+    metrics = metrics_server.objects(run.config)
+    return [*rbac.objects(run.config), *coredns.objects(run.cluster), *metrics, *addons]
+
+
 def _changes(unwanted: dict[str, Object], due: list[Object]) -> list[str]:
     return [*(f"removal of {describe(found)}" for found in unwanted.values()), *map(describe, due)]
 
 
 def _outdated(run: Run, addons: Sequence[Object]) -> list[Object]:
-    if metrics := metrics_server.objects(run.config):
+    if run.config.monitoring.provider == metrics_server.NAME:
         others = {describe(found) for found in _metrics_objects(run, ours=False).values()}
         if foreign := sorted(others - set(map(describe, addons))):
             raise LbforgeError(
@@ -46,8 +51,7 @@ def _outdated(run: Run, addons: Sequence[Object]) -> list[Object]:
                 details=foreign,
                 hint="remove that installation, or keep it with `monitoring.provider: none`",
             )
-    ours = [*rbac.objects(run.config), *coredns.objects(run.cluster), *metrics]
-    return outdated(run.access.kube, [*ours, *addons])
+    return outdated(run.access.kube, wanted_objects(run, addons))
 
 
 def _unwanted(run: Run) -> dict[str, Object]:

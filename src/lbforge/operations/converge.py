@@ -35,6 +35,7 @@ from lbforge.operations.nodes import label_nodes, settle_nodes
 from lbforge.operations.pod_images import supply_bundled_pod_images
 from lbforge.operations.preflight import preflight
 from lbforge.operations.providers import claim_endpoint
+from lbforge.operations.read_ahead import read_ahead
 from lbforge.operations.revive import revive
 from lbforge.operations.run import Run, begin_run
 from lbforge.operations.service_endpoint import check_service_move, settle_services
@@ -135,6 +136,7 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
 
 def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     require_no_restore(run.observed)
+    read_ahead(run, addons)
     if request.command != "up":
         require_same_members(run)
     check_versions(run)

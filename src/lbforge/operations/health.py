@@ -2,12 +2,13 @@
 
 import threading
 import time
+from functools import partial
 
 from lbforge.errors import LbforgeError
 from lbforge.hosts import containers
 from lbforge.hosts.host import Host
 from lbforge.operations.run import Run
-from lbforge.parallel import attempt_each
+from lbforge.parallel import MAX_WORKERS, attempt_each, meanwhile
 from lbforge.plan.diff import is_running
 from lbforge.services.process import Process
 
@@ -80,19 +81,27 @@ def ailments(
         processes = [
             p for p in run.plans[host.name].processes.values() if only is None or p.name in only
         ]
-        verdicts = {p.name: run.access.ailment(host, p.probe) for p in processes}
-        return {name: verdict for name, verdict in verdicts.items() if verdict}
-
-    def reach(host: Host) -> dict[str, str]:
+        verdicts = meanwhile(lambda: _probe(run, host, processes, at_once if host.forwards else 1))
         host.ping()
-        return examine(host)
+        return verdicts.result()
 
     hosts = [run.hosts[name] for name in names if name in run.hosts]
+    at_once = max(1, MAX_WORKERS // max(1, len(hosts)))
     found = {}
-    for host, outcome in zip(hosts, attempt_each(reach, hosts), strict=True):
+    for host, outcome in zip(hosts, attempt_each(examine, hosts), strict=True):
         if isinstance(outcome, LbforgeError):
             run.session.fleet.lose(host.name, outcome)
             run.progress.host(host.name, "unreachable")
         else:
             found[host.name] = outcome
+    return found
+
+
+def _probe(run: Run, host: Host, processes: list[Process], at_once: int) -> dict[str, str]:
+    found: dict[str, str] = {}
+    # In rounds, so that a host that has died is waited for only once.
+    for start in range(0, len(processes), at_once):
+        batch = processes[start : start + at_once]
+        asked = {p.name: meanwhile(partial(run.access.ailment, host, p.probe)) for p in batch}
+        found |= {name: ailment for name, answer in asked.items() if (ailment := answer.result())}
     return found

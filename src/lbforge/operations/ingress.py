@@ -20,7 +20,7 @@ _SERVICE = traefik.PATHS["Service"]
 def pending_ingress(run: Run) -> list[str]:
     """What `retire_ingress` and `install_ingress` would change."""
     return [
-        *map(_cleared, _retired_classes(run)),
+        *map(_cleared, retired_classes(run)),
         *map(_removed, _unwanted(run)),
         *map(describe, _outdated(run)),
     ]
@@ -28,7 +28,7 @@ def pending_ingress(run: Run) -> list[str]:
 
 def retire_ingress(run: Run) -> list[str]:
     """After the rollout, when no agent publishes these classes any more. Returns what changed."""
-    kube, classes, unwanted = run.access.kube, _retired_classes(run), _unwanted(run)
+    kube, classes, unwanted = run.access.kube, retired_classes(run), _unwanted(run)
     if classes:
         run.check_lock()
         _clear_status(run)
@@ -50,7 +50,8 @@ def install_ingress(run: Run) -> list[str]:
     run.progress.phase("Applying Traefik")
     due = _outdated(run)
     supply_pod_image(run, traefik.NAME, {node.name for node in traefik.homes(run.config)})
-    run.check_lock()
+    if due:
+        run.check_lock()
     if _has_other_class(run):
         run.progress.warn("making Traefik's Service again, as its loadBalancerClass cannot change")
         run.access.kube.delete(_SERVICE)
@@ -63,7 +64,7 @@ def install_ingress(run: Run) -> list[str]:
     return [describe(manifest) for manifest in due]
 
 
-def _retired_classes(run: Run) -> list[str]:
+def retired_classes(run: Run) -> list[str]:
     """Those that have a writer's Lease and no entry in the file."""
     leases = (lease["metadata"]["name"] for lease in run.access.kube.items(_LEASES))
     prefix = objects.LEASE_PREFIX

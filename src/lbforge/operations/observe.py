@@ -34,16 +34,17 @@ def observe(
 
 
 def _observe_host(session: Session, host: Host, cluster_id: str | None) -> Observed:
-    ours, foreign, leftovers = {}, {}, []
+    ids, foreign, leftovers = {}, {}, []
     for name, summary in containers.list_all(host).items():
         labels = summary.get("Labels") or {}
         if containers.TEMPORARY_LABEL in labels:
             leftovers.append(summary["Id"])
         elif cluster_id and labels.get(CLUSTER_LABEL) == cluster_id:
-            if details := containers.inspect(host, summary["Id"]):
-                ours[name] = details
+            ids[name] = summary["Id"]
         elif LOCK_LABEL not in labels:
             foreign[name] = summary
+    inspected = zip(ids, containers.inspect_all(host, list(ids.values())), strict=True)
+    ours = {name: details for name, details in inspected if details}
     holds_files = bool(ours) or (cluster_id is not None and host.facts.cluster_id == cluster_id)
     tree = _read_files(session, host, ours.get(kubelet.NAME)) if holds_files else {}
     return Observed(ours, tree, foreign, tuple(leftovers))

@@ -64,6 +64,11 @@ def introduce_peers(run: Run) -> None:
 def await_holder(run: Run) -> None:
     if not (address := _address(run)):
         return
+    at_first = [
+        n for n in _servers(run) if n in run.hosts and run.hosts[n].facts.has_address(address)
+    ]
+    if len(at_first) == 1 and not (run.applied or run.steps or run.objects):
+        return
 
     def obstacle() -> str | None:
         found = holders(run.session, address, _servers(run))

@@ -4,7 +4,6 @@ import itertools
 from contextlib import nullcontext
 from copy import deepcopy
 from ipaddress import ip_network
-from types import SimpleNamespace
 
 from docker.errors import NotFound
 
@@ -53,6 +52,9 @@ class Machine:
         container = self._find(key)[1]
         container["RestartCount"] += container["State"]["Status"] == "restarting"
         return deepcopy(container)
+
+    def inspect_at_once(self, ids):
+        return {}
 
     def create_container_from_config(self, body, name):
         if name in self.by_name:
@@ -128,9 +130,6 @@ class Machine:
     def put_archive(self, key, path, data):
         self._find(key)
 
-    def fetch(self, path):
-        return SimpleNamespace(ok=True)
-
     def logs(self, key, tail):
         if "status" in self._find(key)[1]["Config"]["Entrypoint"]:
             return b'{"hash":1,"revision":7,"totalKey":3}\n'
@@ -152,7 +151,7 @@ class Machine:
 class Remote:
     """One run's view of a machine or of the API. `gate` sees each call first, and may raise."""
 
-    base_url = ""
+    base_url, width = "", 4
 
     def __init__(self, target, gate):
         self._target, self._gate = target, gate

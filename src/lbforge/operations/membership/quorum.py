@@ -8,7 +8,7 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.members import Peer, list_peers
 from lbforge.hosts.host import Host
 from lbforge.operations.run import Run
-from lbforge.parallel import attempt_each
+from lbforge.parallel import attempt_each, meanwhile
 from lbforge.services import etcd
 
 
@@ -36,9 +36,10 @@ def reachable(run: Run) -> dict[str, Host]:
 
 def read_quorum(run: Run) -> Quorum:
     def ask(host: Host) -> tuple[Peer, ...]:
+        peers = meanwhile(lambda: list_peers(run.access.etcd(host)))
         if ailment := run.access.ailment(host, etcd.PROBE):
             raise LbforgeError(f"{host.name}: {ailment}")
-        return list_peers(run.access.etcd(host))
+        return peers.result()
 
     names = {h.ip: name for name, h in run.state.hosts.items() if Role.ETCD in h.roles}
     staying = {member.name for member in run.cluster.etcd_members}
