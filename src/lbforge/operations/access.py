@@ -21,8 +21,8 @@ from lbforge.services.process import Probe
 from lbforge.tracing import traced
 
 PROBE_SECONDS = 5
-# Enough to compare lbforge's own objects in one round. Each may hold one of sshd's sessions.
-API_CONNECTIONS = 16
+# More would save round trips, but each costs a TLS handshake and may hold one of sshd's sessions.
+API_CONNECTIONS = 8
 _NO_ANSWER = (OSError, http.client.HTTPException)
 
 

@@ -17,7 +17,7 @@ from lbforge.parallel import attempt_each, meanwhile
 from lbforge.services import metrics_server, traefik
 
 FRESH_SECONDS = 3.0
-READERS = 8
+READERS = 5
 
 
 def read_ahead(run: Run, addons: Sequence[Object]) -> None:
