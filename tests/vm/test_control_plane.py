@@ -38,6 +38,7 @@ def lab(tmp_path_factory):
 class TestWhileItRuns:
     def test_the_node_is_ready_with_the_systemd_driver_on_cgroup_v2(self, lab):
         assert is_ready(lab.nodes()["cp1"])
+        assert lab.sh("cp1", "cat /sys/devices/system/cpu/offline") == ""
         assert lab.sh("cp1", "stat -fc %T /sys/fs/cgroup") == "cgroup2fs"
         running = json.loads(lab.kubectl("get", "--raw=/api/v1/nodes/cp1/proxy/configz"))
         assert running["kubeletconfig"]["cgroupDriver"] == "systemd"

@@ -31,6 +31,7 @@ KERNEL_ARGUMENTS = (
     *("console=ttyS0", "quiet", "net.ifnames=0"),
     # A guest that is kept waiting would take its timers for broken.
     *("no_timer_check", "tsc=reliable", "nowatchdog"),
+    "maxcpus=1",  # Until the kernel has patched itself; see vm.service.
     *("mitigations=off", "init_on_alloc=0", "cryptomgr.notests"),
     *("systemd.wants=lab.service", "systemd.condition_needs_update=no", "systemd.ssh_auto=no"),
     *(f"systemd.mask={unit}" for unit in IDLE_UNITS),
@@ -49,13 +50,15 @@ def require_qemu() -> None:
     programs(QEMU, "qemu-img", "mkfs.ext4", "ssh")
 
 
-def processors(cpuinfo: str, kvm: Path = Path("/dev/kvm")) -> list[str]:
+def processors(host: Host, cpuinfo: str, kvm: Path = Path("/dev/kvm")) -> list[str]:
+    most = str(min(len(os.sched_getaffinity(0)), MOST_CPUS))
     # Some cloud machines have a /dev/kvm without the processor's help, for special guests only.
     if {"vmx", "svm"} & set(cpuinfo.split()) and _opens(kvm):
-        count = min(len(os.sched_getaffinity(0)), MOST_CPUS)
-        return ["-accel", "kvm", "-cpu", "host", "-smp", str(count)]
-    # With two, QEMU 7.2 can run code that the kernel has since patched: "Oops: int3".
-    return ["-accel", "tcg", "-cpu", EMULATED_CPU, "-smp", "1"]
+        return ["-accel", "kvm", "-cpu", "host", "-smp", most]
+    # With several, QEMU 7.2 may run code that the kernel has since patched: "Oops: int3".
+    # But one is too slow for a control plane.
+    count = most if "controlplane" in host.roles else "1"
+    return ["-accel", "tcg,thread=multi", "-cpu", EMULATED_CPU, "-smp", count]
 
 
 def _opens(device: Path) -> bool:
@@ -137,7 +140,7 @@ class VirtualMachine(Machine):
         return [
             *(QEMU, "-nodefaults", "-no-user-config", "-display", "none"),
             *("-daemonize", "-pidfile", "qemu.pid"),
-            *processors(Path("/proc/cpuinfo").read_text()),
+            *processors(host, Path("/proc/cpuinfo").read_text()),
             *("-m", MEMORY),
             *("-kernel", str(vm_disk.kernel(self.tree())), "-initrd", "initrd"),
             *("-append", " ".join((*KERNEL_ARGUMENTS, *addresses))),

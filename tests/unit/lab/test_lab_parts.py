@@ -146,7 +146,8 @@ def test_a_record_keeps_each_hosts_kind_and_may_predate_it(tmp_path):
 )
 def test_kvm_needs_the_device_and_the_processors_help(tmp_path, flags, device, chosen):
     (tmp_path / "kvm").touch()
-    assert vm.processors(f"flags\t: {flags}\n", tmp_path / device)[1].startswith(chosen)
+    host = lay_out(1, 0, 0, vm=True)[0]
+    assert vm.processors(host, f"flags\t: {flags}\n", tmp_path / device)[1].startswith(chosen)
 
 
 @pytest.mark.parametrize(

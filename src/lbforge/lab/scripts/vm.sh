@@ -3,6 +3,9 @@
 set -eu
 
 prepare() {
+    for switch in /sys/devices/system/cpu/cpu[1-9]*/online; do
+        [ ! -e "$switch" ] || echo 1 > "$switch"
+    done
     . /etc/lab/services.sh
     [ -s /etc/lab/host_key ] || ssh-keygen -q -t ed25519 -N "" -f /etc/lab/host_key
     sync
