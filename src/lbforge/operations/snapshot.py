@@ -25,6 +25,7 @@ def take_snapshot(run: Run) -> str | None:
     if run.config.services.etcd.is_external:
         run.progress.warn("etcd is external, so no snapshot is taken before this rollout")
         return None
+    run.check_lock()
     run.progress.phase("Taking an etcd snapshot")
     name, image, failures = rollout_name(time.time()), backup.image(run.cluster), []
     packed = pack(run.config, as_running(run.config, run.state, run.observed))

@@ -24,7 +24,7 @@ def bare(tmp_path_factory, monkeypatch):
         "operations.remove.deliver": lambda *_: None,
         "operations.revive.apply_all": lambda *_: None,
         "operations.converge.apply_addons": lambda *_: [],
-        "operations.converge.read_ahead": lambda *_: None,
+        "operations.read_ahead.meanwhile": lambda *_: None,
         "operations.rollout.POLL_SECONDS": 0.002,
         "kube.drain.POLL_SECONDS": 0.002,
         "pki.keyring.issue": issue_once,

@@ -53,6 +53,15 @@ class Api(FakeApi):
     def __init__(self, machines):
         super().__init__()
         self._machines, self.renewing = machines, set()
+        self.remembers = False
+
+    def remember(self, seconds):
+        self.remembers = True
+
+    def forget(self):
+        self.remembers = False
+
+    close = forget
 
     def patch(self, path, body, fieldManager="unknown"):
         """The agents follow the Nodes' labels."""
