@@ -2,7 +2,7 @@
 docker_socket=$1 internal_address=$2 marker=$3 etcd_data=$4 kubelet_root=$5
 export LC_ALL=C
 
-echo "clock $(date +%s)"
+date '+clock %s'
 command -v docker >/dev/null && echo "docker_cli yes"
 [ -e "$docker_socket" ] && echo "docker_socket present"
 [ -w "$docker_socket" ] && echo "docker_socket writable"
@@ -71,13 +71,14 @@ ip -o -4 address show 2>/dev/null | while read -r _ link _ address _; do
     read -r mtu 2>/dev/null <"/sys/class/net/$link/mtu" && echo "mtu ${address%/*} $mtu"
 done
 echo "iptables $(iptables --version 2>/dev/null)"
-echo "open_files $(ulimit -Hn)"
+printf 'open_files ' && ulimit -Hn || echo
 case $(ls -l /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null) in
 -r--*) echo "conntrack read-only" ;;
 esac
 
 # Without both lists, a module that is built in cannot be told from one that is missing.
-modules=/lib/modules/$(uname -r)
+read -r release 2>/dev/null </proc/sys/kernel/osrelease
+modules=/lib/modules/$release
 if [ -r "$modules/modules.dep" ] && [ -r "$modules/modules.builtin" ]; then
     for module in br_netfilter bridge veth vxlan; do
         [ -d "/sys/module/$module" ] ||

@@ -119,7 +119,8 @@ class _Switchboard:
         return self._made[-1]
 
     def close(self) -> None:
-        for connection in reversed(self._made):
+        # A jump host comes first and takes those behind it along, which saves a message to each.
+        for connection in self._made:
             connection.close()
 
 
