@@ -7,6 +7,7 @@ from typing import Any
 
 from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.utils import version_lt
+from paramiko import Channel
 
 from lbforge.config.model import Node
 from lbforge.config.paths import HostPaths
@@ -38,13 +39,16 @@ class Host:
         return self.node.name
 
     def dial(self, port: int) -> socket.socket:
+        return as_socket(self.channel_to(port))
+
+    def channel_to(self, port: int) -> Channel:
         """A connection to a port on the host's loopback, whether or not sshd forwards TCP."""
         if self.forwards:
             try:
-                return as_socket(self.ssh.forward("127.0.0.1", port))
+                return self.ssh.forward("127.0.0.1", port)
             except ForwardingForbiddenError:
                 self.forwards = False
-        return as_socket(self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}")))
+        return self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}"))
 
     def refresh_facts(self, paths: HostPaths) -> None:
         self.facts = gather_facts(self.ssh, self.node, paths)

@@ -9,6 +9,7 @@ from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import Post
+from lbforge.hosts import plain_http
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
@@ -76,13 +77,14 @@ class Access:
         return status, text
 
     def _exchange(self, host: Host, probe: Probe, body: bytes | None) -> tuple[int, str]:
+        if not probe.authority:
+            return plain_http.get_once(host.channel_to(probe.port), probe.path, PROBE_SECONDS)
         connection = http.client.HTTPConnection("localhost", probe.port)
         connection.sock = host.dial(probe.port)
         try:
             connection.sock.settimeout(PROBE_SECONDS)
-            if probe.authority:
-                tls = self._tls[probe.authority]
-                connection.sock = tls.wrap_socket(connection.sock, server_hostname="localhost")
+            tls = self._tls[probe.authority]
+            connection.sock = tls.wrap_socket(connection.sock, server_hostname="localhost")
             connection.request("GET" if body is None else "POST", probe.path, body)
             response = connection.getresponse()
             return response.status, response.read(1 << 20).decode(errors="replace")

@@ -20,6 +20,7 @@ from lbforge.hosts.errors import DroppedError, HostKeyError, UnreachableError
 from lbforge.hosts.facts import gather_facts
 from lbforge.hosts.hostkeys import HostKeyPolicy
 from lbforge.hosts.login import ATTEMPTS
+from lbforge.hosts.plain_http import get_once
 from lbforge.hosts.routes import Router
 from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection
 from lbforge.parallel import run_each
@@ -221,6 +222,44 @@ def test_closing_ends_a_link_that_waits_to_read_and_to_write(server):
             assert not thread.is_alive()
     finally:
         thaw.set()
+
+
+def answered_with(server, *pieces, hang_up=False):
+    server.check_channel_direct_tcpip_request = lambda *_: paramiko.OPEN_SUCCEEDED
+    channel = connect(server)[0].forward("127.0.0.1", 80)
+    far_end = server.far_end = server.transports[-1].accept()
+
+    def answer():
+        assert far_end.recv(100).startswith(b"GET /healthz HTTP/1.1\r\n")
+        for piece in pieces:
+            far_end.sendall(piece)
+        if hang_up:
+            far_end.close()
+
+    threading.Thread(target=answer, daemon=True).start()
+    return channel
+
+
+@pytest.mark.parametrize(
+    ("rest", "hang_up"),
+    [
+        ([b"Content-Length: 4\r\n\r\n", b"si", b"ck"], False),
+        ([b"Transfer-Encoding: chunked\r\n\r\n", b"2\r\nsi\r\n", b"2\r\nck\r\n0\r\n\r\n"], False),
+        ([b"Connection: close\r\n\r\n", b"si", b"ck"], True),
+    ],
+)
+def test_a_get_over_a_channel_reads_each_kind_of_body(server, rest, hang_up):
+    channel = answered_with(server, b"HTTP/1.1 503 No\r\n", *rest, hang_up=hang_up)
+    assert get_once(channel, "/healthz", 30) == (503, "sick")
+    assert channel.closed
+
+
+@pytest.mark.parametrize(
+    ("hang_up", "seconds", "error"), [(True, 30, ConnectionError), (False, 0.1, TimeoutError)]
+)
+def test_a_get_over_a_channel_fails_as_one_over_a_socket(server, hang_up, seconds, error):
+    with pytest.raises(error):
+        get_once(answered_with(server, hang_up=hang_up), "/healthz", seconds)
 
 
 def test_a_revocation_holds_whatever_files_the_ssh_config_names(server, dot_ssh):
