@@ -27,9 +27,14 @@ done
 find_nearest "$kubelet_root"
 df -Pk "$nearest" | { read -r _ && read -r _ _ _ free _ && echo "free_kib $free"; }
 
-getent ahostsv4 "$internal_address" 2>/dev/null | while read -r address _; do
-    echo "resolved $address"
-done
+case $internal_address in
+*[!0-9.]*)
+    getent ahostsv4 "$internal_address" 2>/dev/null | while read -r address _; do
+        echo "resolved $address"
+    done
+    ;;
+*) echo "resolved $internal_address" ;;
+esac
 set -- $SSH_CONNECTION
 echo "ssh_address $3"
 
