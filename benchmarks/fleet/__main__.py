@@ -54,6 +54,16 @@ def cluster_file(hosts: Hosts) -> str:
     return yaml.safe_dump(document)
 
 
+def processor_seconds(hosts: Hosts) -> dict[str, float]:
+    """All of these share this machine, whereas real hosts bring their own processors."""
+    theirs, ours = hosts.processor_seconds(), os.times()
+    return {
+        "lbforge": ours.children_user + ours.children_system,
+        "the hosts and the bastion": theirs,
+        "the stand-in": ours.user + ours.system,
+    }
+
+
 def measure(scratch: Path, tree: Path, count: int, rounds: int) -> None:
     hosts = Hosts(scratch, tree, count)
     hosts.start()
@@ -71,8 +81,11 @@ def measure(scratch: Path, tree: Path, count: int, rounds: int) -> None:
     state = path.with_suffix(".lbstate").read_bytes()
 
     for _ in range(rounds):
+        before = processor_seconds(hosts)
         with stand_in.recording() as record:
             figures.measure(f"unchanged up, {count} hosts", "up", config)
+        for whose, seconds in processor_seconds(hosts).items():
+            figures.add(f"CPU of {whose}, s", seconds - before[whose])
         assert not record.changes, f"`up` changed {sorted(record.changes)}"
         assert path.with_suffix(".lbstate").read_bytes() == state, "`up` changed the state"
         missed = stand_in.due_visits() - record.visits

@@ -91,6 +91,14 @@ class Hosts:
         with ThreadPoolExecutor(1, initializer=enter_network, initargs=(self, name)) as inside:
             return inside.submit(socket.create_server, ("127.0.0.1", port)).result()
 
+    def processor_seconds(self) -> float:
+        """What the hosts and the bastion have used so far. Waits for all logins to end."""
+        pids = {1, *(sshd.pid for sshd in self._sshds.values())}
+        eventually(lambda: len(list(Path("/proc").glob("[0-9]*"))) == len(pids) + 1, interval=0.1)
+        stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2] for pid in pids)
+        ticks = sum(int(field) for stat in stats for field in stat.split()[11:15])
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     def _furnish_home(self, host_key: str) -> None:
         """As a user has them, so that their cost counts: an SSH config and hashed known_hosts."""
         write_file(self.home / ".ssh/config", "Host *\n    ServerAliveInterval 30\n")
