@@ -79,9 +79,25 @@ def has_image(engine: Engine, reference: str) -> bool:
 
 
 def image_id(engine: Engine, reference: str) -> str | None:
+    found = _inspect(engine, reference)
+    return None if found is None else str(found.get("Id"))
+
+
+def layers_of(engine: Engine, reference: str) -> list[str] | None:
+    """Their digests. Unlike the image's id, those are the same in both of Docker's stores."""
+    if (found := _inspect(engine, reference)) is None:
+        return None
+    return [digest.removeprefix("sha256:") for digest in found["RootFS"].get("Layers") or ()]
+
+
+def tags_of(engine: Engine, reference: str) -> set[str]:
+    return set((_inspect(engine, reference) or {}).get("RepoTags") or ())
+
+
+def _inspect(engine: Engine, reference: str) -> dict[str, Any] | None:
     with _explained(f"{engine.name}: cannot look for {reference}"):
         try:
-            return str(engine.api.inspect_image(reference).get("Id"))  # type: ignore[no-untyped-call]
+            return dict(engine.api.inspect_image(reference))  # type: ignore[no-untyped-call]
         except docker.errors.NotFound:
             return None
 

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import os
 import shutil
 import tarfile
 import zlib
@@ -86,6 +87,18 @@ def checksum_of(layer: Path) -> str:
     return layer.suffix.removeprefix(".")
 
 
+def digest_of(layer: Path) -> str:
+    """The SHA-256 of a layer once unpacked, by which images name it."""
+    return layer.stem
+
+
+def unpacked_size(layer: Path) -> int:
+    """As gzip records it: too small for a layer of 4 GiB or in several parts, never too large."""
+    with layer.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return int.from_bytes(file.read(), "little")
+
+
 def _keep(reference: str, arch: str, config: bytes, files: Sequence[Path]) -> CachedImage:
     if (actual := json.loads(config)["architecture"]) != arch:
         raise LbforgeError(f"{reference} is built for {actual}, not {arch}")
@@ -100,13 +113,15 @@ def _keep(reference: str, arch: str, config: bytes, files: Sequence[Path]) -> Ca
     return CachedImage(reference, config, layers)
 
 
-def load_archive(images: Iterable[CachedImage]) -> dict[str, bytes | Path]:
+def load_archive(
+    images: Iterable[CachedImage], layer_suffix: str = ".tar.gz"
+) -> dict[str, bytes | Path]:
     """The members of one `docker load` archive, in which a shared layer appears once."""
     members: dict[str, bytes | Path] = {}
     manifest = []
     for image in images:
         config = f"{hashlib.sha256(image.config).hexdigest()}.json"
-        layers = [f"{layer.stem}.tar.gz" for layer in image.layers]
+        layers = [digest_of(layer) + layer_suffix for layer in image.layers]
         members[config] = image.config
         members.update(zip(layers, image.layers, strict=True))
         manifest.append({"Config": config, "RepoTags": [image.reference], "Layers": layers})

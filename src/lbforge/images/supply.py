@@ -1,6 +1,7 @@
 """Gets each host the images it lacks, by the cheapest way there is."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 
 from lbforge.config.model import Images
@@ -10,6 +11,7 @@ from lbforge.hosts.ssh import retry_dropped
 from lbforge.images import engine, store
 from lbforge.images.build import build_on, copy_to_cache
 from lbforge.images.engine import Engine, local_engine
+from lbforge.images.spread import Neighbours, spread
 from lbforge.images.store import CachedImage
 from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import run_each
@@ -29,6 +31,7 @@ def ensure_images(
     versions: Versions,
     settings: Images,
     progress: Progress,
+    neighbours: Neighbours | None = None,
 ) -> None:
     """Deliver to each host in `wanted` the references that it lacks."""
     hosts = [name for name in wanted if wanted[name]]
@@ -36,11 +39,18 @@ def ensure_images(
     for arch in sorted({engines[name].arch for name in hosts}):
         references = {ref for name in hosts if engines[name].arch == arch for ref in wanted[name]}
         cached[arch] = gather(sorted(references), arch, engines, versions, settings, progress)
+    if neighbours:
+        send = retry_dropped(partial(_deliver, progress=progress))
+        for arch, images in cached.items():
+            alike = {name: each for name, each in engines.items() if each.arch == arch}
+            spread(
+                {name: wanted[name] for name in hosts}, images, alike, neighbours, send, progress
+            )
 
     @retry_dropped
     def serve(name: str) -> None:
         host = engines[name]
-        # The host that built an image has it by now.
+        # The host that built an image has it by now, and so have those that others supplied.
         if lacking := [ref for ref in sorted(wanted[name]) if not engine.has_image(host, ref)]:
             _deliver(host, [cached[host.arch][reference] for reference in lacking], progress)
 

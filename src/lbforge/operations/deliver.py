@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from lbforge.config.image_names import image_name
+from lbforge.config.model import Role
 from lbforge.config.registries import default_registry
 from lbforge.config.releases import Versions
 from lbforge.errors import LbforgeError
@@ -11,14 +12,18 @@ from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.images import engine, pulls
+from lbforge.images.spread import Neighbours
 from lbforge.images.supply import Engine, ensure_images
 from lbforge.operations.run import Run
 from lbforge.operations.session import Session
+from lbforge.operations.target import node_ip
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Change
 from lbforge.services.system_images import version_commands
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+# A source holds its images twice more while it serves, and must not come under disk pressure.
+SOURCE_FREE_BYTES = 5 << 30
 
 Needs = Mapping[str, Collection[str]]
 """References by host."""
@@ -50,7 +55,7 @@ def deliver(session: Session, versions: Versions, needed: Needs) -> None:
         bundled = _pull_named(session, engines, lacking)
         engines = pull_ours(session, engines, ours)
         rest = {name: (ours[name] - engines[name].images) | bundled[name] for name in needed}
-        ensure_images(rest, engines, versions, session.config.images, session.progress)
+        send(session, versions, engines, rest)
     _check_named(session, versions, engines, theirs)
 
 
@@ -59,6 +64,20 @@ def deliver_for(run: Run, changes: Collection[Change]) -> None:
     for change in changes:
         needed.setdefault(change.host, set()).add(change.process.image)
     deliver(run.session, run.cluster.versions, needed)
+
+
+def send(session: Session, versions: Versions, engines: dict[str, Engine], lacking: Needs) -> None:
+    """From other hosts where that works, else from the workstation."""
+    hosts = session.fleet.hosts
+    # etcd suffers most from a busy disk.
+    ranked = sorted(hosts.values(), key=lambda host: Role.ETCD in host.node.role)
+    sources = {
+        host.name: node_ip(host.node, host, None)
+        for host in ranked
+        if host.facts.free_bytes >= SOURCE_FREE_BYTES
+    }
+    neighbours = Neighbours(hosts, sources, session.unaided)
+    ensure_images(lacking, engines, versions, session.config.images, session.progress, neighbours)
 
 
 def pull_ours(session: Session, engines: dict[str, Engine], lacking: Needs) -> dict[str, Engine]:

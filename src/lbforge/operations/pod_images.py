@@ -1,16 +1,14 @@
-"""The images of optional add-ons, which go straight into the pods' containerd."""
+"""The images of optional add-ons, which pass through Docker into the pods' containerd."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from lbforge.config import image_names
 from lbforge.errors import LbforgeError
 from lbforge.hosts import containers
-from lbforge.images import engine, store
+from lbforge.images import engine, peers
 from lbforge.images.catalog import recipes
-from lbforge.images.supply import at_hand, gather
-from lbforge.images.tarstream import tar_stream
-from lbforge.operations.deliver import engines_of, pull_ours
+from lbforge.images.supply import Engine, at_hand
+from lbforge.operations.deliver import engines_of, pull_ours, send
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
 from lbforge.plan.diff import is_running
@@ -22,8 +20,11 @@ IMPORT_SECONDS = 600
 
 # In each, $0 is an image's name and "$@" is `ctr images`.
 _IS_THERE = '"$@" list "name==\\"$0\\"" | grep -q io.cri-containerd.pinned'
+# Without the OCI index, which only some Dockers save, manifest.json alone names the image.
 # Pinned, or the kubelet would collect it when the disk fills, and no registry has it.
-_IMPORT = """tar -C /mnt -c $(ls /mnt) | "$@" import -
+_IMPORT = """rm -f /mnt/oci-layout /mnt/index.json
+sed -i 's|"RepoTags":[^]]*]|"RepoTags":["'"$0"'"]|' /mnt/manifest.json
+tar -C /mnt -c $(ls /mnt) | "$@" import -
 "$@" label "$0" io.cri-containerd.pinned=pinned"""
 # Removes the other tags of its repository, and the ids under which the kubelet also knows them.
 _PRUNE = """"$@" list >/tmp/all
@@ -55,35 +56,45 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
     lacking = [host for host, has_it in zip(unsure, found, strict=True) if not has_it]
     if not lacking:
         return
-    engines, versions, settings = engines_of(run.session), run.cluster.versions, run.config.images
-    cached = {}
-    for arch in sorted({engines[host].arch for host in lacking}):
-        if not at_hand(reference, arch, engines):
-            first = next(host for host in lacking if engines[host].arch == arch)
-            engines = pull_ours(run.session, engines, {first: [reference]})
-        may_be_made = reference in recipes(versions, settings) or settings.bundled is not None
-        if not (may_be_made or at_hand(reference, arch, engines)):
-            raise LbforgeError(
-                f"{', '.join(lacking)} cannot get {reference}, which another lbforge built",
-                hint="`lbforge upgrade` moves the cluster to this lbforge's own",
-            )
-        cached[arch] = gather([reference], arch, engines, versions, settings, run.progress)
+    before = engines_of(run.session)
+    _put_in_docker(run, reference, lacking, before)
+    # For each architecture one host keeps it in Docker, to supply nodes that are added later.
+    kept = {docker.arch for docker in before.values() if reference in docker.images}
+    keepers = {before[host].arch: host for host in lacking if before[host].arch not in kept}
 
-    def deliver(host: str) -> None:
-        image = replace(cached[engines[host].arch][reference], reference=name)
+    def import_on(host: str) -> None:
         run.check_lock()
-        run.progress.host(host, f"receiving {reference} ({image.size / 1e6:.0f} MB)")
-        archive = tar_stream(store.load_archive([image]))
+        run.progress.host(host, f"importing {reference}")
         containers.run_task(
             run.hosts[host],
             f"import {reference}",
             *_ctr_script(run, host, _IMPORT, name),
             IMPORT_SECONDS,
-            prepare=lambda container: engine.copy_into(engines[host], container, "/mnt", archive),
+            prepare=lambda task: peers.save_into(run.hosts[host], reference, task, "/mnt"),
             Mounts=containerd.CLIENT_MOUNTS,
         )
+        if host not in keepers.values():
+            for tag in engine.tags_of(before[host], reference) - before[host].images:
+                engine.remove(before[host], tag)
 
-    run_each(deliver, lacking)
+    run_each(import_on, lacking)
+
+
+def _put_in_docker(run: Run, reference: str, hosts: list[str], engines: dict[str, Engine]) -> None:
+    versions, settings = run.cluster.versions, run.config.images
+
+    def lacking() -> dict[str, list[str]]:
+        return {host: [reference] for host in hosts if reference not in engines[host].images}
+
+    engines = pull_ours(run.session, engines, lacking())
+    may_be_made = reference in recipes(versions, settings) or settings.bundled is not None
+    lost = [host for host in lacking() if not at_hand(reference, engines[host].arch, engines)]
+    if lost and not may_be_made:
+        raise LbforgeError(
+            f"{', '.join(lost)} cannot get {reference}, which another lbforge built",
+            hint="`lbforge upgrade` moves the cluster to this lbforge's own",
+        )
+    send(run.session, versions, engines, lacking())
 
 
 def prune_pod_images(run: Run, kind: str, *, everywhere: bool = False) -> None:

@@ -33,6 +33,8 @@ class Session:
     progress: Progress
     former: Fleet = field(default_factory=lambda: Fleet({}, {}))
     """The hosts that have left the file but not yet the cluster."""
+    unaided: set[str] = field(default_factory=set)
+    """The hosts that could not get images from others, and so get them from the workstation."""
 
     def of_former(self) -> "Session":
         return replace(self, fleet=self.former)

@@ -43,7 +43,7 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
     hosts = {}
     for node in config.nodes:
         known, host = state.hosts.get(node.name), session.fleet.hosts.get(node.name)
-        ip = _node_ip(node, host, known)
+        ip = node_ip(node, host, known)
         listed = {
             "address": node.address,
             "internal_address": node.internal_address,
@@ -89,7 +89,7 @@ def imagine_cluster(config: ClusterConfig, stored: State | None) -> Cluster:
     known = stored.hosts if stored else {}
     ip6 = {name: host.ip6 for name, host in known.items()}
     members = (
-        Member(n, _node_ip(n, None, known.get(n.name)), Traits(), ip6.get(n.name))
+        Member(n, node_ip(n, None, known.get(n.name)), Traits(), ip6.get(n.name))
         for n in config.nodes
     )
     cluster_id = stored.cluster_id if stored else "new"
@@ -104,7 +104,7 @@ def imagine_cluster(config: ClusterConfig, stored: State | None) -> Cluster:
     )
 
 
-def _node_ip(node: Node, host: Host | None, known: StoredHost | None) -> str:
+def node_ip(node: Node, host: Host | None, known: StoredHost | None) -> str:
     """The address that others reach the node at; the name itself while that cannot be told."""
     try:
         return str(ipaddress.ip_address(node.internal_address))

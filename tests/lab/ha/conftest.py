@@ -5,6 +5,7 @@ The files run in order: the second adds that worker, and the third upgrades the 
 
 import pytest
 
+from tests.lab.delivery import uplink_bytes
 from tests.lab.harness import NEW, OLD, started_lab
 
 
@@ -16,6 +17,7 @@ def lab(tmp_path_factory):
             lab.spare_worker = document["nodes"].pop()
         lab.images_at_first = lab.sh("w1", "docker images --quiet")
         lab.lbforge("up")
+        lab.sent_to_create = uplink_bytes(lab)
         yield lab
 
 
@@ -25,5 +27,7 @@ def three_workers(lab):
     with lab.edited() as document:
         document["nodes"].append(lab.spare_worker)
     refusal = lab.lbforge("upgrade", status=3).stderr
+    sent = uplink_bytes(lab)
     lab.lbforge("up")
+    lab.sent_to_add_worker = uplink_bytes(lab) - sent
     return before, refusal

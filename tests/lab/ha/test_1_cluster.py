@@ -11,6 +11,7 @@ import pytest
 
 from lbforge.pki.certificates import Subject
 from lbforge.state.store import load_state
+from tests.lab.delivery import one_copy
 from tests.lab.harness import OLD, eventually, is_ready, replaced
 from tests.lab.observers import enter_network, nodes_out, observing
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
@@ -37,6 +38,10 @@ def test_hosts_without_images_become_a_healthy_cluster(lab):
     assert {"pause", "coredns"} <= {line.split(":")[0].rpartition("/")[2] for line in pinned}
     status = lab.nodes()["w1"]["status"]
     assert status["allocatable"]["memory"] != status["capacity"]["memory"]
+
+
+def test_five_hosts_cost_the_workstation_one_copy_of_the_images(lab):
+    assert 0.9 < lab.sent_to_create / one_copy(lab) < 1.3
 
 
 def test_a_second_up_changes_nothing(lab):

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from lbforge.operations.backup.opening import Source, unpack
+from tests.lab.delivery import one_copy
 from tests.lab.harness import eventually, replaced
 from tests.lab.observers import api_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, manifest, pod, web_deployment
@@ -30,6 +31,7 @@ def test_a_worker_joins_and_nothing_else_restarts(lab, three_workers):
     before, refusal = three_workers
     assert "only `lbforge up`" in refusal
     assert {host for host, _ in replaced(before, lab.all_containers())} == {"w3"}
+    assert lab.sent_to_add_worker < 0.05 * one_copy(lab)
     lab.assert_settled()
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from lbforge.lab.layout import ENDPOINT_ADDRESS
+from tests.lab.delivery import one_copy, uplink_bytes
 from tests.lab.harness import NEW, OLD, replaced
 from tests.lab.observers import api_client, http_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, service, web_deployment
@@ -29,7 +30,7 @@ def test_a_minor_upgrade_drops_no_request_and_keeps_the_budget(lab):
         [["w1", "w2"], ["w3"]]
     ]
 
-    before = lab.all_containers()
+    before, sent = lab.all_containers(), uplink_bytes(lab)
     with deployed(
         lab, web_deployment(lab, "web", 3), service("web", 30081), disruption_budget("web", 1)
     ):
@@ -51,6 +52,7 @@ def test_a_minor_upgrade_drops_no_request_and_keeps_the_budget(lab):
     assert max(len(names - WORKERS) for names in out.results) == 1
     assert replaced(before, lab.all_containers()) == {key for key in before if key[1] in KUBERNETES}
     assert {host["version"] for host in lab.json("status")["hosts"]} == {NEW}
+    assert uplink_bytes(lab) - sent < one_copy(lab)
     lab.assert_settled()
 
     with lab.config_restored():

@@ -1,0 +1,151 @@
+"""Images from one host's Docker into another's, with nothing but `sh` and Docker's client.
+
+The source is not trusted. The receiver builds a `docker load` archive whose headers, configs and
+manifest come from the workstation, and takes only the layers' content from the source. It stops
+at the first layer that fails its checksum, and so before the manifest, without which Docker
+neither unpacks nor tags anything.
+"""
+
+import secrets
+import shlex
+import tarfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+
+from paramiko import Channel
+
+from lbforge.hosts import containers
+from lbforge.hosts.errors import HostError
+from lbforge.hosts.host import Host
+from lbforge.hosts.link import BROKEN
+from lbforge.images import layer_server, store
+from lbforge.images.engine import SILENCE
+from lbforge.images.store import CachedImage
+from lbforge.images.tarstream import tar_stream
+
+PORT = 6453
+PROBE_SECONDS = 5
+LIFETIME_SECONDS = 1800
+
+
+@dataclass(frozen=True)
+class Source:
+    """A host that is listening."""
+
+    name: str
+    address: str
+    token: str = field(repr=False)
+    channel: Channel
+
+    @property
+    def variables(self) -> dict[str, str]:
+        address = f"[{self.address}]" if ":" in self.address else self.address
+        return {"token": self.token, "source": f"{address}:{PORT}"}
+
+    def fill(self) -> None:
+        """Has it read the images out of Docker, which is not worth doing before a probe passes."""
+        with _talking_to(self.name):
+            self.channel.sendall(b"\n")
+            _await(self.name, self.channel, "ready")
+
+
+@contextmanager
+def serving(host: Host, address: str, python_image: str, images: Iterable[str]) -> Iterator[Source]:
+    token, name = secrets.token_hex(32), containers.temporary_name()
+    program = files(__package__).joinpath("layer_server.py").read_text()
+    server = [name, f"{containers.TEMPORARY_LABEL}=true", python_image, "-I", "-c", program]
+    server += [address, str(PORT), str(LIFETIME_SECONDS)]
+    call = f"saved {shlex.join(images)} | serve {shlex.join(server)}"
+    with _start(host, call, token=token) as channel, containers.removing(host, name):
+        with _talking_to(host.name):
+            _await(host.name, channel, "listening")
+        yield Source(host.name, address, token, channel)
+
+
+def probe(host: Host, source: Source) -> None:
+    call = f"ask {PROBE_SECONDS} {layer_server.PROBE} | wc -c"
+    lines = _run(host, call, SILENCE, **source.variables)
+    if lines[-1:] != [str(layer_server.PROBE_BYTES)]:
+        reason = lines[-2].rpartition(": ")[2] if lines[:-1] else "no answer"
+        raise HostError(f"{host.name} cannot reach {source.name} on TCP port {PORT} ({reason})")
+
+
+def receive(host: Host, source: Source, images: Sequence[CachedImage]) -> None:
+    archive = " && ".join([*_archive_commands(images), "echo verified >&2"])
+    call = f"{{ {archive}; }} | docker load --quiet && echo loaded"
+    lines = _run(host, call, LIFETIME_SECONDS, **source.variables)
+    if not {"verified", "loaded"} <= {*lines}:
+        reason = next((line for line in lines if line != "verified"), "the transfer broke off")
+        raise HostError(f"{host.name} got no images from {source.name} ({reason})")
+
+
+def save_into(host: Host, reference: str, container: str, directory: str) -> None:
+    """Unpacks the output of `docker save` in a container of the same host."""
+    place = shlex.quote(f"{container}:{directory}")
+    lines = _run(host, f"docker save {shlex.quote(reference)} | docker cp - {place} && echo copied")
+    if lines[-1:] != ["copied"]:
+        raise HostError(f"{host.name}: could not save {reference}", details=lines)
+
+
+def _archive_commands(images: Sequence[CachedImage]) -> Iterator[str]:
+    # containerd resumes a broken import by the member's name, so that must differ from the gzip's.
+    members = store.load_archive(images, layer_suffix=".tar")
+    for name, layer in members.items():
+        if isinstance(layer, Path):
+            header = tarfile.TarInfo(name)
+            # Never the source's word: with a larger size, a short layer would shift the headers.
+            header.size = store.unpacked_size(layer)
+            yield _printing(header.tobuf())
+            yield f"layer {SILENCE} {store.digest_of(layer)} {header.size}"
+            yield _printing(bytes(-header.size % tarfile.BLOCKSIZE))
+    rest = {name: content for name, content in members.items() if isinstance(content, bytes)}
+    yield _printing(b"".join(tar_stream(rest)))
+
+
+def _printing(data: bytes) -> str:
+    return "printf '" + "".join(f"\\{byte:o}" for byte in data) + "'"
+
+
+def _start(host: Host, call: str, **variables: str) -> Channel:
+    variables["socket"] = host.node.docker_socket
+    lines = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
+    lines += [files(__package__).joinpath("peers.sh").read_text(), f"{call}; exit\n"]
+    channel = host.ssh.start(["sh", "-s"])
+    channel.settimeout(SILENCE)
+    with _talking_to(host.name):
+        channel.sendall("\n".join(lines).encode())
+    return channel
+
+
+def _run(host: Host, call: str, seconds: int = SILENCE, **variables: str) -> list[str]:
+    with _start(host, call, **variables) as channel, _talking_to(host.name):
+        channel.settimeout(seconds)
+        return list(_lines(channel))
+
+
+def _await(name: str, channel: Channel, word: str) -> None:
+    said: list[str] = []
+    for line in _lines(channel):
+        if line == word:
+            return
+        if line == "ended":
+            break
+        said.append(line)
+    raise HostError(f"{name} cannot serve images ({said[0] if said else 'its server ended'})")
+
+
+def _lines(channel: Channel) -> Iterator[str]:
+    for raw in channel.makefile("rb"):
+        if (line := raw.decode(errors="replace").strip()) and not line.startswith("WARNING"):
+            yield line
+
+
+@contextmanager
+def _talking_to(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BROKEN as error:
+        raise HostError(f"{name}: SSH broke off ({str(error) or 'no answer'})") from None

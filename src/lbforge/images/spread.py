@@ -1,0 +1,156 @@
+"""Who passes images to whom, so that each leaves the workstation once at most."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from lbforge.errors import LbforgeError
+from lbforge.hosts.host import Host
+from lbforge.images import engine, peers, store
+from lbforge.images.engine import Engine
+from lbforge.images.store import CachedImage
+from lbforge.parallel import attempt_each, run_each
+from lbforge.progress import Progress
+
+# Receivers of one source at a time. They serve in the next round, so three rounds reach 216 hosts.
+FAN_OUT = 5
+# Any lbforge's agent image has the Python that the server needs.
+_AGENT = "lbforge/agent:"
+
+Holdings = dict[str, set[str]]
+"""References by host."""
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    hosts: Mapping[str, Host]
+    sources: Mapping[str, str]
+    """The address of each host that may serve, the most suitable first."""
+    unaided: set[str]
+    """The hosts that others have failed to supply. It grows, so that none is waited for twice."""
+
+
+def spread(
+    wanted: Mapping[str, Collection[str]],
+    images: Mapping[str, CachedImage],
+    engines: Mapping[str, Engine],
+    neighbours: Neighbours,
+    send: Callable[[Engine, list[CachedImage]], None],
+    progress: Progress,
+) -> None:
+    """Among hosts of one architecture, as far as that goes. The caller sends what is left."""
+    names = [name for name in engines if name not in neighbours.unaided]
+    if len(names) < 2 or not wanted.keys() & names:
+        return
+    held, lacking = _survey({name: engines[name] for name in names}, wanted, images)
+
+    def python_on(name: str) -> str | None:
+        tags = engines[name].images | held[name]
+        return max((tag for tag in tags if tag.startswith(_AGENT)), default=None)
+
+    def serving() -> Holdings:
+        return {name: held[name] for name in neighbours.sources if name in held and python_on(name)}
+
+    def got(name: str, references: set[str]) -> None:
+        held[name] |= references
+        lacking[name] -= references
+
+    def seed(name: str) -> None:
+        send(engines[name], [images[reference] for reference in sorted(seeds[name])])
+        got(name, seeds[name])
+
+    def supply(name: str) -> dict[str, LbforgeError]:
+        orders = {to: [images[ref] for ref in sorted(refs)] for to, refs in round_[name].items()}
+        return _supply(name, python_on(name) or "", orders, neighbours, progress)
+
+    candidates = {name: lacking[name] for name in neighbours.sources if name in lacking}
+    seeds = choose_seeds(candidates, set().union(*serving().values()))
+    attempt_each(seed, seeds)  # The caller tries a failed one again, and reports it.
+    while round_ := plan_round(serving(), lacking):
+        failures = {to: why for each in run_each(supply, round_) for to, why in each.items()}
+        orders = {to: refs for each in round_.values() for to, refs in each.items()}
+        for name in orders.keys() - failures.keys():
+            got(name, orders[name])
+        if failures and not neighbours.unaided:
+            why = failures[min(failures)].message
+            progress.warn(f"{why}; sending images from this machine instead")
+        # When all fail, the cause is hardly the receivers, and the rest would fare no better.
+        for name in neighbours.hosts if len(failures) == len(orders) else failures:
+            neighbours.unaided.add(name)
+            lacking.pop(name, None)
+
+
+def choose_seeds(lacking: Holdings, served: set[str]) -> Holdings:
+    """As few hosts as will do, for the images that no source has. The first of equals wins."""
+    seeds, unserved = {}, set().union(*lacking.values()) - served
+    while unserved:
+        name = max(lacking, key=lambda name: len(lacking[name] & unserved))
+        seeds[name] = lacking[name] & unserved
+        unserved -= seeds[name]
+    return seeds
+
+
+def plan_round(sources: Holdings, lacking: Holdings) -> dict[str, Holdings]:
+    """Each source's receivers. Few sources are used, as each has to save its images first."""
+    round_: dict[str, Holdings] = {}
+    free = dict(sources)
+    for name, references in lacking.items():
+        best = max(free, key=lambda source: len(free[source] & references), default=None)
+        if best and (offered := free[best] & references):
+            round_.setdefault(best, {})[name] = offered
+            if len(round_[best]) == FAN_OUT:
+                del free[best]
+    return round_
+
+
+def _survey(
+    engines: Mapping[str, Engine],
+    wanted: Mapping[str, Collection[str]],
+    images: Mapping[str, CachedImage],
+) -> tuple[Holdings, Holdings]:
+    """What each host has in the cache's build, and what it lacks. One tag can name other builds."""
+
+    def look(name: str) -> dict[str, list[str] | None]:
+        return {reference: engine.layers_of(engines[name], reference) for reference in images}
+
+    ours = {ref: [store.digest_of(layer) for layer in images[ref].layers] for ref in images}
+    held, lacking = {}, {}
+    for name, found in zip(engines, attempt_each(look, engines), strict=True):
+        if not isinstance(found, LbforgeError):
+            held[name] = {ref for ref in images if found[ref] == ours[ref]}
+            lacking[name] = {ref for ref in wanted.get(name, ()) if found[ref] is None}
+    return held, lacking
+
+
+def _supply(
+    name: str,
+    python_image: str,
+    orders: Mapping[str, list[CachedImage]],
+    neighbours: Neighbours,
+    progress: Progress,
+) -> dict[str, LbforgeError]:
+    """Returns why, for each receiver that it failed."""
+    hosts, failures = neighbours.hosts, dict[str, LbforgeError]()
+
+    def with_each(step: Callable[[str], None]) -> None:
+        left = [to for to in orders if to not in failures]
+        outcomes = zip(left, attempt_each(step, left), strict=True)
+        failures.update({to: outcome for to, outcome in outcomes if outcome})
+
+    def receive(to: str) -> None:
+        count = len(orders[to])
+        progress.host(to, f"receiving {count} image{'s' * (count > 1)} from {name}")
+        peers.receive(hosts[to], source, orders[to])
+        progress.host(to, "images loaded")
+
+    references = sorted({image.reference for images in orders.values() for image in images})
+    try:
+        with peers.serving(
+            hosts[name], neighbours.sources[name], python_image, references
+        ) as source:
+            with_each(lambda to: peers.probe(hosts[to], source))
+            if len(failures) < len(orders):
+                source.fill()
+                with_each(receive)
+    except LbforgeError as error:
+        return dict.fromkeys(orders, error)
+    return failures

@@ -1,0 +1,34 @@
+"""Image delivery by itself, and what it costs the workstation's uplink."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+from lbforge.config.loader import load_config
+from lbforge.images import store
+from lbforge.lab.network import BRIDGE
+from lbforge.lab.system import architecture
+from lbforge.operations.session import Trust, open_session
+from lbforge.operations.target import choose_software
+
+
+def uplink_bytes(lab):
+    """What the workstation has sent. The bridge does not count what hosts send to each other."""
+    lines = Path(f"/proc/{lab.pid(None)}/net/dev").read_text().splitlines()
+    counters = dict(line.strip().split(":") for line in lines[2:])
+    return int(counters[BRIDGE].split()[8])
+
+
+def software_of(lab):
+    return choose_software(load_config(lab.config), None, refresh=False)
+
+
+def one_copy(lab):
+    """The bytes of the cluster's images, with each layer counted once."""
+    images = [store.find(ref, architecture()) for ref in software_of(lab).images.values()]
+    return sum(layer.stat().st_size for layer in {x for image in images for x in image.layers})
+
+
+@contextmanager
+def session_with(lab, progress):
+    with open_session(load_config(lab.config), Trust(), progress) as session:
+        yield session

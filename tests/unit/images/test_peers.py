@@ -1,0 +1,156 @@
+"""The real scripts and server on loopback, with a stand-in for Docker's client."""
+
+import io
+import json
+import os
+import socket
+import subprocess
+import sys
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from lbforge.hosts import containers
+from lbforge.hosts.errors import HostError
+from lbforge.images import peers, store
+from tests.unit.images.archives import members_of, saved
+
+LAYERS = [b"base" * 999, bytes(range(256)) * 2000]
+LOOPBACK = "127.0.0.1"
+
+
+class Shell:
+    """A host whose SSH sessions are local processes."""
+
+    def __init__(self, directory):
+        directory.mkdir()
+        self.name, self.directory, self.sessions = directory.name, directory, []
+        self.ssh, self.node = self, SimpleNamespace(docker_socket="/absent.sock")
+        fake = Path(__file__).with_name("fake_docker.py")
+        (directory / "docker").write_text(f'#!/bin/sh\nexec "{sys.executable}" -IS "{fake}" "$@"')
+        (directory / "docker").chmod(0o755)
+
+    def start(self, command):
+        ours, theirs = socket.socketpair()
+        environment = {"STORE": self.directory, "PATH": f"{self.directory}:{os.defpath}"}
+        with theirs:
+            session = subprocess.Popen(command, stdin=theirs, stdout=theirs, env=environment)
+        self.sessions.append(session)
+        return ours
+
+
+@pytest.fixture
+def hosts(tmp_path, monkeypatch):
+    with socket.create_server((LOOPBACK, 0)) as free:
+        monkeypatch.setattr(peers, "PORT", free.getsockname()[1])
+    monkeypatch.setattr(containers, "remove", lambda *_: None)
+    both = Shell(tmp_path / "old"), Shell(tmp_path / "new")
+    yield both
+    # Nothing removed the server here, so this also shows that it ends with its session.
+    for host in both:
+        for session in host.sessions:
+            session.wait(30)
+
+
+@pytest.fixture
+def image():
+    return store.add("lbforge/etcd:1", "amd64", io.BytesIO(saved(*LAYERS)))
+
+
+def serving(host, archive=b""):
+    (host.directory / "saved").write_bytes(archive)
+    return peers.serving(host, LOOPBACK, "python", ["lbforge/etcd:1"])
+
+
+def with_last_layer(content):
+    """An archive that claims to hold the image."""
+    members, forged = members_of(saved(*LAYERS)), io.BytesIO()
+    with tarfile.open(fileobj=forged, mode="w") as archive:
+        for name, data in members.items():
+            data = content if data == LAYERS[-1] else data
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
+    return forged.getvalue()
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+def test_layers_come_from_the_peer_and_all_else_from_the_workstation(hosts, image, compressed):
+    old, new = hosts
+    with serving(old, saved(*LAYERS, compressed=compressed, arch="other")) as source:
+        peers.probe(new, source)
+        source.fill()
+        peers.receive(new, source, [image])
+    loaded = members_of((new.directory / "loaded").read_bytes())
+    (entry,) = json.loads(loaded["manifest.json"])
+    assert entry["RepoTags"] == [image.reference]
+    assert loaded[entry["Config"]] == image.config
+    assert [loaded[name] for name in entry["Layers"]] == LAYERS
+    for host in hosts:
+        assert source.token not in (host.directory / "calls").read_text()
+
+
+@pytest.mark.parametrize("content", [LAYERS[-1][::-1], LAYERS[-1][:-1], b""], ids=len)
+def test_a_wrong_layer_ends_the_archive_before_its_manifest(hosts, image, content):
+    old, new = hosts
+    with serving(old, with_last_layer(content)) as source:
+        source.fill()
+        with pytest.raises(HostError, match=r"new got no images from old \(layer \w+ fails its"):
+            peers.receive(new, source, [image])
+    assert b"manifest.json" not in (new.directory / "loaded").read_bytes()
+
+
+def test_a_peer_cannot_append_members_of_its_own(hosts, image):
+    old, new = hosts
+    with serving(old, with_last_layer(LAYERS[-1] + saved(b"intruder"))) as source:
+        source.fill()
+        peers.receive(new, source, [image])
+    assert b"intruder" not in (new.directory / "loaded").read_bytes()
+
+
+def test_the_server_gives_only_layers_and_only_for_its_token(hosts, image):
+    def ask(request):
+        with socket.create_connection((LOOPBACK, peers.PORT), 30) as server:
+            server.sendall(f"{request}\n".encode())
+            return server.recv(4)
+
+    digest = store.digest_of(image.layers[0])
+    with serving(hosts[0], saved(*LAYERS)) as source:
+        source.fill()
+        assert ask(f"{source.token} {digest}") == b"base"
+        for refused in (
+            digest,
+            f" {digest}",
+            f"{'0' * 64} {digest}",
+            f"{source.token} config.json",
+        ):
+            assert ask(refused) == b""
+
+
+def test_a_probe_says_why_it_failed(hosts, monkeypatch):
+    old, new = hosts
+    with serving(old) as source, pytest.raises(HostError, match=r"\(no answer\)"):
+        peers.probe(new, replace(source, token="other"))
+    old.sessions[0].wait(30)
+    with pytest.raises(
+        HostError, match=r"new cannot reach old on TCP port \d+ \(connection refused"
+    ):
+        peers.probe(new, source)
+    monkeypatch.setattr(peers, "PROBE_SECONDS", 1)
+    with socket.create_server((LOOPBACK, peers.PORT)), pytest.raises(HostError, match="no answer"):
+        peers.probe(new, source)
+
+
+def test_a_port_in_use_is_named(hosts):
+    taken = pytest.raises(HostError, match=r"old cannot serve images .*already in use")
+    with socket.create_server((LOOPBACK, peers.PORT)), taken, serving(hosts[0]):
+        pass
+
+
+def test_the_server_ends_by_itself_when_the_workstation_falls_silent(hosts, monkeypatch):
+    monkeypatch.setattr(peers, "LIFETIME_SECONDS", 1)
+    with serving(hosts[0]) as source:
+        assert source.channel.recv(99) == b"ended\n"

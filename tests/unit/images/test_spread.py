@@ -1,0 +1,136 @@
+"""Who sends what to whom, in a fleet that exists in memory."""
+
+import io
+from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import pytest
+
+from lbforge.hosts.errors import HostError
+from lbforge.images import engine, peers, store, supply
+from lbforge.images.engine import Engine
+from lbforge.images.spread import FAN_OUT, Neighbours
+from tests.unit.images.archives import saved
+from tests.unit.images.test_supply import AGENT, BALANCER, SETTINGS, VERSIONS, Recorded
+
+ETCD = "lbforge/etcd:1"
+
+
+class Fleet:
+    def __init__(self, monkeypatch, size):
+        self.layers = {f"h{n}": {} for n in range(size)}
+        self.sent, self.served, self.probes, self.walled, self.lying = Counter(), [], [], (), ()
+        self.progress = Recorded()
+        names = {name: name for name in self.layers}
+        self.neighbours = Neighbours(names, dict(names), set())
+        for reference in (AGENT, BALANCER, ETCD):
+            store.add(reference, "amd64", io.BytesIO(saved(reference.encode())))
+        for name in ("serving", "probe", "receive"):
+            monkeypatch.setattr(peers, name, getattr(self, name))
+        monkeypatch.setattr(supply, "_deliver", self.send)
+        monkeypatch.setattr(engine, "layers_of", lambda e, ref: self.layers[e.name].get(ref))
+        monkeypatch.setattr(engine, "has_image", lambda e, ref: ref in self.layers[e.name])
+
+    def put(self, name, *references):
+        for reference in references:
+            layers = store.find(reference, "amd64").layers
+            self.layers[name][reference] = [store.digest_of(layer) for layer in layers]
+
+    def send(self, host, images, progress):
+        self.sent.update(image.reference for image in images)
+        self.put(host.name, *(image.reference for image in images))
+
+    @contextmanager
+    def serving(self, host, address, python_image, images):
+        assert {python_image, *images} <= self.layers[host].keys()
+        source = SimpleNamespace(name=host, fill=lambda: None, receivers=[])
+        self.served.append(source)
+        yield source
+
+    def probe(self, host, source):
+        self.probes.append(host)
+        if host in self.walled:
+            raise HostError(f"{host} is walled in")
+
+    def receive(self, host, source, images):
+        if source.name in self.lying:
+            raise HostError("wrong checksum")
+        source.receivers.append(host)
+        self.put(host, *(image.reference for image in images))
+
+    def deliver(self, wanted):
+        engines = {n: Engine(n, None, "amd64", frozenset(has)) for n, has in self.layers.items()}
+        supply.ensure_images(wanted, engines, VERSIONS, SETTINGS, self.progress, self.neighbours)
+        assert all(self.layers[name].keys() >= set(wanted[name]) for name in wanted)
+
+    def deliver_to_all(self, *references):
+        self.deliver(dict.fromkeys(self.layers, references))
+
+
+@pytest.fixture
+def fleet(monkeypatch):
+    return Fleet(monkeypatch, 20)
+
+
+def test_200_hosts_cost_one_copy_and_overload_no_source(monkeypatch):
+    fleet = Fleet(monkeypatch, 200)
+    wanted = {name: [AGENT, BALANCER] for name in fleet.layers}
+    fleet.deliver(wanted | {name: [AGENT, ETCD] for name in ("h7", "h8", "h9")})
+    assert fleet.sent == {AGENT: 1, BALANCER: 1, ETCD: 1}
+    assert max(len(source.receivers) for source in fleet.served) == FAN_OUT
+    assert max(Counter(source.name for source in fleet.served).values()) <= 4
+    assert ETCD not in fleet.layers["h0"]
+    assert fleet.progress.warnings == []
+
+
+def test_what_any_host_has_is_not_sent(fleet):
+    fleet.put("h5", AGENT, BALANCER)
+    fleet.deliver({"h1": [AGENT, BALANCER, ETCD]})
+    assert fleet.sent == {ETCD: 1}
+
+
+def test_one_receiver_of_a_new_image_needs_no_server(fleet):
+    fleet.deliver({"h1": [AGENT]})
+    assert fleet.served == []
+
+
+def test_another_build_under_the_same_tag_is_neither_passed_on_nor_replaced(fleet):
+    fleet.layers["h0"][AGENT] = ["other"]
+    fleet.deliver_to_all(AGENT)
+    assert fleet.sent == {AGENT: 1}
+    assert "h0" not in {source.name for source in fleet.served}
+    assert fleet.layers["h0"][AGENT] == ["other"]
+
+
+def test_only_hosts_that_may_serve_do(fleet):
+    for name in set(fleet.layers) - {"h3"}:
+        del fleet.neighbours.sources[name]
+    fleet.deliver_to_all(AGENT)
+    assert fleet.sent == {AGENT: 1}
+    assert {source.name for source in fleet.served} == {"h3"}
+
+
+def test_a_closed_port_is_tried_and_reported_once_for_the_whole_command(fleet):
+    fleet.walled = set(fleet.layers)
+    fleet.deliver_to_all(AGENT)
+    fleet.deliver_to_all(BALANCER)
+    assert fleet.sent == {AGENT: 20, BALANCER: 20}
+    assert (len(fleet.served), len(fleet.probes)) == (1, FAN_OUT)
+    assert fleet.progress.warnings == ["h1 is walled in; sending images from this machine instead"]
+
+
+def test_hosts_behind_a_firewall_do_not_cost_the_others_their_peers(fleet):
+    fleet.walled = {"h2", "h15"}
+    fleet.deliver_to_all(AGENT)
+    fleet.deliver_to_all(BALANCER)
+    assert fleet.sent == {AGENT: 3, BALANCER: 3}
+    assert fleet.probes.count("h2") == len(fleet.progress.warnings) == 1
+
+
+def test_the_workstation_replaces_what_a_receiver_refused(fleet):
+    fleet.put("h0", AGENT)
+    fleet.lying = {"h0"}
+    fleet.deliver({"h1": [AGENT]})
+    assert fleet.sent == {AGENT: 1}
+    assert "wrong checksum" in fleet.progress.warnings[0]
