@@ -70,6 +70,8 @@ def spread(
         orders = {to: refs for each in round_.values() for to, refs in each.items()}
         for name in orders.keys() - failures.keys():
             got(name, orders[name])
+        for name in (name for name in round_ if round_[name].keys() <= failures.keys()):
+            held[name].clear()  # Or it would be given the next receivers too.
         if failures and not neighbours.unaided:
             why = failures[min(failures)].message
             progress.warn(f"{why}; sending images from this machine instead")

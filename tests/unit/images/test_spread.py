@@ -134,3 +134,11 @@ def test_the_workstation_replaces_what_a_receiver_refused(fleet):
     fleet.deliver({"h1": [AGENT]})
     assert fleet.sent == {AGENT: 1}
     assert "wrong checksum" in fleet.progress.warnings[0]
+
+
+def test_a_source_that_fails_all_its_receivers_gets_no_more(fleet):
+    fleet.put("h0", AGENT)
+    fleet.put("h1", AGENT)
+    fleet.lying = {"h0"}
+    fleet.deliver_to_all(AGENT)
+    assert fleet.sent == {AGENT: FAN_OUT}
