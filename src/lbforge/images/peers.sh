@@ -24,7 +24,8 @@ serve() {
 # Usage: ask SECONDS WHAT
 # Docker's client is the one program that every host has and that can open a connection.
 ask() {
-    printf '%s %s\n' "$token" "$2" | timeout "$1" docker --host "tcp://$source" system dial-stdio
+    printf '%s %s\n' "$token" "$2" |
+        timeout "$1" docker --host "tcp://$source" --log-level fatal system dial-stdio
 }
 
 # Usage: layer SECONDS DIGEST SIZE
