@@ -3,6 +3,7 @@
 It uses the standard library alone, so that the agent image of any lbforge can run it. Its input
 is a token on one line and then the archive, and it lives until that input ends. A request is one
 line: the token and a layer's digest. The answer is the uncompressed layer, or nothing.
+An archive from the workstation has only layers, under PACKED, and they are served as they are.
 """
 
 import gzip
@@ -20,6 +21,7 @@ from contextlib import suppress
 from typing import IO, Any
 
 CHUNK = 256 * 1024
+PACKED = "packed/"
 # Fills whole packets, so that a path which drops those fails the probe and not the transfer.
 PROBE, PROBE_BYTES = "probe", 16384
 REQUEST_SECONDS, STALL_SECONDS = 10, 600
@@ -36,9 +38,13 @@ def spool(saved: IO[bytes]) -> dict[str, IO[bytes]]:
             elif isinstance(content := archive.extractfile(member), io.BufferedReader):
                 # The containerd image store saves a layer as it got it.
                 packed = content.peek(2).startswith(b"\x1f\x8b")
+                packed &= not member.name.startswith(PACKED)
                 file = files[member.name] = tempfile.TemporaryFile()  # noqa: SIM115
                 shutil.copyfileobj(gzip.open(content) if packed else content, file, CHUNK)  # noqa: SIM115
                 file.flush()
+
+    if all(name.startswith(PACKED) for name in files):
+        return {name.removeprefix(PACKED): file for name, file in files.items()}
 
     def parsed(name: str) -> Any:
         files[name].seek(0)

@@ -45,10 +45,14 @@ class Source:
         address = f"[{self.address}]" if ":" in self.address else self.address
         return {"token": self.token, "source": f"{address}:{PORT}"}
 
-    def fill(self) -> None:
-        """Has it read the images out of Docker, which is not worth doing before a probe passes."""
+    def fill(self, uploads: Sequence[CachedImage] = ()) -> None:
+        """From its Docker, or with `uploads` if it was started for no image. Probe it first."""
+        layers = {layer for image in uploads for layer in image.layers}
+        members = {layer_server.PACKED + store.checksum_of(layer): layer for layer in layers}
         with _talking_to(self.name):
             self.channel.sendall(b"\n")
+            for chunk in tar_stream(members) if members else ():
+                self.channel.sendall(chunk)
             _await(self.name, self.channel, "ready")
 
 
@@ -73,8 +77,11 @@ def probe(host: Host, source: Source) -> None:
         raise HostError(f"{host.name} cannot reach {source.name} on TCP port {PORT} ({reason})")
 
 
-def receive(host: Host, source: Source, images: Sequence[CachedImage]) -> None:
-    archive = " && ".join([*_archive_commands(images), "echo verified >&2"])
+def receive(
+    host: Host, source: Source, images: Sequence[CachedImage], *, packed: bool = False
+) -> None:
+    """`packed` is for a source that was filled with uploads."""
+    archive = " && ".join([*_archive_commands(images, packed), "echo verified >&2"])
     call = f"{{ {archive}; }} | docker load --quiet && echo loaded"
     lines = _run(host, call, LIFETIME_SECONDS, **source.variables)
     if not {"verified", "loaded"} <= {*lines}:
@@ -90,16 +97,17 @@ def save_into(host: Host, reference: str, container: str, directory: str) -> Non
         raise HostError(f"{host.name}: could not save {reference}", details=lines)
 
 
-def _archive_commands(images: Sequence[CachedImage]) -> Iterator[str]:
-    # containerd resumes a broken import by the member's name, so that must differ from the gzip's.
-    members = store.load_archive(images, layer_suffix=".tar")
+def _archive_commands(images: Sequence[CachedImage], packed: bool) -> Iterator[str]:
+    # containerd resumes a broken import by the member's name, so that must be ours alone.
+    members = store.load_archive(images, layer_suffix=".tgz" if packed else ".tar")
     for name, layer in members.items():
         if isinstance(layer, Path):
             header = tarfile.TarInfo(name)
             # Never the source's word: with a larger size, a short layer would shift the headers.
-            header.size = store.unpacked_size(layer)
+            header.size = layer.stat().st_size if packed else store.unpacked_size(layer)
+            digest = store.checksum_of(layer) if packed else store.digest_of(layer)
             yield _printing(header.tobuf())
-            yield f"layer {SILENCE} {store.digest_of(layer)} {header.size}"
+            yield f"layer {SILENCE} {digest} {header.size}"
             yield _printing(bytes(-header.size % tarfile.BLOCKSIZE))
     rest = {name: content for name, content in members.items() if isinstance(content, bytes)}
     yield _printing(b"".join(tar_stream(rest)))

@@ -5,10 +5,10 @@ exec 2>&1
 unset DOCKER_TLS DOCKER_TLS_VERIFY DOCKER_CONTEXT
 export DOCKER_HOST="unix://$socket" NO_PROXY='*' no_proxy='*'
 
-# Usage: saved IMAGE...
-# Waits for a line before it saves, and then keeps its output open as long as the workstation lives.
+# Usage: saved [IMAGE...]
+# Waits for a line before it saves. Then it passes on its input, as long as the workstation lives.
 saved() {
-    printf '%s\n' "$token" && read -r _ && docker save "$@" && cat
+    printf '%s\n' "$token" && read -r _ && { [ $# = 0 ] || docker save "$@"; } && cat
 }
 
 # Usage: serve NAME LABEL IMAGE PYTHON_ARGUMENT...

@@ -11,7 +11,7 @@ from lbforge.images.store import CachedImage
 from lbforge.parallel import attempt_each, run_each
 from lbforge.progress import Progress
 
-# Receivers of one source at a time. They serve in the next round, so three rounds reach 216 hosts.
+# Receivers of one source at a time. They serve in the next round, so three rounds reach about 200.
 FAN_OUT = 5
 # Any lbforge's agent image has the Python that the server needs.
 _AGENT = "lbforge/agent:"
@@ -58,14 +58,15 @@ def spread(
         send(engines[name], [images[reference] for reference in sorted(seeds[name])])
         got(name, seeds[name])
 
-    def supply(name: str) -> dict[str, LbforgeError]:
-        orders = {to: [images[ref] for ref in sorted(refs)] for to, refs in round_[name].items()}
-        return _supply(name, python_on(name) or "", orders, neighbours, progress)
+    def unseeded() -> Holdings:
+        candidates = {name: lacking[name] for name in neighbours.sources if name in lacking}
+        return choose_seeds(candidates, set().union(*serving().values()))
 
-    candidates = {name: lacking[name] for name in neighbours.sources if name in lacking}
-    seeds = choose_seeds(candidates, set().union(*serving().values()))
-    attempt_each(seed, seeds)  # The caller tries a failed one again, and reports it.
-    while round_ := plan_round(serving(), lacking):
+    def play(round_: dict[str, Holdings], *, upload: bool = False) -> None:
+        def supply(name: str) -> dict[str, LbforgeError]:
+            own = {to: [images[ref] for ref in sorted(refs)] for to, refs in round_[name].items()}
+            return _supply(name, python_on(name) or "", own, neighbours, progress, upload=upload)
+
         failures = {to: why for each in run_each(supply, round_) for to, why in each.items()}
         orders = {to: refs for each in round_.values() for to, refs in each.items()}
         for name in orders.keys() - failures.keys():
@@ -76,9 +77,21 @@ def spread(
             why = failures[min(failures)].message
             progress.warn(f"{why}; sending images from this machine instead")
         # When all fail, the cause is hardly the receivers, and the rest would fare no better.
-        for name in neighbours.hosts if len(failures) == len(orders) else failures:
+        hopeless = all(to in failures for name in round_ for to in round_[name] if to != name)
+        for name in neighbours.hosts if hopeless else failures:
             neighbours.unaided.add(name)
             lacking.pop(name, None)
+
+    # A seed that can serve already passes on the workstation's gzip, to itself too. That spares
+    # the others the wait for its load and save, and two thirds of the bytes.
+    relays = {name: refs for name, refs in unseeded().items() if python_on(name)}
+    first = plan_round(relays, {name: lacking[name] for name in (*relays, *lacking)})
+    if first := {name: each for name, each in first.items() if len(each) > 1}:
+        play(first, upload=True)
+    seeds = unseeded()
+    attempt_each(seed, seeds)  # The caller tries a failed one again, and reports it.
+    while next_round := plan_round(serving(), lacking):
+        play(next_round)
 
 
 def choose_seeds(lacking: Holdings, served: set[str]) -> Holdings:
@@ -129,6 +142,8 @@ def _supply(
     orders: Mapping[str, list[CachedImage]],
     neighbours: Neighbours,
     progress: Progress,
+    *,
+    upload: bool,
 ) -> dict[str, LbforgeError]:
     """Returns why, for each receiver that it failed."""
     hosts, failures = neighbours.hosts, dict[str, LbforgeError]()
@@ -141,17 +156,19 @@ def _supply(
     def receive(to: str) -> None:
         count = len(orders[to])
         progress.host(to, f"receiving {count} image{'s' * (count > 1)} from {name}")
-        peers.receive(hosts[to], source, orders[to])
+        peers.receive(hosts[to], source, orders[to], packed=upload)
         progress.host(to, "images loaded")
 
-    references = sorted({image.reference for images in orders.values() for image in images})
+    due = {image.reference: image for images in orders.values() for image in images}
+    references, uploads = ([], [*due.values()]) if upload else (sorted(due), [])
     try:
         with peers.serving(
             hosts[name], neighbours.sources[name], python_image, references
         ) as source:
             with_each(lambda to: peers.probe(hosts[to], source))
             if len(failures) < len(orders):
-                source.fill()
+                progress.host(name, f"{'receiving' if upload else 'saving'} images to pass on")
+                source.fill(uploads)
                 with_each(receive)
     except LbforgeError as error:
         return dict.fromkeys(orders, error)

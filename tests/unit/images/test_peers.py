@@ -16,7 +16,7 @@ import pytest
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
 from lbforge.images import peers, store
-from tests.unit.images.archives import members_of, saved
+from tests.unit.images.archives import images_in, members_of, saved
 
 LAYERS = [b"base" * 999, bytes(range(256)) * 2000]
 LOOPBACK = "127.0.0.1"
@@ -101,6 +101,14 @@ def test_a_wrong_layer_ends_the_archive_before_its_manifest(hosts, image, conten
         with pytest.raises(HostError, match=r"new got no images from old \(layer \w+ fails its"):
             peers.receive(new, source, [image])
     assert b"manifest.json" not in (new.directory / "loaded").read_bytes()
+
+
+def test_uploads_are_passed_on_as_they_are(hosts, image):
+    old, new = hosts
+    with peers.serving(old, LOOPBACK, "python", []) as source:
+        source.fill([image])
+        peers.receive(new, source, [image], packed=True)
+    assert images_in((new.directory / "loaded").read_bytes()) == {image.reference: LAYERS}
 
 
 def test_a_peer_cannot_append_members_of_its_own(hosts, image):

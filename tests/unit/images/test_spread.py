@@ -44,7 +44,11 @@ class Fleet:
     @contextmanager
     def serving(self, host, address, python_image, images):
         assert {python_image, *images} <= self.layers[host].keys()
-        source = SimpleNamespace(name=host, fill=lambda: None, receivers=[])
+
+        def fill(uploads):
+            self.sent.update(image.reference for image in uploads)
+
+        source = SimpleNamespace(name=host, fill=fill, receivers=[])
         self.served.append(source)
         yield source
 
@@ -53,7 +57,7 @@ class Fleet:
         if host in self.walled:
             raise HostError(f"{host} is walled in")
 
-    def receive(self, host, source, images):
+    def receive(self, host, source, images, packed):
         if source.name in self.lying:
             raise HostError("wrong checksum")
         source.receivers.append(host)
@@ -82,6 +86,17 @@ def test_200_hosts_cost_one_copy_and_overload_no_source(monkeypatch):
     assert max(Counter(source.name for source in fleet.served).values()) <= 4
     assert ETCD not in fleet.layers["h0"]
     assert fleet.progress.warnings == []
+
+
+@pytest.mark.parametrize(("walled", "copies"), [(0, 1), (19, 20)])
+def test_an_upgrade_is_uploaded_to_one_server(fleet, walled, copies):
+    for name in fleet.layers:
+        fleet.put(name, AGENT)
+    fleet.walled = {f"h{n + 1}" for n in range(walled)}
+    fleet.deliver_to_all(BALANCER)
+    assert fleet.sent == {BALANCER: copies}
+    assert fleet.served[0].receivers[0] == "h0"
+    assert (len(fleet.served) == 1) == bool(walled)
 
 
 def test_what_any_host_has_is_not_sent(fleet):
