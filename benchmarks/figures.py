@@ -6,37 +6,67 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
+from contextlib import contextmanager
+from pathlib import Path
 
 from tests.lab.harness import LBFORGE
 
 
+def busy_seconds() -> float:
+    """CPU time since boot, of the whole machine and all its cores."""
+    user, nice, system, _, _, irq, softirq = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + irq + softirq) / os.sysconf("SC_CLK_TCK")
+
+
 class Figures:
-    def __init__(self) -> None:
+    def __init__(self, *, live: bool = False) -> None:
+        """With `live`, each sample is also printed as it is taken."""
         self._samples: defaultdict[str, list[float]] = defaultdict(list)
+        self._live = live
+
+    @contextmanager
+    def timing(self, name: str):
+        start, busy = time.monotonic(), busy_seconds()
+        yield
+        self.add(f"{name}, s", time.monotonic() - start)
+        self.add(f"{name}, machine's CPU s", busy_seconds() - busy)
 
     def measure(self, name: str, *arguments: str) -> dict[str, float]:
         """Run lbforge. Returns the seconds from its start to the start of each phase."""
         phases, log, start = {}, [], time.monotonic()
-        with subprocess.Popen(
-            [*LBFORGE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
-        ) as process:
+        with (
+            self.timing(name),
+            subprocess.Popen(
+                [*LBFORGE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+            ) as process,
+        ):
             for line in process.stderr or ():
                 log.append(line)
                 if " == " in line:
                     phases[line.partition(" ")[2].strip()] = time.monotonic() - start
             _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("".join(log))
-        self.add(f"{name}, s", time.monotonic() - start)
+            if status:
+                sys.exit("".join(log))
         self.add(f"{name}, peak MB", usage.ru_maxrss / 1024)
         if len(phases) > 4:
-            print(name, *(f"\n  {at:5.1f} s {phase}" for phase, at in phases.items()), flush=True)
+            show_phases(name, phases)
         return phases
 
     def add(self, name: str, value: float) -> None:
         self._samples[name].append(value)
+        if self._live:
+            print(f"{name}: {value:.2f}\n", end="", flush=True)  # In one piece, among threads.
+
+    def median(self, name: str) -> float | None:
+        return statistics.median(self._samples[name]) if name in self._samples else None
 
     def show(self) -> None:
+        width = max(map(len, self._samples), default=0)
         for name, values in self._samples.items():
             spread = f"{min(values):.2f} to {max(values):.2f}, n={len(values)}"
-            print(f"{name:45} median {statistics.median(values):7.2f}  ({spread})")
+            print(f"{name:{width}}  median {self.median(name):7.2f}  ({spread})")
+
+
+def show_phases(name: str, phases: dict[str, float]) -> None:
+    lines = (f"  {phases[phase]:5.1f} s {phase}" for phase in sorted(phases, key=phases.get))
+    print("\n".join([name, *lines]), flush=True)
