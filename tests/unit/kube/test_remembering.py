@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from lbforge.kube.client import ApiError
+from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.management.remembering_client import RememberingKubeClient
 from lbforge.parallel import meanwhile
 from tests.unit.kube.tls_server import Reply, client_tls, status
@@ -74,4 +74,22 @@ def test_a_read_under_way_is_joined(serve, remembering):
     second = meanwhile(lambda: client.get("/a"))
     released.set()
     assert first.result(30) == second.result(30) == {"n": 1}
+    assert len(server.requests) == 1
+
+
+def test_an_object_that_changes_between_a_read_and_a_dry_run_is_read_again(serve, remembering):
+    server = serve(*(Reply({"metadata": {"resourceVersion": v}}) for v in "122"))
+    client = remembering(server)
+    client.get("/a")
+    client.patch("/a", {}, "apply", dryRun="All")
+    assert client.get("/a")["metadata"] == {"resourceVersion": "2"}
+
+
+def test_a_closed_client_dials_no_more(serve, remembering):
+    server = serve(Reply({}), Reply({}))
+    client = remembering(server)
+    client.get("/a")
+    client.close()
+    with pytest.raises(ApiUnavailableError, match="the command has ended"):
+        client.get("/b")
     assert len(server.requests) == 1
