@@ -28,7 +28,10 @@ from lbforge.images.tarstream import tar_stream
 
 PORT = 6453
 PROBE_SECONDS = 5
+START_SECONDS = 45
 LIFETIME_SECONDS = 1800
+# A source holds its images twice more while it serves, and must not come under disk pressure.
+SOURCE_FREE_BYTES = 5 << 30
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,14 @@ class Source:
             _await(self.name, self.channel, "ready")
 
 
+def has_room(host: Host) -> bool:
+    """Where Docker keeps its data, which need not be the kubelet's disk."""
+    script = 'df -Pk "$1" | { read -r _ && read -r _ _ _ free _ && echo "$free"; }'
+    kib = host.ssh.run_script(script, [host.info.get("DockerRootDir") or "/"]).strip()
+    # A user who may not look there has the kubelet's disk to go by.
+    return (int(kib) << 10 if kib.isdigit() else host.facts.free_bytes) >= SOURCE_FREE_BYTES
+
+
 @contextmanager
 def serving(host: Host, address: str, python_image: str, images: Iterable[str]) -> Iterator[Source]:
     token, name = secrets.token_hex(32), containers.temporary_name()
@@ -65,7 +76,10 @@ def serving(host: Host, address: str, python_image: str, images: Iterable[str]) 
     call = f"saved {shlex.join(images)} | serve {shlex.join(server)}"
     with _start(host, call, token=token) as channel, containers.removing(host, name):
         with _talking_to(host.name):
+            # A host that cannot start a container must not hold up those that need no help.
+            channel.settimeout(START_SECONDS)
             _await(host.name, channel, "listening")
+            channel.settimeout(SILENCE)
         yield Source(host.name, address, token, channel)
 
 
@@ -92,8 +106,9 @@ def receive(
 def save_into(host: Host, reference: str, container: str, directory: str) -> None:
     """Unpacks the output of `docker save` in a container of the same host."""
     place = shlex.quote(f"{container}:{directory}")
-    lines = _run(host, f"docker save {shlex.quote(reference)} | docker cp - {place} && echo copied")
-    if lines[-1:] != ["copied"]:
+    save = f"docker save {shlex.quote(reference)} && echo saved >&2"
+    lines = _run(host, f"{{ {save}; }} | docker cp - {place} && echo copied")
+    if not {"saved", "copied"} <= {*lines}:
         raise HostError(f"{host.name}: could not save {reference}", details=lines)
 
 

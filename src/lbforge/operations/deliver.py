@@ -11,19 +11,17 @@ from lbforge.errors import LbforgeError
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
-from lbforge.images import engine, pulls
+from lbforge.images import engine, peers, pulls
 from lbforge.images.spread import Neighbours
 from lbforge.images.supply import Engine, ensure_images
 from lbforge.operations.run import Run
 from lbforge.operations.session import Session
 from lbforge.operations.target import node_ip
-from lbforge.parallel import run_each
+from lbforge.parallel import attempt_each, run_each
 from lbforge.plan.diff import Change
 from lbforge.services.system_images import version_commands
 
 ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-# A source holds its images twice more while it serves, and must not come under disk pressure.
-SOURCE_FREE_BYTES = 5 << 30
 
 Needs = Mapping[str, Collection[str]]
 """References by host."""
@@ -68,13 +66,15 @@ def deliver_for(run: Run, changes: Collection[Change]) -> None:
 
 def send(session: Session, versions: Versions, engines: dict[str, Engine], lacking: Needs) -> None:
     """From other hosts where that works, else from the workstation."""
+    if not any(lacking.values()):
+        return
     hosts = session.fleet.hosts
     # etcd suffers most from a busy disk.
     ranked = sorted(hosts.values(), key=lambda host: Role.ETCD in host.node.role)
     sources = {
         host.name: node_ip(host.node, host, None)
-        for host in ranked
-        if host.facts.free_bytes >= SOURCE_FREE_BYTES
+        for host, room in zip(ranked, attempt_each(peers.has_room, ranked), strict=True)
+        if room is True
     }
     neighbours = Neighbours(hosts, sources, session.unaided)
     ensure_images(lacking, engines, versions, session.config.images, session.progress, neighbours)

@@ -1,13 +1,15 @@
 """The images of optional add-ons, which pass through Docker into the pods' containerd."""
 
 from collections.abc import Collection
+from functools import partial
 
 from lbforge.config import image_names
 from lbforge.errors import LbforgeError
 from lbforge.hosts import containers
-from lbforge.images import engine, peers
+from lbforge.images import engine, peers, store
 from lbforge.images.catalog import recipes
 from lbforge.images.supply import Engine, at_hand
+from lbforge.images.tarstream import tar_stream
 from lbforge.operations.deliver import engines_of, pull_ours, send
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
@@ -59,8 +61,10 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
     before = engines_of(run.session)
     _put_in_docker(run, reference, lacking, before)
     # For each architecture one host keeps it in Docker, to supply nodes that are added later.
-    kept = {docker.arch for docker in before.values() if reference in docker.images}
-    keepers = {before[host].arch: host for host in lacking if before[host].arch not in kept}
+    holders = [host for host in before if reference in before[host].images]
+    keepers = {before[host].arch: host for host in (*lacking, *holders)}
+    # Our own image on any other host was left by an interrupted run.
+    ours = {reference} if reference.startswith("lbforge/") else set()
 
     def import_on(host: str) -> None:
         run.check_lock()
@@ -70,14 +74,23 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
             f"import {reference}",
             *_ctr_script(run, host, _IMPORT, name),
             IMPORT_SECONDS,
-            prepare=lambda task: peers.save_into(run.hosts[host], reference, task, "/mnt"),
+            prepare=partial(_unpack, run, before[host], reference),
             Mounts=containerd.CLIENT_MOUNTS,
         )
         if host not in keepers.values():
-            for tag in engine.tags_of(before[host], reference) - before[host].images:
+            for tag in engine.tags_of(before[host], reference) - (before[host].images - ours):
                 engine.remove(before[host], tag)
 
     run_each(import_on, lacking)
+
+
+def _unpack(run: Run, docker: Engine, reference: str, task: str) -> None:
+    """From the host's Docker, unless that has other content than the bundle under this name."""
+    bundled = reference in (run.config.images.bundled or ()) and store.find(reference, docker.arch)
+    if bundled and engine.layers_of(docker, reference) != [*map(store.digest_of, bundled.layers)]:
+        engine.copy_into(docker, task, "/mnt", tar_stream(store.load_archive([bundled])))
+    else:
+        peers.save_into(run.hosts[docker.name], reference, task, "/mnt")
 
 
 def _put_in_docker(run: Run, reference: str, hosts: list[str], engines: dict[str, Engine]) -> None:

@@ -162,3 +162,31 @@ def test_the_server_ends_by_itself_when_the_workstation_falls_silent(hosts, monk
     monkeypatch.setattr(peers, "LIFETIME_SECONDS", 1)
     with serving(hosts[0]) as source:
         assert source.channel.recv(99) == b"ended\n"
+
+
+def test_a_source_whose_docker_hangs_is_given_up(hosts, monkeypatch):
+    (hosts[0].directory / "docker").write_text("#!/bin/sh\nexec cat >/dev/null")
+    monkeypatch.setattr(peers, "START_SECONDS", 0.1)
+    with pytest.raises(HostError, match=r"old: .*timed out"), serving(hosts[0]):
+        pass
+
+
+def test_a_failed_save_is_reported_in_dockers_words(hosts):
+    script = '[ "$1" = cp ] && exec cat; echo no space left >&2; exit 1'
+    (hosts[0].directory / "docker").write_text(f"#!/bin/sh\n{script}")
+    with pytest.raises(HostError, match=r"(?s)could not save.*no space left"):
+        peers.save_into(hosts[0], "lbforge/etcd:1", "task", "/mnt")
+
+
+@pytest.mark.parametrize(("root", "has_room"), [("/proc", False), ("/absent", True)])
+def test_dockers_own_disk_decides_on_a_sources_room(root, has_room):
+    def run_script(script, arguments):
+        command = ["sh", "-c", script, "sh", *arguments]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    host = SimpleNamespace(
+        ssh=SimpleNamespace(run_script=run_script),
+        info={"DockerRootDir": root},
+        facts=SimpleNamespace(free_bytes=1 << 40),
+    )
+    assert peers.has_room(host) is has_room
