@@ -1,11 +1,15 @@
 """Faults in the middle of a command, of the kinds that `make chaos` brings about."""
 
+import itertools
+from contextlib import suppress
+
 import pytest
 
 from lbforge.errors import LbforgeError
 from lbforge.operations.backup.defrag import defragment
 from lbforge.operations.backup.save import save_snapshot
 from lbforge.operations.session import Trust
+from tests.unit.operations.test_membership import assert_matches
 from tests.unit.operations.world import Killed
 from tests.unit.plan.clusters import roles
 
@@ -54,3 +58,24 @@ def test_a_host_that_dies_while_the_nodes_are_listed_holds_up_the_next(running, 
     with pytest.raises(LbforgeError, match="stopped before cp3"):
         world.restart("etcd")
     assert world.hosts_that("stop", "etcd") == ["cp2"]
+
+
+def test_a_worker_that_loses_power_at_any_step_of_its_removal_ends_up_empty(running):
+    for point in itertools.count():
+        world, steps = running(roles(1, 1)), itertools.count()
+        worker = world.machines["w1"]
+
+        def hook(host, action, subject, worker=worker, steps=steps, point=point):
+            if host == "w1" and next(steps) == point:
+                worker.powered = False
+
+        world.edit(roles(1, 0))
+        world.hook = hook
+        with suppress(LbforgeError):
+            world.run(yes=True)
+        if worker.powered:
+            break
+        worker.powered = True
+        world.run(yes=True)
+        assert_matches(world)
+    assert point > 10

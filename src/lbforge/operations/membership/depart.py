@@ -117,6 +117,8 @@ def _remove_host(run: Run, moves: Moves, departure: Departure, image: str | None
     if seen and image:
         try:
             clean_host(run.session.of_former(), run.check_lock, name, seen, image)
+            # If it died just now, it has its last task still, and must not be forgotten yet.
+            run.session.former.hosts[name].ping()
         except LbforgeError as error:
             error.hint = f"run `up` again; with {name} switched off, it is removed uncleaned"
             raise
