@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO ?= .demo
 
-.PHONY: demo demo-down test lint test-long test-vm bench chaos setup
+.PHONY: demo demo-down test lint test-long test-vm bench bench-scale chaos setup
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -35,6 +35,12 @@ bench: setup
 	$(BIN)/python -m benchmarks.ingress
 	$(BIN)/python -m benchmarks.archive
 	$(BIN)/python -m benchmarks.loader
+
+bench-scale: setup
+	$(BIN)/python -m benchmarks.offline_plan
+	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.delivery
+	$(BIN)/python -m benchmarks.twenty_hosts
 
 chaos: setup
 	$(BIN)/python -m tests.chaos $(CHAOS)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import contextmanager, suppress
 from functools import cache, partial
 
+from benchmarks.cpu_profile import profiling
 from benchmarks.figures import Figures
 from benchmarks.lab_hosts import with_role
 from lbforge.balancer.haproxy import API_PORT
@@ -33,7 +34,7 @@ def until_ready(
 
     def watch() -> None:
         enter_network(lab, None)
-        with suppress(TimeoutError), figures.timing(f"{name} until ready"):
+        with suppress(TimeoutError), profiling(name), figures.timing(f"{name} until ready"):
             while not _all_hold(checks):
                 if give_up.wait(INTERVAL):
                     raise TimeoutError
