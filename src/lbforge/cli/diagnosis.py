@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import time
+from contextlib import closing
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated
@@ -64,8 +65,9 @@ def logs(
             out.result({"host": name, "service": process, "lines": lines}, "")
             return
         try:
-            for batch in batches:
-                print(printable("\n".join(batch).expandtabs()), flush=True)
+            with closing(batches):  # Or its SSH session would be closed in a half-gone Python.
+                for batch in batches:
+                    print(printable("\n".join(batch).expandtabs()), flush=True)
         except KeyboardInterrupt:
             raise typer.Exit(0 if follow else 1) from None
         except BrokenPipeError:

@@ -2,7 +2,7 @@
 
 import difflib
 import time
-from collections.abc import Iterator
+from collections.abc import Generator
 from dataclasses import replace
 from datetime import timedelta
 
@@ -23,7 +23,7 @@ def read_log(
     process: str,
     query: LogQuery,
     within: timedelta | None = None,
-) -> Iterator[list[str]]:
+) -> Generator[list[str], None, None]:
     alone = config.model_copy(update={"nodes": tuple(n for n in config.nodes if n.name == name)})
     with open_session(alone, trust, Progress()) as session:
         if name in session.fleet.unreachable:
