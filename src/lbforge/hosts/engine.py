@@ -120,9 +120,14 @@ class SshEngine(docker.APIClient):
     def inspect_at_once(self, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
         """In one round trip. Those that it leaves out have to be asked for singly."""
         paths = [f"/v{self.api_version}/containers/{id_}/json" for id_ in ids]
-        with traced(f"{self.host_name}: Docker GET {len(ids)} containers"):
-            answers = zip(ids, self._dialer.get_all(paths), strict=False)
-        return {id_: json.loads(content) for id_, (status, content) in answers if status == 200}
+        found = self.get_at_once(paths, f"{len(ids)} containers")
+        return {id_: found[path] for id_, path in zip(ids, paths, strict=True) if path in found}
+
+    def get_at_once(self, paths: Sequence[str], what: str) -> dict[str, dict[str, Any]]:
+        """The successful answers, by path."""
+        with traced(f"{self.host_name}: Docker GET {what}"):
+            answers = zip(paths, self._dialer.get_all(paths), strict=False)
+        return {path: json.loads(content) for path, (status, content) in answers if status == 200}
 
     @contextmanager
     def doing(self, action: str) -> Iterator[None]:

@@ -75,15 +75,20 @@ def _describe(node: Node, engine: SshEngine) -> tuple[dict[str, Any], str]:
         with engine.doing(action):
             return request()
 
+    # Most engines serve the SDK's own version, and for those a guess saves a round trip.
+    guess = ["/version", f"/v{DEFAULT_DOCKER_API_VERSION}/info"]
     try:
-        version = ask("tell its version", lambda: engine.version(api_version=False))
+        early = ask("tell its version", lambda: engine.get_at_once(guess, "/version and /info"))
+        version = early.get(guess[0]) or ask(
+            "tell its version", lambda: engine.version(api_version=False)
+        )
     except DockerHungUpError:
         raise HostError(
             f"{node.name}: Docker does not answer on {node.docker_socket}",
             hint="start it: systemctl enable --now docker",
         ) from None
     engine.use_api_version(choose_api(version.get("MinAPIVersion") or "1.0", version["ApiVersion"]))
-    return ask("describe itself", engine.info), version["ApiVersion"]
+    return early.get(guess[1]) or ask("describe itself", engine.info), version["ApiVersion"]
 
 
 def choose_api(oldest: str, newest: str) -> str:

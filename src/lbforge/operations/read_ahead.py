@@ -9,12 +9,14 @@ from functools import partial
 from lbforge.balancer.layout import LAYOUT_PATH
 from lbforge.kube.apply import outdated
 from lbforge.kube.client import Object
+from lbforge.kube.discovery import Discovery
 from lbforge.kube.nodes import nodes_by_name
 from lbforge.operations.addons import wanted_objects
 from lbforge.operations.ingress import retired_classes
 from lbforge.operations.run import Run
 from lbforge.parallel import attempt_each, meanwhile
 from lbforge.services import metrics_server, traefik
+from lbforge.state.copies import SECRET_PATH
 
 FRESH_SECONDS = 3.0
 READERS = 5
@@ -33,10 +35,12 @@ def read_ahead(run: Run, addons: Sequence[Object]) -> None:
     run.check_lock = before_a_change
     kube.remember(FRESH_SECONDS)
     objects = [*wanted_objects(run, addons), *traefik.objects(run.cluster)]
-    paths = (LAYOUT_PATH, *metrics_server.PATHS, *traefik.PATHS.values())
+    one_of_each_group = {manifest.get("apiVersion"): manifest for manifest in objects}.values()
+    paths = (LAYOUT_PATH, *metrics_server.PATHS, *traefik.PATHS.values(), SECRET_PATH)
     reads: list[Callable[[], object]] = [
         partial(nodes_by_name, kube),
         partial(outdated, kube, objects),
+        *(partial(Discovery(kube).path_of, manifest) for manifest in one_of_each_group),
         partial(retired_classes, run),
         *(partial(kube.find, path) for path in paths),
     ]

@@ -1,7 +1,7 @@
 """`cert rotate` and `encrypt rotate-key`. Each step is saved, and then rolled out as `up` would."""
 
 from collections.abc import Collection
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import replace
 
 from lbforge.config.addons import read_addons
@@ -45,6 +45,7 @@ def rotate(
     with (
         open_session(config, request.trust, progress) as session,
         cluster_lock(session, request.command) as lock,
+        ExitStack() as stack,
     ):
         run = begin_run(session, lock.check)
         _require_ready(run, kind)
@@ -53,19 +54,18 @@ def rotate(
             run.save_only(keyring=keyring)
             progress.phase(f"Rotating: {rotation.TITLES[keyring.rotation]}")
             run = begin_run(session, lock.check)
-            with closing(run.access.kube):
-                try:
-                    outcome = run_phases(run, request, addons)
-                    if keyring.rotation == Rotation("encryption", 2):
-                        rewrite_all(run, "secrets")
-                except LbforgeError as error:
-                    raise _unfinished(error, keyring.rotation) from None
+            stack.callback(run.access.kube.close)
+            try:
+                outcome = run_phases(run, request, addons)
+                if keyring.rotation == Rotation("encryption", 2):
+                    rewrite_all(run, "secrets")
+            except LbforgeError as error:
+                raise _unfinished(error, keyring.rotation) from None
             applied += outcome.changes
             keyring = rotation.advance(keyring, duration_of(config.certificates.lifetime))
         run.save_only(keyring=keyring)
         publish_kit(run)
-        with closing(run.access.kube):
-            store_in_cluster(run.access.kube, run.state, progress)
+        store_in_cluster(run.access.kube, run.state, progress, run.check_lock)
     return replace(outcome, changes=applied)
 
 

@@ -122,9 +122,8 @@ class Run:
     def copy_state(self) -> None:
         """To the hosts that had yet to join or could not be reached, and into the cluster."""
         assert self.stored is not None
-        self.check_lock()
-        correct_copies(self.session, self.stored, self.observed)
-        store_in_cluster(self.access.kube, self.stored, self.progress)
+        correct_copies(self.session, self.stored, self.observed, self.check_lock)
+        store_in_cluster(self.access.kube, self.stored, self.progress, self.check_lock)
 
     def store(self, state: State) -> None:
         """The hosts get it before what depends on it: in a pipeline, the file may not last."""

@@ -1,7 +1,7 @@
 """Keeping the copies of the state, and noticing from them that the local file is behind."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lbforge.config.model import Role
 from lbforge.config.paths import MARKER_NAME, state_path
@@ -55,15 +55,20 @@ def keepers(hosts: Mapping[str, Host]) -> list[Host]:
     return [host for host in hosts.values() if Role.CONTROLPLANE in host.node.role]
 
 
-def correct_copies(session: Session, state: State, observed: Mapping[str, Observed]) -> None:
+def correct_copies(
+    session: Session, state: State, observed: Mapping[str, Observed], check_lock: Callable[[], None]
+) -> None:
     """A host that is no longer of the control plane gets an empty file."""
     hosts = session.fleet.hosts
     found = {name: copy_on(name, observed[name].files) for name in hosts}
-    store_on_hosts(session, state, [h for h in keepers(hosts) if found[h.name] != state])
-    others = hosts.keys() - {host.name for host in keepers(hosts)}
+    behind = [host for host in keepers(hosts) if found[host.name] != state]
+    others = [name for name in hosts.keys() - {h.name for h in keepers(hosts)} if found[name]]
+    if behind or others:
+        check_lock()
+    store_on_hosts(session, state, behind)
     run_each(
         lambda name: files.write(hosts[name], session.paths.files, {COPY_NAME: (b"", 0o600)}),
-        [name for name in others if found[name]],
+        others,
     )
 
 
@@ -72,7 +77,9 @@ def copy_in_cluster(kube: KubeClient) -> State | None:
     return unpack_state(base64.b64decode(data.get(COPY_NAME, "")), f"in the Secret {SECRET_NAME}")
 
 
-def store_in_cluster(kube: KubeClient, state: State, progress: Progress) -> None:
+def store_in_cluster(
+    kube: KubeClient, state: State, progress: Progress, check_lock: Callable[[], None]
+) -> None:
     packed = pack_state(state)
     if len(packed) > SECRET_BYTES:
         progress.warn(
@@ -82,6 +89,7 @@ def store_in_cluster(kube: KubeClient, state: State, progress: Progress) -> None
         packed = b""  # An older copy must not pass for the newest.
     data = {COPY_NAME: base64.b64encode(packed).decode()}
     if (kube.find(SECRET_PATH) or {}).get("data") != data:
+        check_lock()
         secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET_NAME}}
         kube.patch(
             SECRET_PATH, {**secret, "data": data}, "apply", fieldManager=FIELD_MANAGER, force=True

@@ -382,9 +382,9 @@ def test_a_state_too_large_for_its_secret_empties_it(bare):
     kube = SimpleNamespace(
         find=lambda _: secret, patch=lambda _, body, *a, **k: secret.update(body)
     )
-    state_copies.store_in_cluster(kube, STATE, world)
+    state_copies.store_in_cluster(kube, STATE, world, lambda: None)
     assert state_copies.copy_in_cluster(kube) == STATE
     larger = STATE.but(keyring=replace(STATE.keyring, seed=secrets.token_hex(1 << 20)))
-    state_copies.store_in_cluster(kube, larger, world)
+    state_copies.store_in_cluster(kube, larger, world, lambda: None)
     assert state_copies.copy_in_cluster(kube) is None
     assert "too large" in world.warnings[0]
