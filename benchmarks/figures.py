@@ -1,6 +1,7 @@
 """Timing lbforge's commands, and showing the spread."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -47,7 +48,9 @@ class Figures:
             _, status, usage = os.wait4(process.pid, 0)
             if status:
                 sys.exit("".join(log))
-        self.add(f"{name}, peak MB", usage.ru_maxrss / 1024)
+        # A child starts with its parent's peak, and only what exceeds that is its own.
+        if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self.add(f"{name}, peak MB", usage.ru_maxrss / 1024)
         if len(phases) > 4:
             show_phases(name, phases)
         return phases

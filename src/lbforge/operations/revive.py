@@ -4,6 +4,7 @@ None of it disrupts anything that works, so it needs no budget, no cordon and no
 """
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
 from lbforge.config.releases import minor
@@ -34,9 +35,11 @@ from lbforge.services import (
     vips,
 )
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
+from lbforge.waiting import DeadlineError, wait_until
 
 # How long a running process gets to recover, now that what it depends on is well.
 GRACE_SECONDS = 20
+HEAD_START_SECONDS = 3
 
 _FOUNDATIONS = (etcd.NAME, haproxy.NAME, containerd.NAME)
 _API = (apiserver.NAME,)
@@ -170,9 +173,23 @@ def _bring_up_host(run: Run, name: str, changes: list[Change]) -> None:
             if not (doubtful and _recovers(run, change)):
                 swap.begin(replace(change, running=False))
                 begun.append(change.process)
+                if change.process.name == CONTROLLER_MANAGER and change.action is Action.CREATE:
+                    _give_head_start(run, change)
         for process in begun:
             swap.prove(process)
         swap.prove_node(ready=False)
+
+
+def _give_head_start(run: Run, change: Change) -> None:
+    """Every Node waits for its pod range from the controller manager.
+
+    Once that answers, it spends seconds on its own rate limit, which the others can use to start.
+    """
+    host, probe = run.hosts[change.host], change.process.probe
+    with suppress(DeadlineError):
+        wait_until(
+            lambda: run.access.ailment(host, probe), seconds=HEAD_START_SECONDS, failure="slow"
+        )
 
 
 def _recovers(run: Run, change: Change) -> bool:
