@@ -45,11 +45,7 @@ class Section(BaseModel):
     """A mapping in the cluster file. A field's docstring is its entry in the reference."""
 
     model_config = ConfigDict(
-        frozen=True,
-        extra="forbid",
-        validate_by_name=True,
-        use_attribute_docstrings=True,
-        hide_input_in_errors=True,
+        frozen=True, extra="forbid", validate_by_name=True, hide_input_in_errors=True
     )
 
     @field_validator("*", mode="wrap")

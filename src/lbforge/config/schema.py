@@ -9,6 +9,7 @@ from typing import Any
 from lbforge.config import rke
 from lbforge.config.fields import Section, plain_word
 from lbforge.config.keys import keys_of
+from lbforge.config.meanings import meanings
 from lbforge.config.model import ClusterConfig
 from lbforge.config.references import FROM_ENV, FROM_FILE, referable_keys
 
@@ -49,7 +50,8 @@ class _Writer:
             forms = self._forms(field, inner, f"{path}.{name}".lstrip("."))
             if name in referable_keys(section):
                 forms.append({"$ref": "#/$defs/Reference"})
-            notes = {key: field[key] for key in ("description", "default") if key in field}
+            notes = {"description": text} if (text := meanings(section).get(name)) else {}
+            notes |= {"default": field["default"]} if "default" in field else {}
             properties[name] = {**notes, "anyOf": [*forms, _BLANK]}
         return {**schema, "properties": properties, "patternProperties": {"^x-": {}}}
 

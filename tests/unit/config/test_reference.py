@@ -8,6 +8,7 @@ from typing import get_origin
 import pytest
 
 from lbforge.config.keys import keys_of
+from lbforge.config.meanings import meanings
 from lbforge.config.model import ClusterConfig, Service, Services, SshTarget
 from lbforge.config.references import models_in, referable_keys
 from lbforge.config.releases import RELEASES, TESTED, versions_for
@@ -28,13 +29,13 @@ def key_rows(section, prefix=""):
         ):
             continue
         inner = keys_of(section)[key]
-        if field.description:
+        if meaning := meanings(section).get(key):
             shown = isinstance(field.default, str | int | float) and field.default != ""
             default = f"`{str(field.default).lower()}`" if shown else ""
             yield (
                 f"`{prefix}{key}`",
                 "required" if field.is_required() else default,
-                " ".join(field.description.split()),
+                " ".join(meaning.split()),
             )
         if inner not in (None, Service):
             is_list = get_origin(field.annotation) is tuple
