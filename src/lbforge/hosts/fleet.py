@@ -121,7 +121,7 @@ class _Switchboard:
     def close(self) -> None:
         # A jump host comes first and takes those behind it along, which saves a message to each.
         for connection in self._made:
-            connection.close()
+            connection.end()
 
 
 def _routes(

@@ -54,6 +54,7 @@ class SshConnection:
         self._links: tuple[Link, ...] = ()
         self._connecting = threading.Lock()
         self._failure: LbforgeError | None = None
+        self._ended = False
 
     def connect(self) -> tuple[Link, ...]:
         """The open connections; a new one if there is none."""
@@ -75,6 +76,11 @@ class SshConnection:
     def close(self) -> None:
         for link in self._links:
             link.close()
+
+    def end(self) -> None:
+        """Close for good: work that nobody waits for must not log in again."""
+        self._ended = True
+        self.close()
 
     def forward(self, address: str, port: int, seconds: float = CONNECT_SECONDS) -> Channel:
         """A TCP connection made by sshd. Raises ConnectionError if it cannot make one."""
@@ -142,6 +148,8 @@ class SshConnection:
         return tuple(link for link in self._links if link.is_active())
 
     def _log_in(self) -> Link:
+        if self._ended:
+            raise UnreachableError(f"{self.name}: the command has ended")
         forward = self._through_jump if self.jump else None
         return log_in(self.route, self._offer, self._host_keys, forward)
 

@@ -114,6 +114,17 @@ def test_arguments_stay_text_a_profiles_output_is_dropped_and_one_login_serves_a
     assert server.connections == 1
 
 
+def test_a_closed_connection_logs_in_again_but_an_ended_one_does_not(server):
+    ssh, _ = connect(server)
+    ssh.connect()
+    ssh.close()
+    assert ssh.run_script("echo again") == "again\n"
+    ssh.end()
+    with pytest.raises(UnreachableError, match="has ended"):
+        ssh.run_script("true")
+    assert server.connections == 2
+
+
 def test_facts_come_from_a_real_shell(server, tmp_path):
     ssh, node = connect(server)
     paths = HostPaths(str(tmp_path / "a prefix"))
