@@ -76,22 +76,8 @@ def ailments(
     run: Run, names: list[str], only: tuple[str, ...] | None = None
 ) -> dict[str, dict[str, str]]:
     """By host and process, what is wrong now. A host that cannot be asked becomes unreachable."""
-    found = {}
-    for name, outcome in examine(run, names, only).items():
-        if isinstance(outcome, LbforgeError):
-            run.session.fleet.lose(name, outcome)
-            run.progress.host(name, "unreachable")
-        else:
-            found[name] = outcome
-    return found
 
-
-def examine(
-    run: Run, names: list[str], only: tuple[str, ...] | None = None
-) -> dict[str, dict[str, str] | LbforgeError]:
-    """By host, its ailments or why it cannot be asked. Leaves the run as it is."""
-
-    def examine_one(host: Host) -> dict[str, str]:
+    def examine(host: Host) -> dict[str, str]:
         processes = [
             p for p in run.plans[host.name].processes.values() if only is None or p.name in only
         ]
@@ -99,10 +85,16 @@ def examine(
         host.ping()
         return verdicts.result()
 
-    hosts = [host for name in names if (host := run.hosts.get(name))]
+    hosts = [run.hosts[name] for name in names if name in run.hosts]
     at_once = max(1, MAX_WORKERS // max(1, len(hosts)))
-    outcomes = attempt_each(examine_one, hosts)
-    return {host.name: outcome for host, outcome in zip(hosts, outcomes, strict=True)}
+    found = {}
+    for host, outcome in zip(hosts, attempt_each(examine, hosts), strict=True):
+        if isinstance(outcome, LbforgeError):
+            run.session.fleet.lose(host.name, outcome)
+            run.progress.host(host.name, "unreachable")
+        else:
+            found[host.name] = outcome
+    return found
 
 
 def _probe(run: Run, host: Host, processes: list[Process], at_once: int) -> dict[str, str]:

@@ -1,9 +1,8 @@
-"""Asking the API and the health ports at once for what the phases of a run would ask one by one.
+"""Asking the API at once for what the phases of a run would ask one by one.
 
 It decides nothing. Each phase still makes its own requests, and only finds them answered.
 """
 
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -13,7 +12,6 @@ from lbforge.kube.client import Object
 from lbforge.kube.discovery import Discovery
 from lbforge.kube.nodes import nodes_by_name
 from lbforge.operations.addons import wanted_objects
-from lbforge.operations.health import examine
 from lbforge.operations.ingress import retired_classes
 from lbforge.operations.run import Run
 from lbforge.parallel import attempt_each, meanwhile
@@ -32,30 +30,9 @@ def read_ahead(run: Run, addons: Sequence[Object]) -> None:
 
     def before_a_change() -> None:
         kube.forget()
-        run.just_seen_well = frozenset
         check_lock()
 
     run.check_lock = before_a_change
-    _probe_ahead(run)
-    _ask_api_ahead(run, addons)
-
-
-def _probe_ahead(run: Run) -> None:
-    """Keeps only good news: a host with any trouble is asked again by the phase that repairs."""
-    names = run.members
-    probing = meanwhile(lambda: (examine(run, names), time.monotonic()))
-
-    def seen_well() -> set[str]:
-        outcomes, ended = probing.result()
-        if time.monotonic() - ended > FRESH_SECONDS:
-            return set()
-        return {name for name, ailments in outcomes.items() if ailments == {}}
-
-    run.just_seen_well = seen_well
-
-
-def _ask_api_ahead(run: Run, addons: Sequence[Object]) -> None:
-    kube = run.access.kube
     kube.remember(FRESH_SECONDS)
     objects = [*wanted_objects(run, addons), *traefik.objects(run.cluster)]
     one_of_each_group = {manifest.get("apiVersion"): manifest for manifest in objects}.values()

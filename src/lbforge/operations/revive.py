@@ -100,8 +100,7 @@ def _prepare(run: Run, needs: Needs) -> None:
 
 def _needs(run: Run, names: list[str], only: tuple[str, ...] | None = None) -> Needs:
     started = [name for name in names if name in run.hosts and run.observed[name].containers]
-    well = run.just_seen_well()
-    unwell = ailments(run, [name for name in started if name not in well], only)
+    unwell = ailments(run, started, only)
     names = [name for name in names if name in run.hosts]
     changes = {(change.host, change.process.name): change for change in run.changes(names)}
     unregistered = set() if only else _unregistered(run, started)

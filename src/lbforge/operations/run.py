@@ -2,7 +2,7 @@
 
 import operator
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from lbforge.config.model import ClusterConfig, Role
@@ -61,8 +61,6 @@ class Run:
     """The changes of membership that it has made."""
     lock: ClusterLock | None = None
     """For a change of members, which moves it."""
-    just_seen_well: Callable[[], Collection[str]] = frozenset
-    """Hosts whose every process was probed a moment ago, with nothing changed since."""
     _diffs: dict[str, tuple[tuple[object, ...], list[Change]]] = field(default_factory=dict)
     """Each host's last diff, and what it was made from. Most phases ask for it."""
 

@@ -3,20 +3,12 @@ from functools import cache
 
 import pytest
 
-from lbforge.parallel import meanwhile
 from lbforge.pki.certificates import issue
 from tests.unit.operations.world import World
 from tests.unit.plan.clusters import STATE, roles
 
 # It is pure, and a quarter of these tests' time.
 issue_once = cache(issue)
-
-
-def at_once(work):
-    """As `meanwhile`, but a World's events keep one order."""
-    future = meanwhile(work)
-    future.exception()
-    return future
 
 
 @pytest.fixture
@@ -32,8 +24,7 @@ def bare(tmp_path_factory, monkeypatch):
         "operations.remove.deliver": lambda *_: None,
         "operations.revive.apply_all": lambda *_: None,
         "operations.converge.apply_addons": lambda *_: [],
-        "operations.read_ahead.attempt_each": lambda *_, **__: None,
-        "operations.read_ahead.meanwhile": at_once,
+        "operations.read_ahead.meanwhile": lambda *_: None,
         "operations.rollout.POLL_SECONDS": 0.002,
         "kube.drain.POLL_SECONDS": 0.002,
         "pki.keyring.issue": issue_once,

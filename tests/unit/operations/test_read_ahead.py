@@ -1,10 +1,7 @@
 """What was read ahead must not outlive the first change of a host."""
 
-from collections import Counter
-
 import pytest
 
-from tests.unit.operations.fake_hosts import Machine
 from tests.unit.operations.world import NEW
 
 
@@ -45,36 +42,3 @@ def test_a_change_that_the_hosts_did_not_show_ends_it(running, surprise):
         world.run()
     assert set(changes) == {False}
     assert (lists[0], lists[-1]) == (True, False)
-
-
-@pytest.fixture
-def probes(monkeypatch):
-    """How often each host's scheduler was probed."""
-    counts, probe = Counter(), Machine.probe
-
-    def counting(machine, process):
-        counts[machine.name] += process == "kube-scheduler"
-        return probe(machine, process)
-
-    monkeypatch.setattr(Machine, "probe", counting)
-    return counts
-
-
-@pytest.mark.parametrize(("fresh_seconds", "times"), [(3600, 1), (-1, 2)])
-def test_a_host_is_probed_again_only_if_its_answers_are_old(
-    running, probes, monkeypatch, fresh_seconds, times
-):
-    world = running()
-    monkeypatch.setattr("lbforge.operations.read_ahead.FRESH_SECONDS", fresh_seconds)
-    probes.clear()
-    world.run()
-    assert +probes == dict.fromkeys(("cp1", "cp2", "cp3"), times)
-
-
-def test_a_change_puts_the_probes_in_doubt(running, probes, monkeypatch):
-    world = running()
-    monkeypatch.setattr("lbforge.operations.read_ahead.FRESH_SECONDS", 3600)
-    monkeypatch.setattr("lbforge.operations.converge.claim_endpoint", lambda run: run.check_lock())
-    probes.clear()
-    world.run()
-    assert +probes == dict.fromkeys(("cp1", "cp2", "cp3"), 2)
