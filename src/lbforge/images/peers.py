@@ -10,10 +10,10 @@ import secrets
 import shlex
 import tarfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from paramiko import Channel
 
@@ -30,8 +30,10 @@ PORT = 6453
 PROBE_SECONDS = 5
 START_SECONDS = 45
 LIFETIME_SECONDS = 1800
-# A source holds its images twice more while it serves, and must not come under disk pressure.
-SOURCE_FREE_BYTES = 5 << 30
+# A source holds its images twice more while it serves. That must not take it to the share of
+# free disk at which a kubelet, by default, evicts pods.
+SERVING_BYTES = 3 << 30
+EVICTION_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,13 @@ class Source:
 
 
 def has_room(host: Host) -> bool:
-    """Where Docker keeps its data, which need not be the kubelet's disk."""
-    script = 'df -Pk "$1" | { read -r _ && read -r _ _ _ free _ && echo "$free"; }'
-    kib = host.ssh.run_script(script, [host.info.get("DockerRootDir") or "/"]).strip()
-    # A user who may not look there has the kubelet's disk to go by.
-    return (int(kib) << 10 if kib.isdigit() else host.facts.free_bytes) >= SOURCE_FREE_BYTES
+    """Where Docker keeps its data, or in the nearest directory above that the user may look at."""
+    root = PurePosixPath(host.info.get("DockerRootDir") or "/")
+    script = 'df -Pk "$@" 2>/dev/null | { read -r _; read -r _ size _ free _; echo $size $free; }'
+    match host.ssh.run_script(script, [*map(str, (root, *root.parents))]).split():
+        case [size, free] if size.isdigit() and free.isdigit():
+            return (int(free) - EVICTION_SHARE * int(size)) * 1024 >= SERVING_BYTES
+    return False
 
 
 @contextmanager
@@ -132,15 +136,20 @@ def _printing(data: bytes) -> str:
     return "printf '" + "".join(f"\\{byte:o}" for byte in data) + "'"
 
 
-def _start(host: Host, call: str, **variables: str) -> Channel:
+@contextmanager
+def _start(host: Host, call: str, **variables: str) -> Iterator[Channel]:
     variables["socket"] = host.node.docker_socket
     lines = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     lines += [files(__package__).joinpath("peers.sh").read_text(), f"{call}; exit\n"]
     channel = host.ssh.start(["sh", "-s"])
-    channel.settimeout(SILENCE)
-    with _talking_to(host.name):
-        channel.sendall("\n".join(lines).encode())
-    return channel
+    try:
+        channel.settimeout(SILENCE)
+        with _talking_to(host.name):
+            channel.sendall("\n".join(lines).encode())
+        yield channel
+    finally:
+        with suppress(*BROKEN):
+            channel.close()
 
 
 def _run(host: Host, call: str, seconds: int = SILENCE, **variables: str) -> list[str]:

@@ -178,15 +178,38 @@ def test_a_failed_save_is_reported_in_dockers_words(hosts):
         peers.save_into(hosts[0], "lbforge/etcd:1", "task", "/mnt")
 
 
-@pytest.mark.parametrize(("root", "has_room"), [("/proc", False), ("/absent", True)])
-def test_dockers_own_disk_decides_on_a_sources_room(root, has_room):
-    def run_script(script, arguments):
-        command = ["sh", "-c", script, "sh", *arguments]
-        return subprocess.run(command, capture_output=True, text=True).stdout
+def test_a_link_that_breaks_as_its_session_closes_spoils_nothing(hosts, monkeypatch):
+    class Breaking(socket.socket):
+        def close(self):
+            super().close()
+            raise EOFError
 
-    host = SimpleNamespace(
-        ssh=SimpleNamespace(run_script=run_script),
-        info={"DockerRootDir": root},
-        facts=SimpleNamespace(free_bytes=1 << 40),
-    )
+    host, start = hosts[0], hosts[0].start
+    monkeypatch.setattr(host, "start", lambda command: Breaking(fileno=start(command).detach()))
+    (host.directory / "docker").write_text('#!/bin/sh\n[ "$1" = save ] || cat >"$STORE/copied"')
+    peers.save_into(host, "lbforge/etcd:1", "task", "/mnt")
+    assert (host.directory / "copied").exists()
+
+
+@pytest.mark.parametrize("visible", ["/data/docker", "/data"])
+@pytest.mark.parametrize(
+    ("size_gib", "free_gib", "has_room"),
+    [(20, 7, True), (20, 5, False), (100, 19, True), (100, 17, False), ("-", "-", False)],
+)
+def test_a_source_stays_clear_of_evictions(tmp_path, visible, size_gib, free_gib, has_room):
+    size, free = (gib if gib == "-" else gib << 20 for gib in (size_gib, free_gib))
+    (tmp_path / "df").write_text(f"""#!/bin/sh
+        echo Filesystem 1024-blocks Used Available Capacity Mounted on
+        for path; do case $path in
+            {visible}) echo /dev/sdb {size} 1 {free} 1% /data ;;
+            /) echo /dev/sda 1000 1000 0 100% / ;;
+        esac; done""")
+    (tmp_path / "df").chmod(0o755)
+
+    def run_script(script, arguments):
+        command, path = ["sh", "-c", script, "sh", *arguments], f"{tmp_path}:{os.defpath}"
+        return subprocess.run(command, capture_output=True, text=True, env={"PATH": path}).stdout
+
+    ssh = SimpleNamespace(run_script=run_script)
+    host = SimpleNamespace(ssh=ssh, info={"DockerRootDir": "/data/docker"})
     assert peers.has_room(host) is has_room
