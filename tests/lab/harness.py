@@ -13,6 +13,7 @@ import yaml
 
 LBFORGE = [sys.executable, "-m", "lbforge"]
 OLD, NEW = "v1.33.4", "v1.34.3"
+CTR = "/opt/lbforge/runtime-*/bin/ctr -a /run/lbforge/containerd/containerd.sock -n k8s.io"
 
 
 def eventually(condition, seconds=120, interval=0.3):

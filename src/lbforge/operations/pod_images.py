@@ -59,6 +59,9 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
     if not lacking:
         return
     before = engines_of(run.session)
+    # What a host's Docker had under a bundled image's name may be another build.
+    bundled = reference in (run.config.images.bundled or ())
+    doubtful = {host for host in lacking if bundled and engine.has_image(before[host], reference)}
     _put_in_docker(run, reference, lacking, before)
     # For each architecture one host keeps it in Docker, to supply nodes that are added later.
     holders = [host for host in before if reference in before[host].images]
@@ -74,7 +77,7 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
             f"import {reference}",
             *_ctr_script(run, host, _IMPORT, name),
             IMPORT_SECONDS,
-            prepare=partial(_unpack, run, before[host], reference),
+            prepare=partial(_unpack, run, before[host], reference, from_bundle=host in doubtful),
             Mounts=containerd.CLIENT_MOUNTS,
         )
         if host not in keepers.values():
@@ -84,11 +87,9 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
     run_each(import_on, lacking)
 
 
-def _unpack(run: Run, docker: Engine, reference: str, task: str) -> None:
-    """From the host's Docker, unless that has other content than the bundle under this name."""
-    bundled = reference in (run.config.images.bundled or ()) and store.find(reference, docker.arch)
-    if bundled and engine.layers_of(docker, reference) != [*map(store.digest_of, bundled.layers)]:
-        engine.copy_into(docker, task, "/mnt", tar_stream(store.load_archive([bundled])))
+def _unpack(run: Run, docker: Engine, reference: str, task: str, *, from_bundle: bool) -> None:
+    if from_bundle and (image := store.find(reference, docker.arch)):
+        engine.copy_into(docker, task, "/mnt", tar_stream(store.load_archive([image])))
     else:
         peers.save_into(run.hosts[docker.name], reference, task, "/mnt")
 

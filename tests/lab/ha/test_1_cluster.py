@@ -12,14 +12,13 @@ import pytest
 from lbforge.pki.certificates import Subject
 from lbforge.state.store import load_state
 from tests.lab.delivery import one_copy
-from tests.lab.harness import OLD, eventually, is_ready, replaced
+from tests.lab.harness import CTR, OLD, eventually, is_ready, replaced
 from tests.lab.observers import enter_network, nodes_out, observing
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
 pytestmark = pytest.mark.lab
 
 HOSTS = ["cp1", "cp2", "cp3", "w1", "w2"]
-CTR = "/opt/lbforge/runtime-*/bin/ctr -a /run/lbforge/containerd/containerd.sock -n k8s.io"
 
 
 def test_hosts_without_images_become_a_healthy_cluster(lab):

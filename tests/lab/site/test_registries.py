@@ -21,7 +21,7 @@ from lbforge.lab.debian import machine_tree
 from lbforge.lab.system import architecture
 from lbforge.progress import Progress
 from tests.lab import registries
-from tests.lab.harness import LBFORGE, eventually, is_ready, replaced
+from tests.lab.harness import CTR, LBFORGE, eventually, is_ready, replaced
 from tests.lab.registries import OUTSIDE, PASSWORD, PORT, PROXY_PASSWORD, USER
 from tests.lab.snapshots import assert_as_remembered, remember, s3_server
 from tests.lab.workloads import deployed, pod
@@ -212,6 +212,20 @@ def test_an_image_that_lacks_its_program_replaces_nothing(lab):
         lab.set("system_images.kube-scheduler", f"{UPSTREAM}/absent:1")
         assert f"cannot get {UPSTREAM}/absent:1" in lab.lbforge("up", status=1).stderr
     assert replaced(before, lab.all_containers()) == set()
+
+
+@pytest.mark.long
+def test_a_hosts_own_build_does_not_pass_for_a_bundled_pod_image(lab):
+    name = system_images(lab)["coredns"]
+    host = next(host for host in ("cp1", "w1") if lab.sh(host, f"docker images --quiet {name}"))
+    bundled = lab.sh(host, f"docker images --quiet --no-trunc {name}")
+    relabel = f"printf 'FROM {name}\\nLABEL own=yes' | DOCKER_BUILDKIT=0 docker build -qt {name} -"
+    own = lab.sh(host, relabel)
+    lab.sh(host, f"{CTR} images remove {name}")
+    lab.lbforge("up", *lab.up_options, env=os.environ | lab.up_environment)
+    assert name in lab.sh(host, f"{CTR} images list --quiet")
+    configs = lab.sh(host, f"{CTR} content list --quiet").split()
+    assert (bundled in configs, own in configs) == (True, False)
 
 
 @pytest.mark.long
