@@ -102,6 +102,12 @@ def authority(lab, etcd, tmp_path_factory):
     return issuer
 
 
+@pytest.fixture(scope="module")
+def cluster(lab, etcd, authority):
+    lab.lbforge("up", "--custom-certs")
+    write_secret(lab, "kept")
+
+
 def refusal(lab, *command, **settings):
     with lab.config_restored():
         for key, value in settings.items():
@@ -119,10 +125,8 @@ def test_up_is_refused_without_an_answer_and_over_anothers_data(lab, etcd, autho
     assert lab.containers("cp1") == {}
 
 
-def test_the_cluster_runs_on_that_etcd_with_those_certificates(lab, etcd, authority):
-    lab.lbforge("up", "--custom-certs")
+def test_the_cluster_runs_on_that_etcd_with_those_certificates(lab, etcd, authority, cluster):
     assert not lab.containers("cp1").keys() & {"etcd", "lbforge-backup"}
-    write_secret(lab, "kept")
     assert "k8s:enc:" in etcd.ctl("get /clusters/lab/secrets/default/kept | grep -ao k8s:enc:")
     assert served_certificate(lab, "cp1").issuer.rfc4514_string() == "CN=issuer"
     # Through the API server to the kubelet, each with a certificate of the user's.
@@ -136,7 +140,7 @@ def test_the_cluster_runs_on_that_etcd_with_those_certificates(lab, etcd, author
 
 
 @pytest.mark.long
-def test_each_fault_of_an_endpoint_is_named(lab, etcd, authority):
+def test_each_fault_of_an_endpoint_is_named(lab, etcd, authority, cluster):
     assert "ca_cert (cluster.yml:" in refusal(lab, "plan", ca_cert=authority.bundle)
     registry, sshd = lab.info["registry"], f"{lab.addresses['cp1']}:22"
     said = refusal(lab, "plan", external_urls=["etcd.invalid", sshd, registry])
@@ -149,7 +153,7 @@ def test_each_fault_of_an_endpoint_is_named(lab, etcd, authority):
 
 
 @pytest.mark.long
-def test_new_urls_and_credentials_are_a_rollout_of_the_api_server(lab, etcd, authority):
+def test_new_urls_and_credentials_are_a_rollout_of_the_api_server(lab, etcd, cluster):
     before, (certificate, key) = lab.all_containers(), etcd.ca.issue("kubernetes")
     lab.set("services.etcd.external_urls", etcd.urls[1:])
     lab.set("services.etcd.cert", certificate.read_text())
@@ -161,7 +165,7 @@ def test_new_urls_and_credentials_are_a_rollout_of_the_api_server(lab, etcd, aut
 
 
 @pytest.mark.long
-def test_an_upgrade_needs_no_flag(lab, etcd, authority):
+def test_an_upgrade_needs_no_flag(lab, cluster):
     lab.set("kubernetes_version", NEW)
     assert lab.json("upgrade", "--no-drain")["version"] == NEW
     assert reads_back(lab, "kept")
@@ -169,7 +173,7 @@ def test_an_upgrade_needs_no_flag(lab, etcd, authority):
 
 
 @pytest.mark.long
-def test_the_cluster_moves_to_an_authority_whose_key_it_has(lab, etcd, authority, tmp_path):
+def test_the_cluster_moves_to_an_authority_whose_key_it_has(lab, authority, cluster, tmp_path):
     new, keyed = Authority(tmp_path, "keyed", kind=["rsa:2048"]), tmp_path / "certs"
     keyed.mkdir()
     (lab.directory / "cluster_certs" / "kube-ca.pem").write_text(authority.bundle + new.bundle)
@@ -183,6 +187,6 @@ def test_the_cluster_moves_to_an_authority_whose_key_it_has(lab, etcd, authority
     lab.assert_settled()
 
 
-def test_remove_leaves_the_data(lab, etcd, authority):
+def test_remove_leaves_the_data(lab, etcd, cluster):
     assert "stays in the external etcd" in lab.lbforge("remove", "--force").stderr
     assert etcd.ctl("get --keys-only /clusters/lab/secrets/default/kept")

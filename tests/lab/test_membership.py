@@ -52,13 +52,20 @@ def test_one_member_grows_to_three_and_nothing_restarts(lab, growth):
     assert [m.get("isLearner") for m in etcd_members(lab, "cp3").values()] == [None] * 3
 
 
-def test_the_dead_first_host_and_a_live_worker_are_removed(lab, growth):
+@pytest.fixture(scope="module")
+def removal(lab, growth):
     assert serving_nodes(lab) == {"w1"}
     list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING)
-    assert "--yes" in lab.lbforge("up", status=3).stderr
+    refusal = lab.lbforge("up", status=3).stderr
     with writing(lab):
         lab.lab("stop", "cp1")
-        assert "cp1 leaves without being cleaned" in lab.lbforge("up", "--yes").stderr
+        return refusal, lab.lbforge("up", "--yes").stderr
+
+
+def test_the_dead_first_host_and_a_live_worker_are_removed(lab, removal):
+    refusal, said = removal
+    assert "--yes" in refusal
+    assert "cp1 leaves without being cleaned" in said
     assert_as_listed(lab)
     assert lab.sh("w1", REMAINS) == ""
     assert lab.sh("cp2", "ls /var/backups/lbforge")
@@ -68,7 +75,7 @@ def test_the_dead_first_host_and_a_live_worker_are_removed(lab, growth):
 
 
 @pytest.mark.long
-def test_a_removed_host_that_comes_back_is_named_and_then_cleaned(lab):
+def test_a_removed_host_that_comes_back_is_named_and_then_cleaned(lab, removal):
     with writing(lab):
         lab.lab("start", "cp1")
         eventually(lambda: "cp1" in lab.nodes())
@@ -79,7 +86,7 @@ def test_a_removed_host_that_comes_back_is_named_and_then_cleaned(lab):
 
 
 @pytest.mark.long
-def test_a_worker_that_runs_pods_gains_etcd(lab):
+def test_a_worker_that_runs_pods_gains_etcd(lab, removal):
     list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING, w1=WORKER)
     lab.lbforge("up")
     with deployed(lab, pod(lab, "steady", node="w1")), writing(lab):

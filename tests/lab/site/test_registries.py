@@ -242,7 +242,7 @@ def test_a_restore_and_a_defragmentation_need_no_shell_in_etcds_image(lab):
 
 @pytest.mark.long
 def test_the_registry_alone_supplies_a_host_and_traefik(lab):
-    carried = lab.directory / "traefik.tar"
+    carried, balancer = lab.directory / "traefik.tar", lab.site.own["balancer"]
     with lab.config_restored():
         lab.set(
             "load_balancer.pools", [{"name": "a", "addresses": lab.info["free_addresses"][-1:]}]
@@ -253,9 +253,10 @@ def test_the_registry_alone_supplies_a_host_and_traefik(lab):
             lab.lbforge("images", "save", str(carried), ARCH)
         beside_registry(lab, "images", "push", f"--bundle={carried}")
         lab.sh("cp1", "docker images -q lbforge/traefik | xargs -r docker rmi")
-        lab.sh("w1", f"docker rm -f lbforge-haproxy; docker rmi {lab.site.own['balancer']}")
+        users = f"docker ps --all --quiet --filter ancestor={balancer}"
+        lab.sh("w1", f"docker rm --force $({users}); docker rmi {balancer}")
         said = lab.lbforge("up", env=with_cache(empty_cache(lab))).stderr
-        assert f"w1: pulling {lab.site.own['balancer']}" in " ".join(said.split())
+        assert f"w1: pulling {balancer}" in " ".join(said.split())
         assert "pulling lbforge/traefik" in said
         assert "building" not in said
         pods = lab.get("pods", "--namespace=kube-system")["items"]
