@@ -49,6 +49,15 @@ def controller(management):
         yield controller
 
 
+@pytest.fixture(scope="module")
+def first_up(lab, management):
+    with (
+        Controller(management, NAMESPACES, [FIRST, SECOND]),
+        forwarding(management, "first", FIRST, 8443),
+    ):
+        return lab.lbforge("up")
+
+
 def objects(report):
     return [change["object"] for change in report["changes"] if "object" in change]
 
@@ -73,14 +82,13 @@ def test_without_an_address_no_host_changes_and_remove_releases_the_service(lab,
     assert management.everything("first") == []
 
 
-def test_up_adopts_an_address_and_kubectl_works_through_it(lab, management, controller):
+def test_up_adopts_an_address_and_kubectl_works_through_it(lab, management, controller, first_up):
     with forwarding(management, "first", FIRST, 8443):
-        done = lab.lbforge("up")
         assert server_of(lab) == f"https://{FIRST}:8443"
         assert list(lab.nodes()) == ["cp1"]
         eventually(lab.healthy)
     assert management.services("first")[0]["spec"]["loadBalancerIP"] == FIRST
-    assert TENANT_TOKEN not in done.stdout + done.stderr + lab.state.read_text()
+    assert TENANT_TOKEN not in first_up.stdout + first_up.stderr + lab.state.read_text()
     before = management.everything("first")
     # Someone else's context becomes the current one.
     document = yaml.safe_load(management.tenant_kubeconfig.read_text())
@@ -114,7 +122,7 @@ def test_status_names_the_damage_and_up_restores_the_same_address(lab, managemen
 
 
 @pytest.mark.long
-def test_an_outage_there_stops_remove_but_no_change_here(lab, management):
+def test_an_outage_there_stops_remove_but_no_change_here(lab, management, first_up):
     text = management.tenant_kubeconfig.read_text()
     try:
         management.tenant_kubeconfig.write_text(text.replace(":16443", ":16444"))
@@ -129,7 +137,7 @@ def test_an_outage_there_stops_remove_but_no_change_here(lab, management):
 
 
 @pytest.mark.long
-def test_a_new_url_for_the_same_management_cluster_is_no_move(lab, management):
+def test_a_new_url_for_the_same_management_cluster_is_no_move(lab, management, first_up):
     before, path = management.everything("first"), management.tenant_kubeconfig
     path.write_text(path.read_text().replace("127.0.0.1", "[::1]"))
     assert not lab.json("up")["changed"]
