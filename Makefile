@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO ?= .demo
 
-.PHONY: demo demo-down test lint test-long test-vm bench bench-scale chaos setup
+.PHONY: demo demo-down test test-unit test-lab lint test-long test-vm bench bench-scale chaos setup
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -11,8 +11,15 @@ demo: setup
 demo-down:
 	$(BIN)/lbforge lab down --dir $(DEMO)
 
+# The lab tests spend much of their time waiting, so the unit tests run beside them.
 test: lint
-	$(BIN)/pytest -m "not long and not vm"
+	$(MAKE) --jobs=2 test-lab test-unit
+
+test-unit: setup
+	$(BIN)/pytest --quiet -m "not lab and not long and not vm"
+
+test-lab: setup
+	$(BIN)/pytest -m "lab and not long and not vm"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -24,6 +24,7 @@ def cluster(lab):
     return lab
 
 
+@pytest.mark.long
 def test_preflight_names_every_problem_on_every_host(lab):
     troubles = {
         "cp1": (

@@ -90,6 +90,7 @@ def test_a_keepalived_killed_with_sigkill_leaves_no_address(segment, generation)
     successor(group, holder)
 
 
+@pytest.mark.long
 def test_only_a_host_whose_haproxy_reaches_a_ready_server_holds_it(segment):
     group = segment.cluster(2, port=8443)
     first = group.settled()

@@ -133,7 +133,12 @@ def test_a_selector_publishes_the_nodes_of_ready_pods(lab):
     await_status(lab, "edge", [lab.addresses["w1"], lab.addresses["w2"]])
 
 
+@pytest.mark.long
 def test_a_successor_takes_over_from_a_killed_leader(lab):
+    lab.apply(edge_pod(lab, "w2"))
+    await_status(lab, "edge", [lab.addresses["w1"], lab.addresses["w2"]])
+    await_status(lab, "classless", [ADDRESS])
+    await_status(lab, "annotated", [ADDRESS])
     first, before = leader(lab, EDGE_LEASE), versions(lab)
     with killed(lab, "lbforge-agent", [first]):
         lab.kubectl("delete", "pod", "edge-w1", "--wait=false")

@@ -143,6 +143,7 @@ def test_a_worker_cannot_make_itself_a_backend(lab, tmp_path):
     assert "is not allowed to modify labels" in refusal
 
 
+@pytest.mark.long
 def test_agents_follow_the_nodes_and_report_a_failed_update(lab):
     before, main = lab.all_containers(), "/etc/lbforge/lbforge-haproxy/*/haproxy.cfg"
     lab.sh("w1", f'for file in {main}; do echo nonsense >> "$file"; done')
