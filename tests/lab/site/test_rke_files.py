@@ -3,6 +3,10 @@
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
+pytestmark = pytest.mark.lab
+
 TEXT = "a b; $(touch /tmp/expanded) `id` 'c' \"d\" ${HOME} é"
 
 
