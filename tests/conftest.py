@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,13 @@ pytest.register_assert_rewrite("tests.vm.machine", "tests.vm.pods")
 # Hypothesis times its examples, and so would fail a test on a busy machine.
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")
+
+LAB_SUITES = {Path(__file__).parent / name for name in ("lab", "vm", "chaos")}
+
+
+def pytest_itemcollected(item):
+    if LAB_SUITES.intersection(item.path.parents):
+        item.add_marker("lab")
 
 
 def pytest_runtest_setup(item):

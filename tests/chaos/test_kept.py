@@ -10,7 +10,7 @@ from tests.chaos.kept import KEPT
 from tests.chaos.play import play
 from tests.chaos.rounds import Shape, draw
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")

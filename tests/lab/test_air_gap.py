@@ -8,7 +8,7 @@ from lbforge.lab.registry import CERTIFICATE
 from lbforge.lab.system import architecture
 from tests.lab.harness import NEW, OLD, started_lab
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 
 def test_an_upgrade_needs_only_the_right_bundle(tmp_path):

@@ -7,7 +7,7 @@ from tests.authority import Authority
 from tests.lab.harness import eventually, replaced, started_lab
 from tests.lab.keys import reads_back, served_certificate, write_secret
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")

@@ -5,7 +5,7 @@ import pytest
 from tests.lab.harness import eventually, started_lab
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, pod, service
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 SOCKET = "/run/engine.sock"
 DOCKER = f"docker --host unix://{SOCKET}"

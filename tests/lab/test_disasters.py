@@ -11,7 +11,7 @@ from tests.lab.membership import EVERYTHING, assert_as_listed, list_nodes
 from tests.lab.snapshots import assert_as_remembered, remember
 from tests.lab.workloads import deployed, pod
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 RESTORE = ("etcd", "snapshot-restore", "--yes")
 
 

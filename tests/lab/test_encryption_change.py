@@ -9,7 +9,7 @@ from tests.lab.harness import started_lab
 from tests.lab.keys import encryption, reads_back, stored, write_secret
 from tests.lab.observers import api_client, observing
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 SECRETS = "/api/v1/namespaces/default/secrets"
 
 

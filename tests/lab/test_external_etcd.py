@@ -15,8 +15,6 @@ from tests.authority import Authority
 from tests.lab.harness import LBFORGE, NEW, OLD, Background, eventually, replaced, started_lab
 from tests.lab.keys import reads_back, served_certificate, write_secret
 
-pytestmark = pytest.mark.lab
-
 PORTS = (12379, 22379)
 
 

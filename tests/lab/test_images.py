@@ -23,8 +23,6 @@ from lbforge.lab.builder import BASE_IMAGE, lab_builder
 from lbforge.progress import Progress
 from tests.unit.images.release_server import serving_releases
 
-pytestmark = pytest.mark.lab
-
 CONDA = Images(source="conda-forge", base=BASE_IMAGE)
 VERSIONS = versions_for(None, "conda-forge")
 IMAGES = image_set(VERSIONS, CONDA)

@@ -15,7 +15,7 @@ from tests.lab.bundles import leaks, members, secrets_of
 from tests.lab.harness import is_ready, replaced, run, started_lab
 from tests.lab.installs import APART, CHECKOUT, PIP, repository_in, wheel_of
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 NOBODY = "65534"
 
 

@@ -20,8 +20,6 @@ from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.process import Process
 from lbforge.lab.system import architecture, eventually
 
-pytestmark = pytest.mark.lab
-
 ONE_HOST = ("--control-planes=1", "--workers=0", "--no-images")
 TWO_HOSTS = ("--control-planes=1", "--workers=1", "--no-images")
 HOST_KEY = "cat /etc/ssh/ssh_host_ed25519_key.pub"

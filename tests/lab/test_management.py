@@ -28,8 +28,6 @@ from tests.lab.management import (
     started_management,
 )
 
-pytestmark = pytest.mark.lab
-
 POOL = ["198.18.0.240", "198.18.0.241", "fd00:18::240"]
 BACKENDS = {"cp1": "198.18.0.11", "cp2": "198.18.0.12"}
 NAME = "prod-control-plane"

@@ -16,8 +16,6 @@ from tests.lab.membership import (
 )
 from tests.lab.workloads import deployed, manifest, pod, web_deployment
 
-pytestmark = pytest.mark.lab
-
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):

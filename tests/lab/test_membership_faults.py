@@ -16,7 +16,7 @@ from tests.lab.membership import (
 )
 from tests.lab.workloads import manifest
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 THREE = dict.fromkeys(("cp1", "cp2", "cp3"), EVERYTHING)
 RECAST = {"cp1": EVERYTHING, "cp2": CONTROL, "cp3": WORKER, "etcd1": CONTROL}
 

@@ -12,7 +12,7 @@ from tests.lab.delivery import session_with, software_of, uplink_bytes
 from tests.lab.harness import eventually, started_lab
 from tests.unit.images.test_supply import Recorded
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 HOSTS = CLASSIC, OLD_DOCKER, CONTAINERD = "cp1", "w1", "w2"
 

@@ -14,7 +14,7 @@ from tests.lab.keys import keys_in_etcd, reads_back, served_certificate, write_s
 from tests.lab.observers import api_client, http_client, observing
 from tests.lab.workloads import deployed, pod
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 HOSTS = ("cp1", "cp2", "cp3")
 
 

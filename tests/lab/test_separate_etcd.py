@@ -7,8 +7,6 @@ import pytest
 from tests.lab.harness import eventually, started_lab
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, pod, service
 
-pytestmark = pytest.mark.lab
-
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):

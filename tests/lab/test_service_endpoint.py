@@ -18,8 +18,6 @@ from tests.lab.management import (
     started_management,
 )
 
-pytestmark = pytest.mark.lab
-
 KEY = "control_plane_endpoint"
 NAMESPACES = ("first", "second")
 NAME = "api.prod.example"

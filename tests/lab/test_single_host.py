@@ -16,8 +16,6 @@ from tests.lab.harness import LBFORGE, eventually, started_lab
 from tests.lab.snapshots import assert_as_remembered, newest, remember
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
-pytestmark = pytest.mark.lab
-
 KILL_POINTS = [
     "cp1: receiving",
     "cp1: starting etcd",

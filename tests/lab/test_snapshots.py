@@ -11,7 +11,7 @@ from tests.lab.harness import LBFORGE, eventually, is_ready, replaced, started_l
 from tests.lab.snapshots import assert_as_remembered, newest, remember, s3_server
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 DIRECTORY = "/var/backups/lbforge"
 RESTORE = ("etcd", "snapshot-restore", "--yes")

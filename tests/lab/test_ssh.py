@@ -37,8 +37,6 @@ from tests.lab.sshd import (
 )
 from tests.ssh_agent import running_agent
 
-pytestmark = pytest.mark.lab
-
 CP1 = "198.18.0.11"
 ROLES = ["etcd", "controlplane", "worker"]
 

@@ -16,7 +16,7 @@ from tests.lab.balancing.clients import address_of
 from tests.lab.harness import eventually, started_lab
 from tests.lab.ingresses import ingress, published
 
-pytestmark = [pytest.mark.lab, pytest.mark.long]
+pytestmark = pytest.mark.long
 
 
 def test_a_first_up_on_one_host(tmp_path):

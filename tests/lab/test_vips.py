@@ -22,7 +22,6 @@ from tests.lab.announcers import Announcers
 from tests.lab.harness import eventually
 from tests.lab.segment import children, name_of, segment_in, unpack_balancer_image
 
-pytestmark = pytest.mark.lab
 A, B, V6 = "192.0.2.100", "192.0.2.101", "2001:db8::100"
 SWITCH = "192.0.2.254"
 

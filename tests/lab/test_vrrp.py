@@ -22,8 +22,6 @@ from lbforge.services.keepalived import NAME as KEEPALIVED
 from tests.lab.harness import eventually
 from tests.lab.segment import VIP, VIP6, children, name_of, segment_in, unpack_balancer_image
 
-pytestmark = pytest.mark.lab
-
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):

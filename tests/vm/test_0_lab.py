@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = [pytest.mark.lab, pytest.mark.vm]
+pytestmark = pytest.mark.vm
 
 
 def test_only_the_worker_has_a_kernel_of_its_own(lab):

@@ -8,7 +8,7 @@ from tests.lab.harness import NEW, OLD, eventually, replaced
 from tests.vm.machine import MTU, follow
 from tests.vm.pods import assert_limited, inside, traffic_crosses
 
-pytestmark = [pytest.mark.lab, pytest.mark.vm]
+pytestmark = pytest.mark.vm
 
 
 def kubelet_versions(lab):

@@ -23,7 +23,7 @@ from tests.lab.balancing.clients import (
 from tests.lab.harness import eventually
 from tests.lab.workloads import deployed, manifest
 
-pytestmark = [pytest.mark.lab, pytest.mark.vm]
+pytestmark = pytest.mark.vm
 NAT, UDP, DR, FAR, STICKY, FOREIGN = (f"198.18.0.{number}" for number in range(240, 246))
 WORKSTATION = "198.18.0.1"
 ENTRIES = {

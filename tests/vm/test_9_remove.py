@@ -5,7 +5,7 @@ import pytest
 from lbforge.lab.process import Process
 from tests.vm.machine import assert_removed_without_trace
 
-pytestmark = [pytest.mark.lab, pytest.mark.vm]
+pytestmark = pytest.mark.vm
 
 
 def test_remove_leaves_the_machine_clean(lab):

@@ -15,7 +15,7 @@ from tests.lab.workloads import deployed, pod
 from tests.vm.machine import MTU, assert_removed_without_trace, follow, print_logs, unusual_lab
 from tests.vm.pods import LIMITS, assert_limited, inside, traffic_crosses
 
-pytestmark = [pytest.mark.lab, pytest.mark.vm]
+pytestmark = pytest.mark.vm
 
 # The defaults expect an answer from the API in 5 s, which an emulated processor may not give.
 PATIENT_ELECTION = {"leader-elect-lease-duration": "45s", "leader-elect-renew-deadline": "40s"}

@@ -26,7 +26,6 @@ from tests.lab.harness import eventually
 from tests.lab.observers import http_client, observing
 from tests.lab.workloads import deployed
 
-pytestmark = pytest.mark.lab
 WORKSTATION = "198.18.0.1"
 
 

@@ -26,7 +26,6 @@ from tests.lab.balancing.clients import (
 from tests.lab.harness import eventually
 from tests.lab.workloads import deployed, manifest
 
-pytestmark = pytest.mark.lab
 NAT, PROXY, HELD, UDP, BROKEN = (f"198.18.0.{number}" for number in range(230, 235))
 WORKSTATION = "198.18.0.1"
 

@@ -14,8 +14,6 @@ from tests.lab.ingresses import ingress, published
 from tests.lab.observers import observing
 from tests.lab.workloads import pod, service
 
-pytestmark = pytest.mark.lab
-
 ADDRESS = "198.18.0.247"
 CONTROL_PLANES = ("cp1", "cp2")
 EDGE_LEASE = "lbforge-ingress-edge"

@@ -2,12 +2,8 @@
 
 import json
 
-import pytest
-
 from tests.lab.harness import LBFORGE, replaced
 from tests.lab.keys import keys_in_etcd, reads_back, served_certificate, write_secret
-
-pytestmark = pytest.mark.lab
 
 
 def test_a_lost_state_comes_back_from_the_hosts_or_the_cluster(lab):

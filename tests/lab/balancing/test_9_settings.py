@@ -6,7 +6,6 @@ from tests.lab.balancing.clients import address_of, balanced, holder, holders, s
 from tests.lab.harness import eventually, replaced
 from tests.lab.workloads import deployed
 
-pytestmark = pytest.mark.lab
 HOSTS = ("cp1", "cp2", "w1", "w2")
 
 

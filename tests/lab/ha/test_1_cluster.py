@@ -16,8 +16,6 @@ from tests.lab.harness import CTR, OLD, eventually, is_ready, replaced
 from tests.lab.observers import enter_network, nodes_out, observing
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
-pytestmark = pytest.mark.lab
-
 HOSTS = ["cp1", "cp2", "cp3", "w1", "w2"]
 
 

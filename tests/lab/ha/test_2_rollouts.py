@@ -14,7 +14,7 @@ from tests.lab.harness import eventually, replaced
 from tests.lab.observers import api_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, manifest, pod, web_deployment
 
-pytestmark = [pytest.mark.lab, pytest.mark.usefixtures("three_workers")]
+pytestmark = pytest.mark.usefixtures("three_workers")
 
 CONTROL_PLANES = ["cp1", "cp2", "cp3"]
 WORKERS = ["w1", "w2", "w3"]

@@ -8,7 +8,7 @@ from tests.lab.harness import NEW, OLD, replaced
 from tests.lab.observers import api_client, http_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, service, web_deployment
 
-pytestmark = [pytest.mark.lab, pytest.mark.usefixtures("three_workers")]
+pytestmark = pytest.mark.usefixtures("three_workers")
 
 WORKERS = {"w1", "w2", "w3"}
 KUBERNETES = {

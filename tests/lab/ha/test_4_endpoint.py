@@ -12,8 +12,6 @@ from lbforge.lab.layout import ENDPOINT_ADDRESS as VIP
 from tests.lab.harness import LBFORGE, eventually, replaced, run
 from tests.lab.observers import api_client, observing
 
-pytestmark = pytest.mark.lab
-
 SERVERS = ("cp1", "cp2", "cp3")
 BACKENDS = "/etc/lbforge/lbforge-haproxy/live/backends.cfg"
 

@@ -12,8 +12,6 @@ from lbforge.agent.settings import Ipv6Ranges
 from tests.lab.pod_network.hosts import node
 from tests.unit.agent.namespaces import Namespace, eventually
 
-pytestmark = pytest.mark.lab
-
 RANGES = Ipv6Ranges(IPv6Network("fd00:42::/56"), IPv6Network("fd00:43::/112"))
 LINKS = "/proc/sys/net/ipv6/conf"
 

@@ -13,8 +13,6 @@ from tests.lab.pod_network.hosts import both_back_ends, node
 from tests.unit.agent.namespaces import Namespace, eventually
 from tests.unit.kube.tls_server import Reply, TlsServer, status, write_identity
 
-pytestmark = pytest.mark.lab
-
 
 @pytest.mark.parametrize(
     ("backend", "mtu", "host_source"), [("vxlan", 1350, "10.42.1.0"), ("direct", 1400, "192.0.2.1")]

@@ -15,8 +15,6 @@ from tests.lab.harness import eventually
 from tests.lab.keys import encryption, reads_back, stored, write_secret
 from tests.lab.workloads import deployed, manifest, pod
 
-pytestmark = pytest.mark.lab
-
 API = "services.kube-api"
 AUDIT_LOG = "/var/log/site-audit/api.json"
 TOKEN = "a-token-that-the-webhook-knows"

@@ -9,14 +9,12 @@ import sys
 import zipfile
 from contextlib import contextmanager
 
-import pytest
 import yaml
 
 from tests.lab.bundles import leaks, members, secrets_of
 from tests.lab.harness import LBFORGE, eventually, run
 from tests.lab.installs import APART, CHECKOUT, PIP, wheel_of
 
-pytestmark = pytest.mark.lab
 IN_ENVIRONMENT, IN_ADDON = "correct-horse-battery", "staple-of-an-add-on"
 
 

@@ -9,8 +9,6 @@ from tests.lab.balancing.clients import outside, refuses, shown, who
 from tests.lab.harness import eventually
 from tests.lab.workloads import deployed, pod, service
 
-pytestmark = pytest.mark.lab
-
 PODS, SERVICES, POOL = "fd00:42::/56", "fd00:43::/112", "2001:db8::100/126"
 HOSTS = {"cp1": "2001:db8::11", "w1": "2001:db8::21"}
 NODE_PORT = 30646

@@ -1,10 +1,6 @@
 """Hosts that differ: Debian 12 beside Debian 13, and Docker's socket in another place."""
 
-import pytest
-
 from tests.lab.harness import is_ready
-
-pytestmark = pytest.mark.lab
 
 
 def test_a_debian_12_host_with_docker_20_10_is_a_node(lab):

@@ -26,8 +26,6 @@ from tests.lab.registries import OUTSIDE, PASSWORD, PORT, PROXY_PASSWORD, USER
 from tests.lab.snapshots import assert_as_remembered, remember, s3_server
 from tests.lab.workloads import deployed, pod
 
-pytestmark = pytest.mark.lab
-
 UPSTREAM = "upstream.test"
 """Nothing resolves it, so its images can come only from its mirror."""
 CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")

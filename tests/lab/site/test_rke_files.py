@@ -3,10 +3,6 @@
 from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
-
-pytestmark = pytest.mark.lab
-
 TEXT = "a b; $(touch /tmp/expanded) `id` 'c' \"d\" ${HOME} é"
 
 

@@ -3,13 +3,10 @@
 import json
 import shutil
 
-import pytest
 import yaml
 
 from tests.lab.harness import LBFORGE, eventually, run
 from tests.lab.sshd import HARDENED, NOISY, bastion_as_gate, move_home, sshd_with
-
-pytestmark = pytest.mark.lab
 
 
 def test_the_ssh_config_alone_leads_to_the_same_cluster(lab, tmp_path, monkeypatch):
