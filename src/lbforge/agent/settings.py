@@ -8,6 +8,7 @@ from typing import Any
 
 from lbforge.agent.addresses.settings import AddressSettings, address_settings
 from lbforge.agent.ingress.settings import ClassSettings, class_settings
+from lbforge.agent_api.version import require_version
 from lbforge.errors import InputError
 
 DEFAULT_CNI_CONF_DIR = Path("/etc/cni/net.d")
@@ -58,6 +59,7 @@ class Settings:
 def load_settings(path: Path) -> Settings:
     try:
         raw = json.loads(path.read_text())
+        require_version(raw, path)
         host, _, port = raw["api_server"].rpartition(":")
         return Settings(
             node_name=raw["node_name"],

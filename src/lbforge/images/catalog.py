@@ -33,7 +33,7 @@ _ADD_ONS = {"traefik": TRAEFIK}
 # conda-forge's Go programs use no library, yet need glibc's loader to start.
 _CONDA_GLIBC = "2.28"
 _NOT_ON_CONDA_FORGE = frozenset({"etcd", "containerd", "runc", "cni"})
-_AGENT_PACKAGES = ("agent", "backup", "balancer", "kube")
+_AGENT_PACKAGES = ("agent", "agent_api", "backup", "balancer", "kube")
 _AGENT_SOURCES = ("__init__.py", "errors.py", *(f"{name}/**/*.py" for name in _AGENT_PACKAGES))
 
 

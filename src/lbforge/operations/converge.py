@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lbforge.config.addons import read_addons
@@ -255,7 +255,7 @@ def _reload(run: Run) -> None:
 def _end_change_of_certificates(run: Run) -> None:
     keyring = run.state.keyring
     if keyring.custom and rolled_out(keyring) != keyring:
-        run.save(keyring=rolled_out(keyring))
+        run.save(replace(run.state, keyring=rolled_out(keyring)))
         run.copy_state()
         publish_kit(run)
 

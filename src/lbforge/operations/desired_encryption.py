@@ -1,6 +1,7 @@
 """The step of encryption that a run begins on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import RefusedError
@@ -35,7 +36,7 @@ def with_encryption(config: ClusterConfig, state: State, observed: Mapping[str, 
             hint="stored data could become unreadable; the state file has the present settings, "
             "under `encryption`",
         ) from None
-    return state.but(encryption=encryption)
+    return replace(state, encryption=encryption)
 
 
 def _had_users_file(observed: Mapping[str, Observed]) -> bool:

@@ -32,7 +32,7 @@ def settle_encryption(run: Run, strategy: Strategy) -> list[str]:
         following = present.advanced()
         title = "writing with the new" if present.coming else "dropping the old"
         run.progress.phase(f"Changing the encryption: {title} settings")
-        run.state = run.state.but(encryption=following)
+        run.state = replace(run.state, encryption=following)
         # First, so that no snapshot holds data without the key to it.
         publish_kit(run)
         run.save()

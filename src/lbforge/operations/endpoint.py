@@ -1,6 +1,7 @@
 """From `control_plane_endpoint` in the file to the endpoint in the state, and so in the plan."""
 
 import socket
+from dataclasses import replace
 
 from lbforge.config.endpoint import Family, family_of, why_unusable
 from lbforge.config.model import ClusterConfig, Role
@@ -30,7 +31,8 @@ def known_endpoint(config: ClusterConfig, stored: State | None) -> StoredEndpoin
         address = None
     servers = sorted(node.name for node in config.with_role(Role.CONTROLPLANE))
     arrivals = dict.fromkeys([*before.seniority, *servers])
-    return before.but(
+    return replace(
+        before,
         seniority=tuple(name for name in arrivals if name in servers),
         host=wanted.host or address,
         port=wanted.port,
@@ -64,7 +66,7 @@ def resolve_endpoint(
         raise RefusedError(f"{where}: {wanted.host} has several addresses: {', '.join(found)}")
     if reason := why_unusable(found[0]):
         raise RefusedError(f"{where}: {wanted.host} resolves here, but {reason}")
-    return endpoint.but(address=found[0])
+    return replace(endpoint, address=found[0])
 
 
 def addresses_of(name: str, family: Family | None) -> list[str]:

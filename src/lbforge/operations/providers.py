@@ -22,5 +22,5 @@ def claim_endpoint(run: Run) -> None:
     endpoint = run.state.endpoint
     if endpoint and (claim := _CLAIMS.get(endpoint.provider)):
         endpoint = claim(run, endpoint)
-        run.state = run.state.but(endpoint=endpoint)
+        run.state = replace(run.state, endpoint=endpoint)
         run.aim_at(replace(run.cluster, endpoint=planned_endpoint(endpoint)))

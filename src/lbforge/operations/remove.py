@@ -1,6 +1,7 @@
 """`remove`: taking a cluster off its hosts."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from importlib.resources import files
 
 from lbforge.config.model import ClusterConfig
@@ -59,7 +60,7 @@ def remove_cluster(
         images = tool_images(session, state, ours)
         release_services(config, state, cluster_id, progress)
         if state and ours:
-            save_state(state_path(config.path), state.but(stage="removing"))
+            save_state(state_path(config.path), replace(state, stage="removing"))
         progress.phase("Removing the cluster")
         outcomes = attempt_each(
             lambda name: clean_host(session, lock.check, name, ours[name], images[name]), ours

@@ -66,11 +66,11 @@ def revive(run: Run, names: list[str]) -> bool:
     _prepare(run, needs)
     _bring_up(run, "Starting etcd, load balancers and containerd", needs, _FOUNDATIONS)
     if run.state.stage == "started" and all(m.name in run.hosts for m in run.cluster.etcd_members):
-        run.save(stage="formed")
+        run.save(replace(run.state, stage="formed"))
     _bring_up(run, "Starting API servers", needs, _API)
     if not run.state.encryption.used:
         # Until now, settings that no API server starts with could simply be corrected.
-        run.save(encryption=run.state.encryption.advanced())
+        run.save(replace(run.state, encryption=run.state.encryption.advanced()))
     grant_rights(run)
     _bring_up(run, "Starting controllers and nodes", needs, _API_CLIENTS)
     run.look_again(needs)
@@ -92,7 +92,7 @@ def revive_etcd(run: Run, names: list[str]) -> None:
 def _prepare(run: Run, needs: Needs) -> None:
     deliver_for(run, [change for own in needs.values() for change in own.values()])
     if run.state.stage == "planned":
-        run.save(stage="started")
+        run.save(replace(run.state, stage="started"))
     run_each(
         lambda n: write_files(run, run.hosts[n], [c.process for c in needs[n].values()]), needs
     )

@@ -51,7 +51,7 @@ def rotate(
         _require_ready(run, kind)
         keyring = _first_keyring(run, kind, processes)
         while keyring.rotation:
-            run.save_only(keyring=keyring)
+            run.save_keyring(keyring)
             progress.phase(f"Rotating: {rotation.TITLES[keyring.rotation]}")
             run = begin_run(session, lock.check)
             stack.callback(run.access.kube.close)
@@ -63,7 +63,7 @@ def rotate(
                 raise _unfinished(error, keyring.rotation) from None
             applied += outcome.changes
             keyring = rotation.advance(keyring, duration_of(config.certificates.lifetime))
-        run.save_only(keyring=keyring)
+        run.save_keyring(keyring)
         publish_kit(run)
         store_in_cluster(run.access.kube, run.state, progress, run.check_lock)
     return replace(outcome, changes=applied)

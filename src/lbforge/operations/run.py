@@ -3,7 +3,7 @@
 import operator
 import threading
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import MARKER_NAME, state_path
@@ -25,6 +25,7 @@ from lbforge.operations.state_copies import (
     store_on_hosts,
 )
 from lbforge.operations.target import describe_cluster, desired_state
+from lbforge.pki.keyring import Keyring
 from lbforge.plan.diff import Change, Observed, diff_host, is_running
 from lbforge.plan.hosts import HostPlan, plan_hosts
 from lbforge.plan.membership import Step, with_etcd_servers
@@ -100,24 +101,27 @@ class Run:
         if cluster is not self.cluster:
             self.cluster, self.plans = cluster, plan_hosts(cluster)
 
-    def save(self, **changes: object) -> None:
-        self.state = self.state.but(**changes)
+    def save(self, state: State | None = None) -> None:
+        self.state = state or self.state
         if self.state != self.stored:
             self.store(self.state)
 
-    def save_only(self, **changes: object) -> None:
+    def save_only(self, amend: Callable[[State], State]) -> None:
         """Without the rest of what this run wants, which may yet be refused."""
         assert self.stored is not None
-        self.state = self.state.but(**changes)
-        if (wanted := self.stored.but(**changes)) != self.stored:
+        self.state = amend(self.state)
+        if (wanted := amend(self.stored)) != self.stored:
             self.store(wanted)
+
+    def save_keyring(self, keyring: Keyring) -> None:
+        self.save_only(lambda state: replace(state, keyring=keyring))
 
     def save_host_keys(self) -> None:
         """With them goes the rest only while there is no cluster whose pins it could disturb."""
         if self.stored is None or self.stored.stage == "planned":
             self.save()
         else:
-            self.save_only(host_keys=self.state.host_keys)
+            self.save_only(lambda state: replace(state, host_keys=self.state.host_keys))
 
     def copy_state(self) -> None:
         """To the hosts that had yet to join or could not be reached, and into the cluster."""
@@ -130,7 +134,7 @@ class Run:
         self.check_lock()
         is_first = self.stored is None or self.stored.stage == "planned"
         self.stored = save_state(state_path(self.config.path), state)
-        self.state = self.state.but(generation=self.stored.generation)
+        self.state = replace(self.state, generation=self.stored.generation)
         if state.stage == "planned":
             return
         # Never a host that preflight may yet find to be someone else's.
@@ -180,7 +184,7 @@ def begin_run(
     state = desired_state(session, stored, refresh=refresh)
     if stored and not stored.encryption.used and _api_serves(session, stored, observed):
         # The first `up` was interrupted before it could note that data is written with this.
-        state = state.but(encryption=stored.encryption.advanced())
+        state = replace(state, encryption=stored.encryption.advanced())
     state = with_encryption(session.config, state, observed)
     reshapes = reshapes and state.stage == "formed"
     if stored:
@@ -197,10 +201,12 @@ def begin_run(
     absent = {name for name in session.fleet.unreachable if stored and name not in stored.hosts}
     if state.stage == "formed":
         # A new host that has never answered is no member, and its address is not known for sure.
-        state = state.but(hosts={n: host for n, host in state.hosts.items() if n not in absent})
+        state = replace(
+            state, hosts={n: host for n, host in state.hosts.items() if n not in absent}
+        )
         if state.endpoint:
             present = tuple(name for name in state.endpoint.seniority if name not in absent)
-            state = state.but(endpoint=state.endpoint.but(seniority=present))
+            state = replace(state, endpoint=replace(state.endpoint, seniority=present))
     state = with_certificates(session, state, certificates, live=state.stage != "planned")
     cluster = describe_cluster(session, state)
     newcomers = frozenset([*bare, *absent] if state.stage == "formed" else ())

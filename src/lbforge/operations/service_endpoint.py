@@ -1,6 +1,7 @@
 """The `service` provider's part in `up` and `remove`."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import InputError, LbforgeError
@@ -42,7 +43,7 @@ def claim_service(run: Run, endpoint: StoredEndpoint) -> StoredEndpoint:
         # An outage there must not stand in the way of a repair here.
         run.progress.warn(f"{error.message}; going on with {endpoint.address}")
         return endpoint
-    return endpoint.but(host=block.host or address, address=address)
+    return replace(endpoint, host=block.host or address, address=address)
 
 
 def settle_services(run: Run) -> None:
@@ -105,7 +106,7 @@ def _keep(run: Run, target: Target) -> str:
     if address != target.record.address:
         run.progress.note(f"{target.site.describe()} has the address {address}")
     retired = [record for record in retired if record not in rivals or record in kept]
-    _remember(run, [*retired, target.record.but(address=address)])
+    _remember(run, [*retired, replace(target.record, address=address)])
     return address
 
 
@@ -132,7 +133,7 @@ def _retire(run: Run, records: Collection[StoredService], spare: str | None) -> 
 def _remember(run: Run, records: Collection[StoredService]) -> None:
     """Saves these alone: the rest of what the run wants may yet be refused."""
     if run.stored and run.stored.services != tuple(records):
-        run.save_only(services=tuple(records))
+        run.save_only(lambda state: replace(state, services=tuple(records)))
 
 
 def _can_wait(run: Run, endpoint: StoredEndpoint) -> bool:

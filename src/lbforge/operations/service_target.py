@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lbforge.config.endpoint import Family, family_of, why_unusable
 from lbforge.config.model import ClusterConfig, Node, Role
@@ -64,7 +64,7 @@ def open_target(config: ClusterConfig, settings: ServiceEndpoint, state: State) 
         yield Target(
             site,
             keeper,
-            record.but(address=known.address if known else None),
+            replace(record, address=known.address if known else None),
             tuple(r for r in state.services if r is not known),
             place.context.cluster.insecure_skip_tls_verify,
         )

@@ -27,7 +27,7 @@ def take_snapshot(run: Run) -> str | None:
         return None
     run.check_lock()
     run.progress.phase("Taking an etcd snapshot")
-    name, image, failures = rollout_name(time.time()), backup.image(run.cluster), []
+    name, image, failures = rollout_name(time.time()), run.cluster.images["agent"], []
     packed = pack(run.config, as_running(run.config, run.state, run.observed))
     for host in run.hosts.values():
         member = run.observed[host.name].containers.get(etcd.NAME)

@@ -1,7 +1,9 @@
 """From the cluster file, the state and the hosts' facts to the cluster that should be."""
 
 import ipaddress
+from dataclasses import replace
 
+from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.hosts.host import Host
 from lbforge.images.catalog import image_set
@@ -11,7 +13,6 @@ from lbforge.operations.membership.roster import former_servers, login_of
 from lbforge.operations.session import Session
 from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.versions import choose_versions
-from lbforge.services import backup
 from lbforge.services.cluster import Cluster, Member, Traits
 from lbforge.state.model import Software, State, StoredHost, fixed_settings, new_state
 
@@ -26,14 +27,20 @@ def choose_software(config: ClusterConfig, stored: State | None, *, refresh: boo
         refresh=refresh or (pinned is not None and pinned.source != settings.source),
     )
     images = image_set(versions, settings, add_ons)
-    images[backup.IMAGE] = images["agent"]
     if pinned and not refresh:
         old_settings = settings.model_copy(update={"source": pinned.source, "base": pinned.base})
         unchanged = image_set(pinned.versions, old_settings, add_ons).items() & images.items()
-        images |= {kind: pinned.images[kind] for kind, _ in unchanged if kind in pinned.images}
-        if "agent" in dict(unchanged) and backup.IMAGE in pinned.images:
-            images[backup.IMAGE] = pinned.images[backup.IMAGE]
-    return Software(versions=versions, source=settings.source, base=settings.base, images=images)
+        kept = {kind for kind, _ in unchanged if kind in pinned.images}
+        if pinned.agent_settings != SETTINGS_VERSION:
+            kept.discard("agent")  # It would ignore what it does not know, and report all well.
+        images |= {kind: pinned.images[kind] for kind in kept}
+    return Software(
+        versions=versions,
+        source=settings.source,
+        base=settings.base,
+        images=images,
+        agent_settings=SETTINGS_VERSION,
+    )
 
 
 def desired_state(session: Session, stored: State | None, *, refresh: bool) -> State:
@@ -44,16 +51,17 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
     for node in config.nodes:
         known, host = state.hosts.get(node.name), session.fleet.hosts.get(node.name)
         ip = node_ip(node, host, known)
-        listed = {
-            "address": node.address,
-            "internal_address": node.internal_address,
-            "ip": ip,
-            "ip6": node_ipv6(host, ip, known) if config.dual_stack else None,
-            "roles": node.role,
-            "login": login_of(config, node),
-        }
-        hosts[node.name] = known.but(**listed) if known else StoredHost.model_validate(listed)
-    return state.but(
+        hosts[node.name] = StoredHost(
+            address=node.address,
+            internal_address=node.internal_address,
+            ip=ip,
+            ip6=node_ipv6(host, ip, known) if config.dual_stack else None,
+            roles=node.role,
+            login=login_of(config, node),
+            etcd_in_transit=bool(known and known.etcd_in_transit),
+        )
+    return replace(
+        state,
         software=software,
         fixed=fixed_settings(config),
         hosts=hosts,

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from ipaddress import ip_address
 from typing import Any
 
@@ -88,7 +89,7 @@ def claim_address(run: Run, endpoint: StoredEndpoint) -> StoredEndpoint:
         raise RefusedError(
             "the endpoint cannot be claimed:", details=problems, hint="the cluster was not changed"
         )
-    return endpoint.but(router_id=router_id)
+    return replace(endpoint, router_id=router_id)
 
 
 def free_router_id(cluster_id: str, taken: set[int]) -> int:

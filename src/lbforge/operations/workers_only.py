@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import Object
@@ -92,9 +93,11 @@ def _keep_the_rest_as_stored(run: Run) -> None:
     assert run.stored is not None
     if _changes_certificates(run.stored.keyring, run.state.keyring):
         raise RefusedError("this run would change the certificates", hint=_WITHOUT_THE_FLAG)
-    run.state = run.stored.but(hosts=run.state.hosts, uncleaned=run.state.uncleaned)
+    if run.stored.software.agent_settings != SETTINGS_VERSION:
+        raise RefusedError("the cluster's agents are from another lbforge", hint=_WITHOUT_THE_FLAG)
+    run.state = replace(run.stored, hosts=run.state.hosts, uncleaned=run.state.uncleaned)
     # The user's authority may have signed for the new workers.
-    run.state = run.state.but(keyring=run.cluster.keyring)
+    run.state = replace(run.state, keyring=run.cluster.keyring)
     pinned = run.stored.software
     images = {**run.cluster.images, **pinned.images}
     run.aim_at(replace(run.cluster, versions=pinned.versions, images=images))

@@ -1,5 +1,6 @@
 """lbforge's agent, which keeps the pod network, HAProxy's backends and Services' addresses."""
 
+from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.balancer.haproxy import LOCAL_PORT
 from lbforge.config.model import Role
 from lbforge.config.paths import CNI_CONFIG
@@ -31,6 +32,7 @@ def process(cluster: Cluster, member: Member) -> Process:
     if pods.ipv6:
         pod_network["ipv6"] = {"pods": str(pods.ipv6), "services": str(services.ipv6)}
     settings: dict[str, object] = {
+        "version": SETTINGS_VERSION,
         "node_name": member.name,
         "node_ip": member.ip,
         "api_server": f"127.0.0.1:{LOCAL_PORT}",

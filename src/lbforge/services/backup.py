@@ -1,5 +1,6 @@
 """What takes the recurring snapshots on an etcd host."""
 
+from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.backup.s3 import Bucket
 from lbforge.config.backup import KEY, S3BackupConfig
 from lbforge.config.model import ClusterConfig
@@ -11,8 +12,6 @@ from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process, js
 from lbforge.services.proxy import proxy_for
 
 NAME = "lbforge-backup"
-IMAGE = "backup"
-"""The agent's image, pinned under a name of its own: a pinned agent may predate this program."""
 PROBE = Probe(6452, "/healthz")
 SNAPSHOTS = "/snapshots"
 COMMAND = ("python3", "-m", "lbforge.agent.backup", SNAPSHOTS)
@@ -21,10 +20,6 @@ COMMAND = ("python3", "-m", "lbforge.agent.backup", SNAPSHOTS)
 def is_recurring(config: ClusterConfig) -> bool:
     service = config.services.etcd
     return service.snapshot and service.backup_config.enabled and not service.is_external
-
-
-def image(cluster: Cluster) -> str:
-    return cluster.images.get(IMAGE, cluster.images["agent"])
 
 
 def bucket_of(settings: S3BackupConfig) -> Bucket:
@@ -44,6 +39,7 @@ def process(cluster: Cluster, member: Member) -> Process:
     settings, enabled = cluster.config.services.etcd.backup_config, is_recurring(cluster.config)
     s3 = settings.s3backupconfig if enabled else None
     schedule = {
+        "version": SETTINGS_VERSION,
         "cluster_id": cluster.cluster_id,
         "enabled": enabled,
         "interval_seconds": round(settings.interval_hours * 3600),
@@ -57,7 +53,7 @@ def process(cluster: Cluster, member: Member) -> Process:
     client = cluster.keyring.issue(Subject(member.name, NAME), "etcd")
     return Process(
         name=NAME,
-        image=image(cluster),
+        image=cluster.images["agent"],
         version="",
         command=(*COMMAND, "run", str(etcd.CLIENT_PORT), FILES, LIVE_FILES, str(PROBE.port)),
         probe=PROBE,

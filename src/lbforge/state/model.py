@@ -1,43 +1,28 @@
-"""The state file: format 1, or 2 with the user's own authorities, which format 1 cannot hold.
+"""What the state file holds. Change a value with `dataclasses.replace`, which mypy checks.
 
-A field with a default may be added to the classes here. All else is a new format, a new field of
-Keyring or Versions too: an older lbforge would drop it when it writes the file.
+Any change to these classes, or to those that they hold, is a new format: see `migrations`.
 """
 
 import secrets
-from operator import not_
-from typing import Any, Literal, Self
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SerializerFunctionWrapHandler,
-    field_serializer,
-    field_validator,
-)
+from pydantic import AfterValidator, with_config
 
 from lbforge.config.certificates import duration_of
 from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import Versions
+from lbforge.pki.admissions import Admissions
 from lbforge.pki.certificates import check_pair
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import AUTHORITIES, Keyring, new_keyring
 
-FORMAT_VERSION = 2
 ETCD_PATH = "services.etcd.path"
 
 
-class _Stored(BaseModel):
-    # Fields that a later lbforge added are kept, not dropped, when this one writes the file.
-    model_config = ConfigDict(frozen=True, extra="allow")
-
-    def but(self, **changes: object) -> Self:
-        return self.model_copy(update=changes)
-
-
-class Login(_Stored):
+@dataclass(frozen=True, kw_only=True)
+class Login:
     """How to reach a host once it has left the file. Never a secret."""
 
     user: str
@@ -48,13 +33,14 @@ class Login(_Stored):
     key_path: str | None = None
     """Only if it is not the file's top-level one."""
     cert_path: str | None = None
-    states_port: bool = Field(default=False, exclude_if=not_)
+    states_port: bool = False
     """A port of 22 was stated, and so outranks the SSH config's."""
-    spelling: str | None = Field(default=None, exclude_if=not_)
+    spelling: str | None = None
     """The address as it was written, if that had capitals."""
 
 
-class StoredHost(_Stored):
+@dataclass(frozen=True, kw_only=True)
+class StoredHost:
     address: str
     internal_address: str
     ip: str
@@ -67,16 +53,22 @@ class StoredHost(_Stored):
     """Its member is joining or leaving, so the lock does not count on this host."""
 
 
-class Software(_Stored):
+@dataclass(frozen=True, kw_only=True)
+class Software:
     """What the cluster was last asked to run."""
 
     versions: Versions
     source: str
     base: str
     images: dict[str, str]
+    digests: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Of the images' content, by reference and then by architecture."""
+    agent_settings: int = 0
+    """The version of the settings that the pinned agent reads."""
 
 
-class StoredEndpoint(_Stored):
+@dataclass(frozen=True, kw_only=True)
+class StoredEndpoint:
     provider: Provider
     host: str | None = None
     """What clients connect to: the file's `host`, else the address that the provider gave."""
@@ -88,7 +80,8 @@ class StoredEndpoint(_Stored):
     """The control-plane hosts in the order of their arrival, which gives their VRRP priorities."""
 
 
-class StoredService(_Stored):
+@dataclass(frozen=True, kw_only=True)
+class StoredService:
     """A Service that lbforge may have made in a management cluster."""
 
     kubeconfig: str
@@ -107,45 +100,45 @@ class StoredService(_Stored):
         return f"Service {self.namespace}/{self.name} at {self.server}"
 
 
-class State(_Stored):
-    format_version: Literal[1, 2] = 1
+def _usable(keyring: Keyring) -> Keyring:
+    for name in AUTHORITIES:
+        if name not in keyring.authorities:
+            raise ValueError(f"the {name} authority is missing")
+    keyed = keyring.supplied or keyring.authorities
+    for pair in (*keyed.values(), *keyring.other_authorities.values()):
+        check_pair(pair)
+    keyring.authorities_expire()  # Those without a key must be readable too.
+    return keyring
+
+
+# A field that is not known would be lost at the next write.
+@with_config(extra="forbid")
+@dataclass(frozen=True, kw_only=True)
+class State:
     cluster_id: str
+    file_name: str | None = None
+    """Of the cluster file that it belongs to. None until a run has noted it."""
+    cluster_name: str | None = None
     generation: int = 0
     """Counts the writes."""
     stage: Literal["planned", "started", "formed", "removing"] = "planned"
     """planned: no host holds anything yet. formed: every etcd member has held data."""
     fixed: dict[str, str]
     software: Software
-    hosts: dict[str, StoredHost] = {}
-    uncleaned: dict[str, StoredHost] = {}
+    hosts: dict[str, StoredHost] = field(default_factory=dict)
+    uncleaned: dict[str, StoredHost] = field(default_factory=dict)
     """The latest hosts that were removed while unreachable, oldest first. They may come back."""
-    host_keys: dict[str, str] = {}
+    host_keys: dict[str, str] = field(default_factory=dict)
     endpoint: StoredEndpoint | None = None
     services: tuple[StoredService, ...] = ()
     """Those of the endpoint, oldest first. Each is kept until it has been released."""
-    keyring: Keyring
-    encryption: Encryption = Encryption()
+    keyring: Annotated[Keyring, AfterValidator(_usable)]
+    encryption: Encryption = field(default_factory=Encryption)
+    admissions: Admissions = field(default_factory=Admissions)
 
     @property
     def has_external_etcd(self) -> bool:
         return ETCD_PATH in self.fixed
-
-    @field_validator("keyring")
-    @classmethod
-    def _usable(cls, keyring: Keyring) -> Keyring:
-        for name in AUTHORITIES:
-            if name not in keyring.authorities:
-                raise ValueError(f"the {name} authority is missing")
-        keyed = keyring.supplied or keyring.authorities
-        for pair in (*keyed.values(), *keyring.other_authorities.values()):
-            check_pair(pair)
-        keyring.authorities_expire()  # Those without a key must be readable too.
-        return keyring
-
-    @field_serializer("keyring", mode="wrap")
-    def _in_its_format(self, keyring: Keyring, dump: SerializerFunctionWrapHandler) -> Any:
-        later = () if keyring.custom else ("custom", "supplied")
-        return {key: value for key, value in dump(keyring).items() if key not in later}
 
 
 def fixed_settings(config: ClusterConfig) -> dict[str, str]:

@@ -5,13 +5,17 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.state.model import FORMAT_VERSION, State
+from lbforge.state.migrations import FORMAT_VERSION, Document, migrated
+from lbforge.state.model import State
+
+_STATE = TypeAdapter(State)
 
 
 def load_state(path: Path) -> State | None:
@@ -33,8 +37,8 @@ def parse_state(content: bytes, path: Path | str) -> State:
     except ValueError as error:
         raise _unreadable(path, f"it is not JSON: {error}") from None
 
-    version = document.get("format_version") if isinstance(document, dict) else None
-    if not isinstance(version, int):
+    version = document.pop("format_version", None) if isinstance(document, dict) else None
+    if not isinstance(version, int) or version < 1:
         raise _unreadable(path, "it has no format_version")
     if version > FORMAT_VERSION:
         raise RefusedError(
@@ -42,7 +46,9 @@ def parse_state(content: bytes, path: Path | str) -> State:
             hint="use the newer lbforge that wrote it",
         )
     try:
-        return State.model_validate(document)
+        return _STATE.validate_python(migrated(document, version))
+    except (AttributeError, KeyError, TypeError):
+        raise _unreadable(path, f"it does not have the fields of format {version}") from None
     except ValidationError as error:
         # Without the offending values: they may be keys.
         faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
@@ -50,13 +56,17 @@ def parse_state(content: bytes, path: Path | str) -> State:
 
 
 def save_state(path: Path, state: State) -> State:
-    state = state.but(generation=state.generation + 1)
+    state = replace(state, generation=state.generation + 1)
     write_private(path, state_text(state))
     return state
 
 
 def state_text(state: State) -> str:
-    return state.model_dump_json(indent=2) + "\n"
+    return json.dumps(state_document(state), indent=2) + "\n"
+
+
+def state_document(state: State) -> Document:
+    return {"format_version": FORMAT_VERSION, **_STATE.dump_python(state, mode="json")}
 
 
 def write_private(path: Path, text: str) -> None:

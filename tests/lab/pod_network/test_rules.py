@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 
 import pytest
 
+from lbforge.agent_api.version import SETTINGS_VERSION
 from tests.lab.pod_network.hosts import both_back_ends, node
 from tests.unit.agent.namespaces import Namespace, eventually
 from tests.unit.kube.tls_server import Reply, TlsServer, status, write_identity
@@ -221,6 +222,7 @@ def test_the_running_agent_waits_for_the_api_follows_it_and_outlives_it(one, tmp
         "api_server": f"127.0.0.1:{api.server_address[1]}",
         **dict.fromkeys(["ca_file", "cert_file", "key_file"], str(identity)),
         "health_port": 9099,
+        "version": SETTINGS_VERSION,
         "network": {**network, "cni_conf_dir": str(one.directory)},
     }
     (tmp_path / "agent.json").write_text(json.dumps(config))

@@ -6,6 +6,7 @@ import pytest
 
 from lbforge.agent.network.controller import NoNetwork
 from lbforge.agent.settings import load_settings
+from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.errors import InputError
 
 CONFIG = {
@@ -16,6 +17,7 @@ CONFIG = {
     "cert_file": "cert.pem",
     "key_file": "key.pem",
     "health_port": 9099,
+    "version": SETTINGS_VERSION,
     "network": None,
 }
 

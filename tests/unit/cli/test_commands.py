@@ -3,6 +3,7 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("dead_host")
 
 
 def give_state():
-    save_state(Path("cluster.lbstate"), STATE.but(hosts={"cp1": STATE.hosts["cp1"]}))
+    save_state(Path("cluster.lbstate"), replace(STATE, hosts={"cp1": STATE.hosts["cp1"]}))
 
 
 def python(*arguments):

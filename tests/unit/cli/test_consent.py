@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,9 +20,9 @@ def a_worker_has_left_the_file(lbforge, dead_host):
     """It was at the same closed port as the host that stays."""
     config = load_config(Path("cluster.yml"))
     login = login_of(config, config.nodes[0])
-    worker = STATE.hosts["cp2"].but(address="127.0.0.1", roles=(Role.WORKER,), login=login)
+    worker = replace(STATE.hosts["cp2"], address="127.0.0.1", roles=(Role.WORKER,), login=login)
     hosts = {"cp1": STATE.hosts["cp1"], "w1": worker}
-    save_state(Path("cluster.lbstate"), STATE.but(hosts=hosts))
+    save_state(Path("cluster.lbstate"), replace(STATE, hosts=hosts))
 
 
 @pytest.mark.parametrize(("flags", "said"), [((), "pass --yes"), (("--yes",), GOES_ON)])

@@ -1,5 +1,7 @@
 """Cluster files with SSH configs, read by the real ssh. Nothing connects."""
 
+from dataclasses import replace
+
 import pytest
 
 from lbforge.config.loader import parse_config
@@ -57,7 +59,7 @@ def state_of(config):
         for n in config.nodes
     }
     software = choose_software(config, None, refresh=False)
-    return new_state(config, software).but(stage="formed", hosts=hosts)
+    return replace(new_state(config, software), stage="formed", hosts=hosts)
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import io
 import json
 import random
 import shutil
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
@@ -100,7 +101,7 @@ def test_with_a_bundle_nothing_is_built_for_an_architecture_that_it_lacks(site):
 
 
 def test_beside_a_state_it_holds_what_the_upgrade_will_run(site):
-    old = new_state(load_config(site.path), site.software).but(stage="formed")
+    old = replace(new_state(load_config(site.path), site.software), stage="formed")
     save_state(site.path.with_suffix(".lbstate"), old)
     config = site.ask_for("kubernetes_version: v1.34.3")
     new = choose_software(config, old, refresh=True)

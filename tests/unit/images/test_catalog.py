@@ -63,4 +63,12 @@ def test_the_agent_carries_only_its_own_packages():
     files = recipes(UPSTREAM, Images())[image_set(UPSTREAM, Images())["agent"]].files
     inside = {name.split("/")[1] for name in files if name.startswith("lbforge/")}
     assert {"agent", "errors.py"} <= inside
-    assert inside <= {"__init__.py", "errors.py", "agent", "kube", "backup", "balancer"}
+    assert inside <= {
+        "__init__.py",
+        "errors.py",
+        "agent",
+        "agent_api",
+        "kube",
+        "backup",
+        "balancer",
+    }

@@ -2,6 +2,7 @@
 
 import re
 import socket
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -88,7 +89,7 @@ def backends(monkeypatch):
         config = config_with({"service": SERVICE | {"backend_address": key}}, *nodes)
         host = StoredHost(address="", internal_address="", ip="10.0.0.1", roles=())
         software = choose_software(config, None, refresh=False)
-        state = new_state(config, software).but(hosts={"cp1": host})
+        state = replace(new_state(config, software), hosts={"cp1": host})
         return backend_addresses(config, config.control_plane_endpoint.service, state, family)
 
     return backends

@@ -1,4 +1,3 @@
-import json
 import secrets
 import shutil
 from dataclasses import replace
@@ -134,7 +133,6 @@ def test_the_cluster_gets_them_and_keeps_them_without_the_flag(site, cas):
     assert site.file("lbforge-haproxy", "ca.crt", "w1") == cas.issuer.bundle
     assert "cluster-signing-key-file" not in site.flags("kube-controller-manager")
     assert cas.issuer.key.read_text().splitlines()[1] not in state_text(world.state)
-    assert world.state.format_version == 2
     assert not site.up().changes
 
     shutil.rmtree(site.path)
@@ -149,9 +147,7 @@ def test_the_cluster_gets_them_and_keeps_them_without_the_flag(site, cas):
             site.rotate(kind)
 
 
-def test_other_clusters_stay_in_format_1(running, cas):
-    assert json.loads(state_text(STATE))["keyring"].keys().isdisjoint({"custom", "supplied"})
-    assert json.loads(state_text(STATE))["format_version"] == 1
+def test_a_running_cluster_keeps_lbforges_own_authorities(running, cas):
     site = Site(running(roles(1, 0)), cas.issuer)
     site.sign()
     with pytest.raises(RefusedError, match="has lbforge's own authorities"):
@@ -349,7 +345,7 @@ def test_expired_ones_are_replaced_by_up_or_by_a_restore(site, cas, restore, mon
     restore(world, archived, certificates=CertDirectory(site.path))
     assert site.file("kube-apiserver", "server.crt") == site.read(SERVER)
 
-    world.path.with_suffix(".lbstate").write_text(state_text(archived.but(generation=1 << 40)))
+    world.path.with_suffix(".lbstate").write_text(state_text(replace(archived, generation=1 << 40)))
     site.up()
     restore(world, archived)
     assert world.state.keyring.first_expiry() > later
@@ -384,7 +380,7 @@ def test_a_state_too_large_for_its_secret_empties_it(bare):
     )
     state_copies.store_in_cluster(kube, STATE, world, lambda: None)
     assert state_copies.copy_in_cluster(kube) == STATE
-    larger = STATE.but(keyring=replace(STATE.keyring, seed=secrets.token_hex(1 << 20)))
+    larger = replace(STATE, keyring=replace(STATE.keyring, seed=secrets.token_hex(1 << 20)))
     state_copies.store_in_cluster(kube, larger, world, lambda: None)
     assert state_copies.copy_in_cluster(kube) is None
     assert "too large" in world.warnings[0]

@@ -3,6 +3,7 @@
 import base64
 import json
 import threading
+from dataclasses import replace
 
 import pytest
 
@@ -127,7 +128,9 @@ def test_nothing_is_written_with_a_scheme_that_a_host_may_not_know(running):
 def test_what_cannot_be_safe_is_refused(before, after, words):
     used = Encryption((wanted_scheme(make_config(services=before)),))
     with pytest.raises(RefusedError, match=words):
-        with_encryption(make_config(services=after), STATE.but(stage="formed", encryption=used), {})
+        with_encryption(
+            make_config(services=after), replace(STATE, stage="formed", encryption=used), {}
+        )
 
 
 def test_a_file_that_was_mounted_by_hand_can_move_into_the_cluster_file(running):

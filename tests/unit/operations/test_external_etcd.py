@@ -24,6 +24,7 @@ from lbforge.operations.session import Trust
 from lbforge.pki.certificates import Subject, issue, new_authority
 from lbforge.pki.keyring import now
 from lbforge.pki.tls import client_context, load_key_pair
+from lbforge.state.store import state_text
 from tests.unit.plan.clusters import flags, make_cluster, make_config, processes
 
 pytestmark = pytest.mark.timeout(60)
@@ -128,7 +129,7 @@ def test_new_urls_and_credentials_roll_the_api_servers_alone(site):
         assert [change.process.name for change in changes] == ["kube-apiserver"] * 2
         assert any("no snapshot" in warning for warning in site.warnings)
     assert not site.run(services={"etcd": changed["etcd"] | {"external_urls": [B, A]}}).changes
-    assert CLIENT.key.splitlines()[1] not in site.state.model_dump_json()
+    assert CLIENT.key.splitlines()[1] not in state_text(site.state)
 
 
 @pytest.mark.parametrize("key", ["/prod/secrets/default/x", "/prod/lbforge-cluster-id"])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from lbforge.config.paths import state_path
@@ -92,17 +94,28 @@ def test_preflight_names_the_problems_of_all_hosts_at_once(bare):
 @pytest.mark.parametrize(
     ("settings", "refresh", "kept"),
     [
-        ({}, False, {"kubernetes", "etcd", "runtime", "balancer", "agent", "backup"}),
+        ({}, False, {"kubernetes", "etcd", "runtime", "balancer", "agent"}),
         (
             {"kubernetes_version": "v1.33.9"},
             False,
-            {"etcd", "runtime", "balancer", "agent", "backup"},
+            {"etcd", "runtime", "balancer", "agent"},
         ),
         ({"kubernetes_version": OLD}, True, set()),
     ],
 )
 def test_a_newer_lbforge_keeps_the_pinned_images_until_asked(settings, refresh, kept):
     software = choose_software(make_config(kubernetes_version=OLD), None, refresh=False)
-    pinned = software.but(images=dict.fromkeys(software.images, "built-earlier"))
-    chosen = choose_software(make_config(**settings), STATE.but(software=pinned), refresh=refresh)
+    pinned = replace(software, images=dict.fromkeys(software.images, "built-earlier"))
+    chosen = choose_software(
+        make_config(**settings), replace(STATE, software=pinned), refresh=refresh
+    )
     assert {kind for kind, image in chosen.images.items() if image == "built-earlier"} == kept
+
+
+def test_an_agent_that_reads_other_settings_is_not_kept():
+    config = make_config(kubernetes_version=OLD)
+    software = choose_software(config, None, refresh=False)
+    images = dict.fromkeys(software.images, "built-earlier")
+    pinned = replace(software, images=images, agent_settings=software.agent_settings - 1)
+    chosen = choose_software(config, replace(STATE, software=pinned), refresh=False)
+    assert chosen == replace(software, images=images | {"agent": software.images["agent"]})

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -131,7 +132,7 @@ def test_a_copy_for_1000_nodes_fits_in_a_secret():
     hosts = {n: StoredHost(address=n, internal_address=n, ip="10.0.0.1", roles=()) for n in names}
     # As long as 4096-bit RSA keys, and as little alike.
     keys = {name: f"ssh-rsa {base64.b64encode(os.urandom(535)).decode()}" for name in names}
-    assert len(pack_state(STATE.but(hosts=hosts, host_keys=keys))) < 1 << 20
+    assert len(pack_state(replace(STATE, hosts=hosts, host_keys=keys))) < 1 << 20
 
 
 @pytest.fixture

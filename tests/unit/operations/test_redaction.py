@@ -66,7 +66,7 @@ def test_every_secret_of_the_file_and_the_state_is_taken_out_of_a_log(tmp_path):
     provider = {"aescbc": {"keys": [{"name": "old", "secret": "planted-scheme"}]}}
     former = Encryption(([{"resources": ["secrets"], "providers": [provider]}],))
     redactor = Redactor(
-        known_secrets(config, STATE.but(keyring=keyring, encryption=former), addons)
+        known_secrets(config, replace(STATE, keyring=keyring, encryption=former), addons)
     )
     (tmp_path / "empty.yml").touch()
     secrets = secrets_of(FORMAT_1, tmp_path / "empty.yml") | PLANTED

@@ -78,8 +78,8 @@ def test_what_does_not_fit_is_refused_with_nothing_stopped(running, restore):
     world = running()
     before, state = world.ids(), world.state
     for archived, message in (
-        (state.but(cluster_id="feedface"), "first run `lbforge remove`"),
-        (state.but(fixed=state.fixed | {"prefix_path": "/opt"}), "cannot change"),
+        (replace(state, cluster_id="feedface"), "first run `lbforge remove`"),
+        (replace(state, fixed=state.fixed | {"prefix_path": "/opt"}), "cannot change"),
         (None, "--use-local-state"),
     ):
         with pytest.raises(RefusedError, match=message):
@@ -126,7 +126,7 @@ def test_a_dead_worker_leaves_the_rest_to_up_and_not_to_another_restore(running,
 def test_keys_that_a_restore_replaces_are_kept(running, restore):
     world = running(roles(1, 0))
     archived, path = world.state, world.path.with_suffix(".lbstate")
-    present = save_state(path, archived.but(keyring=replace(archived.keyring, seed="other")))
+    present = save_state(path, replace(archived, keyring=replace(archived.keyring, seed="other")))
     restore(world, archived)
     (kept,) = world.path.parent.glob("cluster.before-restore-*.lbstate")
     assert (load_state(kept), world.state.keyring) == (present, archived.keyring)

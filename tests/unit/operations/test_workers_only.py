@@ -65,7 +65,7 @@ def test_other_changes_of_members_are_refused(running, change):
 
 def test_no_worker_gets_certificates_that_the_state_would_not_keep(running, monkeypatch):
     def with_other_keys(_, state, __):
-        return state.but(keyring=replace(state.keyring, seed="another"))
+        return replace(state, keyring=replace(state.keyring, seed="another"))
 
     world = running(roles(1, 0))
     monkeypatch.setattr("lbforge.operations.run.with_encryption", with_other_keys)

@@ -2,10 +2,12 @@
 
 import json
 import os
+from dataclasses import replace
 
 import pytest
 
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.state.migrations import FORMAT_VERSION
 from lbforge.state.store import load_state, save_state
 from tests.unit.plan.clusters import FORMAT_1, STATE
 
@@ -48,7 +50,7 @@ def test_a_saved_state_is_private_counts_the_write_and_reads_back(path):
     path.write_text("older")
     path.chmod(0o644)
     saved = save_state(path, STATE)
-    assert load_state(path) == saved == STATE.but(generation=4)
+    assert load_state(path) == saved == replace(STATE, generation=4)
     assert path.stat().st_mode & 0o777 == 0o600
     assert list(path.parent.iterdir()) == [path]
 
@@ -68,7 +70,9 @@ FAULTS = {
     "binary": ("\udcff\udcfe\udc80", "not JSON"),
     "a list": ("[]", "no format_version"),
     "RKE's": ('{"desiredState": {}}', "no format_version"),
-    "newer": (altered("format_version", to=3), "use the newer lbforge"),
+    "newer": (altered("format_version", to=FORMAT_VERSION + 1), "use the newer lbforge"),
+    "unknown field": (altered("hosts", "w1", "later", to="lost"), "hosts.w1.later"),
+    "not of its format": (altered("software", to=[]), "fields of format 1"),
     "no keys": (altered("keyring", to=None), "keyring"),
     "no authority": (altered("keyring", "authorities", to={}), "authority is missing"),
     "damaged key": (altered("keyring", "authorities", "etcd", "key", to=ETCD_KEY[:99]), "keyring"),
@@ -90,11 +94,24 @@ def test_an_unusable_file_stops_the_run_and_shows_no_key(path, fault):
     assert ETCD_KEY.splitlines()[1][:20] not in str(refusal.value)
 
 
-@pytest.mark.parametrize("keys", [("later",), ("software", "later"), ("hosts", "w1", "later")])
-def test_fields_of_a_later_release_survive_a_write(path, keys):
-    path.write_text(altered(*keys, to="kept"))
-    save_state(path, load_state(path))
-    assert '"later": "kept"' in path.read_text()
+def leaves(value, path=()):
+    if not isinstance(value, dict):
+        return {path: value}
+    return {p: v for key in value for p, v in leaves(value[key], (*path, key)).items()}
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+def test_every_format_is_written_again_with_all_that_it_held(path, version):
+    fixture = FORMAT_1.with_name(f"format-{version}.json")
+    before = leaves(json.loads(fixture.read_text()))
+    assert before.pop(("format_version",)) == version
+    before.pop(("software", "images", "backup"), None)  # It runs from the agent's image.
+    saved = save_state(path, load_state(fixture))
+    before["generation",] += 1
+    after = leaves(json.loads(path.read_text()))
+    assert {key: after[key] for key in before} == before
+    assert after["format_version",] == FORMAT_VERSION
+    assert load_state(path) == saved
 
 
 def test_a_write_that_fails_leaves_the_old_file(path, monkeypatch):

@@ -49,7 +49,7 @@ def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Obser
     if versions == pinned:
         return state
     images = image_set(versions, config.images, config.ingress.add_ons)
-    return state.but(software=state.software.but(versions=versions, images=images))
+    return replace(state, software=replace(state.software, versions=versions, images=images))
 
 
 def publish_kit(run: Run) -> None:

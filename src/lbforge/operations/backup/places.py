@@ -51,7 +51,7 @@ def on_hosts(session: Session) -> tuple[list[Copy], list[str]]:
     names = [node.name for node in session.config.with_role(Role.ETCD)]
     hosts = [session.fleet.hosts[name] for name in names if name in session.fleet.hosts]
     chosen = choose_software(session.config, session.stored_state(), refresh=False)
-    image = obtainable(session, chosen).images[backup.IMAGE]
+    image = obtainable(session, chosen).images["agent"]
     deliver(session, chosen.versions, {host.name: (image,) for host in hosts})
 
     def look(host: Host) -> list[Copy]:

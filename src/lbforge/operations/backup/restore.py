@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lbforge.backup.names import stamp
@@ -140,7 +140,7 @@ def _save_state(run: Run) -> None:
         write_private(kept, state_text(last))
         run.progress.note(f"the snapshot has other keys; the present ones are kept in {kept}")
     run.stored = local
-    run.save(stage="formed")
+    run.save(replace(run.state, stage="formed"))
 
 
 def _unfinished(error: BaseException) -> LbforgeError:

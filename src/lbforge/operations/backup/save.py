@@ -28,7 +28,7 @@ from lbforge.operations.target import choose_software
 from lbforge.parallel import attempt_each
 from lbforge.plan.diff import Observed, is_running
 from lbforge.progress import Progress
-from lbforge.services import backup, etcd
+from lbforge.services import etcd
 from lbforge.state.model import State
 from lbforge.state.store import replacing
 
@@ -80,7 +80,8 @@ def _save_on_hosts(session: Session, state: State, name: str, *, locked: bool) -
     hosts = _best_members(session, state, observed)
     # An upgrade that the file asks for has no say here.
     software = choose_software(config, state, refresh=False)
-    image = state.software.images.get(backup.IMAGE, software.images[backup.IMAGE])
+    understood = state.software.agent_settings == software.agent_settings
+    image = (state.software if understood else software).images["agent"]
     deliver(session, software.versions, {host.name: (image,) for host in hosts})
     packed = pack(config, as_running(config, state, observed))
 

@@ -1,17 +1,17 @@
 """The images to list and restore with, which may be long after, and on another workstation."""
 
+from dataclasses import replace
+
 from lbforge.images.catalog import image_set
 from lbforge.images.supply import at_hand
 from lbforge.operations.deliver import engines_of
 from lbforge.operations.session import Session
-from lbforge.services import backup
 from lbforge.state.model import Software
 
 
 def obtainable(session: Session, software: Software) -> Software:
     """This lbforge's images in place of pinned ones that are nowhere, and that it cannot build."""
     buildable = image_set(software.versions, session.config.images, session.config.ingress.add_ons)
-    buildable[backup.IMAGE] = buildable["agent"]
     older = {kind: image for kind, image in software.images.items() if image != buildable.get(kind)}
     engines = engines_of(session) if older else {}
     architectures = {engine.arch for engine in engines.values()}
@@ -22,4 +22,4 @@ def obtainable(session: Session, software: Software) -> Software:
     }
     for kind, image in replaced.items():
         session.progress.note(f"{older[kind]} is on no host and in no cache; using {image}")
-    return software.but(images=software.images | replaced)
+    return replace(software, images=software.images | replaced)

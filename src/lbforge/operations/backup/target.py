@@ -52,10 +52,11 @@ def base_state(
             else f"{snapshot.name} is a plain etcd snapshot, without the cluster's keys",
             hint="" if use_local else f"pass --use-local-state if {path} has those that go with it",
         )
-    base = base.but(stage="formed")
+    base = replace(base, stage="formed")
     if local:
         # These describe the world outside etcd, which does not go back in time.
-        base = base.but(
+        base = replace(
+            base,
             generation=max(local.generation, base.generation),
             hosts=local.hosts,
             endpoint=local.endpoint,
@@ -63,7 +64,7 @@ def base_state(
         )
         if _same_custom_authorities(ours := local.keyring, base.keyring):
             keyring = replace(base.keyring, authorities=ours.authorities, supplied=ours.supplied)
-            base = base.but(keyring=keyring)
+            base = replace(base, keyring=keyring)
     guards.require_same_foundations(config, base)
     wanted = choose_software(config, base, refresh=False).versions
     _require_readable(config, (archived or base).software.versions, wanted)
@@ -118,27 +119,29 @@ def plan_restore(
     lifetimes = map(duration_of, (settings.lifetime, settings.authority_lifetime))
     # An old archive's certificates may have expired.
     if not base.keyring.needs_its_owner():
-        base = base.but(keyring=renewed(base.keyring, *lifetimes))
+        base = replace(base, keyring=renewed(base.keyring, *lifetimes))
     elif certificates is None:
         raise RefusedError(
             "the snapshot's certificates are from your own authority, and have expired",
             hint="pass --custom-certs, with a directory of current ones",
         )
-    base = base.but(generation=generation)
+    base = replace(base, generation=generation)
     # What the state says of a host that answers is of the membership that ends here.
     silent = {name: host for name, host in base.hosts.items() if name not in observed}
-    state = desired_state(session, base.but(hosts=silent), refresh=False)
+    state = desired_state(session, replace(base, hosts=silent), refresh=False)
     state = with_encryption(session.config, state, {})
     known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
     # Not yet "formed", which would make it a fault that a member has no data.
-    state = state.but(stage="started", hosts=known, software=obtainable(session, state.software))
+    state = replace(
+        state, stage="started", hosts=known, software=obtainable(session, state.software)
+    )
     state = with_certificates(session, state, certificates, live=False)
     cluster = describe_cluster(session, state)
     # On hosts that are all new, the API's address is checked anew: the old ones may still have it.
     all_new = not any(seen.containers for seen in observed.values())
     return Run(
         session=session,
-        stored=base.but(endpoint=None) if all_new else base,
+        stored=replace(base, endpoint=None) if all_new else base,
         state=state,
         cluster=cluster,
         plans=plan_hosts(cluster),

@@ -41,7 +41,7 @@ def with_certificates(
             keyring = _as_next_step(before, keyring, needed)
     if keyring.supplied:
         require_known_endpoint(session.config)
-    return state.but(keyring=keyring, format_version=2)
+    return replace(state, keyring=keyring)
 
 
 def require_flag_for_requests(config: ClusterConfig, stored: State | None) -> None:

@@ -1,7 +1,9 @@
 """Saving one host's record alone: the rest of what the run wants may yet be refused."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from lbforge.config.model import Role
 from lbforge.hosts.routes import pin_name
 from lbforge.operations.membership.roster import voters
 from lbforge.operations.run import Run
@@ -10,12 +12,15 @@ from lbforge.state.model import State, StoredHost
 UNCLEANED_KEPT = 20
 
 
-def record(run: Run, name: str, **changes: object) -> None:
-    host = run.state.hosts[name].but(**changes)
+def record(
+    run: Run, name: str, *, etcd_in_transit: bool, roles: tuple[Role, ...] | None = None
+) -> None:
+    known = run.state.hosts[name]
+    host = replace(known, etcd_in_transit=etcd_in_transit, roles=roles or known.roles)
 
     def amend(state: State) -> State:
         uncleaned = {n: h for n, h in state.uncleaned.items() if n != name}
-        return state.but(hosts=state.hosts | {name: host}, uncleaned=uncleaned)
+        return replace(state, hosts=state.hosts | {name: host}, uncleaned=uncleaned)
 
     _save(run, amend)
 
@@ -35,14 +40,14 @@ def forget(run: Run, name: str, *, cleaned: bool) -> None:
         keys = {pin: key for pin, key in state.host_keys.items() if pin != _pin(host)}
         uncleaned = state.uncleaned if cleaned else state.uncleaned | {name: host}
         latest = dict(list(uncleaned.items())[-UNCLEANED_KEPT:])
-        return state.but(hosts=hosts, host_keys=keys, uncleaned=latest)
+        return replace(state, hosts=hosts, host_keys=keys, uncleaned=latest)
 
     _save(run, amend)
 
 
 def recall(run: Run, name: str) -> None:
     """An uncleaned host is one of the cluster's again, and as such is due for removal."""
-    run.state = run.state.but(hosts=run.state.hosts | {name: run.state.uncleaned[name]})
+    run.state = replace(run.state, hosts=run.state.hosts | {name: run.state.uncleaned[name]})
     record(run, name, etcd_in_transit=True)
 
 
@@ -51,9 +56,6 @@ def _pin(host: StoredHost) -> str:
 
 
 def _save(run: Run, amend: Callable[[State], State]) -> None:
-    assert run.stored is not None
-    if (amended := amend(run.stored)) != run.stored:
-        run.store(amended)
-    run.state = amend(run.state)
-    if run.lock:
+    run.save_only(amend)
+    if run.lock and run.stored:
         run.lock.move(voters(run.stored))

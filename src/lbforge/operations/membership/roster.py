@@ -1,7 +1,7 @@
 """What the file asks of the hosts that the state lists. Asks no host."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lbforge.config.model import ClusterConfig, Node, Role
@@ -61,7 +61,7 @@ def former_nodes(config: ClusterConfig, state: State | None) -> list[Node]:
 
 def _recall(config: ClusterConfig, name: str, host: StoredHost) -> Node:
     """The state holds no secret of the file, so any but a key file of its own is borrowed."""
-    login = host.login or login_of(config, config.nodes[0]).but(key_path=None, spelling=None)
+    login = host.login or replace(login_of(config, config.nodes[0]), key_path=None, spelling=None)
     lender = min(config.nodes, key=lambda node: (node.user or "") != login.user)
     if login.key_path and Path(login.key_path).exists():
         certificate = Path(login.cert_path) if login.cert_path else None
@@ -102,12 +102,12 @@ def in_transition(stored: State, desired: State) -> State:
     hosts = dict(stored.hosts)
     for name, host in desired.hosts.items():
         held = stored.hosts[name].roles if name in stored.hosts else ()
-        hosts[name] = host.but(roles=tuple(sorted({*held, *host.roles})))
+        hosts[name] = replace(host, roles=tuple(sorted({*held, *host.roles})))
         if Role.ETCD in host.roles and Role.ETCD not in held:
-            hosts[name] = hosts[name].but(etcd_in_transit=True)
+            hosts[name] = replace(hosts[name], etcd_in_transit=True)
     ips = {host.ip for host in hosts.values()}
     uncleaned = {n: h for n, h in stored.uncleaned.items() if n not in hosts and h.ip not in ips}
-    return desired.but(hosts=hosts, uncleaned=uncleaned)
+    return replace(desired, hosts=hosts, uncleaned=uncleaned)
 
 
 def former_servers(config: ClusterConfig, state: State) -> tuple[str, ...]:

@@ -36,7 +36,7 @@ from lbforge.parallel import run_each
 from lbforge.plan.masking import masked_argument
 from lbforge.progress import Progress
 from lbforge.state.model import State
-from lbforge.state.store import load_state, replacing
+from lbforge.state.store import load_state, replacing, state_document
 
 MOST_PAGES = 20
 _LIBRARIES = ("cryptography", "docker", "paramiko", "pydantic", "typer")
@@ -64,7 +64,9 @@ def write_bundle(
         bundle.add_document("versions.json", _versions())
         bundle.add_document("cluster.json", shown_settings(config, addons))
         if state:
-            bundle.add_document("state.json", state.model_dump(include=STATE_SHOWN))
+            bundle.add_document(
+                "state.json", {k: v for k, v in state_document(state).items() if k in STATE_SHOWN}
+            )
         with bundle.trying("hosts"), open_session(config, trust, progress) as session:
             progress.phase("Reading the hosts")
             for name, why in session.fleet.unreachable.items():

@@ -13,6 +13,7 @@ from lbforge.config.model import ClusterConfig, Service
 from lbforge.kube.client import Object
 from lbforge.plan.masking import MASK, is_secret_flag, masked_value
 from lbforge.state.model import State
+from lbforge.state.store import state_document
 
 STATE_SHOWN = {"cluster_id", "generation", "stage", "fixed", "software", "hosts", "endpoint"}
 
@@ -24,11 +25,12 @@ _SHORTEST_TOKEN = 12
 _PUBLIC_IN_STATE = {
     *STATE_SHOWN,
     *("uncleaned", "host_keys", "services", "certificate", "bridge", "rotation", "resources"),
+    *("admissions", "file_name", "cluster_name", "issued_at"),
 }
 
 
 def known_secrets(config: ClusterConfig, state: State | None, addons: Sequence[Object]) -> set[str]:
-    found = {*_in_settings(config), *_in_state(state and state.model_dump())}
+    found = {*_in_settings(config), *_in_state(state and state_document(state))}
     for manifest in addons:
         if manifest["kind"] == "Secret":
             found |= {*_texts(manifest.get("stringData"))}
