@@ -46,6 +46,13 @@ def up(
         list[str] | None,
         typer.Option(metavar="HOST", help="Give this host Debian 12 and Docker 20.10. Repeatable."),
     ] = None,
+    docker_28: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HOST",
+            help="Give this host Docker 28 and containerd's image store. Repeatable.",
+        ),
+    ] = None,
     kubernetes_version: Annotated[
         list[str] | None,
         typer.Option(
@@ -62,7 +69,13 @@ def up(
 
     with reporting(output) as out:
         hosts = lay_out(
-            control_planes, workers, etcd, vm=vm, vm_hosts=vm_host or (), debian_12=debian_12 or ()
+            control_planes,
+            workers,
+            etcd,
+            vm=vm,
+            vm_hosts=vm_host or (),
+            debian_12=debian_12 or (),
+            docker_28=docker_28 or (),
         )
         started = up(directory, hosts, kubernetes_version or [], out.progress, with_images=images)
         out.result(info.document(started), info.text(started))

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from lbforge.cache import cache_dir
 from lbforge.errors import InputError
-from lbforge.lab.layout import Host
-from lbforge.lab.system import locked, programs, remove_tree, run
+from lbforge.lab.system import made_once, programs, run
 from lbforge.progress import Progress
 
 SUITE = "trixie"
@@ -62,12 +61,6 @@ SLIM = (
     '--aptopt=Acquire::Languages "none"',
     '--aptopt=Acquire::Retries "3"',
 )
-
-
-def host_tree(host: Host, progress: Progress) -> Path:
-    if host.vm:
-        return vm_tree(progress)
-    return debian_12_tree(progress) if host.debian == 12 else machine_tree(progress)
 
 
 def machine_tree(progress: Progress) -> Path:
@@ -133,35 +126,33 @@ def _apt_settings() -> str:
     return run("read apt's settings", "apt-config", "dump", "--no-empty", *keys)
 
 
-def _bootstrap(kind: str, options: Sequence[str], progress: Progress, suite: str = SUITE) -> Path:
-    recipe = shlex.join([suite, *SLIM, *options])
-    home = cache_dir() / "lab" / f"{kind}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
-    result = home / suite
-    if result.exists():
-        return result
-    mmdebstrap, unshare = programs("mmdebstrap", "unshare")
+def keyring() -> Path:
     if not KEYRING.exists():
         raise InputError(
             f"the lab needs Debian's archive keys, and {KEYRING} is missing",
             hint="run `apt-get install debian-archive-keyring`",
         )
-    home.mkdir(parents=True, exist_ok=True, mode=0o700)
-    with locked(home), tempfile.NamedTemporaryFile("w") as settings:
-        if result.exists():
-            return result
+    return KEYRING
+
+
+def _bootstrap(kind: str, options: Sequence[str], progress: Progress, suite: str = SUITE) -> Path:
+    def install(draft: Path) -> None:
+        mmdebstrap, unshare = programs("mmdebstrap", "unshare")
+        keys = keyring()
         progress.note(f"installing Debian {suite} for the lab's {kind} image; this happens once")
-        settings.write(_apt_settings())
-        settings.flush()
-        draft = home / "draft"
-        remove_tree(draft)
-        # In its own namespaces, mmdebstrap leaves no mount or process when killed.
-        run(
-            f"install Debian {suite} with mmdebstrap",
-            *(unshare, "--mount-proc", "--pid", "--kill-child"),
-            *(mmdebstrap, "--mode=root", f"--keyring={KEYRING}", f"--aptopt={settings.name}"),
-            *(*SLIM, *options, suite, str(draft), "-"),
-            stdin=f"deb {debian_mirror()} {suite} main\n",
-            timeout=3600,
-        )
-        draft.rename(result)
-    return result
+        with tempfile.NamedTemporaryFile("w") as settings:
+            settings.write(_apt_settings())
+            settings.flush()
+            # In its own namespaces, mmdebstrap leaves no mount or process when killed.
+            run(
+                f"install Debian {suite} with mmdebstrap",
+                *(unshare, "--mount-proc", "--pid", "--kill-child"),
+                *(mmdebstrap, "--mode=root", f"--keyring={keys}", f"--aptopt={settings.name}"),
+                *(*SLIM, *options, suite, str(draft), "-"),
+                stdin=f"deb {debian_mirror()} {suite} main\n",
+                timeout=3600,
+            )
+
+    recipe = shlex.join([suite, *SLIM, *options])
+    home = cache_dir() / "lab" / f"{kind}-{hashlib.sha256(recipe.encode()).hexdigest()[:8]}"
+    return made_once(home / suite, install)

@@ -37,6 +37,9 @@ def install_host(lab: Lab, host: Host, tree: Path) -> None:
     files = {**_identity(lab, host.name), CA_BUNDLE: trusted}
     if host.debian == 12:
         files["etc/lab/runc.sh"] = (SCRIPTS / "runc.sh").read_text()
+    if host.docker_28:
+        # The default from Docker 29 on.
+        files["etc/docker/daemon.json"] = '{"features": {"containerd-snapshotter": true}}\n'
     if host.vm:
         files["etc/lab/authorized_keys"] = lab.ssh_key.with_suffix(".pub").read_text()
         # Both sshds need the directory, which Debian's would take with it when it stops.

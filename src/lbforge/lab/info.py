@@ -17,6 +17,7 @@ def document(lab: Lab) -> dict[str, object]:
                 "roles": host.roles,
                 "vm": host.vm,
                 "debian": host.debian,
+                "docker_28": host.docker_28,
                 "running": lab.machine(host.name).is_ready(),
                 "cut": lab.cut_marker(host).exists(),
                 "console": str(lab.machine(host.name).console),

@@ -23,6 +23,7 @@ class Host(NamedTuple):
     roles: tuple[str, ...]
     vm: bool = False
     debian: int = 13
+    docker_28: bool = False
 
 
 def lay_out(
@@ -33,6 +34,7 @@ def lay_out(
     vm: bool = False,
     vm_hosts: Collection[str] = (),
     debian_12: Collection[str] = (),
+    docker_28: Collection[str] = (),
 ) -> tuple[Host, ...]:
     control_roles = (
         "controlplane",
@@ -45,7 +47,8 @@ def lay_out(
         *_group("--workers", workers, range(100), "w", 100, ("worker",)),
     )
     names = [host.name for host in hosts]
-    for option, chosen in (("--vm-host", vm_hosts), ("--debian-12", debian_12)):
+    options = {"--vm-host": vm_hosts, "--debian-12": debian_12, "--docker-28": docker_28}
+    for option, chosen in options.items():
         if unknown := [name for name in chosen if name not in names]:
             raise InputError(
                 f"{option}: the lab has no host {unknown[0]!r}; its hosts are {', '.join(names)}"
@@ -53,8 +56,14 @@ def lay_out(
     virtual = {*vm_hosts, *(host.name for host in hosts if vm and "worker" in host.roles)}
     if both := sorted(virtual.intersection(debian_12)):
         raise InputError(f"--debian-12: {both[0]} is a virtual machine, and those are Debian 13")
+    if both := sorted({*virtual, *debian_12}.intersection(docker_28)):
+        raise InputError(f"--docker-28: {both[0]} is a virtual machine or a Debian 12 host")
     return tuple(
-        host._replace(vm=host.name in virtual, debian=12 if host.name in debian_12 else 13)
+        host._replace(
+            vm=host.name in virtual,
+            debian=12 if host.name in debian_12 else 13,
+            docker_28=host.name in docker_28,
+        )
         for host in hosts
     )
 

@@ -96,6 +96,19 @@ def locked(directory: Path, *, shared: bool = False, wait: bool = True) -> Itera
         os.close(descriptor)
 
 
+def made_once(result: Path, make: Callable[[Path], None]) -> Path:
+    """`result`, which `make` first creates under another name if it is missing."""
+    if not result.exists():
+        result.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        with locked(result.parent):
+            if not result.exists():
+                draft = result.with_name("draft")
+                remove_tree(draft)
+                make(draft)
+                draft.rename(result)
+    return result
+
+
 def eventually(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not condition():

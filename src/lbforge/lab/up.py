@@ -14,10 +14,11 @@ from lbforge.lab import disks, faults, network, relay, supplies
 from lbforge.lab.builder import lab_image_settings
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.cluster_file import cluster_file
-from lbforge.lab.debian import host_tree, machine_tree
+from lbforge.lab.debian import debian_12_tree, machine_tree, vm_tree
 from lbforge.lab.layout import Host
 from lbforge.lab.record import CLUSTER_FILE, HOME, KUBECONFIG, RECORD, STATE_FILE, Lab
 from lbforge.lab.system import SYSTEM_PATH, locked, programs, remove_tree, require_root, write_file
+from lbforge.lab.testing import new_docker_tree
 from lbforge.lab.vm import require_qemu
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
@@ -43,7 +44,7 @@ def up(
 
     progress.phase("Preparing the lab's software")
     tree = machine_tree(progress)
-    trees = {host: host_tree(host, progress) for host in hosts}
+    trees = {host: _host_tree(host, progress) for host in hosts}
     kubectl = supplies.kubectl_directory(wanted[0].kubernetes, progress)
     if with_images:
         supplies.prepare_images(wanted, settings, progress)
@@ -63,6 +64,14 @@ def up(
     return lab
 
 
+def _host_tree(host: Host, progress: Progress) -> Path:
+    if host.vm:
+        return vm_tree(progress)
+    if host.docker_28:
+        return new_docker_tree(progress)
+    return debian_12_tree(progress) if host.debian == 12 else machine_tree(progress)
+
+
 def _check_directory(directory: Path, hosts: tuple[Host, ...]) -> None:
     if (directory / RECORD).exists():
         if (present := Lab.load(directory).hosts) != hosts:
@@ -78,7 +87,8 @@ def _check_directory(directory: Path, hosts: tuple[Host, ...]) -> None:
 
 
 def _described(host: Host) -> str:
-    return host.name + " (vm)" * host.vm + " (Debian 12)" * (host.debian == 12)
+    kinds = {"vm": host.vm, "Debian 12": host.debian == 12, "Docker 28": host.docker_28}
+    return host.name + "".join(f" ({kind})" for kind, holds in kinds.items() if holds)
 
 
 def _make_home(directory: Path) -> None:
