@@ -34,11 +34,13 @@ def choose_software(config: ClusterConfig, stored: State | None, *, refresh: boo
         if pinned.agent_settings != SETTINGS_VERSION:
             kept.discard("agent")  # It would ignore what it does not know, and report all well.
         images |= {kind: pinned.images[kind] for kind in kept}
+    recorded = pinned.digests if pinned else {}
     return Software(
         versions=versions,
         source=settings.source,
         base=settings.base,
         images=images,
+        digests={ref: by for ref, by in recorded.items() if ref in images.values()},
         agent_settings=SETTINGS_VERSION,
     )
 
