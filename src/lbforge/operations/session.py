@@ -9,6 +9,7 @@ from lbforge.config.paths import HostPaths, state_path
 from lbforge.errors import RefusedError
 from lbforge.hosts.fleet import Fleet, connect
 from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.images.ledger import Ledger
 from lbforge.pki.keyring import now
 from lbforge.plan.expiry import keyring_warnings
 from lbforge.progress import Progress
@@ -35,6 +36,7 @@ class Session:
     """The hosts that have left the file but not yet the cluster."""
     unaided: set[str] = field(default_factory=set)
     """The hosts that could not get images from others, and so get them from the workstation."""
+    ledger: Ledger = field(default_factory=Ledger)
 
     def of_former(self) -> "Session":
         return replace(self, fleet=self.former)
