@@ -3,7 +3,7 @@ FROM ${BASE}
 ARG APT_MIRROR
 COPY install-packages.sh link-iptables.sh /usr/lib/lbforge/
 RUN /usr/lib/lbforge/install-packages.sh haproxy iproute2 iptables kmod python3 python3-pyroute2 \
-      age ca-certificates ipvsadm \
+      age ca-certificates ipvsadm nftables \
  && /usr/lib/lbforge/link-iptables.sh
 
 ENV PYTHONUNBUFFERED=1
