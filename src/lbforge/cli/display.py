@@ -5,6 +5,7 @@ import threading
 from datetime import UTC, datetime
 from typing import TextIO
 
+from lbforge.plan.masking import masked_text
 from lbforge.progress import Progress
 
 
@@ -30,7 +31,7 @@ class Lines(Progress):
     def note(self, message: str) -> None:
         with self._lock:
             stamp = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
-            print(stamp, printable(message), file=self._stream, flush=True)
+            print(stamp, printable(masked_text(message)), file=self._stream, flush=True)
 
     def warn(self, message: str) -> None:
         self.note(f"warning: {message}")
@@ -71,14 +72,16 @@ class LiveRows(Progress):
 
     def host(self, name: str, activity: str) -> None:
         with self._lock:
-            self._rows[name] = printable(activity)
+            self._rows[name] = printable(masked_text(activity))
             self._draw()
 
     def note(self, message: str) -> None:
-        self._console.print(printable(message), soft_wrap=True)
+        self._console.print(printable(masked_text(message)), soft_wrap=True)
 
     def warn(self, message: str) -> None:
-        self._console.print(f"warning: {printable(message)}", style="yellow", soft_wrap=True)
+        self._console.print(
+            f"warning: {printable(masked_text(message))}", style="yellow", soft_wrap=True
+        )
 
     def pause(self) -> None:
         """Clear the rows until the next news."""

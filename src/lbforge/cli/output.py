@@ -1,6 +1,7 @@
 """One command's output: progress on stderr, then its result or its failure."""
 
 import json
+import logging
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ from lbforge.cli.display import printable
 from lbforge.cli.options import Format
 from lbforge.cli.verbosity import chosen_display
 from lbforge.errors import LbforgeError
+from lbforge.plan.masking import masked_text
 from lbforge.progress import Progress
 from lbforge.tracing import log
 
@@ -37,17 +39,31 @@ class Output:
 
     def failure(self, error: LbforgeError) -> None:
         self.result({"error": error_document(error)}, "")
-        print(printable(f"error: {error}"), file=sys.stderr)
+        print(printable(masked_text(f"error: {error}")), file=sys.stderr)
 
     def close(self) -> None:
         self._display.close()
 
 
+class _Warner(logging.Handler):
+    """Shows, once each, the warnings of code that is too far down to have a `Progress`."""
+
+    def __init__(self, progress: Progress) -> None:
+        super().__init__(logging.WARNING)
+        self._progress = progress
+        self._shown: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self._shown:
+            self._shown.add(message)
+            self._progress.warn(message)
+
+
 def error_document(error: LbforgeError) -> dict[str, object]:
     return {
-        "message": error.message,
-        "details": list(error.details),
-        "hint": error.hint,
+        "message": masked_text(error.message),
+        "details": [*map(masked_text, error.details)],
+        "hint": masked_text(error.hint),
         "exit_code": error.exit_code,
     }
 
@@ -56,6 +72,7 @@ def error_document(error: LbforgeError) -> dict[str, object]:
 def reporting(output_format: Format = Format.TEXT) -> Iterator[Output]:
     """Run a command's body; turn an expected failure into its message and exit code."""
     output = Output(output_format)
+    log.addHandler(warner := _Warner(output.progress))
     try:
         yield output
     except LbforgeError as error:
@@ -67,4 +84,5 @@ def reporting(output_format: Format = Format.TEXT) -> Iterator[Output]:
         output.failure(LbforgeError("interrupted", hint="run the same command again to finish"))
         raise typer.Exit(1) from None
     finally:
+        log.removeHandler(warner)
         output.close()

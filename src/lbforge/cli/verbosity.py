@@ -6,13 +6,15 @@ import time
 from typing import TextIO
 
 from lbforge.cli.display import Lines, LiveRows, Warnings, open_display, printable
+from lbforge.plan.masking import masked_text
 from lbforge.tracing import log
 
 
 class _DebugFormat(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         stamp = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-        return printable(f"{stamp}.{int(record.msecs):03}Z debug: {super().format(record)}")
+        text = masked_text(super().format(record))
+        return printable(f"{stamp}.{int(record.msecs):03}Z debug: {text}")
 
 
 def choose(*, debug: bool, quiet: bool) -> None:
