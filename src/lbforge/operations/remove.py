@@ -16,7 +16,7 @@ from lbforge.operations.service_endpoint import release_services
 from lbforge.operations.session import Session, Trust, open_session
 from lbforge.operations.target import choose_software, traits_of_host
 from lbforge.parallel import attempt_each
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Observed, is_running
 from lbforge.progress import Progress
 from lbforge.services import agent, etcd, keepalived, kubelet, vips
 from lbforge.services.cluster import Member
@@ -101,19 +101,18 @@ def holding(
 def tool_images(
     session: Session, state: State | None, ours: Mapping[str, Observed]
 ) -> dict[str, str]:
-    """An agent image on each host, to clean up with: any that it has, or else the pinned one."""
+    """An agent image on each host, to clean up with: the one that it runs, or a verified one."""
     software = choose_software(session.config, state, refresh=False)
-    images = {}
-    for name in ours:
-        present = [
-            t
-            for t in containers.image_tags(session.fleet.hosts[name])
-            if t.startswith("lbforge/agent:")
-        ]
-        pinned = software.images["agent"]
-        images[name] = pinned if pinned in present or not present else max(present)
-    deliver(session, software.versions, {name: (image,) for name, image in images.items()})
-    return images
+    pinned = (state.software if state else software).images["agent"]
+    hosts, running, needed = session.fleet.hosts | session.former.hosts, {}, {}
+    for name, seen in ours.items():
+        if is_running(seen.containers.get(agent.NAME)):
+            running[name] = seen.containers[agent.NAME]["Image"]
+        else:
+            is_there = pinned in containers.image_tags(hosts[name])
+            needed[name] = pinned if is_there else software.images["agent"]
+    deliver(session, software.versions, {name: (image,) for name, image in needed.items()})
+    return running | needed
 
 
 def clean_host(

@@ -34,9 +34,7 @@ def take_snapshot(run: Run) -> str | None:
         if member is None or not is_running(member):
             continue
         try:
-            keeper = run.observed[host.name].containers.get(backup.NAME)
-            if keeper is None or keeper["Config"]["Image"] != image:
-                deliver.deliver(run.session, run.cluster.versions, {host.name: (image,)})
+            deliver.deliver(run.session, run.cluster.versions, {host.name: (image,)})
             place = save_on(run.session, host, member, image, packed, name)
         except HostError as error:
             failures.append(str(error))
