@@ -24,7 +24,8 @@ class Machine:
         self.name, self.world = name, world
         self.by_name, self.files = {}, {}
         self.powered = True
-        self.etcd_data = None
+        self.etcd_data = self.set_aside = None
+        self.etcd_log = b""
 
     def serves(self, process):
         found = self.by_name.get(process)
@@ -87,8 +88,13 @@ class Machine:
             self.world.api.set_node(self.name, {"status": report})
 
     def _run_task(self, command):
+        if "rename" in command:
+            for path in [path for path in self.files if path.endswith(".new")]:
+                self.files[path.removesuffix(".new")] = self.files.pop(path)
         if "/mnt/etcd/member" in command or ("erase" in command and "/var/lib/etcd" in command):
             self.etcd_data = None
+        if any(word.startswith("corrupt-") for word in command):
+            self.set_aside, self.etcd_data = self.etcd_data, None
         if any("mv restoring/member" in word for word in command):
             self.etcd_data = None  # The restored members found a cluster of their own.
             self.world.etcd.members.clear()
@@ -131,6 +137,8 @@ class Machine:
         self._find(key)
 
     def logs(self, key, tail):
+        if key == "etcd":
+            return self.etcd_log
         if "status" in self._find(key)[1]["Config"]["Entrypoint"]:
             return b'{"hash":1,"revision":7,"totalKey":3}\n'
         return b"Error: unknown flag: --crash\n"
