@@ -21,6 +21,7 @@ from benchmarks.finish import holds
 from benchmarks.lab_hosts import disk, operator_tls, with_role
 from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.loader import load_config
+from lbforge.operations.target import imagine_cluster
 from lbforge.parallel import run_each
 from lbforge.plan.container import CLUSTER_LABEL
 from lbforge.services import apiserver, containerd, etcd, haproxy, rbac
@@ -36,7 +37,8 @@ class Floor:
         """Copies the cluster that the lab runs now."""
         self._lab, self._kept = lab, lab.directory / "floor"
         self._kept.mkdir()
-        self._rights, self._tls = rbac.objects(load_config(lab.config)), operator_tls(lab)
+        cluster = imagine_cluster(load_config(lab.config), None)
+        self._rights, self._tls = rbac.objects(cluster), operator_tls(lab)
         self._bodies = {host: self._read_bodies(host) for host in lab.addresses}
         for host in lab.addresses:
             run(["cp", "-a", disk(lab, host) / FILES, self._kept / host])

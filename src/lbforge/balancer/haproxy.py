@@ -1,12 +1,14 @@
 """The HAProxy on every node that stands in front of all API servers."""
 
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 
 API_PORT = 6443
 LOCAL_PORT = 6444
 HEALTH_PORT = 6445
+DENIAL_PORT = 6454
 READY_PATH = "/readyz"
 """Answers 200 while there is a ready API server behind this HAProxy."""
 BACKEND = "kube-api"
@@ -73,6 +75,25 @@ frontend endpoint from api
     clitcpka-cnt 3
     default_backend {BACKEND}
 """
+
+
+def render_denials(certificate: str, reasons: Mapping[str, str]) -> str:
+    """An authorization webhook that denies whatever it is asked, with a reason for each path."""
+    review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"}
+    answers = "".join(
+        "    http-request return status 200 content-type application/json string"
+        f" '{json.dumps(review | {'status': {'allowed': False, 'denied': True, 'reason': why}})}'"
+        f" if {{ path /{path} }}\n"
+        for path, why in reasons.items()
+    )
+    return f"""
+frontend denials from api
+    mode http
+    timeout client 30s
+    option http-buffer-request
+    # With TLS, so that nothing else on this port could answer yes.
+    bind 127.0.0.1:{DENIAL_PORT} ssl crt {certificate}
+{answers}"""
 
 
 def render_backends(servers: Mapping[str, str], tls_directory: str, *, pulse: bool = False) -> str:

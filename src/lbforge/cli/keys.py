@@ -61,7 +61,11 @@ def rotate_certificates(
         list[str] | None, typer.Option(metavar="NAME", help="Only this one's; may be repeated.")
     ] = None,
     rotate_ca: Annotated[
-        bool, typer.Option("--rotate-ca", help="Replace the authorities too, in three rollouts.")
+        bool, typer.Option("--rotate-ca", help="Replace the authorities and the token key too.")
+    ] = False,
+    tokens: Annotated[
+        bool,
+        typer.Option("--service-account-key", help="Replace only the key that signs tokens."),
     ] = False,
     max_unavailable: o.MaxUnavailable = None,
     max_controlplane: o.MaxControlPlane = None,
@@ -70,7 +74,7 @@ def rotate_certificates(
     strict: o.StrictHostKeys = False,
 ) -> None:
     """Give the processes new keys and certificates, in a rollout."""
-    kind: RotationKind = "authorities" if rotate_ca else "certificates"
+    kind: RotationKind = "authorities" if rotate_ca else "tokens" if tokens else "certificates"
     limits = (max_unavailable, max_controlplane, max_worker)
     _rotate("cert rotate", kind, config, output, limits, accept, strict, service)
 
@@ -106,6 +110,8 @@ def _rotate(
 
         if services and kind == "authorities":
             raise InputError("--rotate-ca replaces every certificate, so it takes no --service")
+        if services and kind == "tokens":
+            raise InputError("--service-account-key takes no --service")
         config, processes = load_config(path), inputs.certificate_holders(services)
         request = Request(command, inputs.trust(config, accept, strict), inputs.strategy(*limits))
         out.result(*outcome_report(rotate(config, request, out.progress, kind, processes)))

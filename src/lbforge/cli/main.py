@@ -13,6 +13,7 @@ import typer
 
 from lbforge import __version__
 from lbforge.cli import (
+    access,
     cluster,
     completion,
     config,
@@ -42,6 +43,7 @@ for commands in (
     inspection,
     diagnosis,
     etcd,
+    access,
     keys,
     state,
     images,

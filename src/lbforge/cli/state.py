@@ -1,7 +1,6 @@
 """Getting the state file and the kubeconfig back."""
 
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
@@ -13,14 +12,10 @@ from lbforge.errors import RefusedError
 def recover(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    kubeconfig: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Read the cluster's Secret with this, and use no SSH."),
-    ] = None,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
 ) -> None:
-    """Write the state file and the kubeconfig again, from the cluster's own copy."""
+    """Write the state file and the kubeconfig again, from the hosts' copies."""
     with reporting(output) as out:
         from lbforge.cli import inputs
         from lbforge.config.loader import load_config
@@ -29,12 +24,10 @@ def recover(
         from lbforge.operations.session import warn_of_keys
 
         loaded = load_config(config)
-        found = recover_state(
-            loaded, inputs.trust(loaded, accept, strict), out.progress, kubeconfig
-        )
+        found = recover_state(loaded, inputs.trust(loaded, accept, strict), out.progress)
         if found is None:
             raise RefusedError(
-                f"{'the cluster holds' if kubeconfig else 'the hosts hold'} no copy of the state",
+                "the hosts hold no copy of the state",
                 hint="a snapshot has one too: see `lbforge etcd snapshot-restore`",
             )
         warn_of_keys(found.state, out.progress)

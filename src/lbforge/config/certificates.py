@@ -16,7 +16,7 @@ def duration_of(text: str) -> timedelta:
     return timedelta(**{_UNITS[text[-1]]: int(text[:-1])})
 
 
-def _duration(text: str) -> str:
+def checked_duration(text: str) -> str:
     match = re.fullmatch(r"0*([1-9]\d{0,7}) *([dhm])", text.strip(), re.ASCII)
     if not match:
         raise ValueError(f"{quote(text)} is not a time in days, hours or minutes, such as 365d")
@@ -26,7 +26,7 @@ def _duration(text: str) -> str:
 
 
 class Certificates(Section):
-    lifetime: Annotated[str, AfterValidator(_duration)] = "3650d"
+    lifetime: Annotated[str, AfterValidator(checked_duration)] = "3650d"
     """Of the certificates that a new cluster or `cert rotate` gets, in `d`, `h` or `m`."""
-    authority_lifetime: Annotated[str, AfterValidator(_duration)] = "3650d"
+    authority_lifetime: Annotated[str, AfterValidator(checked_duration)] = "3650d"
     """Of the authorities that a new cluster or `cert rotate --rotate-ca` gets."""

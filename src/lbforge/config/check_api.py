@@ -14,6 +14,11 @@ def check_api(config: ClusterConfig, problems: Problems) -> None:
     api, authentication = config.services.kube_api, config.authentication
     _check_overrides(config, problems)
     _check_encryption(api, problems)
+    if "authorization-config" in api.flags:
+        problems.error(
+            (*_API, "extra_args", "authorization-config"),
+            "is lbforge's, which revokes access through it; use authorization-mode",
+        )
     has_webhook = authentication.webhook.config_file or _WEBHOOK_FLAG in api.flags
     if "webhook" in authentication.strategy and not has_webhook:
         problems.error((*_WEBHOOK, "config_file"), "is required with the webhook strategy")

@@ -3,6 +3,7 @@
 import http.client
 import socket
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from lbforge.balancer.haproxy import API_PORT
@@ -54,11 +55,18 @@ class Access:
         return f"{probe.path} answers {status}: {'; '.join(failing) or text.strip()[:300]}"
 
     def etcd(self, host: Host) -> Post:
+        return self._poster(host, "etcd", Probe(etcd.CLIENT_PORT, "", "etcd"))
+
+    def api_server(self, host: Host) -> Post:
+        """This one alone, whereas `kube` asks any."""
+        return self._poster(host, "the API server", Probe(API_PORT, "", "kubernetes"))
+
+    def _poster(self, host: Host, process: str, port: Probe) -> Post:
         def post(path: str, body: bytes) -> tuple[int, str]:
             try:
-                return self._request(host, Probe(etcd.CLIENT_PORT, path, "etcd"), body)
+                return self._request(host, replace(port, path=path), body)
             except _NO_ANSWER as error:
-                raise LbforgeError(f"{host.name}: etcd does not answer: {error}") from None
+                raise LbforgeError(f"{host.name}: {process} does not answer: {error}") from None
 
         return post
 

@@ -35,7 +35,7 @@ def apply_addons(run: Run, addons: Sequence[Object]) -> list[str]:
 
 def wanted_objects(run: Run, addons: Sequence[Object]) -> list[Object]:
     metrics = metrics_server.objects(run.config)
-    return [*rbac.objects(run.config), *coredns.objects(run.cluster), *metrics, *addons]
+    return [*rbac.objects(run.cluster), *coredns.objects(run.cluster), *metrics, *addons]
 
 
 def _changes(unwanted: dict[str, Object], due: list[Object]) -> list[str]:

@@ -20,7 +20,9 @@ from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.custom_certs.adopt import require_flag_for_requests
 from lbforge.operations.custom_certs.directory import CertDirectory
+from lbforge.operations.denials import delete_revoked_objects, publish_denials
 from lbforge.operations.encryption import settle_encryption
+from lbforge.operations.exposed_state import delete_state_secret
 from lbforge.operations.external_etcd.claim import claim_path
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.ingress import install_ingress, retire_ingress
@@ -148,6 +150,7 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     claim_path(run)
     claim_endpoint(run)
 
+    publish_denials(run)  # Before an API server that was off starts with its old list.
     reshape_etcd(run, moves)
     withdraw_address(run, moves)
     rescue_backends(run)
@@ -156,6 +159,8 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     _update_and_join(run, request)
     supply_bundled_pod_images(run)
     kubeconfig = write_kubeconfig(run.config, run.state, list(run.hosts))
+    delete_state_secret(run)
+    delete_revoked_objects(run)
 
     run.progress.phase("Waiting for the nodes")
     nodes = settle_nodes(run, list(run.hosts))
@@ -190,6 +195,7 @@ def _worker_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outc
     remove_leftovers(run)
     preflight(run, check_ports=request.check_ports)
     undone = change_workers(run, request.strategy, addons)
+    delete_state_secret(run)
     version, kubeconfig = run.state.software.versions.kubernetes, kubeconfig_path(run.config.path)
     if not kubeconfig.exists():
         write_kubeconfig(run.config, run.state, list(run.hosts))
@@ -207,6 +213,7 @@ def _update_and_join(run: Run, request: Request) -> None:
 
 def _join(run: Run) -> None:
     if arriving := sorted(run.newcomers & run.hosts.keys()):
+        publish_denials(run)
         revive(run, arriving)
         rescue_backends(run)
         run.newcomers -= set(arriving)

@@ -12,11 +12,12 @@ from lbforge.kube.client import Object
 from lbforge.kube.discovery import Discovery
 from lbforge.kube.nodes import nodes_by_name
 from lbforge.operations.addons import wanted_objects
+from lbforge.operations.denials import revoked_objects
+from lbforge.operations.exposed_state import SECRET_PATH
 from lbforge.operations.ingress import retired_classes
 from lbforge.operations.run import Run
 from lbforge.parallel import attempt_each, meanwhile
 from lbforge.services import metrics_server, traefik
-from lbforge.state.copies import SECRET_PATH
 
 FRESH_SECONDS = 3.0
 READERS = 5
@@ -42,6 +43,7 @@ def read_ahead(run: Run, addons: Sequence[Object]) -> None:
         partial(outdated, kube, objects),
         *(partial(Discovery(kube).path_of, manifest) for manifest in one_of_each_group),
         partial(retired_classes, run),
+        lambda: list(revoked_objects(run)),
         *(partial(kube.find, path) for path in paths),
     ]
     # A failure is not remembered, so the phase that needs the answer meets it and reports it.

@@ -1,7 +1,6 @@
 """`state recover`: the state file and the kubeconfig, from a copy. It changes no host."""
 
 import time
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +11,10 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import files
 from lbforge.hosts.fleet import connect
 from lbforge.hosts.hostkeys import HostKeyPolicy
-from lbforge.management import connection
-from lbforge.management.kubeconfig import read_context
 from lbforge.operations.kubeconfig import admin_kubeconfig, as_yaml, write_kubeconfig
 from lbforge.operations.membership.roster import former_nodes
 from lbforge.operations.session import Trust, existing_state, warn_of_keys
-from lbforge.operations.state_copies import copy_in_cluster, copy_on
+from lbforge.operations.state_copies import copy_on
 from lbforge.parallel import attempt_each
 from lbforge.progress import Progress
 from lbforge.state.copies import is_behind, newest
@@ -31,16 +28,10 @@ class Recovery(NamedTuple):
     set_aside: Path | None
 
 
-def recover_state(
-    config: ClusterConfig, trust: Trust, progress: Progress, kubeconfig: Path | None = None
-) -> Recovery | None:
-    """None if there is no copy. From the cluster's Secret if a kubeconfig is given."""
+def recover_state(config: ClusterConfig, trust: Trust, progress: Progress) -> Recovery | None:
+    """None if there is no copy."""
     path, local = state_path(config.path), _readable_state(config, progress)
-    if kubeconfig:
-        with closing(connection.connect(read_context(kubeconfig, None))) as kube:
-            copy = copy_in_cluster(kube)
-    else:
-        copy = _from_hosts(config, trust, progress, local)
+    copy = _from_hosts(config, trust, progress, local)
     if copy is None:
         return None
     if local and local.cluster_id != copy.cluster_id and local.stage != "planned":

@@ -78,7 +78,7 @@ def revive(run: Run, names: list[str]) -> bool:
 
 
 def grant_rights(run: Run) -> None:
-    apply_all(run.access.kube, rbac.objects(run.config))
+    apply_all(run.access.kube, rbac.objects(run.cluster))
 
 
 def revive_etcd(run: Run, names: list[str]) -> None:

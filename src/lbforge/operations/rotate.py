@@ -12,11 +12,12 @@ from lbforge.operations import guards
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
 from lbforge.operations.converge import Outcome, Request, require_same_members, run_phases
+from lbforge.operations.grants import working_grants
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.rewrite import rewrite_all
 from lbforge.operations.run import Run, begin_run
 from lbforge.operations.session import existing_state, open_session
-from lbforge.operations.state_copies import store_in_cluster
+from lbforge.operations.tokens import renew_tokens
 from lbforge.pki import rotation
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Keyring, Rotation, RotationKind, now
@@ -25,6 +26,8 @@ from lbforge.progress import Progress
 from lbforge.services import backup, etcd
 from lbforge.services.encryption import FLAG
 from lbforge.state.model import State
+
+_SIGNING_FLAG = "service-account-signing-key-file"
 
 
 def rotate(
@@ -49,7 +52,7 @@ def rotate(
     ):
         run = begin_run(session, lock.check)
         _require_ready(run, kind)
-        keyring = _first_keyring(run, kind, processes)
+        keyring, granted = _first_keyring(run, kind, processes), working_grants(run.state)
         while keyring.rotation:
             run.save_keyring(keyring)
             progress.phase(f"Rotating: {rotation.TITLES[keyring.rotation]}")
@@ -57,21 +60,24 @@ def rotate(
             stack.callback(run.access.kube.close)
             try:
                 outcome = run_phases(run, request, addons)
+                if keyring.rotation.step == 2 and keyring.other_service_account_key:
+                    renew_tokens(run, request.strategy, keyring.other_service_account_key)
                 if keyring.rotation == Rotation("encryption", 2):
                     rewrite_all(run, "secrets")
             except LbforgeError as error:
                 raise _unfinished(error, keyring.rotation) from None
-            applied += outcome.changes
+            applied += run.applied
             keyring = rotation.advance(keyring, duration_of(config.certificates.lifetime))
         run.save_keyring(keyring)
         publish_kit(run)
-        store_in_cluster(run.access.kube, run.state, progress, run.check_lock)
+    for grant in (each for each in granted if each not in working_grants(run.state)):
+        progress.warn(f"the kubeconfig of {grant.name} has ended; grant that access again")
     return replace(outcome, changes=applied)
 
 
 def _require_ours_to_rotate(state: State, kind: RotationKind) -> None:
     keyring = state.keyring
-    if keyring.supplied and kind != "encryption":
+    if keyring.supplied and kind in ("certificates", "authorities"):
         raise RefusedError(
             "your own authority signs this cluster's certificates, so renew them there:",
             details=[
@@ -108,6 +114,8 @@ def _require_ready(run: Run, kind: RotationKind) -> None:
             details=dict.fromkeys(map(str, missing.values())),
             hint="bring them back, or remove them from the cluster first",
         )
+    if kind == "tokens" and _SIGNING_FLAG in run.config.services.kube_api.flags:
+        raise RefusedError(f"services.kube-api sets {_SIGNING_FLAG}, so the key is yours")
     if kind == "encryption" and FLAG in run.config.services.kube_api.flags:
         raise RefusedError(f"services.kube-api sets {FLAG}, so the key is yours")
     if kind == "encryption" and run.state.encryption != Encryption() and not keyring.rotation:
@@ -125,7 +133,7 @@ def _first_keyring(run: Run, kind: RotationKind, processes: Collection[str]) -> 
         if kind != "authorities":
             raise _expired("an authority has", "authorities")
     elif keyring.first_expiry() <= now():
-        if processes or kind == "encryption":
+        if processes or kind in ("encryption", "tokens"):
             raise _expired("certificates have", "certificates")
         if pending:
             # That rotation can go on only with certificates that work.
@@ -139,6 +147,8 @@ def _first_keyring(run: Run, kind: RotationKind, processes: Collection[str]) -> 
         return keyring
     if kind == "certificates":
         return rotation.begin_certificates(keyring, lifetime, processes)
+    if kind == "tokens":
+        return rotation.begin_tokens(keyring)
     if kind == "encryption":
         return rotation.begin_encryption(keyring)
     return rotation.begin_authorities(keyring, lifetime, duration_of(settings.authority_lifetime))

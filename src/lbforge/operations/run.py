@@ -16,12 +16,11 @@ from lbforge.operations.desired_encryption import with_encryption
 from lbforge.operations.lock import ClusterLock
 from lbforge.operations.membership.roster import departures, in_transition
 from lbforge.operations.observe import observe
-from lbforge.operations.session import Session
+from lbforge.operations.session import Session, existing_state
 from lbforge.operations.state_copies import (
     correct_copies,
     keepers,
     require_current,
-    store_in_cluster,
     store_on_hosts,
 )
 from lbforge.operations.target import describe_cluster, desired_state
@@ -124,10 +123,9 @@ class Run:
             self.save_only(lambda state: replace(state, host_keys=self.state.host_keys))
 
     def copy_state(self) -> None:
-        """To the hosts that had yet to join or could not be reached, and into the cluster."""
+        """To the hosts that had yet to join or could not be reached."""
         assert self.stored is not None
         correct_copies(self.session, self.stored, self.observed, self.check_lock)
-        store_in_cluster(self.access.kube, self.stored, self.progress, self.check_lock)
 
     def store(self, state: State) -> None:
         """The hosts get it before what depends on it: in a pipeline, the file may not last."""
@@ -158,6 +156,16 @@ def _api_serves(session: Session, stored: State, observed: dict[str, Observed]) 
         return False
     access = Access(session.config, session.fleet, stored.keyring)
     return any(access.ailment(session.fleet.hosts[n], apiserver.PROBE) is None for n in running)
+
+
+def run_as_stored(session: Session, check_lock: Callable[[], None]) -> Run:
+    """With no plan, for a command that changes no process and so need not mind the file."""
+    stored = existing_state(session.config)
+    observed = observe(session, stored.cluster_id) | observe(session.of_former(), stored.cluster_id)
+    require_current(session, stored, observed)
+    access = Access(session.config, session.fleet, stored.keyring, keepers(session.former.hosts))
+    cluster = describe_cluster(session, stored)
+    return Run(session, stored, stored, cluster, {}, observed, access, frozenset(), check_lock)
 
 
 def begin_run(
@@ -199,7 +207,11 @@ def begin_run(
         if not seen.containers and MARKER_NAME not in seen.files
     ]
     absent = {name for name in session.fleet.unreachable if stored and name not in stored.hosts}
-    if state.stage == "formed":
+    if stored and state.stage == "formed":
+        # The machine that had the name before may still have its certificates.
+        known = (name for name in bare if name in stored.hosts)
+        moved = [name for name in known if stored.hosts[name].ip != state.hosts[name].ip]
+        state = replace(state, admissions=state.admissions.without_hosts(moved))
         # A new host that has never answered is no member, and its address is not known for sure.
         state = replace(
             state, hosts={n: host for n, host in state.hosts.items() if n not in absent}

@@ -1,23 +1,16 @@
 """Keeping the copies of the state, and noticing from them that the local file is behind."""
 
-import base64
 from collections.abc import Callable, Mapping, Sequence
 
 from lbforge.config.model import Role
 from lbforge.config.paths import MARKER_NAME, state_path
 from lbforge.hosts import files
 from lbforge.hosts.host import Host
-from lbforge.kube.client import KubeClient
-from lbforge.kube.nodes import FIELD_MANAGER
 from lbforge.operations.session import Session
 from lbforge.parallel import attempt_each, run_each
 from lbforge.plan.diff import Observed
-from lbforge.progress import Progress
 from lbforge.state.copies import (
     COPY_NAME,
-    SECRET_BYTES,
-    SECRET_NAME,
-    SECRET_PATH,
     is_behind,
     newest,
     pack_state,
@@ -70,27 +63,3 @@ def correct_copies(
         lambda name: files.write(hosts[name], session.paths.files, {COPY_NAME: (b"", 0o600)}),
         others,
     )
-
-
-def copy_in_cluster(kube: KubeClient) -> State | None:
-    data = (kube.find(SECRET_PATH) or {}).get("data") or {}
-    return unpack_state(base64.b64decode(data.get(COPY_NAME, "")), f"in the Secret {SECRET_NAME}")
-
-
-def store_in_cluster(
-    kube: KubeClient, state: State, progress: Progress, check_lock: Callable[[], None]
-) -> None:
-    packed = pack_state(state)
-    if len(packed) > SECRET_BYTES:
-        progress.warn(
-            f"the state is too large for the Secret {SECRET_NAME}, which stays empty; "
-            "`lbforge state recover` still gets it from the control-plane hosts"
-        )
-        packed = b""  # An older copy must not pass for the newest.
-    data = {COPY_NAME: base64.b64encode(packed).decode()}
-    if (kube.find(SECRET_PATH) or {}).get("data") != data:
-        check_lock()
-        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": SECRET_NAME}}
-        kube.patch(
-            SECRET_PATH, {**secret, "data": data}, "apply", fieldManager=FIELD_MANAGER, force=True
-        )

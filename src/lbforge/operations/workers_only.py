@@ -9,6 +9,7 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import Object
 from lbforge.kube.nodes import nodes_by_name
 from lbforge.operations.backup.kit import publish_kit
+from lbforge.operations.denials import publish_denials
 from lbforge.operations.membership.depart import depart, require_none_returned
 from lbforge.operations.membership.survey import survey
 from lbforge.operations.nodes import MANAGED, label_nodes, settle_nodes
@@ -73,6 +74,7 @@ def change_workers(run: Run, strategy: Strategy, addons: Sequence[Object]) -> li
 
 
 def _join(run: Run, names: list[str]) -> None:
+    publish_denials(run)
     revive(run, names)
     run.newcomers -= set(names)
     supply_bundled_pod_images(run)
@@ -97,7 +99,7 @@ def _keep_the_rest_as_stored(run: Run) -> None:
         raise RefusedError("the cluster's agents are from another lbforge", hint=_WITHOUT_THE_FLAG)
     run.state = replace(run.stored, hosts=run.state.hosts, uncleaned=run.state.uncleaned)
     # The user's authority may have signed for the new workers.
-    run.state = replace(run.state, keyring=run.cluster.keyring)
+    run.state = replace(run.state, keyring=run.cluster.keyring, admissions=run.cluster.admissions)
     pinned = run.stored.software
     images = {**run.cluster.images, **pinned.images}
     run.aim_at(replace(run.cluster, versions=pinned.versions, images=images))

@@ -44,6 +44,8 @@ class Subject:
     group: str | None = None
     server_names: tuple[str, ...] = ()
     client: bool = True
+    tags: tuple[str, ...] = ()
+    """Groups that grant nothing. Other tags get another key. Signing requests leave them out."""
 
 
 def new_authority(common_name: str, now: datetime, lifetime: timedelta = LIFETIME) -> KeyPair:
@@ -78,7 +80,7 @@ def issue(
     lifetime: timedelta = LIFETIME,
 ) -> KeyPair:
     issuer, _ = _load(authority)
-    identity = "\0".join([subject.holder, subject.common_name, str(subject.client)])
+    identity = "\0".join([subject.holder, subject.common_name, str(subject.client), *subject.tags])
     secret = hmac.digest(seed, identity.encode(), "sha512")
     key = ec.derive_private_key(int.from_bytes(secret) % (_P256_ORDER - 1) + 1, ec.SECP256R1())
     content = "\0".join([identity, issued_at.isoformat(), *subject.server_names])
@@ -86,7 +88,13 @@ def issue(
 
     end = min(issued_at + lifetime, issuer.not_valid_after_utc)
     builder = _builder(
-        _name_of(subject), issuer.subject, key, serial, issued_at, end, authority=False
+        _name_of(subject, subject.tags),
+        issuer.subject,
+        key,
+        serial,
+        issued_at,
+        end,
+        authority=False,
     )
     for extension in _purposes(subject):
         builder = builder.add_extension(extension, critical=False)
@@ -139,11 +147,10 @@ def _digest_for(key: Key) -> hashes.SHA256 | None:
     return None if isinstance(key, ed25519.Ed25519PrivateKey) else hashes.SHA256()
 
 
-def _name_of(subject: Subject) -> x509.Name:
-    name = [x509.NameAttribute(NameOID.COMMON_NAME, subject.common_name, _validate=False)]
-    if subject.group:
-        name.insert(0, x509.NameAttribute(NameOID.ORGANIZATION_NAME, subject.group))
-    return x509.Name(name)
+def _name_of(subject: Subject, tags: tuple[str, ...] = ()) -> x509.Name:
+    parts = [(NameOID.ORGANIZATION_NAME, group) for group in (subject.group, *tags) if group]
+    parts.append((NameOID.COMMON_NAME, subject.common_name))
+    return x509.Name(x509.NameAttribute(oid, value, _validate=False) for oid, value in parts)
 
 
 def _purposes(subject: Subject) -> list[x509.ExtensionType]:

@@ -15,11 +15,11 @@ from lbforge.pki.certificates import (
     new_authority,
     new_signing_key,
 )
-from lbforge.pki.pem import earliest_expiry, lowest_authorities
+from lbforge.pki.pem import earliest_expiry, key_id, lowest_authorities
 
 Authority = Literal["kubernetes", "etcd", "front-proxy"]
 AUTHORITIES: tuple[Authority, ...] = get_args(Authority)
-RotationKind = Literal["certificates", "authorities", "encryption"]
+RotationKind = Literal["certificates", "authorities", "encryption", "tokens"]
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,6 +52,8 @@ class Keyring:
     """Trusted too during a rotation: first the next ones, then the last ones."""
     bridge: str = ""
     """The Kubernetes authority as signed by the one before it."""
+    other_service_account_key: str = ""
+    """Trusted too during a rotation: first the next one, then the last one."""
     encryption_key_name: str = "key1"
     other_encryption_keys: dict[str, str] = field(default_factory=dict)
     """By name. They only decrypt."""
@@ -80,6 +82,12 @@ class Keyring:
             return pair
         seed, lifetime = f"{self.seed}/{authority}".encode(), timedelta(0, self.lifetime_seconds)
         return issue(self.authorities[authority], subject, seed, self.issued_at, lifetime)
+
+    def signers(self) -> set[str]:
+        """The ids of our keys whose certificates and tokens the API servers accept."""
+        pairs = (each.get("kubernetes") for each in (self.authorities, self.other_authorities))
+        keys = [self.service_account_key, self.other_service_account_key]
+        return {key_id(key) for key in (*keys, *(pair.key for pair in pairs if pair)) if key}
 
     def of_process(self, name: str) -> "Keyring":
         renewal = self.renewals.get(name)

@@ -1,5 +1,7 @@
 """Keys, certificates and bundles of authorities as PEM text."""
 
+import base64
+import hashlib
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
@@ -69,6 +71,19 @@ def names_and_keys(bundle: str) -> set[tuple[x509.Name, bytes]]:
     """What stays the same when an authority is renewed."""
     form = (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
     return {(ca.subject, ca.public_key().public_bytes(*form)) for ca in certificates_in(bundle)}
+
+
+def key_id(key: str) -> str:
+    """As Kubernetes names the key in a token's header."""
+    form = (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    digest = hashlib.sha256(load_key(key).public_key().public_bytes(*form)).digest()
+    return base64.urlsafe_b64encode(digest).decode().rstrip("=")
+
+
+def token_prefix(key: str) -> str:
+    """How each token begins that this RSA key has signed."""
+    header = f'{{"alg":"RS256","kid":"{key_id(key)}'.encode()
+    return base64.urlsafe_b64encode(header[: len(header) // 3 * 3]).decode()
 
 
 def signer_first(bundle: str, key: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import timedelta
 
-from lbforge.pki.certificates import cross_sign
+from lbforge.pki.certificates import cross_sign, new_signing_key
 from lbforge.pki.keyring import (
     Keyring,
     Rotation,
@@ -23,12 +23,18 @@ TITLES = {
     Rotation("encryption", 1): "the new key, for reading",
     Rotation("encryption", 2): "the new key, for writing",
     Rotation("encryption", 3): "dropping the old key",
+    Rotation("tokens", 1): "trusting the new service-account key beside the old",
+    Rotation("tokens", 2): "tokens from the new key",
+    Rotation("tokens", 3): "dropping the old service-account key",
 }
 COMMANDS = {
     "certificates": "lbforge cert rotate",
     "authorities": "lbforge cert rotate --rotate-ca",
     "encryption": "lbforge encrypt rotate-key",
+    "tokens": "lbforge cert rotate --service-account-key",
 }
+# With a custom authority, the other kinds are the user's, and `up` rolls them out.
+_ALWAYS_OURS = ("encryption", "tokens")
 CUSTOM_COMMAND = "lbforge up --custom-certs"
 NEW_REQUESTS = (
     f"run `lbforge cert generate-csr`, have the requests signed, and run `{CUSTOM_COMMAND}`"
@@ -37,13 +43,13 @@ NEW_REQUESTS = (
 
 def finishing_command(keyring: Keyring) -> str:
     kind = keyring.rotation.kind if keyring.rotation else "certificates"
-    return "lbforge up" if keyring.custom and kind != "encryption" else COMMANDS[kind]
+    return "lbforge up" if keyring.custom and kind not in _ALWAYS_OURS else COMMANDS[kind]
 
 
 def rolled_out(keyring: Keyring) -> Keyring:
     """With no rotation of certificates or authorities under way."""
-    # Dropped halfway, that of the encryption would lose a key that Secrets still need.
-    going_on = keyring.rotation and keyring.rotation.kind == "encryption"
+    # Dropped halfway, the others would lose a key that Secrets or tokens still need.
+    going_on = keyring.rotation and keyring.rotation.kind in _ALWAYS_OURS
     return keyring if going_on else replace(keyring, rotation=None)
 
 
@@ -80,7 +86,14 @@ def begin_authorities(
     if working.authorities != keyring.authorities:
         return replace(working, rotation=working.rotation or Rotation("authorities", 3))
     following = new_authorities(authority_lifetime)
-    return replace(working, other_authorities=following, rotation=Rotation("authorities"))
+    return replace(
+        begin_tokens(working), other_authorities=following, rotation=Rotation("authorities")
+    )
+
+
+def begin_tokens(keyring: Keyring) -> Keyring:
+    following = new_signing_key()
+    return replace(keyring, other_service_account_key=following, rotation=Rotation("tokens"))
 
 
 def begin_encryption(keyring: Keyring) -> Keyring:
@@ -95,14 +108,19 @@ def advance(keyring: Keyring, lifetime: timedelta) -> Keyring:
         case Rotation("authorities", 1):
             old, new = keyring.authorities, keyring.other_authorities
             return replace(
-                reissued(keyring, lifetime),
+                reissued(_with_next_signing_key(keyring), lifetime),
                 authorities=new,
                 other_authorities=old,
                 bridge=cross_sign(old["kubernetes"], new["kubernetes"]),
                 rotation=Rotation("authorities", 2),
             )
-        case Rotation("authorities", 2):
-            return replace(keyring, other_authorities={}, rotation=Rotation("authorities", 3))
+        case Rotation("tokens", 1):
+            return replace(_with_next_signing_key(keyring), rotation=Rotation("tokens", 2))
+        case Rotation("authorities" | "tokens" as kind, 2):
+            last = Rotation(kind, 3)
+            return replace(
+                keyring, other_authorities={}, other_service_account_key="", rotation=last
+            )
         case Rotation("encryption", 1):
             ((name, key),) = keyring.other_encryption_keys.items()
             return replace(
@@ -115,3 +133,11 @@ def advance(keyring: Keyring, lifetime: timedelta) -> Keyring:
         case Rotation("encryption", 2):
             return replace(keyring, other_encryption_keys={}, rotation=Rotation("encryption", 3))
     return replace(keyring, rotation=None)
+
+
+def _with_next_signing_key(keyring: Keyring) -> Keyring:
+    """A rotation that 0.2.0 began has none."""
+    old, new = keyring.service_account_key, keyring.other_service_account_key
+    return (
+        replace(keyring, service_account_key=new, other_service_account_key=old) if new else keyring
+    )

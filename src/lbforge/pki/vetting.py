@@ -26,6 +26,7 @@ def misfits(
             for oid in (NameOID.COMMON_NAME, NameOID.ORGANIZATION_NAME)
         )
         privileged = {group for group in groups if group.startswith(("system:", "lbforge:"))}
+        privileged -= {*subject.tags}
         if names != [subject.common_name] or privileged != {subject.group} - {None}:
             wanted = f"CN={subject.common_name}" + (f",O={subject.group}" if subject.group else "")
             faults.append(f"its subject is {found.subject.rfc4514_string()}, and must be {wanted}")

@@ -40,7 +40,8 @@ def identities(cluster: Cluster) -> list[Identity]:
 
     recorder = Recorder()
     plan_hosts(replace(cluster, keyring=recorder))
-    for subject in (credentials.OPERATOR, credentials.ADMIN, credentials.HEALTH_CHECKER):
+    admin = credentials.admin_subject(cluster.admissions)
+    for subject in (credentials.OPERATOR, admin, credentials.HEALTH_CHECKER):
         recorder.issue(subject)
     if cluster.etcd_members:
         recorder.issue(credentials.ETCD_OPERATOR, "etcd")
@@ -69,7 +70,7 @@ def _name(subject: Subject, authority: Authority) -> str:
         return f"{name}-etcd-client"
     clients = {
         credentials.OPERATOR.common_name: OPERATOR_NAME,
-        f"system:node:{host}": "kube-node-{}",
-        f"lbforge:agent:{host}": "lbforge-agent-{}",
+        credentials.node_user(host): "kube-node-{}",
+        credentials.agent_user(host): "lbforge-agent-{}",
     }
     return clients.get(name, name.removeprefix("system:"))

@@ -4,7 +4,7 @@ from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import KeyPair, Subject
-from lbforge.services import admission, audit, encryption, etcd
+from lbforge.services import admission, audit, authorization, encryption, etcd
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line, json_file
@@ -22,18 +22,19 @@ def user_decides_on_anonymous(config: ClusterConfig) -> bool:
 
 def process(cluster: Cluster, member: Member) -> Process:
     service = cluster.config.services.kube_api
+    command = admission.with_plugins(service, command_line(NAME, _flags(cluster, member), service))
     return Process(
         name=NAME,
         image=cluster.images["kubernetes"],
         version=cluster.versions.kubernetes,
-        command=admission.with_plugins(
-            service, command_line(NAME, _flags(cluster, member), service)
-        ),
+        command=authorization.with_file(service, command),
         startup_flags=frozenset({"etcd-servers"} if cluster.etcd_members else ()),
         probe=PROBE,
         ports=(API_PORT,),
         setting="services.kube-api",
         files=_credentials(cluster, member) | _policies(cluster),
+        seed_files=authorization.live_file(cluster),
+        reload_signal="CONT",  # It watches that file, and SIGHUP would end it.
         environment=service.extra_env,
         binds=(audit.bind(cluster), *service.extra_binds),
         stop_seconds=30,
@@ -54,7 +55,6 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "tls-cert-file": f"{FILES}/server.crt",
         "tls-private-key-file": f"{FILES}/server.key",
         "client-ca-file": f"{FILES}/ca.crt",
-        "authorization-mode": "Node,RBAC",
         encryption.FLAG: encryption.PATH,
         "etcd-servers": ",".join(map(etcd.client_url, _etcd_members(cluster, member))),
         "etcd-cafile": f"{FILES}/etcd-ca.crt",
@@ -119,7 +119,10 @@ def _credentials(cluster: Cluster, member: Member) -> dict[str, File]:
     return {
         "ca.crt": File(keyring.issuers()),
         "front-proxy-ca.crt": File(keyring.issuers("front-proxy")),
-        "service-account.key": File(keyring.service_account_key, secret=True),
+        # The first key signs, and each one verifies.
+        "service-account.key": File(
+            keyring.service_account_key + keyring.other_service_account_key, secret=True
+        ),
         # Pods read the authority when they start, and may be older than the present one.
         **pair_files("server", KeyPair(serving.certificate + keyring.bridge, serving.key)),
         **pair_files("kubelet-client", keyring.issue(Subject(node.name, KUBELET_CLIENT))),
@@ -144,6 +147,7 @@ def _policies(cluster: Cluster) -> dict[str, File]:
     }
     files = {
         **audit.files(cluster),
+        **authorization.webhook_files(),
         "authentication.json": json_file(authentication),
         **encryption.files(cluster),
         **admission.files(cluster.config.services.kube_api),

@@ -1,7 +1,7 @@
 """Everything that a component's definition may depend on."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -9,6 +9,7 @@ from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.config.paths import HostPaths
 from lbforge.config.releases import Versions
+from lbforge.pki.admissions import Admissions
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Keyring
 
@@ -78,6 +79,7 @@ class Cluster:
     """Addresses where a keepalived may still run. It takes the address if it hears no adverts."""
     encryption: Encryption | None = None
     """None for just what the file asks."""
+    admissions: Admissions = field(default_factory=Admissions)
 
     @cached_property
     def paths(self) -> HostPaths:

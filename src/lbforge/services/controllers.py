@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from lbforge.config.model import Service
-from lbforge.pki.certificates import Subject
+from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.pki.pem import first_certificate
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, local_kubeconfig, pair_files
@@ -40,6 +40,11 @@ def scheduler(cluster: Cluster, member: Member) -> Process:
     return _elected(cluster, member, SCHEDULER, 10259, service, "services.scheduler", {}, {})
 
 
+def serving_pair(cluster: Cluster, member: Member, name: str) -> KeyPair:
+    names = (*LOOPBACK, member.ip)
+    return cluster.keyring.issue(Subject(member.name, name, server_names=names, client=False))
+
+
 def _elected(
     cluster: Cluster,
     member: Member,
@@ -63,7 +68,6 @@ def _elected(
         "leader-elect": "true",
         "profiling": "false",
     }
-    server = Subject(member.name, name, server_names=(*LOOPBACK, member.ip), client=False)
     return Process(
         name=name,
         image=cluster.images["kubernetes"],
@@ -75,7 +79,7 @@ def _elected(
         files={
             "ca.crt": File(cluster.keyring.ca()),
             "kubeconfig": local_kubeconfig(cluster, Subject(member.name, f"system:{name}")),
-            **pair_files("server", cluster.keyring.issue(server)),
+            **pair_files("server", serving_pair(cluster, member, name)),
             **files,
         },
         environment=service.extra_env,

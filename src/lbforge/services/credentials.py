@@ -2,8 +2,10 @@
 
 import base64
 from collections.abc import Mapping
+from dataclasses import replace
 
 from lbforge.balancer.haproxy import LOCAL_PORT
+from lbforge.pki.admissions import Admissions
 from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services.cluster import Cluster
 from lbforge.services.process import File, json_file
@@ -14,8 +16,37 @@ ADMIN_GROUP = "lbforge:admins"
 # The workstation's identities. lbforge's own is in system:masters, to make the first role bindings.
 OPERATOR = Subject("workstation", "lbforge", group="system:masters")
 ETCD_OPERATOR = Subject("workstation", "lbforge")
-ADMIN = Subject("workstation", "kube-admin", group=ADMIN_GROUP)
 HEALTH_CHECKER = Subject("workstation", "lbforge:health-check")
+
+
+def admin_subject(admissions: Admissions) -> Subject:
+    return Subject("workstation", admissions.admins[-1], group=ADMIN_GROUP)
+
+
+def node_user(host: str) -> str:
+    return f"system:node:{host}"
+
+
+def agent_user(host: str) -> str:
+    return f"lbforge:agent:{host}"
+
+
+def host_groups(host: str, tenure: int) -> tuple[str, str]:
+    return f"lbforge:host:{host}", f"lbforge:host:{host}:{tenure}"
+
+
+def host_client(cluster: Cluster, subject: Subject) -> KeyPair:
+    """A certificate that the API servers stop honouring when its host is removed."""
+    tags = host_groups(subject.holder, cluster.admissions.tenure(subject.holder))
+    return cluster.keyring.issue(replace(subject, tags=tags))
+
+
+def client_certificate(pair: KeyPair) -> dict[str, str]:
+    """As the user of a kubeconfig."""
+    return {
+        "client-certificate-data": _encoded(pair.certificate),
+        "client-key-data": _encoded(pair.key),
+    }
 
 
 def pair_files(stem: str, pair: KeyPair) -> dict[str, File]:
@@ -23,24 +54,21 @@ def pair_files(stem: str, pair: KeyPair) -> dict[str, File]:
 
 
 def kubeconfig(
-    servers: Mapping[str, str], user: str, ca: str, pair: KeyPair, names: Mapping[str, str] = {}
+    servers: Mapping[str, str],
+    user: str,
+    ca: str,
+    identity: dict[str, str],
+    names: Mapping[str, str] = {},
 ) -> dict[str, object]:
     """One context for each named server; the first is the current one.
 
     `names` has the name to verify, for each URL whose host the certificate may lack.
     """
 
-    def encoded(text: str) -> str:
-        return base64.b64encode(text.encode()).decode()
-
     def cluster(url: str) -> dict[str, str]:
         name = {"tls-server-name": names[url]} if url in names else {}
-        return {"server": url, "certificate-authority-data": encoded(ca), **name}
+        return {"server": url, "certificate-authority-data": _encoded(ca), **name}
 
-    identity = {
-        "client-certificate-data": encoded(pair.certificate),
-        "client-key-data": encoded(pair.key),
-    }
     return {
         "apiVersion": "v1",
         "kind": "Config",
@@ -54,5 +82,9 @@ def kubeconfig(
 def local_kubeconfig(cluster: Cluster, subject: Subject) -> File:
     """For a component, which reaches the API servers through its own node's HAProxy."""
     servers = {"local": f"https://127.0.0.1:{LOCAL_PORT}"}
-    pair = cluster.keyring.issue(subject)
-    return json_file(kubeconfig(servers, "local", cluster.keyring.ca(), pair), secret=True)
+    identity = client_certificate(host_client(cluster, subject))
+    return json_file(kubeconfig(servers, "local", cluster.keyring.ca(), identity), secret=True)
+
+
+def _encoded(text: str) -> str:
+    return base64.b64encode(text.encode()).decode()

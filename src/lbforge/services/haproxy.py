@@ -2,16 +2,20 @@
 
 import hashlib
 
+from lbforge.agent_api.denial import REMOVED
 from lbforge.balancer.haproxy import (
     API_SERVER_LABEL,
+    DENIAL_PORT,
     HEALTH_PORT,
     LOCAL_PORT,
     render_backends,
+    render_denials,
     render_main,
 )
 from lbforge.config.model import Role
 from lbforge.config.paths import RUNTIME
 from lbforge.pki.certificates import Subject
+from lbforge.services import controllers, denials
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.keepalived import virtual_address
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
@@ -21,6 +25,7 @@ THROUGH = Probe(LOCAL_PORT, "/readyz", "kubernetes")
 BACKENDS = "backends.cfg"
 SOCKETS = f"{RUNTIME}/haproxy"
 SOCKETS_BIND = f"{SOCKETS}:{SOCKETS}"
+_REASONS = {denials.REVOKED_USERS: "this kubeconfig was revoked", denials.REMOVED_HOSTS: REMOVED}
 
 
 def backend_label(member: Member) -> dict[str, str]:
@@ -43,6 +48,13 @@ def check_files(cluster: Cluster, member: Member) -> dict[str, File]:
 
 def process(cluster: Cluster, member: Member) -> Process:
     image, main = cluster.images["balancer"], render_main(virtual_address(cluster, member))
+    files, ports = check_files(cluster, member), [LOCAL_PORT, HEALTH_PORT]
+    if Role.CONTROLPLANE in member.node.role:
+        # Any for 127.0.0.1 will do, and users who sign their own need not sign another.
+        pair = controllers.serving_pair(cluster, member, controllers.SCHEDULER)
+        files["denials.pem"] = File(pair.certificate + pair.key, secret=True)
+        main += render_denials(f"{FILES}/denials.pem", _REASONS)
+        ports.append(DENIAL_PORT)
     servers = {server.name: server.ip for server in cluster.control_planes}
     backends = render_backends(servers, FILES, pulse=has_pulse(cluster, member))
     configuration = ("-f", f"{FILES}/haproxy.cfg", "-f", f"{LIVE_FILES}/{BACKENDS}")
@@ -61,9 +73,9 @@ def process(cluster: Cluster, member: Member) -> Process:
             *configuration,
         ),
         probe=Probe(HEALTH_PORT, "/healthz"),
-        ports=(LOCAL_PORT, HEALTH_PORT),
+        ports=tuple(ports),
         setting="control_plane_endpoint" if has_pulse(cluster, member) else "images",
-        files={"haproxy.cfg": File(main), **check_files(cluster, member)},
+        files={"haproxy.cfg": File(main), **files},
         seed_files={BACKENDS: File(backends)},
         binds=(SOCKETS_BIND,),
         reload_signal="USR2",

@@ -4,8 +4,12 @@ from typing import Any
 
 from lbforge.balancer.layout import LAYOUT_NAME, LAYOUT_NAMESPACE
 from lbforge.config.model import ClusterConfig
+from lbforge.pki.admissions import Admissions
 from lbforge.services import agent, apiserver
+from lbforge.services.authorization import planned_denials
+from lbforge.services.cluster import Cluster
 from lbforge.services.credentials import ADMIN_GROUP
+from lbforge.services.denials import registration_policy
 
 READ = "get list watch"
 _API = "rbac.authorization.k8s.io"
@@ -37,7 +41,16 @@ def binding(name: str, role: str, *subjects: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def objects(config: ClusterConfig) -> list[dict[str, Any]]:
+def admin_binding(admissions: Admissions) -> dict[str, Any]:
+    """Unlike membership of system:masters, a binding can be taken away."""
+    subject = {"kind": "Group", "name": ADMIN_GROUP}
+    if len(admissions.admins) > 1:  # The group has revoked members.
+        subject = {"kind": "User", "name": admissions.admins[-1]}
+    return binding(ADMIN_GROUP, "cluster-admin", subject)
+
+
+def objects(cluster: Cluster) -> list[dict[str, Any]]:
+    config, admissions = cluster.config, cluster.admissions
     everyone = (agent.GROUP, agent.LEADER_GROUP)
     kubelet_client = {"kind": "User", "name": apiserver.KUBELET_CLIENT}
     agents = [rule("", "nodes", READ), rule("", "events", "create")]
@@ -53,8 +66,8 @@ def objects(config: ClusterConfig) -> list[dict[str, Any]]:
         *_grant("lbforge:control-plane-agent", _leaders_rules(config), (agent.LEADER_GROUP,)),
         *_grant("lbforge:control-plane-agent", elected, (agent.LEADER_GROUP,), LAYOUT_NAMESPACE),
         binding("lbforge:kubelet-api", "system:kubelet-api-admin", kubelet_client),
-        # Unlike membership of system:masters, a binding can be taken away.
-        binding(ADMIN_GROUP, "cluster-admin", {"kind": "Group", "name": ADMIN_GROUP}),
+        admin_binding(admissions),
+        *(registration_policy(planned_denials(cluster)) if admissions.removals else ()),
     ]
 
 

@@ -1,4 +1,4 @@
-"""The state as it is kept on the control-plane hosts and in the cluster."""
+"""The state as it is kept on the control-plane hosts."""
 
 import gzip
 import zlib
@@ -9,9 +9,6 @@ from lbforge.state.model import State
 from lbforge.state.store import parse_state, state_text
 
 COPY_NAME = "state.json.gz"
-SECRET_NAME = "lbforge-state"
-SECRET_BYTES = 1 << 20
-SECRET_PATH = f"/api/v1/namespaces/kube-system/secrets/{SECRET_NAME}"
 
 
 def pack_state(state: State) -> bytes:

@@ -18,10 +18,10 @@ def _to_2(document: Document) -> Document:
 def _to_3(document: Document) -> Document:
     """Format 3 records who has access and who has lost it, and what the pinned images are."""
     # Their certificates are valid still. Those that were cleaned have no key any more.
-    removed = {name: {"removals": 1, "is_back": False} for name in document.get("uncleaned", {})}
+    removals = dict.fromkeys(document.get("uncleaned", {}), 1)
     images = {k: image for k, image in document["software"]["images"].items() if k != "backup"}
     software = document["software"] | {"images": images, "agent_settings": 0}
-    return document | {"software": software, "admissions": {"removed_hosts": removed}}
+    return document | {"software": software, "admissions": {"removals": removals}}
 
 
 _STEPS: tuple[Callable[[Document], Document], ...] = (_to_2, _to_3)

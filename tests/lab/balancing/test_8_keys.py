@@ -2,11 +2,11 @@
 
 import json
 
-from tests.lab.harness import LBFORGE, replaced
+from tests.lab.harness import replaced
 from tests.lab.keys import keys_in_etcd, reads_back, served_certificate, write_secret
 
 
-def test_a_lost_state_comes_back_from_the_hosts_or_the_cluster(lab):
+def test_a_lost_state_comes_back_from_the_hosts(lab):
     state, kubeconfig = lab.state.read_text(), lab.kubeconfig.read_text()
     lab.state.unlink()
     lab.kubeconfig.unlink()
@@ -15,8 +15,7 @@ def test_a_lost_state_comes_back_from_the_hosts_or_the_cluster(lab):
     assert (lab.state.read_text(), lab.kubeconfig.read_text()) == (state, kubeconfig)
 
     lab.state.write_text("{")
-    options = (f"--config={lab.config}", f"--kubeconfig={lab.kubeconfig}")
-    lab.lab("exec", "--", *LBFORGE, "state", "recover", *options)
+    lab.lbforge("state", "recover")
     assert lab.state.read_text() == state
     assert lab.state.stat().st_mode & 0o777 == 0o600
     assert lab.sh("w1", "ls /etc/lbforge/state* 2>/dev/null || :") == ""

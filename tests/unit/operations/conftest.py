@@ -29,8 +29,10 @@ def bare(tmp_path_factory, monkeypatch):
         "kube.drain.POLL_SECONDS": 0.002,
         "pki.keyring.issue": issue_once,
         "state.model.new_keyring": lambda *_: STATE.keyring,
-        "operations.run.store_in_cluster": lambda *_: None,
-        "operations.rotate.store_in_cluster": lambda *_: None,
+        "operations.rotate.renew_tokens": lambda *_: None,
+        "operations.rewrite._paths": lambda *_: (),
+        "operations.backup.restore.apply_all": lambda *_: None,
+        "operations.grants.apply_all": lambda *_: None,
     }.items():
         monkeypatch.setattr(f"lbforge.{target}", value)
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds / 1000))

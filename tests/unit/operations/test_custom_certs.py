@@ -1,4 +1,3 @@
-import secrets
 import shutil
 from dataclasses import replace
 from datetime import timedelta
@@ -8,7 +7,6 @@ import pytest
 
 from lbforge.cli.certificate_reports import certificates_report
 from lbforge.errors import InputError, LbforgeError, RefusedError
-from lbforge.operations import state_copies
 from lbforge.operations.converge import Request, converge
 from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.custom_certs.requests import generate_requests
@@ -20,10 +18,11 @@ from lbforge.pki.pem import certificates_in
 from lbforge.plan.expiry import keyring_warnings
 from lbforge.state.store import state_text
 from tests.authority import Authority, openssl
+from tests.unit.operations.test_access import revoke
 from tests.unit.operations.test_keys import kill_at
 from tests.unit.operations.test_restore import restore  # noqa: F401
 from tests.unit.operations.world import Killed
-from tests.unit.plan.clusters import CONTROL, STATE, flags, roles
+from tests.unit.plan.clusters import CONTROL, flags, roles
 
 pytestmark = pytest.mark.skipif(not shutil.which("openssl"), reason="it is the user's CA here")
 
@@ -373,14 +372,33 @@ def test_an_authority_with_its_key_issues_everything(bare, cas, kind):
         site.rotate("authorities")
 
 
-def test_a_state_too_large_for_its_secret_empties_it(bare):
-    world, secret = bare(), {}
-    kube = SimpleNamespace(
-        find=lambda _: secret, patch=lambda _, body, *a, **k: secret.update(body)
+def test_a_revoked_administrator_holds_up_nothing_until_the_next_is_signed(site):
+    world = site.world
+    site.up()
+    assert revoke(world, "admin") is None
+    assert "kube-admin" in world.denials_on("cp1")
+    assert not world.run().kubeconfig.exists()
+    assert site.sign() == [world.state.admissions.admins[-1]]
+    assert site.up().kubeconfig.exists()
+
+
+def test_the_service_account_key_rotates_without_the_users_authority(site):
+    site.up()
+    old = site.world.state.keyring.service_account_key
+    site.rotate("tokens")
+    new = site.world.state.keyring.service_account_key
+    assert site.file("kube-apiserver", "service-account.key") == new != old
+
+
+def test_a_host_that_is_added_again_is_no_longer_denied(site):
+    world = site.world
+    site.up()
+    worker = world.hosts.pop("w1")
+    world.run(yes=True)
+    assert "system:node:w1" in world.denials_on("cp1")
+    world.hosts["w1"], at_start = worker, []
+    world.hook = lambda *e: (
+        e == ("w1", "start", "kubelet") and at_start.append(world.denials_on("cp1"))
     )
-    state_copies.store_in_cluster(kube, STATE, world, lambda: None)
-    assert state_copies.copy_in_cluster(kube) == STATE
-    larger = replace(STATE, keyring=replace(STATE.keyring, seed=secrets.token_hex(1 << 20)))
-    state_copies.store_in_cluster(kube, larger, world, lambda: None)
-    assert state_copies.copy_in_cluster(kube) is None
-    assert "too large" in world.warnings[0]
+    site.up()
+    assert "system:node:w1" not in at_start[0]

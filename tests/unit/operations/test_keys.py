@@ -1,9 +1,6 @@
 """Rotations and the state's copies, against hosts in memory."""
 
-import base64
 import json
-import os
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -15,10 +12,9 @@ from lbforge.operations.recover import recover_state
 from lbforge.operations.rotate import rotate
 from lbforge.operations.session import Trust
 from lbforge.pki.keyring import now
-from lbforge.state.copies import COPY_NAME, pack_state
-from lbforge.state.model import StoredHost
+from lbforge.state.copies import COPY_NAME
 from tests.unit.operations.world import NEW, Killed
-from tests.unit.plan.clusters import STATE, roles
+from tests.unit.plan.clusters import roles
 
 
 def rotated(world, kind, *processes):
@@ -125,14 +121,6 @@ def test_a_copy_that_was_cut_short_is_passed_over_and_mended(running):
     world.run()
     assert files[COPY_NAME] == whole
     assert COPY_NAME not in world.machines["w1"].files
-
-
-def test_a_copy_for_1000_nodes_fits_in_a_secret():
-    names = [f"worker-{number}.rack.example.com" for number in range(1000)]
-    hosts = {n: StoredHost(address=n, internal_address=n, ip="10.0.0.1", roles=()) for n in names}
-    # As long as 4096-bit RSA keys, and as little alike.
-    keys = {name: f"ssh-rsa {base64.b64encode(os.urandom(535)).decode()}" for name in names}
-    assert len(pack_state(replace(STATE, hosts=hosts, host_keys=keys))) < 1 << 20
 
 
 @pytest.fixture

@@ -69,7 +69,7 @@ def test_nothing_is_removed_without_consent(running):
     assert world.events == []
 
 
-def test_a_removal_goes_drain_snapshot_member_node_wipe(running):
+def test_a_removal_goes_drain_snapshot_member_node_wipe_denial(running):
     world = running(roles(3, 1))
     world.api.pods.append(pod("web", nodeName="cp1"))
     world.edit({"cp2": CONTROL, "cp3": CONTROL, "w1": WORKER})
@@ -83,6 +83,7 @@ def test_a_removal_goes_drain_snapshot_member_node_wipe(running):
         ("cp1", "stop", "kubelet"),
         ("cp1", "delete", "node"),
         ("cp1", "remove", "etcd"),
+        ("cp2", "start", "task"),
     ]
     assert [event for event in world.events if event in expected] == expected
     assert world.leader == "cp2"

@@ -7,12 +7,15 @@ from dataclasses import replace
 import pytest
 
 from lbforge.backup.kit import Kit
+from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.errors import HostError
 from lbforge.operations.backup.opening import Snapshot, Source
 from lbforge.operations.backup.restore import restore_snapshot
 from lbforge.operations.session import Trust
-from lbforge.state.store import load_state, parse_state, save_state
+from lbforge.state.store import load_state, parse_state
+from tests.unit.operations.test_access import grant, revoke
+from tests.unit.operations.test_keys import rotated
 from tests.unit.operations.world import NEW, OLD, Killed
 from tests.unit.plan.clusters import roles
 
@@ -123,13 +126,52 @@ def test_a_dead_worker_leaves_the_rest_to_up_and_not_to_another_restore(running,
     world.run()
 
 
+@pytest.mark.parametrize("state_lost", [False, True])
+def test_a_restore_brings_back_no_key_no_access_and_no_host(running, restore, state_lost):
+    world = running(roles(1, 2))
+    alice, _ = grant(world, "alice")
+    archived = world.state
+    revoke(world, "alice")
+    revoke(world, "admin")
+    del world.hosts["w2"]
+    world.run(yes=True)
+    rotated(world, "authorities")
+    rotated(world, "encryption")
+    present = world.state
+    if state_lost:
+        state_path(world.path).unlink()
+    seen = []
+    world.hook = lambda *event: seen.append((event, world.state and world.state.keyring))
+    restore(world, archived)
+    assert (world.state.keyring, world.state.admissions) == (present.keyring, present.admissions)
+    assert all(who in world.denials_on("cp1") for who in (alice.id, "kube-admin", "node:w2"))
+    at_start = next(keyring for event, keyring in seen if event[1:] == ("start", "kube-apiserver"))
+    assert at_start.other_encryption_keys == {"key1": archived.keyring.encryption_key}
+
+
+@pytest.mark.parametrize("keep_access", [False, True])
+def test_with_nothing_but_the_archive_its_kubeconfigs_end(running, restore, keep_access):
+    world = running(roles(1, 1))
+    alice, _ = grant(world, "alice")
+    archived = world.state
+    state_path(world.path).unlink()
+    world.reinstall("cp1")
+    del world.hosts["w1"]
+    restore(world, archived, keep_access=keep_access)
+    denials = world.denials_on("cp1")
+    assert [who in denials for who in (alice.id, "kube-admin")] == [not keep_access] * 2
+    assert "system:node:w1" in denials
+    assert world.state.keyring == archived.keyring
+
+
 def test_keys_that_a_restore_replaces_are_kept(running, restore):
     world = running(roles(1, 0))
-    archived, path = world.state, world.path.with_suffix(".lbstate")
-    present = save_state(path, replace(archived, keyring=replace(archived.keyring, seed="other")))
+    archived = world.state
+    world.run(services={"kube-api": {"secrets_encryption_config": {"enabled": False}}})
+    present = world.state
     restore(world, archived)
     (kept,) = world.path.parent.glob("cluster.before-restore-*.lbstate")
-    assert (load_state(kept), world.state.keyring) == (present, archived.keyring)
+    assert load_state(kept) == present
 
 
 def test_after_a_kill_at_any_step_up_never_starts_a_mix_and_a_restore_finishes(running, restore):

@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 
 from lbforge.balancer.haproxy import API_SERVER_LABEL, render_backends
@@ -76,7 +77,8 @@ class Api(FakeApi):
                     machine.files[BACKENDS] = (render_backends(servers, FILES).encode(), 0o600)
 
     def delete(self, path):
-        self.nodes.pop(path.removeprefix("/api/v1/nodes/"), None)
+        super().delete(path)
+        self.objects.pop(path, None)
 
     def find(self, path):
         if "/kube-system/leases/" in path or path.rpartition("/leases/")[2] in self.renewing:
@@ -180,8 +182,19 @@ class World(Progress):
         return SimpleNamespace(
             kube=self._kube,
             etcd=etcd,
+            api_server=lambda host: partial(self._review, host.name),
             ailment=lambda host, probe: host.docker.probe(_PORTS[probe.port]),
         )
+
+    def denials_on(self, name):
+        """The text of the list that this host's API server goes by."""
+        files = self.machines[name].files
+        (path,) = (p for p in files if p.startswith("kube-apiserver/live/"))
+        return files[path][0].decode()
+
+    def _review(self, name, path, body):
+        user = json.loads(body)["spec"]["user"]
+        return 201, json.dumps({"status": {"denied": user in self.denials_on(name)}})
 
     def _event(self, target, method, arguments):
         if method == "ask_etcd":

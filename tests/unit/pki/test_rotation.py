@@ -60,7 +60,7 @@ def test_hosts_one_step_apart_accept_each_other_and_the_old_authority_ends():
     first, last = keyrings[0], keyrings[-1]
     assert not connects(first, last)
     assert connects(last, last, trusting=first)
-    assert last.service_account_key == first.service_account_key
+    assert last.service_account_key != first.service_account_key
 
 
 def test_api_servers_one_step_apart_read_what_the_other_writes():

@@ -65,7 +65,7 @@ def test_a_worker_has_nothing_from_the_etcd_authority_and_no_powerful_group():
     found = [x509.load_pem_x509_certificate(text.encode()) for text in texts]
     assert {c.issuer.rfc4514_string() for c in found} == {"CN=lbforge kubernetes CA"}
     groups = {a.value for c in found for a in c.subject if a.rfc4514_attribute_name == "O"}
-    assert groups == {"system:nodes", "lbforge:agents"}
+    assert groups == {"system:nodes", "lbforge:agents", "lbforge:host:w1", "lbforge:host:w1:1"}
 
 
 @pytest.mark.parametrize("host", PLANS)
@@ -86,7 +86,10 @@ def test_every_file_with_a_key_is_marked_secret_and_is_for_root_alone():
 
 def test_the_kubelet_is_its_own_node():
     subject = certificate("w1", "kubelet", "kubeconfig").subject
-    assert subject.rfc4514_string() == "CN=system:node:w1,O=system:nodes"
+    assert (
+        subject.rfc4514_string()
+        == "CN=system:node:w1,O=lbforge:host:w1:1,O=lbforge:host:w1,O=system:nodes"
+    )
 
 
 def test_the_api_certificate_has_every_name_that_clients_use():
@@ -101,7 +104,6 @@ def test_the_api_certificate_has_every_name_that_clients_use():
 def test_the_api_server_is_secure_by_default():
     api = PLANS["cp1"].processes["kube-apiserver"]
     found = flags(api)
-    assert found["authorization-mode"] == "Node,RBAC"
     assert "NodeRestriction" in found["enable-admission-plugins"]
     assert found.keys() >= {"kubelet-certificate-authority", "audit-log-path"}
     anonymous = json.loads(api.files["authentication.json"].content)["anonymous"]

@@ -43,6 +43,6 @@ def test_only_control_planes_write_status():
     on, off = cluster(), make_cluster(load_balancer=POOLS)
     assert processes(on, "w1") == processes(off, "w1")
     assert "kube-system/traefik" in processes(on)["lbforge-agent"].files["agent.json"].content
-    granting = [o for o in rbac.objects(on.config) if "ingresses" in json.dumps(o)]
+    granting = [o for o in rbac.objects(on) if "ingresses" in json.dumps(o)]
     assert [o["metadata"]["name"] for o in granting] == ["lbforge:control-plane-agent"]
-    assert "ingresses" not in json.dumps(rbac.objects(off.config))
+    assert "ingresses" not in json.dumps(rbac.objects(off))

@@ -3,6 +3,7 @@
 from lbforge.etcd.client import lift_space_alarms
 from lbforge.hosts import containers
 from lbforge.kube.nodes import NODES, nodes_by_name
+from lbforge.operations.exposed_state import delete_state_secret
 from lbforge.operations.nodes import label_nodes, wait_for_report
 from lbforge.operations.revive import revive
 from lbforge.operations.run import Run
@@ -46,6 +47,7 @@ def start_api(run: Run) -> None:
         run.plans = plans
     # A snapshot of a full etcd brings the alarm with it. If it is still true, it comes back.
     lift_space_alarms(run.access.etcd(run.hosts[run.cluster.etcd_members[0].name]))
+    delete_state_secret(run)
     kube, nodes = run.access.kube, nodes_by_name(run.access.kube)
     for name in nodes.keys() - plans.keys():
         run.check_lock()

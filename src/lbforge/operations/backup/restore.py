@@ -8,9 +8,11 @@ from pathlib import Path
 
 from lbforge.backup.names import stamp
 from lbforge.config.addons import read_addons
-from lbforge.config.model import ClusterConfig
+from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.kube.apply import apply_all
+from lbforge.kube.client import ApiError
 from lbforge.operations import guards
 from lbforge.operations.backup import data, processes
 from lbforge.operations.backup.kit import publish_kit
@@ -20,16 +22,22 @@ from lbforge.operations.backup.target import base_state, plan_restore, require_p
 from lbforge.operations.converge import Request, converge
 from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.deliver import deliver
+from lbforge.operations.grants import working_grants
 from lbforge.operations.housekeeping import remove_leftovers
 from lbforge.operations.lock import cluster_lock
+from lbforge.operations.membership.depart import warn_of_keys_left
 from lbforge.operations.preflight import preflight
 from lbforge.operations.providers import claim_endpoint
+from lbforge.operations.rotate import rotate
 from lbforge.operations.run import Run
 from lbforge.operations.session import Trust, open_session
 from lbforge.operations.state_copies import newest_copy, require_current
 from lbforge.operations.swap import write_files
+from lbforge.operations.tokens import renew_token_secrets
 from lbforge.parallel import run_each
+from lbforge.pki.keyring import Rotation
 from lbforge.progress import Progress
+from lbforge.services import access
 from lbforge.services.system_images import etcd_shell_image
 from lbforge.state.copies import newest
 from lbforge.state.store import state_text, write_private
@@ -53,6 +61,7 @@ def restore_snapshot(
     consent: Callable[[Snapshot, list[str]], None],
     *,
     use_local_state: bool = False,
+    keep_access: bool = False,
     check_ports: bool = True,
     certificates: CertDirectory | None = None,
 ) -> Restored:
@@ -69,15 +78,22 @@ def restore_snapshot(
             with cluster_lock(session, "etcd snapshot-restore") as lock:
                 if session.stored_state() != local:
                     raise RefusedError("another run has changed the cluster meanwhile; try again")
-                run = plan_restore(session, base, lock.check, certificates)
+                run = plan_restore(
+                    session, base, snapshot, lock.check, certificates, keep_access=keep_access
+                )
                 if use_local_state and local:
                     require_current(session, local, run.observed)
                 with closing(run.access.kube):
                     old_data = _phases(run, snapshot, check_ports)
     for name in dropped:
-        progress.warn(f"{name} is not in the file and was not cleaned; keep it off until it is")
+        progress.warn(f"{name} is not in the file, and is shut out but not cleaned")
+        if base.hosts[name].roles != (Role.WORKER,):
+            warn_of_keys_left(run, name)
     try:
-        outcome = converge(config, Request("up", trust, check_ports=False), progress)
+        request = Request("up", trust, check_ports=False)
+        outcome = converge(config, request, progress)
+        if run.state.keyring.rotation == Rotation("encryption", 2):
+            rotate(config, request, progress, "encryption")
     except (LbforgeError, KeyboardInterrupt) as error:
         raise _unfinished(error) from None
     return Restored(snapshot.name, snapshot.created, old_data, dropped, outcome.kubeconfig)
@@ -108,10 +124,24 @@ def _phases(run: Run, snapshot: Snapshot, check_ports: bool) -> str:
             hint="the restore is not complete; run it again",
         ) from None
     try:
+        _catch_up(run, snapshot)
         processes.start_nodes(run)
     except (LbforgeError, KeyboardInterrupt) as error:
         raise _unfinished(error) from None
     return old_data
+
+
+def _catch_up(run: Run, snapshot: Snapshot) -> None:
+    """With the tokens and grants that came after the snapshot."""
+    archived = snapshot.state or run.state
+    if (old_key := archived.keyring.service_account_key) != run.state.keyring.service_account_key:
+        renew_token_secrets(run, old_key)
+    known = {grant.id for grant in archived.admissions.grants}
+    for grant in (each for each in working_grants(run.state) if each.id not in known):
+        try:
+            apply_all(run.access.kube, list(access.objects(grant).values()))
+        except ApiError as error:  # The snapshot may lack its namespace.
+            run.progress.warn(f"the access of {grant.name} was not restored: {error.message}")
 
 
 def _prepare(run: Run, snapshot: Snapshot, holders: list[str]) -> None:
@@ -138,7 +168,7 @@ def _save_state(run: Run) -> None:
     if last and (last.keyring, last.encryption) != (run.state.keyring, run.state.encryption):
         kept = path.with_suffix(f".before-restore-{stamp(time.time())}{path.suffix}")
         write_private(kept, state_text(last))
-        run.progress.note(f"the snapshot has other keys; the present ones are kept in {kept}")
+        run.progress.note(f"the keys change; those of the old data are kept in {kept}")
     run.stored = local
     run.save(replace(run.state, stage="formed"))
 

@@ -1,7 +1,7 @@
-"""The cluster that a restore makes: the archive's keys and data on the file's hosts."""
+"""The cluster that a restore makes: the archive's data on the file's hosts."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from lbforge.config.certificates import duration_of
@@ -12,6 +12,7 @@ from lbforge.errors import RefusedError
 from lbforge.operations import guards
 from lbforge.operations.access import Access
 from lbforge.operations.backup.opening import Snapshot
+from lbforge.operations.backup.present import with_present_trust, without_access
 from lbforge.operations.backup.software import obtainable
 from lbforge.operations.custom_certs.adopt import with_certificates
 from lbforge.operations.custom_certs.directory import CertDirectory
@@ -21,11 +22,11 @@ from lbforge.operations.run import Run
 from lbforge.operations.session import Session
 from lbforge.operations.state_copies import newest_copy
 from lbforge.operations.target import choose_software, describe_cluster, desired_state
-from lbforge.pki.keyring import AUTHORITIES, Keyring
-from lbforge.pki.pem import names_and_keys
 from lbforge.pki.rotation import renewed
+from lbforge.plan.diff import Observed
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.versions import numbers
+from lbforge.state.copies import newest
 from lbforge.state.model import State
 
 
@@ -61,21 +62,12 @@ def base_state(
             hosts=local.hosts,
             endpoint=local.endpoint,
             services=local.services,
+            uncleaned=local.uncleaned,
         )
-        if _same_custom_authorities(ours := local.keyring, base.keyring):
-            keyring = replace(base.keyring, authorities=ours.authorities, supplied=ours.supplied)
-            base = replace(base, keyring=keyring)
     guards.require_same_foundations(config, base)
     wanted = choose_software(config, base, refresh=False).versions
     _require_readable(config, (archived or base).software.versions, wanted)
     return base
-
-
-def _same_custom_authorities(one: Keyring, other: Keyring) -> bool:
-    return (one.custom and other.custom) and all(
-        names_and_keys(one.issuers(each)) == names_and_keys(other.issuers(each))
-        for each in AUTHORITIES
-    )
 
 
 def _require_readable(config: ClusterConfig, written: Versions, wanted: Versions) -> None:
@@ -103,16 +95,55 @@ def require_planes(session: Session) -> None:
         )
 
 
+def _as_trusted_now(
+    session: Session, base: State, snapshot: Snapshot, copy: State | None, *, keep_access: bool
+) -> State:
+    local = session.stored_state()
+    present = newest([copy, local if local and local.cluster_id == base.cluster_id else None])
+    if present and present.generation >= (snapshot.state or present).generation:
+        return replace(with_present_trust(base, present), hosts=present.hosts)
+    if keep_access:
+        return base
+    session.progress.warn(
+        "no state file or host tells which access was revoked after this snapshot, so all earlier "
+        "kubeconfigs end; --keep-access keeps them"
+    )
+    return without_access(base)
+
+
+def _without_former_hosts(
+    config: ClusterConfig, base: State, snapshot: Snapshot, observed: Mapping[str, Observed]
+) -> State:
+    """Also those whose name has gone to another machine."""
+    listed, removed = {node.name for node in config.nodes}, base.admissions.removals
+    archived = snapshot.state.hosts if snapshot.state else {}
+    known = {name: host for name, host in archived.items() if name not in removed} | base.hosts
+    dropped = {name: host for name, host in known.items() if name not in listed}
+    replaced = [
+        node.name
+        for node in config.nodes
+        if node.name in known.keys() & observed.keys() and not observed[node.name].containers
+    ]
+    admissions = base.admissions.without_hosts([*dropped, *replaced])
+    uncleaned = {n: h for n, h in (base.uncleaned | dropped).items() if n not in listed}
+    return replace(base, admissions=admissions, uncleaned=uncleaned)
+
+
 def plan_restore(
     session: Session,
     base: State,
+    snapshot: Snapshot,
     check_lock: Callable[[], None],
     certificates: CertDirectory | None = None,
+    *,
+    keep_access: bool = False,
 ) -> Run:
     """Observe and plan. Changes nothing."""
     observed = observe(session, base.cluster_id)
     require_planes(session)
     copy = newest_copy(observed, base.cluster_id)
+    base = _as_trusted_now(session, base, snapshot, copy, keep_access=keep_access)
+    base = _without_former_hosts(session.config, base, snapshot, observed)
     # By the clock too, to outrank the copy on a host that is left behind and comes back.
     generation = max(base.generation, copy.generation if copy else 0, int(time.time()))
     settings = session.config.certificates

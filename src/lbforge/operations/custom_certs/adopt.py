@@ -9,6 +9,7 @@ from lbforge.config.paths import certificates_path
 from lbforge.errors import InputError, RefusedError
 from lbforge.operations.custom_certs.directory import CERTIFICATE, KEY, CertDirectory
 from lbforge.operations.custom_certs.loading import load_keyring
+from lbforge.operations.kubeconfig import admin_pair
 from lbforge.operations.session import Session
 from lbforge.operations.target import describe_cluster
 from lbforge.pki.keyring import AUTHORITIES, Keyring, Rotation, now
@@ -34,7 +35,9 @@ def with_certificates(
         )
     needed = identities(describe_cluster(session, state))
     if directory is None:
-        keyring = _still_fitting(before, needed)
+        # Waiting for a revoked administrator's successor must hold up no repair.
+        unsigned = None if admin_pair(state) else credentials.admin_subject(state.admissions)
+        keyring = _still_fitting(before, [each for each in needed if each.subject != unsigned])
     else:
         keyring = _loaded(session, directory, before, needed)
         if live and before.authorities_expire() > now():

@@ -12,6 +12,7 @@ from lbforge.hosts import containers
 from lbforge.kube.drain import drain, select_pods
 from lbforge.kube.nodes import NODES, cordon, uncordon, why_not_ready
 from lbforge.operations.addresses import hand_over_addresses
+from lbforge.operations.denials import publish_denials
 from lbforge.operations.disrupt import ROLLOUT
 from lbforge.operations.leaders import handing_over, wait_for_leaders
 from lbforge.operations.membership.discard import discard, stop
@@ -24,11 +25,13 @@ from lbforge.operations.nodes import label_nodes
 from lbforge.operations.observe import observe
 from lbforge.operations.patience import wait_on_api
 from lbforge.operations.remove import clean_host, tool_images
+from lbforge.operations.revive import grant_rights
 from lbforge.operations.rollout import coordinate
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import Strategy, drain_rules
 from lbforge.operations.target import describe_cluster
 from lbforge.parallel import run_each
+from lbforge.pki.rotation import COMMANDS
 from lbforge.plan.container import live_directory
 from lbforge.plan.coordinator import Coordinator
 from lbforge.plan.diff import is_running
@@ -55,8 +58,12 @@ def withdraw_address(run: Run, moves: Moves) -> None:
 
 def depart(run: Run, moves: Moves, strategy: Strategy) -> None:
     """The dead first, as they cost nothing; then workers within the budget; then one by one."""
-    if not moves.departures:
-        return
+    if moves.departures:
+        _depart(run, moves, strategy)
+    publish_denials(run)  # Also without departures: a name may have gone to another machine.
+
+
+def _depart(run: Run, moves: Moves, strategy: Strategy) -> None:
     run.progress.phase("Removing hosts and roles")
     due = {departure.host: departure for departure in moves.departures}
     former = run.session.of_former()
@@ -88,10 +95,11 @@ def depart(run: Run, moves: Moves, strategy: Strategy) -> None:
     except RefusedError as error:  # By now, the host is drained.
         raise LbforgeError(error.message, details=error.details, hint=error.hint) from None
     run.aim_at(describe_cluster(run.session, run.state))
+    grant_rights(run)  # They keep the hosts that left from registering again.
 
 
 def require_none_returned(run: Run, nodes: Collection[str]) -> None:
-    """`nodes` are from before this run's removals. A kubelet registers anew when it starts."""
+    """`nodes` are from before this run's removals. It came back before it could be denied."""
     just_removed = {step.host for step in run.steps}
     if back := [n for n in run.state.uncleaned if n in nodes and n not in just_removed]:
         for name in back if run.reshapes else ():
@@ -100,6 +108,13 @@ def require_none_returned(run: Run, nodes: Collection[str]) -> None:
             f"{', '.join(back)} was removed while unreachable, and has come back",
             hint="run `lbforge up` again to drain and clean it, or list it in the file",
         )
+
+
+def warn_of_keys_left(run: Run, name: str) -> None:
+    run.progress.warn(
+        f"{name} still has keys that open the whole cluster; erase its disk, "
+        f"or run `{COMMANDS['authorities']}` and `{COMMANDS['encryption']}`"
+    )
 
 
 def _remove_host(run: Run, moves: Moves, departure: Departure, image: str | None) -> None:
@@ -126,6 +141,8 @@ def _remove_host(run: Run, moves: Moves, departure: Departure, image: str | None
         # The task that erased it, if that run was killed.
         for found in observe(run.session.of_former(), None, [name]).values():
             run_each(partial(containers.remove, host), found.leftovers)
+    if host is None and departure.roles != (Role.WORKER,):
+        warn_of_keys_left(run, name)
     run.progress.host(name, "removed")
 
 

@@ -40,7 +40,8 @@ def forget(run: Run, name: str, *, cleaned: bool) -> None:
         keys = {pin: key for pin, key in state.host_keys.items() if pin != _pin(host)}
         uncleaned = state.uncleaned if cleaned else state.uncleaned | {name: host}
         latest = dict(list(uncleaned.items())[-UNCLEANED_KEPT:])
-        return replace(state, hosts=hosts, host_keys=keys, uncleaned=latest)
+        admissions = state.admissions.without_hosts([name])
+        return replace(state, hosts=hosts, host_keys=keys, uncleaned=latest, admissions=admissions)
 
     _save(run, amend)
 
