@@ -3,6 +3,7 @@
 import gzip
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 
 from lbforge.errors import RefusedError
 from lbforge.state.model import State
@@ -30,6 +31,10 @@ def newest(states: Iterable[State | None]) -> State | None:
 
 def is_behind(local: State, copy: State) -> bool:
     """Also if both have been written as often, but by different runs."""
+    # Each user may have the file under a name of their own, which is no write.
+    copy = replace(
+        copy, file_name=local.file_name, folder=local.folder, cluster_name=local.cluster_name
+    )
     return local.generation <= copy.generation and local != copy
 
 

@@ -118,12 +118,16 @@ class State:
     cluster_id: str
     file_name: str | None = None
     """Of the cluster file that it belongs to. None until a run has noted it."""
+    folder: str | None = None
+    """Where that file first was. It tells a copied folder from a move to other hosts."""
     cluster_name: str | None = None
     generation: int = 0
     """Counts the writes."""
     stage: Literal["planned", "started", "formed", "removing"] = "planned"
     """planned: no host holds anything yet. formed: every etcd member has held data."""
     fixed: dict[str, str]
+    anchors: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """By process, the flags that say where data lies or who signed it: see `plan.anchors`."""
     software: Software
     hosts: dict[str, StoredHost] = field(default_factory=dict)
     uncleaned: dict[str, StoredHost] = field(default_factory=dict)
@@ -135,6 +139,8 @@ class State:
     keyring: Annotated[Keyring, AfterValidator(_usable)]
     encryption: Encryption = field(default_factory=Encryption)
     admissions: Admissions = field(default_factory=Admissions)
+    snapshot_series: str | None = None
+    """Tells its snapshots from the original's, once it has been restored on other hosts."""
 
     @property
     def has_external_etcd(self) -> bool:

@@ -12,6 +12,7 @@ from typing import IO
 from pydantic import TypeAdapter, ValidationError
 
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.state.gitignore import DRAFT_MARK, keep_out_of_git
 from lbforge.state.migrations import FORMAT_VERSION, Document, migrated
 from lbforge.state.model import State
 
@@ -78,9 +79,11 @@ def write_private(path: Path, text: str) -> None:
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Replace a file in one step, with mode 0600, so that a crash leaves the old or the new."""
     target = path.resolve()
+    keep_out_of_git(target)
     try:
         # It begins and ends as the file does, so that the same ignore rules cover a leftover.
-        descriptor, scratch = tempfile.mkstemp(target.suffix, f"{target.name}.", target.parent)
+        prefix = target.name + DRAFT_MARK
+        descriptor, scratch = tempfile.mkstemp(target.suffix, prefix, target.parent)
         try:
             with os.fdopen(descriptor, "wb") as stream:
                 yield stream

@@ -52,7 +52,7 @@ def test_a_saved_state_is_private_counts_the_write_and_reads_back(path):
     saved = save_state(path, STATE)
     assert load_state(path) == saved == replace(STATE, generation=4)
     assert path.stat().st_mode & 0o777 == 0o600
-    assert list(path.parent.iterdir()) == [path]
+    assert {*path.parent.iterdir()} == {path, path.with_name(".gitignore")}
 
 
 def test_only_a_missing_file_means_no_state(path):
@@ -123,7 +123,7 @@ def test_a_write_that_fails_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(LbforgeError, match="No space left"):
         save_state(path, STATE)
     assert path.read_text() == TEXT
-    assert list(path.parent.iterdir()) == [path]
+    assert {*path.parent.iterdir()} == {path, path.with_name(".gitignore")}
 
 
 def test_a_link_is_written_through(path):
