@@ -7,7 +7,7 @@ from lbforge.config.paths import CNI_CONFIG
 from lbforge.pki.certificates import Subject
 from lbforge.services import etcd, haproxy, vips
 from lbforge.services.cluster import Cluster, Member
-from lbforge.services.credentials import pair_files
+from lbforge.services.credentials import agent_user, host_client, pair_files
 from lbforge.services.process import FILES, LIVE_FILES, Probe, Process, json_file
 
 NAME = "lbforge-agent"
@@ -53,7 +53,7 @@ def process(cluster: Cluster, member: Member) -> Process:
     if Role.CONTROLPLANE in roles and (classes := cluster.config.ingress_classes):
         settings["ingress_classes"] = [entry.model_dump() for entry in classes]
     group = LEADER_GROUP if Role.CONTROLPLANE in roles else GROUP
-    subject = Subject(member.name, f"lbforge:agent:{member.name}", group=group)
+    subject = Subject(member.name, agent_user(member.name), group=group)
     return Process(
         name=NAME,
         image=cluster.images["agent"],
@@ -66,7 +66,7 @@ def process(cluster: Cluster, member: Member) -> Process:
             "agent.json": json_file(settings),
             # HAProxy's check of a backends file loads these. The agent trusts the same authority.
             **haproxy.check_files(cluster, member),
-            **pair_files("client", cluster.keyring.issue(subject)),
+            **pair_files("client", host_client(cluster, subject)),
         },
         environment=(member.iptables_path,),
         binds=(
