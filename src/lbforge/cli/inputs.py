@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import certificates_path
+from lbforge.config.paths import certificates_path, earlier_certificates_path
 from lbforge.errors import InputError
 from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.session import Trust
@@ -75,6 +75,11 @@ def certificates(config: ClusterConfig, custom: bool, given: Path | None) -> Cer
         return None
     path = given or certificates_path(config.path)
     if not path.is_dir():
+        if not given and (earlier := earlier_certificates_path(config.path)).is_dir():
+            raise InputError(
+                f"there is no directory {path}",
+                hint=f"if {earlier.name} has this cluster's certificates, rename it to {path.name}",
+            )
         raise InputError(f"there is no directory {path}", hint=NEW_REQUESTS)
     return CertDirectory(path)
 

@@ -51,12 +51,27 @@ class HostPaths:
 
 
 def state_path(config_path: Path) -> Path:
-    return config_path.with_suffix(".lbstate")
+    return config_path.with_name(f"{_base_name(config_path)}.lbstate")
 
 
 def certificates_path(config_path: Path) -> Path:
+    return config_path.with_name(f"{_base_name(config_path)}_certs")
+
+
+def earlier_state_path(config_path: Path) -> Path:
+    """Up to 0.2.0 any ending was dropped, so `cluster.prod` may have its state here."""
+    return config_path.with_suffix(".lbstate")
+
+
+def earlier_certificates_path(config_path: Path) -> Path:
     return config_path.with_name(f"{config_path.stem}_certs")
 
 
 def kubeconfig_path(config_path: Path) -> Path:
     return config_path.with_name(f"kube_config_{config_path.name}")
+
+
+def _base_name(config_path: Path) -> str:
+    """Any other ending, such as `.prod`, may be all that tells two clusters apart."""
+    is_yaml = config_path.suffix.lower() in (".yml", ".yaml")
+    return config_path.stem if is_yaml else config_path.name
