@@ -1,13 +1,16 @@
 """What a cluster's keys look like from outside lbforge."""
 
 import base64
+import json
 import socket
 import ssl
+from contextlib import contextmanager
 
 from cryptography import x509
 
 from tests.lab.balancing.clients import within
-from tests.lab.workloads import manifest
+from tests.lab.harness import eventually
+from tests.lab.workloads import deployed, manifest, pod
 
 
 def served_certificate(lab, host, port=6443):
@@ -49,3 +52,36 @@ def stored(lab, path):
     """How the object's value in etcd begins."""
     value = f"docker exec etcd etcdctl get /registry/{path} --print-value-only"
     return lab.sh("cp1", f"{value} | head -c 30 | tr -cd 'a-z0-9:'")
+
+
+TOKEN = "/var/run/secrets/kubernetes.io/serviceaccount/token"
+
+
+def accepts(lab, token):
+    review = manifest("authentication.k8s.io/v1", "TokenReview", "", spec={"token": token})
+    del review["metadata"]
+    done = lab.kubectl("create", "--filename=-", "--output=json", input=json.dumps(review))
+    return json.loads(done)["status"].get("authenticated", False)
+
+
+def stored_token(lab):
+    stored = lab.get("secret/token").get("data", {}).get("token")
+    assert stored
+    return base64.b64decode(stored).decode()
+
+
+@contextmanager
+def tokens_renewed(lab):
+    """The block ends every token, and gives a running pod and a Secret new ones that work."""
+    secret = manifest("v1", "Secret", "token", type="kubernetes.io/service-account-token")
+    secret["metadata"]["annotations"] = {"kubernetes.io/service-account.name": "default"}
+
+    def tokens():
+        return stored_token(lab), lab.kubectl("exec", "user", "--", "cat", TOKEN)
+
+    with deployed(lab, secret, pod(lab, "user")):
+        old = eventually(tokens)
+        assert all(accepts(lab, token) for token in old)
+        yield
+        assert [accepts(lab, token) for token in (*old, *tokens())] == [False, False, True, True]
+        assert lab.get("pod/user")["status"]["containerStatuses"][0]["restartCount"] == 0

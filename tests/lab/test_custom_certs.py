@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from tests.authority import Authority
+from tests.lab.access import answer, granted, kept
 from tests.lab.harness import eventually, replaced, started_lab
 from tests.lab.keys import reads_back, served_certificate, write_secret
 
@@ -37,7 +38,7 @@ def sign(lab, *, again=False):
 
 
 def test_only_the_issuing_authority_opens_etcd_and_the_api(lab):
-    def answer(port, path, issuer, name):
+    def status(port, path, issuer, name):
         chain, trusted = lab.directory / "chain.pem", lab.directory / "trusted.pem"
         trusted.write_text("".join(each.bundle for each in lab.issuers.values()))
         chain.write_text((lab.certificates / f"{name}.pem").read_text() + issuer.bundle)
@@ -48,7 +49,7 @@ def test_only_the_issuing_authority_opens_etcd_and_the_api(lab):
 
     node, etcd_client = ("kubernetes", "kube-proxy"), ("etcd", "lbforge-etcd-client")
     codes = [
-        answer(port, "/version", lab.issuers[issuer], name)
+        status(port, "/version", lab.issuers[issuer], name)
         for port in (2379, 6443)
         for issuer, name in (node, etcd_client)
     ]
@@ -78,11 +79,26 @@ def test_a_renewal_is_a_rollout(lab):
 
 def test_recovery_and_a_restore_need_no_directory(lab):
     current = served_certificate(lab, "cp1")
-    lab.certificates.rename(lab.directory / "elsewhere")
+    elsewhere = lab.certificates.rename(lab.directory / "elsewhere")
     lab.state.unlink()
     lab.lbforge("state", "recover")
     lab.kubectl("delete", "secret", "kept")
     lab.lbforge("etcd", "snapshot-restore", "--name=before", "--yes")
+    elsewhere.rename(lab.certificates)
     assert served_certificate(lab, "cp1") == current
     assert eventually(lambda: reads_back(lab, "kept"))
     lab.assert_settled()
+
+
+def test_access_works_without_the_authoritys_key(lab):
+    pods, old = "/api/v1/namespaces/default/pods", kept(lab, lab.kubeconfig.read_text())
+    viewer = granted(lab, "alice", "--role=view")
+    eventually(lambda: answer(lab, viewer, pods) == "ok", 15)
+    lab.lbforge("access", "revoke", "alice")
+    assert answer(lab, viewer, "/api") != "ok"
+
+    assert "generate-csr" in lab.lbforge("access", "revoke", "admin").stdout
+    assert "was revoked" in answer(lab, old, pods)
+    assert len(sign(lab)) == 1
+    lab.lbforge("up", "--custom-certs")
+    assert answer(lab, lab.kubeconfig, pods) == "ok"

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from tests.lab.access import answer
 from tests.lab.harness import eventually, started_lab
 from tests.lab.keys import reads_back, served_certificate, write_secret
 from tests.lab.membership import EVERYTHING, assert_as_listed, list_nodes
@@ -68,9 +69,10 @@ def test_three_new_hosts_need_only_a_local_archive(lab, tmp_path):
     seen = remember(lab, "later")
     lab.lab("stop", "cp1")
     lab.state.unlink()
-    lab.kubeconfig.unlink()
+    old_admin = lab.kubeconfig.rename(tmp_path / "old")
     list_nodes(lab, **dict.fromkeys(("cp2", "cp3", "cp4"), EVERYTHING))
     assert lab.json(*RESTORE, f"--file={archive}")["dropped"] == ["cp1"]
     assert_as_remembered(lab, "saved", beyond=seen)
     assert reads_back(lab, "before")
+    assert "was revoked" in answer(lab, old_admin, "/api", "cp2")
     assert_as_listed(lab)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lbforge.agent_api.denial import REMOVED
 from tests.lab.harness import OLD, eventually, replaced, started_lab
 from tests.lab.membership import (
     CONTROL,
@@ -64,6 +65,7 @@ def test_the_dead_first_host_and_a_live_worker_are_removed(lab, removal):
     refusal, said = removal
     assert "--yes" in refusal
     assert "cp1 leaves without being cleaned" in said
+    assert "cp1 still has keys" in said
     assert_as_listed(lab)
     assert lab.sh("w1", REMAINS) == ""
     assert lab.sh("cp2", "ls /var/backups/lbforge")
@@ -73,14 +75,13 @@ def test_the_dead_first_host_and_a_live_worker_are_removed(lab, removal):
 
 
 @pytest.mark.long
-def test_a_removed_host_that_comes_back_is_named_and_then_cleaned(lab, removal):
+def test_a_removed_control_plane_host_that_comes_back_stays_out(lab, removal):
     with writing(lab):
         lab.lab("start", "cp1")
-        eventually(lambda: "cp1" in lab.nodes())
-        assert "cp1 was removed while unreachable" in lab.lbforge("up", status=1).stderr
-        lab.lbforge("up", "--yes")
-    assert lab.sh("cp1", REMAINS) == ""
+        eventually(lambda: REMOVED in lab.sh("cp1", "docker logs kubelet 2>&1"))
+        lab.lbforge("up")
     assert_as_listed(lab)
+    lab.lab("stop", "cp1")
 
 
 @pytest.mark.long

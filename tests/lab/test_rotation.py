@@ -3,6 +3,7 @@
 import base64
 import ssl
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 import yaml
@@ -19,12 +20,18 @@ HOSTS = ("cp1", "cp2", "cp3")
 
 
 def pod_client(lab):
-    """As a pod is: it has one token, and reads the authority once."""
+    """As a pod is: it reads the authority once, and its token anew."""
     cluster = yaml.safe_load(lab.kubeconfig.read_text())["clusters"][0]["cluster"]
     authority = base64.b64decode(cluster["certificate-authority-data"]).decode()
-    headers = {"Authorization": f"Bearer {lab.kubectl('create', 'token', 'default')}"}
-    tls = ssl.create_default_context(cadata=authority)
-    return http_client(ENDPOINT_ADDRESS, 6443, "/api", tls, headers)
+    tls, running = ssl.create_default_context(cadata=authority), lab.get("pod/client")
+    volumes = Path(f"/proc/{lab.pid(running['spec']['nodeName'])}/root/var/lib/kubelet/pods")
+    (token,) = volumes.glob(f"{running['metadata']['uid']}/volumes/*~projected/*/token")
+
+    def request():
+        headers = {"Authorization": f"Bearer {token.read_text()}"}
+        return http_client(ENDPOINT_ADDRESS, 6443, "/api", tls, headers)()
+
+    return request
 
 
 class TestOnThreeHosts:
@@ -34,7 +41,8 @@ class TestOnThreeHosts:
         with started_lab(tmp_path_factory.mktemp("rotation"), "--workers=0") as lab:
             lab.lbforge("up")
             write_secret(lab, "before")
-            yield lab
+            with deployed(lab, pod(lab, "client")):
+                yield lab
 
     def test_new_certificates_fail_no_request(self, lab):
         before = [served_certificate(lab, host, 10250) for host in HOSTS]

@@ -3,7 +3,13 @@
 import json
 
 from tests.lab.harness import replaced
-from tests.lab.keys import keys_in_etcd, reads_back, served_certificate, write_secret
+from tests.lab.keys import (
+    keys_in_etcd,
+    reads_back,
+    served_certificate,
+    tokens_renewed,
+    write_secret,
+)
 
 
 def test_a_lost_state_comes_back_from_the_hosts(lab):
@@ -46,3 +52,8 @@ def test_a_new_encryption_key_rewrites_every_secret(lab):
     (key,) = keys_in_etcd(lab, "cp1")
     assert key != "key1"
     assert reads_back(lab, "before")
+
+
+def test_a_new_service_account_key_renews_the_tokens_of_running_pods(lab):
+    with tokens_renewed(lab):
+        lab.lbforge("cert", "rotate", "--service-account-key")

@@ -1,0 +1,98 @@
+"""A cluster that the last release made, taken through today's commands."""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from lbforge.lab.builder import BASE_IMAGE, lab_builder
+from tests.lab.access import answer, granted, kept, objects_with_keys
+from tests.lab.harness import NEW, eventually, run, started_lab
+from tests.lab.snapshots import assert_as_remembered, remember
+from tests.lab.workloads import pod
+
+RELEASE = "b994ff7"
+"""The commit of 0.2.0."""
+SECRETS = "/api/v1/namespaces/kube-system/secrets"
+SLEEPER = "pgrep -f '[s]leep 1d'"
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    """The environment in which `python -m lbforge` is that release."""
+    directory = tmp_path_factory.mktemp("release")
+    archive = directory / "source.tar"
+    run(["git", "archive", f"--output={archive}", RELEASE, "src"], cwd=Path(__file__).parents[2])
+    run(["tar", "--extract", f"--file={archive}", f"--directory={directory}"])
+    return os.environ | {"PYTHONPATH": str(directory / "src")}
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory, released):
+    shape = ("--control-planes=1", "--workers=0", f"--kubernetes-version={NEW}")
+    with started_lab(tmp_path_factory.mktemp("released"), *shape) as lab:
+        lab.todays_images = yaml.safe_load(lab.config.read_text())["images"]
+        lab.set("images", {"source": "conda-forge", "base": BASE_IMAGE})
+        if not all(each["cached"] for each in lab.json("images", "list", env=released)["images"]):
+            with lab_builder() as builder:
+                lab.lbforge("images", "build", env=released | {"DOCKER_HOST": builder.url})
+        lab.lbforge("up", env=released)
+        eventually(lambda: lab.get("serviceaccount", "default"))
+        lab.apply(pod(lab, "steady"))
+        lab.steady = eventually(lambda: lab.sh("cp1", SLEEPER))
+        remember(lab, "saved")
+        lab.lbforge("etcd", "snapshot-save", "--name=released", env=released)
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def first_up(lab):
+    state = lab.state.read_text()
+    before = SimpleNamespace(exposed=objects_with_keys(lab), status=lab.json("status"))
+    before.state_was_kept = lab.state.read_text() == state
+    return before, lab.lbforge("up").stderr
+
+
+def test_status_works_and_the_first_up_ends_the_exposure_of_the_keys(lab, first_up, released):
+    before, said = first_up
+    assert before.status["healthy"]
+    assert before.state_was_kept
+    assert before.exposed == ["Secret/lbforge-state"]
+    assert "keys were exposed" in said
+    assert "cert rotate --rotate-ca" in said
+    assert objects_with_keys(lab) == []
+    assert lab.sh("cp1", SLEEPER) == lab.steady
+    assert "use the newer lbforge" in lab.lbforge("up", env=released, status=3).stderr
+    lab.assert_settled()
+
+
+def test_an_upgrade_moves_to_containerd_2_with_the_pods_running(lab, first_up):
+    def runtime():
+        return lab.nodes()["cp1"]["status"]["nodeInfo"]["containerRuntimeVersion"]
+
+    assert runtime().startswith("containerd://1.7.")
+    lab.set("images", lab.todays_images)
+    lab.lbforge("upgrade")
+    eventually(lambda: runtime().startswith("containerd://2."))
+    assert lab.sh("cp1", SLEEPER) == lab.steady
+    assert lab.kubectl("exec", "steady", "--", "hostname") == "steady"
+    lab.assert_settled()
+
+
+def test_its_snapshot_brings_back_the_data_but_no_revoked_access(lab, first_up):
+    old_admin, seen = kept(lab, lab.kubeconfig.read_text()), remember(lab, "later")
+    lab.lbforge("access", "revoke", "admin")
+    later = granted(lab, "bob", "--role=cluster-admin")
+    state = lab.state.read_text()
+    lab.state.unlink()
+    lab.lbforge("state", "recover")
+    assert lab.state.read_text() == state
+
+    lab.lbforge("etcd", "snapshot-restore", "--name=released", "--yes")
+    assert_as_remembered(lab, "saved", beyond=seen)
+    assert "was revoked" in answer(lab, old_admin, SECRETS)
+    assert answer(lab, later, SECRETS) == "ok"
+    assert objects_with_keys(lab) == []
+    lab.assert_settled()
