@@ -40,7 +40,7 @@ def offer_shared_flags(app: typer.Typer) -> None:
         flags: dict[str, object] = {}
         if "accept" in takes:
             flags |= _SETTINGS
-            if command.callback is not state.recover:
+            if command.callback not in (state.recover, state.claim):
                 flags["recover_state"] = RecoverState
         if "config" in takes:
             command.callback = _with_flags(command.callback, flags | _VERBOSITY)

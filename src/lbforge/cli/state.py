@@ -44,6 +44,29 @@ def recover(
         out.result(document, "\n".join(lines))
 
 
+def claim(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    accept: o.AcceptHostKey = None,
+    strict: o.StrictHostKeys = False,
+) -> None:
+    """Make the state this file's, after a change of cluster_name or of the file's name."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.config.loader import load_config
+        from lbforge.config.paths import state_path
+        from lbforge.operations.claim import claim_state
+
+        loaded = load_config(config)
+        state = claim_state(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        path = state_path(loaded.path)
+        out.result(
+            {"state": str(path), "cluster_id": state.cluster_id, "hosts": list(state.hosts)},
+            f"{config} and the name {loaded.cluster_name!r} now stand for the cluster on "
+            f"{', '.join(state.hosts)}.",
+        )
+
+
 def get_kubeconfig(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
@@ -74,8 +97,9 @@ def recover_first(path: Path, output: o.Format, accept: list[str] | None, strict
 
 
 def register(app: typer.Typer) -> None:
-    state = o.command_group("Get a lost or outdated state file back.")
+    state = o.command_group("Get a state file back, or give it to a renamed cluster.")
     state.command()(recover)
+    state.command()(claim)
     app.add_typer(state, name="state")
     util = o.command_group("RKE's names for getting the state file and the kubeconfig back.")
     util.command("get-state-file")(recover)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import kubeconfig_path, state_path
+from lbforge.config.paths import kubeconfig_path
 from lbforge.config.releases import untested_notice
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import containers
@@ -54,7 +54,7 @@ from lbforge.plan.membership import Step
 from lbforge.plan.versions import check_skew
 from lbforge.progress import Progress
 from lbforge.services.apiserver import user_decides_on_anonymous
-from lbforge.state.store import load_state
+from lbforge.state.ownership import own_state
 
 
 def withhold_consent(erasures: Sequence[str]) -> None:
@@ -92,7 +92,7 @@ class Outcome:
 def converge(config: ClusterConfig, request: Request, progress: Progress) -> Outcome:
     addons = read_addons(config)
     creates = request.command == "up"
-    stored = load_state(state_path(config.path)) if creates else existing_state(config)
+    stored = own_state(config) if creates else existing_state(config)
     if stored:
         guards.require_same_foundations(config, stored)
     if not request.certificates:

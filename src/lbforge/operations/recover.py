@@ -19,7 +19,8 @@ from lbforge.parallel import attempt_each
 from lbforge.progress import Progress
 from lbforge.state.copies import is_behind, newest
 from lbforge.state.model import State
-from lbforge.state.store import load_state, state_text, write_private
+from lbforge.state.ownership import ForeignStateError, named_after, other_name, own_state, remedy
+from lbforge.state.store import state_text, write_private
 
 
 class Recovery(NamedTuple):
@@ -31,7 +32,7 @@ class Recovery(NamedTuple):
 def recover_state(config: ClusterConfig, trust: Trust, progress: Progress) -> Recovery | None:
     """None if there is no copy."""
     path, local = state_path(config.path), _readable_state(config, progress)
-    copy = _from_hosts(config, trust, progress, local)
+    copy = copy_from_hosts(config, trust, progress, local)
     if copy is None:
         return None
     if local and local.cluster_id != copy.cluster_id and local.stage != "planned":
@@ -42,6 +43,10 @@ def recover_state(config: ClusterConfig, trust: Trust, progress: Progress) -> Re
     if local and local.cluster_id == copy.cluster_id and not is_behind(local, copy):
         recovery = Recovery(local, False, None)
     else:
+        is_known = local and local.cluster_id == copy.cluster_id and local.cluster_name
+        if not is_known and (doubt := other_name(config, copy)):
+            raise ForeignStateError(f"the state on the hosts {doubt}", hint=remedy(config))
+        copy = named_after(config, copy)
         recovery = Recovery(copy, True, _set_aside(path))
         write_private(path, state_text(copy))
     if recovery.replaced or not kubeconfig_path(config.path).exists():
@@ -64,13 +69,15 @@ def recover_kubeconfig(config: ClusterConfig, progress: Progress) -> tuple[Path,
 
 def _readable_state(config: ClusterConfig, progress: Progress) -> State | None:
     try:
-        return load_state(state_path(config.path))
+        return own_state(config)
+    except ForeignStateError:
+        raise
     except RefusedError as error:
         progress.warn(error.message)
         return None
 
 
-def _from_hosts(
+def copy_from_hosts(
     config: ClusterConfig, trust: Trust, progress: Progress, local: State | None
 ) -> State | None:
     live = local if local and local.stage != "planned" else None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from cryptography import x509
 
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import state_path
 from lbforge.config.values import as_ip
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.operations.custom_certs.adopt import require_known_endpoint
@@ -21,7 +20,8 @@ from lbforge.plan.expiry import WARNING_PERIOD
 from lbforge.plan.identities import Identity, identities
 from lbforge.progress import Progress
 from lbforge.services.cluster import Cluster
-from lbforge.state.store import load_state, write_private
+from lbforge.state.ownership import own_state
+from lbforge.state.store import write_private
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ def generate_requests(
 
 def _addressed_cluster(config: ClusterConfig, trust: Trust, progress: Progress) -> Cluster:
     """Asks the hosts only for the addresses behind names, which they alone can tell."""
-    stored = load_state(state_path(config.path))
+    stored = own_state(config)
     cluster = imagine_cluster(config, stored)
     if all(as_ip(member.ip) for member in cluster.members):
         return cluster
