@@ -1,10 +1,11 @@
 """Image delivery by itself, and what it costs the workstation's uplink."""
 
+import json
 from contextlib import contextmanager
 from pathlib import Path
 
 from lbforge.config.loader import load_config
-from lbforge.images import store
+from lbforge.images import digests, store
 from lbforge.lab.network import BRIDGE
 from lbforge.lab.system import architecture
 from lbforge.operations.session import Trust, open_session
@@ -26,6 +27,21 @@ def one_copy(lab):
     """The bytes of the cluster's images, with each layer counted once."""
     images = [store.find(ref, architecture()) for ref in software_of(lab).images.values()]
     return sum(layer.stat().st_size for layer in {x for image in images for x in image.layers})
+
+
+def recorded(lab):
+    """The state's digests for this machine's architecture, by reference."""
+    known = json.loads(lab.state.read_text())["software"]["digests"]
+    return {reference: by[architecture()] for reference, by in known.items()}
+
+
+def digest_on(lab, host, image):
+    return digests.of_inspected(json.loads(lab.sh(host, f"docker image inspect {image}"))[0])
+
+
+def plant(lab, host, reference):
+    """Another image under this name, which holds no program."""
+    lab.sh(host, f"tar -C /etc -c passwd | docker import - {reference}")
 
 
 @contextmanager

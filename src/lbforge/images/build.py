@@ -14,8 +14,10 @@ from lbforge.config.releases import Versions
 from lbforge.errors import InputError, LbforgeError
 from lbforge.images import engine, store
 from lbforge.images.catalog import Recipe, recipes
+from lbforge.images.copying import copy_trusted
 from lbforge.images.engine import Engine
 from lbforge.images.programs import fetch_programs
+from lbforge.images.store import CachedImage
 from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
@@ -42,15 +44,17 @@ def build_on(
     versions: Versions,
     settings: Images,
     progress: Progress,
-) -> None:
+) -> list[CachedImage]:
     known = recipes(versions, settings)
-    lacking = sorted({ref for ref in references if not store.find(ref, builder.arch, verify=True)})
+    cached = {ref: store.find(ref, builder.arch, verify=True) for ref in references}
+    lacking = sorted(reference for reference, image in cached.items() if not image)
     unbuilt = [reference for reference in lacking if reference not in builder.images]
     if unknown := [reference for reference in unbuilt if reference not in known]:
         raise LbforgeError(
             f"cannot build {', '.join(unknown)} for {builder.arch}: "
             "another version of lbforge, or other `images` settings, made it",
-            hint="bring back a host that has it, or use the lbforge and settings that built it",
+            hint="bring back a host that has it, use the lbforge and settings that built it, "
+            "or move to this lbforge's images with `lbforge upgrade`",
         )
     if unbuilt and "@" in urlsplit(settings.apt_mirror or "").netloc:
         raise InputError(
@@ -66,21 +70,15 @@ def build_on(
         progress.note(f"pulling {settings.base} on {builder.name}")
         engine.pull(builder, settings.base)
 
-    def make(reference: str) -> None:
+    def make(reference: str) -> CachedImage:
         if reference in unbuilt:
             progress.note(f"building {reference} for {builder.arch} on {builder.name}")
             _build(builder, known[reference], programs[reference], settings)
         if reference in known and not known[reference].has_base:
             _check_version(builder, known[reference])
-        copy_to_cache(builder, reference, progress)
+        return copy_trusted(builder, reference, progress)
 
-    run_each(make, lacking, workers=_AT_ONCE)
-
-
-def copy_to_cache(holder: Engine, reference: str, progress: Progress) -> None:
-    progress.note(f"caching {reference} from {holder.name}")
-    with engine.saving(holder, reference) as saved:
-        store.add(reference, holder.arch, saved)
+    return [*filter(None, cached.values()), *run_each(make, lacking, workers=_AT_ONCE)]
 
 
 def _fetch(recipe: Recipe, arch: str, settings: Images, progress: Progress) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""An image's digest: a SHA-256 of its layers' digests and of the settings that a container inherits.
+"""An image's digest: a SHA-256 of its layers' digests and the settings that containers inherit.
 
 Docker's own id will not do, as its two image stores give one image different ids. This one can be
 had from `docker inspect` on either, and from the config in an archive.

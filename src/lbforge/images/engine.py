@@ -20,8 +20,10 @@ import urllib3
 from lbforge.config.image_names import ImageName
 from lbforge.errors import LbforgeError
 from lbforge.hosts.containers import TEMPORARY_LABEL
+from lbforge.images import digests
 from lbforge.images.catalog import ARCHITECTURES
 from lbforge.images.files import CHUNK
+from lbforge.images.ledger import Standing
 
 # Docker is silent while it unpacks or commits a large layer on a slow disk.
 SILENCE = 600
@@ -43,6 +45,8 @@ class Engine:
     api: docker.APIClient
     arch: str
     images: frozenset[str]
+    standing: Standing = Standing.SERVER
+    """The workstation's own Docker is trusted as much as any host."""
 
 
 @contextmanager
@@ -83,11 +87,9 @@ def image_id(engine: Engine, reference: str) -> str | None:
     return None if found is None else str(found.get("Id"))
 
 
-def layers_of(engine: Engine, reference: str) -> list[str] | None:
-    """Their digests. Unlike the image's id, those are the same in both of Docker's stores."""
-    if (found := _inspect(engine, reference)) is None:
-        return None
-    return [digest.removeprefix("sha256:") for digest in found["RootFS"].get("Layers") or ()]
+def digest_of(engine: Engine, reference: str) -> str | None:
+    found = _inspect(engine, reference)
+    return None if found is None else digests.of_inspected(found)
 
 
 def tags_of(engine: Engine, reference: str) -> set[str]:
@@ -184,8 +186,30 @@ def copy_into(engine: Engine, container: str, directory: str, archive: Iterable[
 def saving(engine: Engine, reference: str) -> Iterator[IO[bytes]]:
     """The output of `docker save`."""
     failure = f"{engine.name}: cannot copy {reference}"
+    with _download(engine, failure, "images/get", names=reference) as archive:
+        yield archive
+
+
+@contextmanager
+def exporting(engine: Engine, reference: str) -> Iterator[tuple[dict[str, Any], IO[bytes]]]:
+    """The image's settings, and its files as `docker export` gives them."""
+    api, failure = engine.api, f"{engine.name}: cannot export {reference}"
+    body = {"Image": reference, "Cmd": ["/never-started"], "Labels": {TEMPORARY_LABEL: "true"}}
     with _explained(failure):
-        response = _request(engine, "GET", "images/get", params={"names": reference})
+        settings = api.inspect_image(reference)["Config"]  # type: ignore[no-untyped-call]
+        container = api.create_container_from_config(body)["Id"]  # type: ignore[no-untyped-call]
+    try:
+        with _download(engine, failure, f"containers/{container}/export") as archive:
+            yield settings, archive
+    finally:
+        with _explained(failure):
+            api.remove_container(container, force=True, v=True)
+
+
+@contextmanager
+def _download(engine: Engine, failure: str, path: str, **query: str) -> Iterator[IO[bytes]]:
+    with _explained(failure):
+        response = _request(engine, "GET", path, params=query)
 
     def chunks() -> Iterator[bytes]:
         with _explained(failure):

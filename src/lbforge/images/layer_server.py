@@ -51,10 +51,13 @@ def spool(saved: IO[bytes]) -> dict[str, IO[bytes]]:
         return json.load(files[name])
 
     layers = {}
-    for image in parsed("manifest.json"):
-        digests = parsed(image["Config"])["rootfs"]["diff_ids"]
-        for digest, name in zip(digests, image["Layers"], strict=True):
-            layers[digest.removeprefix("sha256:")] = files[links.get(name, name)]
+    try:
+        for image in parsed("manifest.json"):
+            digests = parsed(image["Config"])["rootfs"]["diff_ids"]
+            for digest, name in zip(digests, image["Layers"], strict=True):
+                layers[digest.removeprefix("sha256:")] = files[links.get(name, name)]
+    except KeyError:
+        raise ValueError("its Docker saves an incomplete archive") from None
     return layers
 
 

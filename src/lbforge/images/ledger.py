@@ -32,8 +32,8 @@ class Ledger:
     digests: Digests = field(default_factory=dict)
     standings: dict[str, Standing] = field(default_factory=dict)
     """As they were before the command changed any host's roles. Empty until first needed."""
-    unrecorded: set[str] = field(default_factory=set)
-    """The images that the state pinned with no digest."""
+    pinned: frozenset[str] = frozenset()
+    """The images that the cluster ran before the command."""
 
     def builds(self, reference: str, arch: str, *, for_server: bool) -> list[str]:
         """The digests that such a host may run under this name, the preferred one first."""

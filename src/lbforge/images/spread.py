@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from lbforge.errors import LbforgeError
 from lbforge.hosts.host import Host
-from lbforge.images import engine, peers, store
+from lbforge.images import engine, peers
 from lbforge.images.engine import Engine
+from lbforge.images.ledger import Ledger
 from lbforge.images.store import CachedImage
 from lbforge.parallel import attempt_each, run_each
 from lbforge.progress import Progress
@@ -34,6 +35,7 @@ def spread(
     images: Mapping[str, CachedImage],
     engines: Mapping[str, Engine],
     neighbours: Neighbours,
+    ledger: Ledger,
     send: Callable[[Engine, list[CachedImage]], None],
     progress: Progress,
 ) -> None:
@@ -41,11 +43,10 @@ def spread(
     names = [name for name in engines if name not in neighbours.unaided]
     if len(names) < 2 or not wanted.keys() & names:
         return
-    held, lacking = _survey({name: engines[name] for name in names}, wanted, images)
+    held, lacking = _survey({name: engines[name] for name in names}, wanted, images, ledger)
 
     def python_on(name: str) -> str | None:
-        tags = engines[name].images | held[name]
-        return max((tag for tag in tags if tag.startswith(_AGENT)), default=None)
+        return max((tag for tag in held[name] if tag.startswith(_AGENT)), default=None)
 
     def serving() -> Holdings:
         return {name: held[name] for name in neighbours.sources if name in held and python_on(name)}
@@ -121,18 +122,25 @@ def _survey(
     engines: Mapping[str, Engine],
     wanted: Mapping[str, Collection[str]],
     images: Mapping[str, CachedImage],
+    ledger: Ledger,
 ) -> tuple[Holdings, Holdings]:
-    """What each host has in the cache's build, and what it lacks. One tag can name other builds."""
+    """What each host has in the cluster's build, with the agents to serve from; what it lacks."""
+    ours = {reference: [image.digest] for reference, image in images.items()}
 
-    def look(name: str) -> dict[str, list[str] | None]:
-        return {reference: engine.layers_of(engines[name], reference) for reference in images}
+    def look(name: str) -> set[str]:
+        host = engines[name]
+        agents = {
+            tag: ledger.builds(tag, host.arch, for_server=host.standing.is_server)
+            for tag in host.images
+            if tag.startswith(_AGENT)
+        }
+        builds = (agents | ours).items()
+        return {ref for ref, good in builds if good and engine.digest_of(host, ref) in good}
 
-    ours = {ref: [store.digest_of(layer) for layer in images[ref].layers] for ref in images}
     held, lacking = {}, {}
     for name, found in zip(engines, attempt_each(look, engines), strict=True):
         if not isinstance(found, LbforgeError):
-            held[name] = {ref for ref in images if found[ref] == ours[ref]}
-            lacking[name] = {ref for ref in wanted.get(name, ()) if found[ref] is None}
+            held[name], lacking[name] = found, {*wanted.get(name, ())} - found
     return held, lacking
 
 

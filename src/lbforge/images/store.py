@@ -16,14 +16,19 @@ from urllib.parse import quote
 
 from lbforge.cache import cache_dir
 from lbforge.errors import LbforgeError
+from lbforge.images import digests
 from lbforge.images.files import CHUNK, find_sealed, publish_sealed, scratch, sealed, sha256_of
 
 # Higher levels take several times as long for a tenth less. Docker 20.10 cannot load zstd.
 _GZIP_LEVEL = 1
 _DAMAGE = (
     *(tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError),
-    *(LookupError, TypeError, ValueError),
+    *(AttributeError, LookupError, TypeError, ValueError),
 )
+
+
+class IncompleteError(LbforgeError):
+    """`docker save` reported no error, yet left out a part of the image."""
 
 
 @dataclass(frozen=True)
@@ -37,29 +42,48 @@ class CachedImage:
         return str(json.loads(self.config)["architecture"])
 
     @property
+    def digest(self) -> str:
+        return digests.of_config(self.config)
+
+    @property
     def size(self) -> int:
         """Bytes on the wire."""
         return sum(layer.stat().st_size for layer in set(self.layers))
 
 
-def find(reference: str, arch: str, *, verify: bool = False) -> CachedImage | None:
-    """The image, if all of it is here. Verifying reads every layer and deletes damaged ones."""
-    for config_file in sealed(_configs(arch), quote(reference, safe="")):
+def find(
+    reference: str, arch: str, *, digest: str | None = None, verify: bool = False
+) -> CachedImage | None:
+    """The image, if all of it is here. Verifying reads every layer and deletes damaged ones.
+
+    A build that a worker made is found only by its digest.
+    """
+    shelves = [_configs(arch), *([_configs(arch, for_servers=False)] if digest else [])]
+    for config_file in (f for shelf in shelves for f in sealed(shelf, quote(reference, safe=""))):
         config = config_file.read_bytes()
+        if digest and digests.of_config(config) != digest:
+            continue
         layers = [find_sealed(_layers(), name, verify=verify) for name in _layer_digests(config)]
         if all(layers):
             return CachedImage(reference, config, tuple(layer for layer in layers if layer))
     return None
 
 
-def add(reference: str, arch: str, saved: IO[bytes]) -> CachedImage:
+def add(
+    reference: str,
+    arch: str,
+    saved: IO[bytes],
+    *,
+    digest: str | None = None,
+    for_servers: bool = True,
+) -> CachedImage:
     """Keep the one image in a `docker save` stream, from either of Docker's image stores."""
     with scratch() as work:
         try:
-            members = _spool(saved, work)
-            manifest = json.loads(members["manifest.json"].read_bytes())[0]
-            config = members[manifest["Config"]].read_bytes()
-            return _keep(reference, arch, config, [members[name] for name in manifest["Layers"]])
+            config, layers = _parts(reference, _spool(saved, work))
+            if digest not in (None, digests.of_config(config)):
+                raise LbforgeError(f"Docker's archive of {reference} is not the cluster's build")
+            return keep(reference, arch, config, layers, for_servers=for_servers)
         except _DAMAGE as error:
             raise LbforgeError(f"Docker's archive of {reference} is damaged: {error}") from error
 
@@ -67,7 +91,7 @@ def add(reference: str, arch: str, saved: IO[bytes]) -> CachedImage:
 def replace(reference: str, arch: str, config: bytes, layers: Sequence[Path]) -> CachedImage:
     """Keep this build and no other under the name. It takes the layers, from a `scratch`."""
     try:
-        image = _keep(reference, arch, config, layers)
+        image = keep(reference, arch, config, layers)
     except _DAMAGE as error:
         raise LbforgeError(f"{reference} is damaged: {error}") from error
     for other in sealed(_configs(arch), quote(reference, safe="")):
@@ -99,7 +123,11 @@ def unpacked_size(layer: Path) -> int:
         return int.from_bytes(file.read(), "little")
 
 
-def _keep(reference: str, arch: str, config: bytes, files: Sequence[Path]) -> CachedImage:
+def keep(
+    reference: str, arch: str, config: bytes, files: Sequence[Path], *, for_servers: bool = True
+) -> CachedImage:
+    """Beside any other build of the name. It takes the layers, from a `scratch`."""
+    digests.of_config(config)  # One that has no digest stays out.
     if (actual := json.loads(config)["architecture"]) != arch:
         raise LbforgeError(f"{reference} is built for {actual}, not {arch}")
     layers = tuple(
@@ -109,7 +137,8 @@ def _keep(reference: str, arch: str, config: bytes, files: Sequence[Path]) -> Ca
     # The config goes last: an image exists only once its layers do.
     with scratch() as work:
         (work / "config").write_bytes(config)
-        publish_sealed(work / "config", _configs(arch), quote(reference, safe=""))
+        shelf = _configs(arch, for_servers=for_servers)
+        publish_sealed(work / "config", shelf, quote(reference, safe=""))
     return CachedImage(reference, config, layers)
 
 
@@ -144,6 +173,14 @@ def _spool(saved: IO[bytes], work: Path) -> dict[str, Path]:
     return members | {name: members[target] for name, target in links.items()}
 
 
+def _parts(reference: str, members: dict[str, Path]) -> tuple[bytes, list[Path]]:
+    try:
+        manifest = (json.loads(members["manifest.json"].read_bytes()) or [{}])[0]
+        return members[manifest["Config"]].read_bytes(), [members[n] for n in manifest["Layers"]]
+    except KeyError:
+        raise IncompleteError(f"Docker's archive of {reference} is incomplete") from None
+
+
 def _add_layer(layer: Path, digest: str) -> Path:
     with layer.open("rb") as file:
         compressed = file.read(2) == b"\x1f\x8b"
@@ -167,13 +204,13 @@ def _add_layer(layer: Path, digest: str) -> Path:
 
 
 def _layer_digests(config: bytes) -> list[str]:
-    digests = json.loads(config)["rootfs"]["diff_ids"]
+    named = json.loads(config)["rootfs"]["diff_ids"]
     # They become file names, and a host supplied them.
-    return [bytes.fromhex(digest.removeprefix("sha256:")).hex() for digest in digests]
+    return [bytes.fromhex(digest.removeprefix("sha256:")).hex() for digest in named]
 
 
-def _configs(arch: str) -> Path:
-    return cache_dir() / "images" / arch
+def _configs(arch: str, *, for_servers: bool = True) -> Path:
+    return cache_dir() / "images" / (arch if for_servers else f"{arch}-workers")
 
 
 def _layers() -> Path:

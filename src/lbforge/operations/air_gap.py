@@ -12,13 +12,14 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
 from lbforge.config.registries import Registry
 from lbforge.config.releases import Versions
-from lbforge.errors import InputError, RefusedError
+from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.images import bundle, store, transfer
 from lbforge.images.catalog import image_set, recipes
 from lbforge.images.engine import local_engine
+from lbforge.images.ledger import Ledger
 from lbforge.images.registry import Client
+from lbforge.images.sources import at_hand, gather
 from lbforge.images.store import CachedImage
-from lbforge.images.supply import at_hand, gather
 from lbforge.operations.deliver import engines_of
 from lbforge.operations.session import Trust, open_session
 from lbforge.operations.target import choose_software
@@ -141,19 +142,42 @@ def _gather(
     for versions in _on_the_way(config, state, choices[0].versions):
         wanted[image_set(versions, config.images)["etcd"]] = versions
     older = {image for image in wanted if image not in recipes(wanted[image], config.images)}
+    ledger = Ledger(dict(state.software.digests) if state else {})
     uncached = [(i, arch) for i in wanted for arch in architectures if not store.find(i, arch)]
+    elsewhere = any(
+        not store.find(image, arch, digest=digest)
+        for image, arch in product(wanted, architectures)
+        for digest in ledger.builds(image, arch, for_server=True)
+    )
     builds: list[CachedImage] = []
     with ExitStack() as stack:
         local, hosts = stack.enter_context(local_engine()) if uncached else None, {}
-        if any(image in older or not local or local.arch != arch for image, arch in uncached):
-            hosts = engines_of(stack.enter_context(open_session(config, trust, progress)))
+        needs_hosts = any(i in older or not local or local.arch != arch for i, arch in uncached)
+        if needs_hosts or elsewhere:
+            try:
+                session = stack.enter_context(open_session(config, trust, progress))
+                hosts, ledger = engines_of(session), session.ledger
+            except LbforgeError as error:
+                if needs_hosts:
+                    raise
+                progress.warn(f"cannot ask the hosts for the cluster's builds: {error.message}")
         for arch, versions in product(architectures, dict.fromkeys(wanted.values())):
             due = {image for image in wanted if wanted[image] == versions}
-            lost = {image for image in due & older if not at_hand(image, arch, hosts)}
+            lost = {image for image in due & older if not at_hand(image, arch, hosts, ledger)}
             for image in sorted(lost):
-                progress.warn(f"left out {image}, which another lbforge built and no host has")
-            found = gather(sorted(due - lost), arch, hosts, versions, config.images, progress)
+                progress.warn(
+                    f"left out {image}, which another lbforge built and no trusted host has"
+                )
+            found = gather(
+                sorted(due - lost), arch, hosts, versions, config.images, progress, ledger
+            )
             builds += found.values()
+    for build in builds:
+        if not ledger.is_for_servers(build.reference, build.arch, build.digest):
+            progress.warn(
+                f"a worker built {build.reference} for {build.arch}, as nothing else could; "
+                "whoever uses this copy trusts that worker"
+            )
     return builds
 
 

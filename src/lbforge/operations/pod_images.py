@@ -8,11 +8,15 @@ from lbforge.errors import LbforgeError
 from lbforge.hosts import containers
 from lbforge.images import engine, peers, store
 from lbforge.images.catalog import recipes
-from lbforge.images.supply import Engine, at_hand
+from lbforge.images.engine import Engine
+from lbforge.images.sources import at_hand, gather
+from lbforge.images.store import CachedImage
 from lbforge.images.tarstream import tar_stream
-from lbforge.operations.deliver import engines_of, pull_ours, send
+from lbforge.operations.backup.kit import publish_kit
+from lbforge.operations.deliver import engines_of, pull_ours, send, unproven
+from lbforge.operations.provenance import save_digests
 from lbforge.operations.run import Run
-from lbforge.parallel import run_each
+from lbforge.parallel import attempt_each, run_each
 from lbforge.plan.diff import is_running
 from lbforge.services import containerd
 from lbforge.services.pods import image_name
@@ -59,17 +63,18 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
     if not lacking:
         return
     before = engines_of(run.session)
-    # What a host's Docker had under a bundled image's name may be another build.
-    bundled = reference in (run.config.images.bundled or ())
-    doubtful = {host for host in lacking if bundled and engine.has_image(before[host], reference)}
-    _put_in_docker(run, reference, lacking, before)
-    # For each architecture one host keeps it in Docker, to supply nodes that are added later.
-    holders = [host for host in before if reference in before[host].images]
-    keepers = {before[host].arch: host for host in (*lacking, *holders)}
-    # Our own image on any other host was left by an interrupted run.
+    # Our own image on any host but its keeper was left by an interrupted run.
     ours = {reference} if reference.startswith("lbforge/") else set()
+    # What a host's Docker has under someone else's name stays, though it may be another build.
+    bypassed = [host for host in lacking if not ours and engine.has_image(before[host], reference)]
+    through_docker = [host for host in lacking if host not in bypassed]
+    engines = _put_in_docker(run, reference, through_docker, before)
+    # For each architecture one host keeps it in Docker, to supply nodes that are added later.
+    tagged = {host: [reference] for host in before if reference in before[host].images}
+    holders = [host for host, doubts in unproven(run.session, before, tagged).items() if not doubts]
+    keepers = {before[host].arch: host for host in (*through_docker, *holders)}
 
-    def import_on(host: str) -> None:
+    def import_on(host: str, cached: CachedImage | None = None) -> None:
         run.check_lock()
         run.progress.host(host, f"importing {reference}")
         containers.run_task(
@@ -77,38 +82,57 @@ def _supply(run: Run, reference: str, name: str, unsure: list[str]) -> None:
             f"import {reference}",
             *_ctr_script(run, host, _IMPORT, name),
             IMPORT_SECONDS,
-            prepare=partial(_unpack, run, before[host], reference, from_bundle=host in doubtful),
+            prepare=partial(_unpack, run, before[host], reference, cached),
             Mounts=containerd.CLIENT_MOUNTS,
         )
         if host not in keepers.values():
             for tag in engine.tags_of(before[host], reference) - (before[host].images - ours):
                 engine.remove(before[host], tag)
 
-    run_each(import_on, lacking)
+    # Docker may save only a part of an image that it has pulled; the cache has all of it.
+    outcomes = zip(through_docker, attempt_each(import_on, through_docker), strict=True)
+    direct = bypassed + [host for host, failure in outcomes if failure]
+    cached = {
+        arch: _cached(run, reference, arch, engines) for arch in {before[h].arch for h in direct}
+    }
+    run_each(lambda host: import_on(host, cached[before[host].arch]), direct)
+
+    if ours:
+        save_digests(run)
+        publish_kit(run)  # Snapshots carry the state, and this run has given them its last.
 
 
-def _unpack(run: Run, docker: Engine, reference: str, task: str, *, from_bundle: bool) -> None:
-    if from_bundle and (image := store.find(reference, docker.arch)):
-        engine.copy_into(docker, task, "/mnt", tar_stream(store.load_archive([image])))
+def _unpack(
+    run: Run, docker: Engine, reference: str, cached: CachedImage | None, task: str
+) -> None:
+    if cached:
+        engine.copy_into(docker, task, "/mnt", tar_stream(store.load_archive([cached])))
     else:
         peers.save_into(run.hosts[docker.name], reference, task, "/mnt")
 
 
-def _put_in_docker(run: Run, reference: str, hosts: list[str], engines: dict[str, Engine]) -> None:
-    versions, settings = run.cluster.versions, run.config.images
+def _cached(run: Run, reference: str, arch: str, engines: dict[str, Engine]) -> CachedImage:
+    versions, settings, ledger = run.cluster.versions, run.config.images, run.session.ledger
+    return gather([reference], arch, engines, versions, settings, run.progress, ledger)[reference]
 
-    def lacking() -> dict[str, list[str]]:
-        return {host: [reference] for host in hosts if reference not in engines[host].images}
 
-    engines = pull_ours(run.session, engines, lacking())
-    may_be_made = reference in recipes(versions, settings) or settings.bundled is not None
-    lost = [host for host in lacking() if not at_hand(reference, engines[host].arch, engines)]
-    if lost and not may_be_made:
-        raise LbforgeError(
-            f"{', '.join(lost)} cannot get {reference}, which another lbforge built",
-            hint="`lbforge upgrade` moves the cluster to this lbforge's own",
-        )
-    send(run.session, versions, engines, lacking())
+def _put_in_docker(
+    run: Run, reference: str, hosts: list[str], engines: dict[str, Engine]
+) -> dict[str, Engine]:
+    """Returns the engines, with what they have pulled."""
+    session, versions, settings = run.session, run.cluster.versions, run.config.images
+    lacking = unproven(session, engines, dict.fromkeys(hosts, (reference,)))
+    engines, lacking = pull_ours(session, engines, lacking)
+    if reference not in recipes(versions, settings) and settings.bundled is None:
+        due = {host: engines[host].arch for host in lacking if lacking[host]}
+        found = {a for a in {*due.values()} if at_hand(reference, a, engines, session.ledger)}
+        if lost := [host for host, arch in due.items() if arch not in found]:
+            raise LbforgeError(
+                f"{', '.join(lost)} cannot get {reference}, which another lbforge built",
+                hint="`lbforge upgrade` moves the cluster to this lbforge's own",
+            )
+    send(session, versions, engines, lacking)
+    return engines
 
 
 def prune_pod_images(run: Run, kind: str, *, everywhere: bool = False) -> None:
@@ -153,5 +177,7 @@ def _has(run: Run, host: str, name: str) -> bool:
 
 def _ctr_script(run: Run, host: str, script: str, name: str) -> tuple[str, list[str]]:
     """In the image that the host runs now, which before an upgrade is not the planned one."""
-    image = run.observed[host].containers[containerd.NAME]["Config"]["Image"]
-    return image, ["sh", "-ec", script, name, *containerd.images_command(image)]
+    running = run.observed[host].containers[containerd.NAME]
+    ctr = containerd.images_command(running["Config"]["Image"])
+    # By its id, as its name may have gone to another image since.
+    return running["Image"], ["sh", "-ec", script, name, *ctr]

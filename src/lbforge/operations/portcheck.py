@@ -7,7 +7,7 @@ from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import Role
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
-from lbforge.images.supply import at_hand
+from lbforge.images.sources import at_hand
 from lbforge.operations.deliver import deliver, engines_of
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
@@ -41,7 +41,10 @@ def blocked_ports(run: Run, *, may_build: bool) -> list[str]:
         if name in bare:
             listens[name].add((port, protocol))
     involved = [name for name in dials if dials[name] or listens[name]]
-    if not may_build and not all(at_hand(image, engines[name].arch, engines) for name in involved):
+    if not may_build and not all(
+        at_hand(image, arch, engines, run.session.ledger, is_current=True)
+        for arch in {engines[name].arch for name in involved}
+    ):
         run.progress.note("ports between the hosts are not checked yet: that needs an image built")
         return []
     deliver(run.session, run.cluster.versions, dict.fromkeys(involved, (image,)))

@@ -42,7 +42,7 @@ def update(run: Run, strategy: Strategy, restart: Restart | None) -> None:
         check_rollout(run, waves, strategy)
         for step in steps:
             run.aim_at(step)
-            deliver_for(run, run.changes(run.members))
+            deliver_for(run, [*run.changes(run.members), *(_changes_in(waves) if restart else ())])
     # Only now, so that a request that was refused does not become the pinned version.
     run.save()
     if waves:
@@ -133,9 +133,13 @@ def _roll(run: Run, stage: Stage, strategy: Strategy, restart: Restart | None) -
                 _repair(run)
 
 
+def _changes_in(waves: list[Wave]) -> list[Change]:
+    return [change for wave in waves for changes in wave.changes.values() for change in changes]
+
+
 def _require_whole_planes(run: Run, waves: list[Wave]) -> None:
     """A minor may change only if nothing that it depends on can be left behind unseen."""
-    for change in (c for wave in waves for changes in wave.changes.values() for c in changes):
+    for change in _changes_in(waves):
         name, old = change.process.name, run.observed[change.host].version_of(change.process.name)
         if (
             name in (etcd.NAME, *NEVER_NEWER_THAN_API)

@@ -20,6 +20,12 @@ def saved(*layers, arch="amd64", compressed=False):
     return b"".join(tar_stream(members))
 
 
+def inspected(*layers):
+    """The same image, as `docker inspect` shows it."""
+    digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
+    return {"RootFS": {"Layers": digests}, "Config": {}}
+
+
 def members_of(archive):
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         return {member.name: tar.extractfile(member).read() for member in tar}

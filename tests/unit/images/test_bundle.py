@@ -11,7 +11,8 @@ from lbforge.cli.main import app
 from lbforge.config.loader import load_config
 from lbforge.errors import InputError, RefusedError
 from lbforge.images import store
-from lbforge.images.supply import gather
+from lbforge.images.ledger import Ledger
+from lbforge.images.sources import gather
 from lbforge.operations.air_gap import with_bundle
 from lbforge.operations.target import choose_software
 from lbforge.progress import Progress
@@ -97,7 +98,7 @@ def test_a_bundle_of_other_versions_is_named_before_any_host_is_asked(site):
 def test_with_a_bundle_nothing_is_built_for_an_architecture_that_it_lacks(site):
     settings, agent = site.use().images, site.software.images["agent"]
     with pytest.raises(RefusedError, match="--arch arm64"):
-        gather([agent], "arm64", {}, site.software.versions, settings, Progress())
+        gather([agent], "arm64", {}, site.software.versions, settings, Progress(), Ledger())
 
 
 def test_beside_a_state_it_holds_what_the_upgrade_will_run(site):

@@ -10,6 +10,7 @@ import pytest
 from lbforge.hosts.errors import HostError
 from lbforge.images import engine, peers, store, supply
 from lbforge.images.engine import Engine
+from lbforge.images.ledger import Ledger
 from lbforge.images.spread import FAN_OUT, Neighbours
 from tests.unit.images.archives import saved
 from tests.unit.images.test_supply import AGENT, BALANCER, SETTINGS, VERSIONS, Recorded
@@ -19,23 +20,22 @@ ETCD = "lbforge/etcd:1"
 
 class Fleet:
     def __init__(self, monkeypatch, size):
-        self.layers = {f"h{n}": {} for n in range(size)}
+        self.digests = {f"h{n}": {} for n in range(size)}
         self.sent, self.served, self.probes, self.walled, self.lying = Counter(), [], [], (), ()
         self.progress = Recorded()
-        names = {name: name for name in self.layers}
+        names = {name: name for name in self.digests}
         self.neighbours = Neighbours(names, dict(names), set())
         for reference in (AGENT, BALANCER, ETCD):
             store.add(reference, "amd64", io.BytesIO(saved(reference.encode())))
         for name in ("serving", "probe", "receive"):
             monkeypatch.setattr(peers, name, getattr(self, name))
         monkeypatch.setattr(supply, "_deliver", self.send)
-        monkeypatch.setattr(engine, "layers_of", lambda e, ref: self.layers[e.name].get(ref))
-        monkeypatch.setattr(engine, "has_image", lambda e, ref: ref in self.layers[e.name])
+        monkeypatch.setattr(engine, "digest_of", lambda e, ref: self.digests[e.name].get(ref))
+        monkeypatch.setattr(engine, "tag", lambda *_: None)
 
     def put(self, name, *references):
         for reference in references:
-            layers = store.find(reference, "amd64").layers
-            self.layers[name][reference] = [store.digest_of(layer) for layer in layers]
+            self.digests[name][reference] = store.find(reference, "amd64").digest
 
     def send(self, host, images, progress):
         self.sent.update(image.reference for image in images)
@@ -43,7 +43,7 @@ class Fleet:
 
     @contextmanager
     def serving(self, host, address, python_image, images):
-        assert {python_image, *images} <= self.layers[host].keys()
+        assert {python_image, *images} <= self.digests[host].keys()
 
         def fill(uploads):
             self.sent.update(image.reference for image in uploads)
@@ -64,12 +64,15 @@ class Fleet:
         self.put(host, *(image.reference for image in images))
 
     def deliver(self, wanted):
-        engines = {n: Engine(n, None, "amd64", frozenset(has)) for n, has in self.layers.items()}
-        supply.ensure_images(wanted, engines, VERSIONS, SETTINGS, self.progress, self.neighbours)
-        assert all(self.layers[name].keys() >= set(wanted[name]) for name in wanted)
+        engines = {n: Engine(n, None, "amd64", frozenset(has)) for n, has in self.digests.items()}
+        ledger = Ledger({AGENT: {"amd64": store.find(AGENT, "amd64").digest}})
+        supply.ensure_images(
+            wanted, engines, VERSIONS, SETTINGS, self.progress, self.neighbours, ledger
+        )
+        assert all(self.digests[name].keys() >= set(wanted[name]) for name in wanted)
 
     def deliver_to_all(self, *references):
-        self.deliver(dict.fromkeys(self.layers, references))
+        self.deliver(dict.fromkeys(self.digests, references))
 
 
 @pytest.fixture
@@ -79,18 +82,18 @@ def fleet(monkeypatch):
 
 def test_200_hosts_cost_one_copy_and_overload_no_source(monkeypatch):
     fleet = Fleet(monkeypatch, 200)
-    wanted = {name: [AGENT, BALANCER] for name in fleet.layers}
+    wanted = {name: [AGENT, BALANCER] for name in fleet.digests}
     fleet.deliver(wanted | {name: [AGENT, ETCD] for name in ("h7", "h8", "h9")})
     assert fleet.sent == {AGENT: 1, BALANCER: 1, ETCD: 1}
     assert max(len(source.receivers) for source in fleet.served) == FAN_OUT
     assert max(Counter(source.name for source in fleet.served).values()) <= 4
-    assert ETCD not in fleet.layers["h0"]
+    assert ETCD not in fleet.digests["h0"]
     assert fleet.progress.warnings == []
 
 
 @pytest.mark.parametrize(("walled", "copies"), [(0, 1), (19, 20)])
 def test_an_upgrade_is_uploaded_to_one_server(fleet, walled, copies):
-    for name in fleet.layers:
+    for name in fleet.digests:
         fleet.put(name, AGENT)
     fleet.walled = {f"h{n + 1}" for n in range(walled)}
     fleet.deliver_to_all(BALANCER)
@@ -110,16 +113,23 @@ def test_one_receiver_of_a_new_image_needs_no_server(fleet):
     assert fleet.served == []
 
 
-def test_another_build_under_the_same_tag_is_neither_passed_on_nor_replaced(fleet):
-    fleet.layers["h0"][AGENT] = ["other"]
+def test_another_build_under_the_same_tag_is_replaced_and_not_passed_on(fleet):
+    fleet.digests["h0"][AGENT] = "other"
+    fleet.put("h9", AGENT)
     fleet.deliver_to_all(AGENT)
-    assert fleet.sent == {AGENT: 1}
-    assert "h0" not in {source.name for source in fleet.served}
-    assert fleet.layers["h0"][AGENT] == ["other"]
+    assert (fleet.sent, fleet.served[0].name) == ({}, "h9")
+    assert fleet.digests["h0"] == fleet.digests["h9"]
+
+
+def test_no_server_runs_in_an_agent_that_is_not_the_clusters(fleet):
+    fleet.digests["h0"] = {AGENT: "other", "lbforge/agent:unknown": "other"}
+    fleet.put("h0", BALANCER)
+    fleet.deliver({"h1": [BALANCER], "h2": [BALANCER]})
+    assert fleet.served == []
 
 
 def test_only_hosts_that_may_serve_do(fleet):
-    for name in set(fleet.layers) - {"h3"}:
+    for name in set(fleet.digests) - {"h3"}:
         del fleet.neighbours.sources[name]
     fleet.deliver_to_all(AGENT)
     assert fleet.sent == {AGENT: 1}
@@ -127,7 +137,7 @@ def test_only_hosts_that_may_serve_do(fleet):
 
 
 def test_a_closed_port_is_tried_and_reported_once_for_the_whole_command(fleet):
-    fleet.walled = set(fleet.layers)
+    fleet.walled = set(fleet.digests)
     fleet.deliver_to_all(AGENT)
     fleet.deliver_to_all(BALANCER)
     assert fleet.sent == {AGENT: 20, BALANCER: 20}

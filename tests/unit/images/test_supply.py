@@ -3,6 +3,7 @@
 import io
 import json
 from contextlib import nullcontext
+from dataclasses import replace
 from urllib.parse import parse_qsl, urlsplit
 
 import docker
@@ -12,12 +13,16 @@ import requests
 from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
 from lbforge.errors import InputError, LbforgeError, RefusedError
-from lbforge.images import engine, store, supply
+from lbforge.images import engine, sources, store
 from lbforge.images.catalog import image_set
+from lbforge.images.engine import Engine
+from lbforge.images.ledger import Ledger, Standing
 from lbforge.images.pulls import require_program
-from lbforge.images.supply import Engine, at_hand, ensure_images
+from lbforge.images.sources import at_hand
+from lbforge.images.supply import ensure_images
+from lbforge.images.tarstream import tar_stream
 from lbforge.progress import Progress
-from tests.unit.images.archives import images_in, saved
+from tests.unit.images.archives import images_in, inspected, members_of, saved
 
 SETTINGS = Images()
 VERSIONS = versions_for(None, "upstream")
@@ -25,17 +30,26 @@ BALANCER, AGENT = (image_set(VERSIONS, SETTINGS)[kind] for kind in ("balancer", 
 
 
 class Docker(requests.adapters.BaseAdapter):
-    """Answers the image calls from memory. `faults` maps a call to its reply or exception."""
+    """Answers the image calls from memory. `faults` maps a call to its reply or exception.
+
+    `images` has the contents of each image's layers. No two builds are alike.
+    """
 
     def __init__(self, name, *images, arch="amd64", **faults):
-        self.images, self.faults, self.calls, self.loaded = set(images), faults, [], {}
-        api = docker.APIClient("tcp://127.0.0.1:1", version="1.41")
-        api.mount("http://", self)
-        self.engine = Engine(name, api, arch, frozenset(images))
+        self.images = {image: [b"base", image.encode()] for image in images}
+        self.name, self.arch, self.faults, self.calls, self.loaded = name, arch, faults, [], {}
+        self.registry = {}
+        self.api = docker.APIClient("tcp://127.0.0.1:1", version="1.41")
+        self.api.mount("http://", self)
+
+    @property
+    def engine(self):
+        return Engine(self.name, self.api, self.arch, frozenset(self.images))
 
     def send(self, request, **_):
         url = urlsplit(request.url)
-        call, query = url.path.rpartition("/")[2], dict(parse_qsl(url.query))
+        subject, _, call = url.path.removeprefix("/v1.41/").rpartition("/")
+        image, query = subject.removeprefix("images/"), dict(parse_qsl(url.query))
         response = requests.Response()
         response.status_code, body = 200, b"{}"
         if call != "json":
@@ -44,13 +58,25 @@ class Docker(requests.adapters.BaseAdapter):
             if isinstance(body := self.faults[call], Exception):
                 raise body
         elif call == "build":
-            self.images.add(query["t"])
+            self.images[query["t"]] = [b"base", f"{query['t']} built on {self.name}".encode()]
         elif call == "get":
-            body = saved(b"base", query["names"].encode(), arch=self.engine.arch)
+            body = saved(*self.images[query["names"]], arch=self.arch)
         elif call == "load":
             self.loaded = images_in(b"".join(request.body))
-            self.images.update(self.loaded)
-        elif call == "json" and not any(image in url.path for image in self.images):
+            self.images |= self.loaded
+        elif call == "tag":
+            name = f"{query['repo']}:{query['tag']}".removeprefix("docker.io/")
+            self.images[name] = self.images[image]
+        elif (subject, call) == ("images", "create") and self.registry:
+            name = f"{query['fromImage']}:{query['tag']}"
+            self.images[name] = self.registry[name.partition("/")[2]]
+        elif (subject, call) == ("containers", "create"):
+            body = b'{"Id": "task"}'
+        elif (subject, call) == ("images", "json"):
+            body = json.dumps([{"RepoTags": list(self.images)}]).encode()
+        elif call == "json" and image in self.images:
+            body = json.dumps(inspected(*self.images[image])).encode()
+        elif call == "json":
             response.status_code, body = 404, b'{"message": "No such image"}'
         response.raw = io.BytesIO(body)
         return response
@@ -58,10 +84,13 @@ class Docker(requests.adapters.BaseAdapter):
 
 class Recorded(Progress):
     def __init__(self):
-        self.activities, self.warnings = [], []
+        self.activities, self.notes, self.warnings = [], [], []
 
     def host(self, name, activity):
         self.activities.append(activity)
+
+    def note(self, message):
+        self.notes.append(message)
 
     def warn(self, message):
         self.warnings.append(message)
@@ -77,7 +106,7 @@ def ensure(wanted, *hosts, settings=SETTINGS):
 @pytest.fixture
 def local(monkeypatch):
     local = Docker("local", SETTINGS.base)
-    monkeypatch.setattr(supply, "local_engine", lambda: nullcontext(local.engine))
+    monkeypatch.setattr(sources, "local_engine", lambda: nullcontext(local.engine))
     return local
 
 
@@ -185,12 +214,39 @@ def test_progress_is_a_few_lines():
 
 
 def test_at_hand():
-    engines = {"a": Docker("a", AGENT).engine}
-    assert at_hand(AGENT, "amd64", engines)
-    assert not at_hand(AGENT, "arm64", engines)
-    assert not at_hand(BALANCER, "amd64", engines)
+    engines, ledger = {"a": Docker("a", AGENT).engine}, Ledger()
+    assert at_hand(AGENT, "amd64", engines, ledger)
+    assert not at_hand(
+        AGENT, "amd64", {"a": replace(engines["a"], standing=Standing.WORKER)}, ledger
+    )
+    assert not at_hand(AGENT, "arm64", engines, ledger)
+    assert not at_hand(BALANCER, "amd64", engines, ledger)
     store.add(BALANCER, "amd64", io.BytesIO(saved(b"a")))
-    assert at_hand(BALANCER, "amd64", {})
+    assert at_hand(BALANCER, "amd64", {}, ledger)
+
+
+FILES = b"".join(tar_stream({"bin/sh": bytes(2000)}))
+
+
+def without(archive, *parts):
+    kept = {n: data for n, data in members_of(archive).items() if not n.startswith(parts)}
+    return b"".join(tar_stream(kept))
+
+
+@pytest.mark.parametrize("parts", [["blobs"], ["blobs", "config"], ["blobs", "config", "manifest"]])
+def test_a_build_that_docker_saves_only_a_part_of_is_exported(parts):
+    incomplete = without(saved(b"base", b"top"), *parts)
+    builder, new = Docker("builder", SETTINGS.base, get=incomplete, export=FILES), Docker("new")
+    ensure({"builder": [AGENT], "new": [AGENT]}, builder, new)
+    assert builder.images[AGENT] == new.images[AGENT] == [FILES]
+
+
+@pytest.mark.parametrize("size", [1000, 2560])
+def test_an_export_that_breaks_off_is_not_cached(size):
+    builder = Docker("a", SETTINGS.base, get=without(saved(b"top"), "blobs"), export=FILES[:size])
+    with pytest.raises(LbforgeError, match="a: cannot export"):
+        ensure({"a": [AGENT]}, builder)
+    assert store.find(AGENT, "amd64") is None
 
 
 @pytest.mark.parametrize(
