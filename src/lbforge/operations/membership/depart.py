@@ -67,7 +67,8 @@ def _depart(run: Run, moves: Moves, strategy: Strategy) -> None:
     run.progress.phase("Removing hosts and roles")
     due = {departure.host: departure for departure in moves.departures}
     former = run.session.of_former()
-    images = tool_images(former, run.state, {n: s for n, s in moves.held.items() if due[n].whole})
+    leaving = {name: seen for name, seen in moves.held.items() if due[name].whole}
+    images = tool_images(run.session, run.state, leaving)
     saving = threading.Lock()
 
     def work(name: str) -> None:
