@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from typing import IO
 
 from lbforge.backup.archive import CHUNK
-from lbforge.backup.names import stamp
 from lbforge.config.model import Role
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
 from lbforge.operations.backup import tasks
+from lbforge.operations.backup.marker import ASIDE_PREFIX, aside_directory
 from lbforge.operations.run import Run
 from lbforge.parallel import attempt_each, run_each
 from lbforge.services import etcd
@@ -27,12 +27,19 @@ LEAST_BUMP = 1_000_000_000
 
 _CLEAR = "rm -rf /data/restoring /data/restoring.db"
 _FINISH = "rm /data/restoring.db; sync -f /data/restoring"
+# Once `set-aside-in` names the directory, `member` is what an earlier attempt put there.
 _SWAP = """
+aside=$0 part=$1 attempt=$2
 cd /data
 chmod 700 .
-if [ -d member ]; then mkdir "$0"; mv member "$0"; fi
-if [ "$1" = member ]; then mv restoring/member member; rmdir restoring; fi
+[ "$(cat set-aside-in 2>/dev/null)" != "$aside" ] && into=$aside || into=$aside/attempt-$attempt
+if [ -d member ]; then mkdir -p "$into"; mv -T member "$into/member"; fi
+echo "$aside" >set-aside-in.new
 sync -f .
+mv set-aside-in.new set-aside-in
+if [ "$part" = member ]; then mv restoring/member member; rmdir restoring; fi
+sync -f .
+ls -d before-restore-*/member 2>/dev/null | tail -n 10
 """
 
 
@@ -90,16 +97,18 @@ def data_holders(run: Run) -> list[str]:
 
 def swap_data(run: Run, holders: list[str]) -> str:
     """Returns the directory that has the old data, on the hosts that had any."""
-    aside = f"before-restore-{stamp(time.time())}"
+    aside, attempt, root = aside_directory(run), secrets.token_hex(4), run.cluster.paths.etcd
 
-    def swap(name: str) -> None:
+    def swap(name: str) -> list[str]:
         run.check_lock()
-        run.progress.host(name, "setting the old data aside")
+        run.progress.host(name, f"setting the old data aside in {root}/{aside}")
         part = "member" if Role.ETCD in run.hosts[name].node.role else "none"
-        _shell(run, name, "put the restored data in place", _SWAP, aside, part)
+        return _shell(run, name, "put the restored data in place", _SWAP, aside, part, attempt)
 
-    run_each(swap, holders)
-    return f"{run.cluster.paths.etcd}/{aside}"
+    said = {line.partition("/")[0] for lines in run_each(swap, holders) for line in lines}
+    for earlier in sorted(name for name in said - {aside} if name.startswith(ASIDE_PREFIX)):
+        run.progress.note(f"what an earlier restore replaced is still in {root}/{earlier}")
+    return f"{root}/{aside}"
 
 
 def _revision_of_snapshot(run: Run, name: str) -> int:
@@ -119,8 +128,10 @@ def _snapshot_tool(run: Run, name: str, verb: str, *flags: str) -> list[str]:
     return _task(run, name, "build etcd's data", image, command)
 
 
-def _shell(run: Run, name: str, action: str, script: str, *arguments: str) -> None:
-    _task(run, name, action, etcd_shell_image(run.cluster), ["sh", "-ec", script, *arguments])
+def _shell(run: Run, name: str, action: str, script: str, *arguments: str) -> list[str]:
+    return _task(
+        run, name, action, etcd_shell_image(run.cluster), ["sh", "-ec", script, *arguments]
+    )
 
 
 def _task(run: Run, name: str, action: str, image: str, command: list[str]) -> list[str]:
