@@ -156,7 +156,11 @@ def _draw_operation(rng: random.Random, seed: int, shape: Shape) -> Operation:
         rollout("rotate all", ("cert", "rotate"), everything): 1,
         rollout("rotate-key", ("encrypt", "rotate-key"), ("kube-apiserver",), waves=3): 0.5,
         Operation(
-            "snapshot", ("etcd", "snapshot-save", f"--name={name}"), shape, 4, snapshot=name
+            "snapshot",
+            ("etcd", "snapshot-save", "--force", f"--name={name}"),
+            shape,
+            4,
+            snapshot=name,
         ): 4,
         **_add_or_remove(rng, shape, SERVERS, add_steps=20, remove_steps=12),
         **_add_or_remove(rng, shape, WORKERS, add_steps=12, remove_steps=7),

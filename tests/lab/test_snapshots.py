@@ -58,12 +58,16 @@ def test_a_killed_restore_blocks_up_and_is_finished_by_another(lab):
 
     lab.kill_at("setting the old data aside", *RESTORE, "--name=first")
     assert "was interrupted" in lab.lbforge("up", status=3).stderr
-    assert "passed over the copy on cp1" in lab.lbforge(*RESTORE, "--name=first").stderr
+    lab.kill_at("Starting etcd", *RESTORE, "--name=first")
+    again = lab.lbforge(*RESTORE, "--name=first", "--output=json")
+    assert "passed over the copy on cp1" in again.stderr
+    old_data = json.loads(again.stdout)["old_data"]
 
     assert_as_remembered(lab, "saved", beyond=seen)
     assert lab.sh("cp2", "pgrep -f '[s]leep 1d'") == process
     for host in ("cp1", "cp2", "cp3"):
-        lab.sh(host, "grep -q at-later /var/lib/etcd/before-restore-*/member/snap/db")
+        assert lab.sh(host, "ls -d /var/lib/etcd/before-restore-*") == old_data
+        lab.sh(host, f"grep -q at-later {old_data}/member/snap/db")
     assert [member["healthy"] for member in lab.json("status")["etcd"]["members"]] == [True] * 3
 
 
@@ -90,7 +94,7 @@ def test_a_full_disk_costs_no_older_snapshot_and_shows_in_status(lab):
     before = lab.sh("cp1", f"cd {DIRECTORY}; ls -A; sha256sum *.zip")
     lab.sh("cp1", f"cat /dev/zero >{DIRECTORY}/filler || :; truncate -s -64K {DIRECTORY}/filler")
     try:
-        failed = lab.lbforge("etcd", "snapshot-save", "--name=good", status=1)
+        failed = lab.lbforge("etcd", "snapshot-save", "--name=good", "--force", status=1)
         assert "the disk is full" in failed.stderr
         lab.set(BACKUPS, {"interval_hours": 0.001, "retention": 1})
         lab.lbforge("up")
@@ -125,6 +129,8 @@ def test_recurring_snapshots_reach_the_bucket_and_the_oldest_go(lab, s3):
     eventually(two_of_many)
     eventually(lambda: lab.sh("cp1", f"ls {DIRECTORY} | grep -c recurring-") == "2")
     eventually(lab.healthy)
+    # The restores so far were in place, so it still expires what it wrote before them.
+    assert {name[-8:] for name in ever} == {json.loads(lab.state.read_text())["cluster_id"][:8]}
     kit = json.loads(lab.sh("cp1", "cat /etc/lbforge/lbforge-backup/live/kit.json"))
     assert all(member.startswith("YWdlLWVuY3J5cHRpb24") for member in kit["members"].values())
 
@@ -136,6 +142,9 @@ def test_new_hosts_need_only_the_archive_and_a_cluster_file(lab, s3, tmp_path):
     saved = beside_s3(lab, "snapshot-save", "--name=offsite", f"--file={copy}")
     assert "NOSPACE" in lab.sh("cp1", "docker exec etcd etcdctl alarm disarm")
     assert saved["places"][-1] == "s3://backups/clusters/a b/offsite.zip"
+    lab.sh("cp1", f"rm {DIRECTORY}/offsite.zip")
+    refusal = beside_s3(lab, "snapshot-save", "--name=offsite", status=3)["error"]
+    assert refusal["details"] == ["s3://backups/clusters/a b/"]
     assert b"PRIVATE KEY" not in copy.read_bytes()
     assert "etcd.db.gz.age" in zipfile.ZipFile(copy).namelist()
     seen, kubeconfig = remember(lab, "later"), lab.kubeconfig.read_text()
@@ -152,7 +161,7 @@ def test_new_hosts_need_only_the_archive_and_a_cluster_file(lab, s3, tmp_path):
     secret = os.environ | {"AWS_SECRET_ACCESS_KEY": s3["secret_key"]}
 
     assert "--identity" in beside_s3(lab, *restore, env=secret, status=2)["error"]["hint"]
-    restore.append(f"--identity={key}")
+    restore += [f"--identity={key}", "--keep-access"]
     refusal = beside_s3(lab, *restore, env=secret, status=3)["error"]
     assert "already answers on" in refusal["details"][0]
     lab.lab("stop", "cp1")
@@ -165,6 +174,33 @@ def test_new_hosts_need_only_the_archive_and_a_cluster_file(lab, s3, tmp_path):
         fetch = ("exec", "web", "--", "wget", "-T5", "-qO-", "http://web.default.svc.cluster.local")
         assert eventually(lambda: lab.kubectl(*fetch)) == "web"
     lab.assert_settled()
+
+
+def test_a_copy_on_other_hosts_leaves_the_originals_snapshots_in_the_bucket(lab, s3):
+    def listed():
+        return {each["name"] for each in beside_s3(lab, "snapshot-list", "--s3")["snapshots"]}
+
+    with lab.config_restored():
+        lab.set(BACKUPS, {"interval_hours": 0.001, "retention": 1, "s3backupconfig": s3})
+        assert "encrypt_to: none" in lab.lbforge("up", status=3).stderr
+        originals, ever = listed(), set()
+        assert len(originals) > 2
+        lab.set(f"{BACKUPS}.encrypt_to", "none")
+        lab.lbforge("up")
+
+        def one_of_many():
+            ever.update(own := listed() - originals)
+            return len(ever) > 2 and len(own) == 1
+
+        eventually(one_of_many)
+        assert listed() > originals
+        save = ("snapshot-save", "--force")
+        assert (
+            "did not write" in beside_s3(lab, *save, "--name=offsite", status=3)["error"]["message"]
+        )
+        for _ in range(2):
+            assert beside_s3(lab, *save, "--name=drill")["places"][-1].endswith("/drill.zip")
+    lab.lbforge("up")
 
 
 def test_defrag_makes_a_full_etcd_writable_again(lab):

@@ -14,16 +14,18 @@ from pathlib import Path
 from typing import NoReturn
 
 from lbforge.agent.health import Health, health_server
+from lbforge.agent_api.version import require_version
 from lbforge.backup import database, kit
 from lbforge.backup.directory import Directory
 from lbforge.backup.kit import Kit
-from lbforge.backup.names import Entry, expired_rollouts
-from lbforge.backup.schedule import Schedule
+from lbforge.backup.names import Entry
+from lbforge.backup.schedule import SCHEDULE_FILE, Schedule
 from lbforge.errors import InputError, LbforgeError
 
 USAGE = (
     "usage: python3 -m lbforge.agent.backup DIRECTORY list | "
-    "run ETCD_PORT CREDENTIALS LIVE_FILES PORT | save ETCD_PORT CREDENTIALS KIT NAME SECONDS"
+    "run ETCD_PORT CREDENTIALS LIVE_FILES PORT | save ETCD_PORT CREDENTIALS KIT NAME SECONDS "
+    "new|replace"
 )
 POLL_SECONDS = 1
 FIRST_RETRY_SECONDS = 5
@@ -64,7 +66,8 @@ class Keeper:
     def _attempt(self) -> float | None:
         """When the next snapshot is due, or None after a failure."""
         try:
-            raw = json.loads((self._live / "schedule.json").read_bytes())
+            raw = json.loads((self._live / SCHEDULE_FILE).read_bytes())
+            require_version(raw, SCHEDULE_FILE)
             self._cluster_id = raw["cluster_id"]
             if not raw["enabled"]:
                 return float("inf")
@@ -107,22 +110,32 @@ def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
     match arguments:
         case [path, "list"]:
-            for entry in Directory(Path(path)).entries():
-                print(json.dumps(asdict(entry)))
+            directory = Directory(Path(path))
+            for entry in directory.entries():
+                manifest = directory.manifest(entry.file)
+                print(json.dumps(asdict(entry) | {"manifest": manifest and asdict(manifest)}))
         case [path, "run", etcd_port, credentials, live, port]:
             keeper = Keeper(Directory(Path(path)), int(etcd_port), _tls(credentials), Path(live))
             server = health_server(int(port), keeper.report, str)
             threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
             keeper.run()
-        case [path, "save", etcd_port, credentials, kit_path, name, seconds]:
+        case [
+            path,
+            "save",
+            etcd_port,
+            credentials,
+            kit_path,
+            name,
+            seconds,
+            "new" | "replace" as mode,
+        ]:
             directory, given = Directory(Path(path)), Kit.load(Path(kit_path).read_bytes())
             if given is None:
                 raise InputError(f"{kit_path} cannot be read")
             tls = _tls(credentials)
             snapshot = database.from_member(int(etcd_port), tls, int(seconds), current=False)
-            directory.save(name, given, snapshot, time.time())
-            for entry in expired_rollouts(directory.entries(), time.time()):
-                directory.delete(entry.file)
+            directory.save(name, given, snapshot, time.time(), replace=mode == "replace")
+            directory.expire_rollouts(given.series, time.time())
         case _:
             raise InputError(USAGE)
 

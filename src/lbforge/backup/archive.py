@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
 from typing import IO
 
+from lbforge.backup.names import first_series
 from lbforge.errors import LbforgeError, RefusedError
 
 FORMAT_VERSION = 1
@@ -38,6 +39,7 @@ class Manifest:
     kubernetes: str
     recipients: list[str]
     """The age public keys that every member is encrypted to, if any."""
+    series: str
 
     def member(self, name: str) -> str:
         return f"{name}.age" if self.recipients else name
@@ -80,6 +82,7 @@ class Archive:
                     f"the archive has format {version}; this lbforge reads up to {FORMAT_VERSION}",
                     hint="use the newer lbforge that wrote it",
                 )
+            document.setdefault("series", first_series(document["cluster_id"]))
             self.manifest = Manifest(**{f.name: document[f.name] for f in fields(Manifest)})
             self._checksums = dict(document["sha256"])
         except (KeyError, TypeError, ValueError):

@@ -10,12 +10,12 @@ from pathlib import Path
 from lbforge.backup import database
 from lbforge.backup.archive import DATABASE, Archive, Manifest, write_archive
 from lbforge.backup.kit import Kit
-from lbforge.backup.names import PLAIN_SUFFIX, SUFFIX, Entry
-from lbforge.errors import LbforgeError
+from lbforge.backup.names import PLAIN_SUFFIX, SUFFIX, Entry, expired_rollouts
+from lbforge.errors import LbforgeError, RefusedError
 
 # The disk is often etcd's too, and etcd stops when it cannot write.
 RESERVE_BYTES = 256 << 20
-_PARTIAL = ".partial"
+PARTIAL = ".partial"
 
 
 class Directory:
@@ -37,16 +37,20 @@ class Directory:
             return Archive(source).manifest
         return None
 
-    def save(self, name: str, kit: Kit, snapshot: Iterable[bytes], now: float) -> None:
+    def save(
+        self, name: str, kit: Kit, snapshot: Iterable[bytes], now: float, *, replace: bool = False
+    ) -> None:
         """All of it or nothing: a failure leaves every other snapshot as it is."""
-        manifest = Manifest(kit.cluster_id, int(now), kit.kubernetes, kit.recipients)
+        manifest = Manifest(kit.cluster_id, int(now), kit.kubernetes, kit.recipients, kit.series)
         data = database.compressed(database.checked(snapshot))
         if kit.recipients:
             data = database.encrypted(data, kit.recipients)
         members: dict[str, Iterable[bytes]] = {n: [content] for n, content in kit.members.items()}
-        partial = self.path / _PARTIAL
+        partial, final = self.path / PARTIAL, self.path / f"{name}{SUFFIX}"
         try:
             with self._locked() as directory, closing(data):
+                if final.exists() and not replace:
+                    raise RefusedError(f"there is a snapshot {name} already")
                 try:
                     partial.touch(0o600)
                     with partial.open("wb") as target:
@@ -54,12 +58,18 @@ class Directory:
                         target.flush()
                         os.fsync(target.fileno())
                     os.utime(partial, (now, now))
-                    partial.replace(self.path / f"{name}{SUFFIX}")
+                    partial.replace(final)
                     os.fsync(directory)
                 finally:
                     partial.unlink(missing_ok=True)
         except OSError as error:
             raise LbforgeError(f"cannot write the snapshot: {error.strerror}") from None
+
+    def expire_rollouts(self, series: str, now: float) -> None:
+        manifests = {entry: self.manifest(entry.file) for entry in self.entries()}
+        own = (entry for entry, found in manifests.items() if found and found.series == series)
+        for entry in expired_rollouts(own, now):
+            self.delete(entry.file)
 
     def delete(self, file: str) -> None:
         (self.path / file).unlink(missing_ok=True)

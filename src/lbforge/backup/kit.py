@@ -5,6 +5,8 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Self
 
+from lbforge.backup.names import first_series
+
 FILE = "kit.json"
 
 
@@ -17,6 +19,7 @@ class Kit:
     """Encrypted already, if there are recipients."""
     fingerprint: str
     """Of the members before encryption, whose result differs each time."""
+    series: str
 
     def dump(self) -> bytes:
         members = {name: base64.b64encode(data).decode() for name, data in self.members.items()}
@@ -28,8 +31,14 @@ class Kit:
         try:
             raw = json.loads(content)
             members = {name: base64.b64decode(text) for name, text in raw["members"].items()}
+            series = raw.get("series", first_series(raw["cluster_id"]))
             return cls(
-                raw["cluster_id"], raw["kubernetes"], raw["recipients"], members, raw["fingerprint"]
+                raw["cluster_id"],
+                raw["kubernetes"],
+                raw["recipients"],
+                members,
+                raw["fingerprint"],
+                series,
             )
         except (ValueError, KeyError, TypeError):
             return None

@@ -1,13 +1,18 @@
-"""Snapshots' names, and which of those that lbforge chose are old enough to go."""
+"""Snapshots' names, and which of those that lbforge chose are old enough to go.
+
+A series is the snapshots of one cluster on its own hosts. A copy that was restored elsewhere has
+the same cluster id, and perhaps the same bucket, but another series.
+"""
 
 import re
+import secrets
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 SUFFIX = ".zip"
 PLAIN_SUFFIX = ".db"
-"""Of etcd's data alone, as lbforge saved it before it had archives."""
+"""Of etcd's data alone, as `etcdctl snapshot save` writes it."""
 
 ROLLOUTS_KEPT = 5
 # However many there are: a pipeline that retries must not push out the last good one.
@@ -36,14 +41,26 @@ def rollout_name(now: float) -> str:
     return f"before-rollout-{stamp(now)}"
 
 
-def recurring_name(cluster_id: str, interval_seconds: int, now: float) -> str:
+def first_series(cluster_id: str) -> str:
+    return cluster_id[:8]
+
+
+def new_series() -> str:
+    return secrets.token_hex(4)
+
+
+def recurring_name(series: str, interval_seconds: int, now: float) -> str:
     """The same on every host throughout an interval, so that a bucket gets one copy."""
-    return f"recurring-{stamp(now - now % interval_seconds)}-{cluster_id[:8]}"
+    return f"recurring-{stamp(now - now % interval_seconds)}-{series}"
 
 
-def expired_recurring(entries: Iterable[Entry], cluster_id: str, kept: int) -> list[Entry]:
-    """Only this cluster's: another may have used the directory or the bucket."""
-    return _newest_first(entries, f"recurring-{_TIME}-{re.escape(cluster_id[:8])}")[kept:]
+def expired_recurring(entries: Iterable[Entry], series: str, kept: int) -> list[Entry]:
+    """Only of this series: another cluster may use the directory or the bucket."""
+    return _newest_first(entries, f"recurring-{_TIME}-{re.escape(series)}")[kept:]
+
+
+def is_recurring_name(name: str) -> bool:
+    return bool(re.fullmatch(f"recurring-{_TIME}-[0-9a-f]+", name))
 
 
 def expired_rollouts(entries: Iterable[Entry], now: float) -> list[Entry]:

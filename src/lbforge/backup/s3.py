@@ -11,7 +11,7 @@ import ssl
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import IO
 from urllib.parse import quote, unquote, urlsplit
@@ -36,10 +36,6 @@ class Bucket:
     ca: str | None = field(default=None, repr=False)
     proxy: str | None = field(default=None, repr=False)
     """An http:// URL, which may hold a login."""
-
-    def settings(self) -> dict[str, object]:
-        """Without the proxy, on which an older agent would choke."""
-        return {name: value for name, value in asdict(self).items() if name != "proxy"}
 
     def __str__(self) -> str:
         return f"s3://{self.name}/{self._prefix}"

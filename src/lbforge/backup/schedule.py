@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.backup.directory import Directory
 from lbforge.backup.kit import Kit
 from lbforge.backup.names import SUFFIX, expired_recurring, recurring_name
 from lbforge.backup.s3 import Bucket
+
+# A keeper that is about to be replaced, or was rolled back to, goes on reading a file of its own.
+SCHEDULE_FILE = f"schedule-{SETTINGS_VERSION}.json"
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Schedule:
 
     @classmethod
     def load(cls, raw: dict[str, Any]) -> Self:
-        bucket = raw["bucket"] and Bucket(**raw["bucket"], proxy=raw.get("proxy"))
+        bucket = raw["bucket"] and Bucket(**raw["bucket"])
         return cls(
             raw["interval_seconds"], raw["retention"], raw["timeout"], raw["recipients"], bucket
         )
@@ -29,20 +33,20 @@ class Schedule:
         self, directory: Directory, kit: Kit, take: Callable[[], Iterable[bytes]], now: float
     ) -> str:
         """See to it that this interval has its snapshot. Only then do older ones go."""
-        name = recurring_name(kit.cluster_id, self.interval_seconds, now)
+        name = recurring_name(kit.series, self.interval_seconds, now)
         file = f"{name}{SUFFIX}"
         present = directory.manifest(file)
         # One from before encryption was turned on must not reach the bucket.
         if present is None or present.recipients != kit.recipients:
-            directory.save(name, kit, take(), now)
+            directory.save(name, kit, take(), now, replace=True)
         others = (entry for entry in directory.entries() if entry.file != file)
-        for entry in expired_recurring(others, kit.cluster_id, self.retention - 1):
+        for entry in expired_recurring(others, kit.series, self.retention - 1):
             directory.delete(entry.file)
         if self.bucket:
             stored = {entry.file: entry for entry in self.bucket.entries()}
             if not stored.pop(file, None):
                 with (directory.path / file).open("rb") as source:
                     self.bucket.upload(file, source)
-            for entry in expired_recurring(stored.values(), kit.cluster_id, self.retention - 1):
+            for entry in expired_recurring(stored.values(), kit.series, self.retention - 1):
                 self.bucket.delete(entry.file)
         return name

@@ -37,6 +37,9 @@ def snapshot_save(
     output: o.OutputOption = o.Format.TEXT,
     name: Annotated[str | None, _text("--name", "NAME", "Default: snapshot-TIME.")] = None,
     file: Annotated[Path | None, _text("--file", "FILE", "Also write it here.")] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a snapshot or a file of that name.")
+    ] = False,
     s3: S3 = False,
     endpoint: Endpoint = None,
     ca: EndpointCa = None,
@@ -62,7 +65,8 @@ def snapshot_save(
         loaded = load_config(config)
         flags = S3Flags(s3, endpoint, ca, bucket_name, folder, region, access_key, secret_key)
         trust = inputs.trust(loaded, accept, strict)
-        saved = save_snapshot(loaded, trust, out.progress, name, file, flags.bucket(loaded))
+        bucket = flags.bucket(loaded)
+        saved = save_snapshot(loaded, trust, out.progress, name, file, bucket, force=force)
         lines = [f"Saved {name}:", *(f"  {place}" for place in saved.places)]
         if not saved.encrypted:
             lines.append("It holds the cluster's keys, and is not encrypted.")
@@ -131,6 +135,10 @@ def snapshot_restore(
     use_local_state: Annotated[
         bool, typer.Option("--use-local-state", help="Keep the state file's keys.")
     ] = False,
+    keep_access: Annotated[
+        bool,
+        typer.Option("--keep-access", help="With no state at hand, let old kubeconfigs work on."),
+    ] = False,
     disable_port_check: Annotated[
         bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
     ] = False,
@@ -173,6 +181,7 @@ def snapshot_restore(
             Source(file.name if file else str(name), file, bucket if s3 else None, keys),
             lambda snapshot, dropped: None if yes else _ask(out, loaded, snapshot, dropped),
             use_local_state=use_local_state,
+            keep_access=keep_access,
             check_ports=not disable_port_check,
             certificates=inputs.certificates(loaded, custom_certs, cert_dir),
         )

@@ -10,9 +10,15 @@ from pydantic import AfterValidator, Field, SecretStr
 from lbforge.config import fields as f
 from lbforge.config import values
 from lbforge.config.fields import Section
+from lbforge.config.problems import Problems
 
 KEY = "services.etcd.backup_config"
 AMAZON = "https://s3.amazonaws.com"
+NOBODY = "none"
+ENCRYPTION_CHOICES = (
+    "encrypt_to: age1...  # the public key that `age-keygen -o backup.key` prints",
+    f"encrypt_to: {NOBODY}     # whoever reads the bucket gets every key of the cluster",
+)
 
 
 def _endpoint(text: str) -> str:
@@ -55,18 +61,29 @@ def _certificates(text: str) -> str:
 def _recipient(text: str) -> str:
     import pyrage
 
+    if text.lower() == NOBODY:
+        return NOBODY
     if "SECRET" in text.upper():
         raise ValueError("this is a secret key; give its public key, which starts with age1")
     try:
         return str(pyrage.x25519.Recipient.from_str(text))
     except pyrage.RecipientError:
-        raise ValueError("expected a public key from age-keygen, which starts with age1") from None
+        raise ValueError(
+            f"expected a public key from age-keygen, which starts with age1, or {NOBODY}"
+        ) from None
+
+
+def _keys_or_nobody(recipients: tuple[str, ...]) -> tuple[str, ...]:
+    if NOBODY in recipients and len(recipients) > 1:
+        raise ValueError(f"expected either public keys or {NOBODY}")
+    return recipients
 
 
 CustomCa = Annotated[f.ReferableText, AfterValidator(_certificates)]
 # As in RKE.
 _ZeroIsDefault = f.UnsetIf(lambda value: value == "0")
 _Credential = Annotated[SecretStr, AfterValidator(_credential)]
+_Recipient = Annotated[str, AfterValidator(_recipient)]
 
 
 class S3BackupConfig(Section):
@@ -102,7 +119,26 @@ class BackupConfig(Section):
     """How many of them to keep, on each host and in S3."""
     timeout: Annotated[int, Field(ge=1, le=86400), _ZeroIsDefault] = 600
     """Seconds that taking any snapshot may last."""
-    encrypt_to: Annotated[tuple[Annotated[str, AfterValidator(_recipient)], ...], f.OneOrMore] = ()
-    """age public keys to encrypt every snapshot to. Default: no encryption."""
+    encrypt_to: Annotated[tuple[_Recipient, ...], f.OneOrMore, AfterValidator(_keys_or_nobody)] = ()
+    """age public keys to encrypt every snapshot to, or `none`. Required with a bucket."""
     s3backupconfig: S3BackupConfig | None = None
     """A bucket that also gets the recurring snapshots, and those of `snapshot-save`."""
+
+    @property
+    def recipients(self) -> list[str]:
+        return [key for key in self.encrypt_to if key != NOBODY]
+
+    @property
+    def may_upload(self) -> bool:
+        """A snapshot holds every key, so it goes out in the clear only if the file says so."""
+        return bool(self.encrypt_to)
+
+
+def check_backup(settings: BackupConfig, problems: Problems) -> None:
+    """Not an error: listing a bucket, or looking at the cluster, needs no decision."""
+    if settings.s3backupconfig and not settings.may_upload:
+        problems.warn(
+            (*KEY.split("."), "s3backupconfig"),
+            "snapshots hold every key of the cluster, so lbforge refuses to send them there "
+            f"until backup_config has `encrypt_to: age1...` or `encrypt_to: {NOBODY}`",
+        )

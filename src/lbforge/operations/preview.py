@@ -10,6 +10,7 @@ from lbforge.config.releases import untested_notice
 from lbforge.errors import RefusedError
 from lbforge.kube.client import ApiUnavailableError, Object
 from lbforge.operations.availability import hosts_out, shortfalls
+from lbforge.operations.backup.uploads import require_safe_schedule
 from lbforge.operations.converge import check_versions
 from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.membership.roster import former_nodes
@@ -67,6 +68,7 @@ def preview(
     certificates: CertDirectory | None = None,
 ) -> Preview:
     addons = read_addons(config)
+    require_safe_schedule(config)
     former = [] if refresh else former_nodes(config, load_state(state_path(config.path)))
     with open_session(config, trust, progress, former) as session:
         return preview_in(session, strategy, addons, refresh=refresh, certificates=certificates)

@@ -35,7 +35,7 @@ def take_snapshot(run: Run) -> str | None:
             continue
         try:
             deliver.deliver(run.session, run.cluster.versions, {host.name: (image,)})
-            place = save_on(run.session, host, member, image, packed, name)
+            place = save_on(run.session, host, member, image, packed, name, replace=True)
         except HostError as error:
             failures.append(str(error))
         else:
@@ -47,7 +47,14 @@ def take_snapshot(run: Run) -> str | None:
 
 
 def save_on(
-    session: Session, host: Host, member: Container, image: str, packed: Kit, name: str
+    session: Session,
+    host: Host,
+    member: Container,
+    image: str,
+    packed: Kit,
+    name: str,
+    *,
+    replace: bool,
 ) -> str:
     """With the member's own certificate, which it is sure to accept. Returns HOST:PATH."""
     paths, seconds = session.paths, session.config.services.etcd.backup_config.timeout
@@ -57,7 +64,7 @@ def save_on(
         host,
         "take an etcd snapshot",
         image,
-        [*backup.COMMAND, "save", *arguments],
+        [*backup.COMMAND, "save", *arguments, "replace" if replace else "new"],
         [f"{credentials}:{FILES}:ro", f"{paths.snapshots}:{backup.SNAPSHOTS}"],
         {kit.FILE: packed.dump()},
         # It may have to wait for a recurring one.

@@ -1,7 +1,10 @@
 """What takes the recurring snapshots on an etcd host."""
 
+from dataclasses import asdict
+
 from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.backup.s3 import Bucket
+from lbforge.backup.schedule import SCHEDULE_FILE
 from lbforge.config.backup import KEY, S3BackupConfig
 from lbforge.config.model import ClusterConfig
 from lbforge.pki.certificates import Subject
@@ -22,7 +25,7 @@ def is_recurring(config: ClusterConfig) -> bool:
     return service.snapshot and service.backup_config.enabled and not service.is_external
 
 
-def bucket_of(settings: S3BackupConfig) -> Bucket:
+def bucket_of(settings: S3BackupConfig, proxy: str | None = None) -> Bucket:
     return Bucket(
         settings.url,
         settings.bucket_name,
@@ -31,13 +34,14 @@ def bucket_of(settings: S3BackupConfig) -> Bucket:
         settings.access_key.get_secret_value(),
         settings.secret_key.get_secret_value(),
         settings.custom_ca,
+        proxy,
     )
 
 
 def process(cluster: Cluster, member: Member) -> Process:
     """It runs with the schedule off too, to tell `status` of the newest snapshot."""
     settings, enabled = cluster.config.services.etcd.backup_config, is_recurring(cluster.config)
-    s3 = settings.s3backupconfig if enabled else None
+    s3 = settings.s3backupconfig if enabled and settings.may_upload else None
     schedule = {
         "version": SETTINGS_VERSION,
         "cluster_id": cluster.cluster_id,
@@ -45,11 +49,9 @@ def process(cluster: Cluster, member: Member) -> Process:
         "interval_seconds": round(settings.interval_hours * 3600),
         "retention": settings.retention,
         "timeout": settings.timeout,
-        "recipients": settings.encrypt_to,
-        "bucket": bucket_of(s3).settings() if s3 else None,
+        "recipients": settings.recipients,
+        "bucket": asdict(bucket_of(s3, proxy_for(cluster, s3.url))) if s3 else None,
     }
-    if s3 and (proxy := proxy_for(cluster, s3.url)):
-        schedule["proxy"] = proxy
     client = cluster.keyring.issue(Subject(member.name, NAME), "etcd")
     return Process(
         name=NAME,
@@ -61,7 +63,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         setting=KEY,
         files={"ca.crt": File(cluster.keyring.ca("etcd")), **pair_files("member", client)},
         # Secret even with no bucket, as a plan would show the keys of the one that goes.
-        live_files={"schedule.json": json_file(schedule, secret=True)},
+        live_files={SCHEDULE_FILE: json_file(schedule, secret=True)},
         binds=(f"{cluster.paths.snapshots}:{SNAPSHOTS}",),
         # For a directory that belongs to someone else, as on NFS.
         capabilities=("DAC_OVERRIDE", "FOWNER"),

@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pyrage
@@ -33,6 +34,8 @@ def flags(**given):
         ({"retention": -1}, "retention: must be at least 1"),
         ({"encrypt_to": str(IDENTITY)}, "this is a secret key"),
         ({"encrypt_to": str(IDENTITY.to_public())[:-1]}, "expected a public key"),
+        ({"encrypt_to": "false"}, "starts with age1, or none"),
+        ({"encrypt_to": ["none", str(IDENTITY.to_public())]}, "either public keys or none"),
         ({"s3backupconfig": {"bucket_name": "backups"}}, "secret_key: is required"),
         ({"s3backupconfig": S3 | {"endpoint": "s3.example.com/backups"}}, "no login, bucket or"),
         ({"s3backupconfig": S3 | {"folder": "a/../b"}}, "folder: expected a path"),
@@ -86,6 +89,14 @@ def test_with_a_public_key_the_hosts_get_nothing_that_they_can_read():
     assert kit.fingerprint != pack(configured(), STATE).fingerprint
 
 
+@pytest.mark.parametrize("written", ["none", "None", ["none"]])
+def test_none_allows_uploads_and_encrypts_nothing(written):
+    config = configured(encrypt_to=written, s3backupconfig=S3)
+    assert config.services.etcd.backup_config.may_upload
+    assert pack(config, STATE).recipients == []
+    assert not config.warnings
+
+
 def test_flags_win_over_the_file_and_the_file_over_the_environment(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "ambient")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "ambient")
@@ -103,6 +114,8 @@ def test_flags_win_over_the_file_and_the_file_over_the_environment(monkeypatch):
         ("snapshot-save --file /nowhere/x.zip", 2, "a directory that exists"),
         ("snapshot-save --bucket-name b", 2, "--bucket-name has no effect without --s3"),
         ("snapshot-list --s3", 2, "--bucket-name: is required"),
+        ("snapshot-save --s3 --bucket-name b --access-key a --secret-key s", 3, "encrypt_to: none"),
+        (f"snapshot-save --file {os.devnull}", 3, "pass --force"),
         ("snapshot-save", 3, "there is no cluster yet"),
         ("defrag", 3, "there is no cluster yet"),
         ("snapshot-restore --yes", 2, "give either --name"),

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from lbforge.backup.schedule import SCHEDULE_FILE, Schedule
 from lbforge.errors import RefusedError
 from lbforge.pki.certificates import new_authority
 from lbforge.plan.container import container_body
@@ -115,16 +116,15 @@ def test_s3_follows_the_same_exemptions(url, direct):
     assert proxy_for(cluster, url) == (None if direct else "http://p.example:3128")
 
 
-def test_an_older_agent_gets_a_bucket_that_it_can_read():
+def test_the_hosts_reach_the_bucket_through_the_proxy():
     s3 = {"bucket_name": "b", "access_key": "a", "secret_key": "s"}
-    services = {"etcd": {"backup_config": {"s3backupconfig": s3}}}
+    services = {"etcd": {"backup_config": {"encrypt_to": "none", "s3backupconfig": s3}}}
     plain, proxied = (
-        json.loads(processes(cluster)["lbforge-backup"].live_files["schedule.json"].content)
-        for cluster in (make_cluster(services=services), make_cluster(services=services, **SITE))
+        Schedule.load(json.loads(found["lbforge-backup"].live_files[SCHEDULE_FILE].content)).bucket
+        for found in (processes(make_cluster(services=services, **site)) for site in ({}, SITE))
     )
-    assert proxied.pop("proxy").endswith("@p.example:3128")
-    assert plain == proxied
-    assert "proxy" not in plain["bucket"]
+    assert proxied.proxy.endswith("@p.example:3128")
+    assert (plain.name, plain.proxy) == ("b", None)
 
 
 def test_named_images_replace_lbforges_but_for_the_kubelet():

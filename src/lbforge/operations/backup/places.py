@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
 
+from lbforge.backup.archive import Manifest
 from lbforge.backup.names import Entry
 from lbforge.backup.s3 import Bucket
 from lbforge.cache import cache_dir
 from lbforge.config.model import Role
 from lbforge.errors import LbforgeError
-from lbforge.hosts import containers
-from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.operations.backup import tasks
 from lbforge.operations.backup.software import obtainable
@@ -23,13 +22,13 @@ from lbforge.operations.target import choose_software
 from lbforge.parallel import attempt_each
 from lbforge.services import backup
 
-MOST_LISTED = 100_000
-
 
 @dataclass(frozen=True)
 class Copy:
     entry: Entry
     holder: Host | Bucket
+    manifest: Manifest | None = None
+    """Of a readable archive on a host. A bucket's listing has none."""
 
     @property
     def place(self) -> str:
@@ -54,26 +53,27 @@ def on_hosts(session: Session) -> tuple[list[Copy], list[str]]:
     image = obtainable(session, chosen).images["agent"]
     deliver(session, chosen.versions, {host.name: (image,) for host in hosts})
 
-    def look(host: Host) -> list[Copy]:
-        binds = [f"{session.paths.snapshots}:{backup.SNAPSHOTS}:ro"]
-        with containers.running_task(host, image, [*backup.COMMAND, "list"], Binds=binds) as task:
-            with host.docker.doing("list snapshots"):
-                status = host.docker.wait(task, timeout=120)["StatusCode"]
-            lines = containers.log_lines(host, task, MOST_LISTED)
-        if status != 0:
-            raise HostError(f"{host.name}: could not list snapshots", details=lines[-5:])
-        return [
-            Copy(Entry(e["file"], e["created"], e["size"]), host) for e in map(json.loads, lines)
-        ]
-
     copies: list[Copy] = []
     gaps = [why.message for name, why in session.fleet.unreachable.items() if name in names]
-    for outcome in attempt_each(look, hosts):
+    for outcome in attempt_each(lambda host: on_host(session, host, image), hosts):
         if isinstance(outcome, LbforgeError):
             gaps.append(str(outcome))
         else:
             copies += outcome
     return copies, gaps
+
+
+def on_host(session: Session, host: Host, image: str) -> list[Copy]:
+    binds = [f"{session.paths.snapshots}:{backup.SNAPSHOTS}:ro"]
+    lines = tasks.output_of(host, "list snapshots", image, [*backup.COMMAND, "list"], binds)
+    return [
+        Copy(
+            Entry(found["file"], found["created"], found["size"]),
+            host,
+            found["manifest"] and Manifest(**found["manifest"]),
+        )
+        for found in map(json.loads, lines)
+    ]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """`etcd snapshot-save` and `etcd snapshot-list`."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -10,14 +11,16 @@ from lbforge.backup.archive import Archive, DamagedError
 from lbforge.backup.names import SUFFIX
 from lbforge.backup.s3 import Bucket
 from lbforge.config.model import ClusterConfig, Role
-from lbforge.errors import LbforgeError
+from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import containers
 from lbforge.hosts.host import Host
 from lbforge.operations import guards
 from lbforge.operations.access import Access
 from lbforge.operations.backup import tasks
 from lbforge.operations.backup.kit import as_running, pack
-from lbforge.operations.backup.places import Copy, in_bucket, on_hosts, spool
+from lbforge.operations.backup.overwriting import require_free_name
+from lbforge.operations.backup.places import Copy, in_bucket, on_host, on_hosts, spool
+from lbforge.operations.backup.uploads import require_encryption_choice
 from lbforge.operations.deliver import deliver
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.observe import observe
@@ -47,29 +50,52 @@ def save_snapshot(
     name: str,
     file: Path | None,
     bucket: Bucket | None,
+    *,
+    force: bool = False,
 ) -> Saved:
+    """`force` lets it replace the file, and this cluster's snapshots of the same name."""
     guards.require_own_etcd(config)
+    if bucket:
+        require_encryption_choice(config)
+    if file and os.path.lexists(file) and not force:
+        raise RefusedError(
+            f"{file} already exists", hint="name another with --file, or pass --force to replace it"
+        )
     existing_state(config)
     with open_session(config, trust, progress) as session:
+        uploaded, outage = _bucket_contents(bucket)
         members = [node.name for node in config.with_role(Role.ETCD)]
         # With no majority no other run can start either, and a survivor's data is worth the most.
         lockable = 2 * len(session.fleet.hosts.keys() & members) > len(members)
         with cluster_lock(session, "etcd snapshot-save") if lockable else nullcontext():
-            saved = _save_on_hosts(session, existing_state(config), name, locked=lockable)
+            saved = _save_on_hosts(session, name, uploaded, locked=lockable, force=force)
         places = list(saved.values())
         try:
             if file or bucket:
                 source = session.fleet.hosts[next(iter(saved))]
-                places += _copy_out(session, source, f"{name}{SUFFIX}", file, bucket)
+                usable = None if outage else bucket
+                places += _copy_out(session, source, f"{name}{SUFFIX}", file, usable)
+            if outage:
+                raise outage
         except LbforgeError as error:
             error.details = (*error.details, f"the snapshot is on {', '.join(saved)}")
             raise
-    return Saved(name, places, bool(config.services.etcd.backup_config.encrypt_to))
+    return Saved(name, places, bool(config.services.etcd.backup_config.recipients))
 
 
-def _save_on_hosts(session: Session, state: State, name: str, *, locked: bool) -> dict[str, str]:
+def _bucket_contents(bucket: Bucket | None) -> tuple[list[Copy], LbforgeError | None]:
+    """A bucket that cannot be listed gets nothing, but the hosts and the file still do."""
+    try:
+        return in_bucket(bucket) if bucket else [], None
+    except LbforgeError as error:
+        return [], error
+
+
+def _save_on_hosts(
+    session: Session, name: str, uploaded: list[Copy], *, locked: bool, force: bool
+) -> dict[str, str]:
     """Where it is, by host. One host is enough."""
-    config, progress = session.config, session.progress
+    config, progress, state = session.config, session.progress, existing_state(session.config)
     names = [n.name for n in config.nodes if n.role != (Role.WORKER,)]
     observed = observe(session, state.cluster_id, names)
     require_current(session, state, observed)
@@ -82,14 +108,20 @@ def _save_on_hosts(session: Session, state: State, name: str, *, locked: bool) -
     software = choose_software(config, state, refresh=False)
     understood = state.software.agent_settings == software.agent_settings
     image = (state.software if understood else software).images["agent"]
-    deliver(session, software.versions, {host.name: (image,) for host in hosts})
+    holders = [
+        session.fleet.hosts[n.name] for n in config.with_role(Role.ETCD) if n.name in observed
+    ]
+    deliver(session, software.versions, {host.name: (image,) for host in (*hosts, *holders)})
     packed = pack(config, as_running(config, state, observed))
+    # A host that cannot be listed refuses a name that it has by itself.
+    listings = attempt_each(lambda host: on_host(session, host, image), holders)
+    copies = [copy for found in listings if isinstance(found, list) for copy in found]
+    require_free_name(session, name, copies + uploaded, packed.series, force=force)
 
     def save(host: Host) -> str:
         progress.host(host.name, f"saving {name}")
-        return save_on(
-            session, host, observed[host.name].containers[etcd.NAME], image, packed, name
-        )
+        member = observed[host.name].containers[etcd.NAME]
+        return save_on(session, host, member, image, packed, name, replace=force)
 
     progress.phase("Taking an etcd snapshot")
     outcomes = dict(zip((host.name for host in hosts), attempt_each(save, hosts), strict=True))

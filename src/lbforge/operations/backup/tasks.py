@@ -12,6 +12,7 @@ from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 
 INPUT = "/tmp"
+MOST_LINES = 100_000
 _LABELS = {containers.TEMPORARY_LABEL: "true"}
 _MOUNT = "/mnt"
 
@@ -46,18 +47,47 @@ def run_with_input(
         return lines
 
 
+def output_of(
+    host: Host, action: str, image: str, command: list[str], binds: list[str]
+) -> list[str]:
+    """All of its lines."""
+    with containers.running_task(host, image, command, Binds=binds) as task:
+        with host.docker.doing(action):
+            status = host.docker.wait(task, timeout=120)["StatusCode"]
+        lines = containers.log_lines(host, task, MOST_LINES)
+    if status != 0:
+        raise HostError(f"{host.name}: could not {action}", details=lines[-5:])
+    return lines
+
+
 def upload(host: Host, directory: str, name: str, size: int, chunks: Iterator[bytes]) -> None:
     with _window(host, f"{directory}:{_MOUNT}") as window, host.docker.doing(f"write {name}"):
         host.docker.put_archive(window, _MOUNT, _tar(name, size, chunks))
 
 
 def download(host: Host, directory: str, name: str, target: IO[bytes]) -> None:
+    with _as_tar(host, directory, name) as chunks:
+        _untar(host, chunks, target)
+
+
+def copy_between(source: Host, directory: str, name: str, target: Host, into: str) -> None:
+    """A file or a directory, with its times and modes. The workstation keeps none of it."""
+    with (
+        _as_tar(source, directory, name) as chunks,
+        _window(target, f"{into}:{_MOUNT}") as window,
+        target.docker.doing(f"write {name}"),
+    ):
+        target.docker.put_archive(window, _MOUNT, chunks)
+
+
+@contextmanager
+def _as_tar(host: Host, directory: str, name: str) -> Iterator[Iterator[bytes]]:
     with _window(host, f"{directory}:{_MOUNT}:ro") as window, host.docker.doing(f"read {name}"):
         url = f"{host.docker.base_url}/containers/{window}/archive"
         query = {"path": f"{_MOUNT}/{name}"}
         with host.docker.get(url, params=query, stream=True, timeout=60) as response:
             response.raise_for_status()
-            _untar(host, response.iter_content(CHUNK), target)
+            yield response.iter_content(CHUNK)
 
 
 @contextmanager
