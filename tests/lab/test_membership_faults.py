@@ -69,10 +69,14 @@ def test_a_removal_that_is_killed_twice_is_finished(lab):
     list_nodes(lab, **RECAST)
     planned = lab.json("plan", "--check", status=4)["changes"]
     assert [change["action"] for change in planned] == ["remove-member", "remove-host"]
+    lab.sh("etcd2", "cd /var/backups/lbforge; cp $(ls | head -n 1) rare.zip")
     lab.kill_at("etcd2: leaving etcd", "up", "--yes")
+    lab.kill_at("etcd2: moving", "up", "--yes")
     lab.kill_at("etcd2: removing pods and data", "up", "--yes")
     lab.lbforge("up", "--yes")
     assert lab.sh("etcd2", REMAINS) == ""
+    assert lab.sh("etcd2", "find /var/backups -path '*lbforge*'") == ""
+    assert "rare" in [each["name"] for each in lab.json("etcd", "snapshot-list")["snapshots"]]
 
 
 def test_a_reinstalled_host_rejoins_as_a_new_member(lab):

@@ -55,6 +55,8 @@ class Facts:
     selinux_enforcing: bool = False
     missing_modules: frozenset[str] = frozenset()
     """Of those that the pod network needs."""
+    may_hold_snapshots: bool = False
+    """Their directory exists, as on every host that has run etcd, or only root can tell."""
 
     def has_address(self, address: str) -> bool:
         return address in self.addresses or address in self.ipv6_addresses
@@ -64,6 +66,7 @@ class Facts:
 def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
     script = files(__package__).joinpath("facts.sh").read_text()
     arguments = [node.docker_socket, node.internal_address, paths.marker, paths.etcd, paths.kubelet]
+    arguments.append(paths.snapshots)
     before = time.time()
     output = ssh.run_script(script, arguments)
     after = time.time()
@@ -109,4 +112,5 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         swap=tuple(seen["swap"]),
         selinux_enforcing=bool(seen["selinux"]),
         missing_modules=frozenset(seen["missing_module"]),
+        may_hold_snapshots=bool(seen["snapshots"]),
     )

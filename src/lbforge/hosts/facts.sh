@@ -1,5 +1,5 @@
 # Prints what an unprivileged user can see of a host, as "key value" lines. Changes nothing.
-docker_socket=$1 internal_address=$2 marker=$3 etcd_data=$4 kubelet_root=$5
+docker_socket=$1 internal_address=$2 marker=$3 etcd_data=$4 kubelet_root=$5 snapshots=$6
 export LC_ALL=C
 
 date '+clock %s'
@@ -20,6 +20,8 @@ if [ -d "$etcd_data/member" ]; then
 elif [ ! -x "$nearest" ]; then
     echo "etcd_data hidden"
 fi
+find_nearest "$snapshots"
+[ -d "$snapshots" ] || [ ! -x "$nearest" ] && echo "snapshots possible"
 for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/ssl/kube-ca.pem "$kubelet_root/kubeadm-flags.env"; do
     [ -e "$path" ] && echo "foreign_file $path"
 done

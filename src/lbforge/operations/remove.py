@@ -78,6 +78,11 @@ def remove_cluster(
                 f"the data stays in the external etcd, below {config.services.etcd.path}; "
                 "delete it there before you use that path again"
             )
+        if keepers := [name for name, seen in ours.items() if _runs_etcd(seen)]:
+            progress.note(
+                f"snapshots stay in {session.paths.snapshots} on {', '.join(keepers)}, and can "
+                "bring the cluster back; they hold its keys and Secrets, so delete them otherwise"
+            )
         if state:
             if unlisted:
                 progress.warn(f"not in the file, and so not cleaned: {', '.join(unlisted)}")
@@ -96,6 +101,10 @@ def holding(
         if seen.containers
         or (cluster_id and session.fleet.hosts[name].facts.cluster_id == cluster_id)
     }
+
+
+def _runs_etcd(observed: Observed) -> bool:
+    return any(path.startswith(f"{etcd.NAME}/") for path in observed.files)
 
 
 def tool_images(
@@ -118,6 +127,7 @@ def tool_images(
 def clean_host(
     session: Session, check_lock: Callable[[], None], host_name: str, observed: Observed, image: str
 ) -> None:
+    """Snapshots and the audit log stay."""
     host = session.fleet.hosts[host_name]
     check_lock()
     session.progress.host(host.name, "removing containers")
@@ -149,11 +159,10 @@ def clean_host(
         paths.kubelet,
         RUNTIME,
         paths.containerd,
-        paths.audit_log,
         *_POD_DIRECTORIES,
         PROGRAMS,
     ]
-    if any(path.startswith(f"{etcd.NAME}/") for path in observed.files):
+    if _runs_etcd(observed):
         directories.append(paths.etcd)
     script = files(__package__).joinpath("erase.sh").read_text()
     command = [

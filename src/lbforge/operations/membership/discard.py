@@ -1,16 +1,23 @@
 """Taking processes off a host that stays."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 
-from lbforge.hosts import containers
+from lbforge.config.model import Role
+from lbforge.hosts import containers, files
 from lbforge.hosts.host import Host
+from lbforge.operations.backup.handover import hand_over
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
 from lbforge.plan.container import previous_name
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Observed, is_running
 from lbforge.plan.membership import unplanned
 from lbforge.plan.waves import STAGES
-from lbforge.services import etcd, kubelet
+from lbforge.services import backup, etcd, kubelet
+
+# Says that what is left in the snapshots' directory is not ours to take. It lies among the
+# keeper's files, so that it goes with them if the host gains and loses the role once more.
+_HANDED_OVER = f"{backup.NAME}/handed-over"
+_SNAPSHOTS = ("snapshots",)
 
 
 def stop(run: Run, host: Host, observed: Observed, processes: Collection[str]) -> None:
@@ -43,20 +50,53 @@ def discard(run: Run, name: str, processes: Collection[str], image: str | None =
 
 
 def discard_unplanned(run: Run) -> None:
-    due, reported = _unplanned(run), pending_discards(run)
+    due = _unplanned(run)
     run_each(lambda name: discard(run, name, due[name]), due)
-    run.objects += reported
+    run.objects += _described(due)
     run.look_again(due)
+    former = _former_members(run)
+    for name in former:
+        host = run.hosts[name]
+        hand_over(run, host)
+        host.refresh_facts(run.cluster.paths)
+        if host.facts.may_hold_snapshots:
+            files.write(host, run.cluster.paths.files, {_HANDED_OVER: (b"", 0o600)})
+    run.objects += _described(dict.fromkeys(former, _SNAPSHOTS))
 
 
 def pending_discards(run: Run) -> list[str]:
-    return [f"removal of {p} from {name}" for name, own in _unplanned(run).items() for p in own]
+    return _described(_unplanned(run)) + _described(dict.fromkeys(_former_members(run), _SNAPSHOTS))
+
+
+def _described(due: Mapping[str, Sequence[str]]) -> list[str]:
+    return [f"removal of {what} from {name}" for name, own in due.items() for what in own]
 
 
 def _unplanned(run: Run) -> dict[str, list[str]]:
-    """Never etcd, which goes only once it is known to be no member."""
-    found = {n: unplanned(run.plans[n], run.observed[n]) - {etcd.NAME} for n in run.hosts}
+    """etcd goes only once it is known to be no member, as after a restore that left it out."""
+    found = {
+        name: unplanned(run.plans[name], run.observed[name])
+        - ({etcd.NAME} if _may_be_member(run, name) else set())
+        for name in run.hosts
+    }
     return {name: sorted(processes) for name, processes in found.items() if processes}
+
+
+def _former_members(run: Run) -> list[str]:
+    """Those that may still have snapshots."""
+    return [
+        name
+        for name, host in run.hosts.items()
+        if host.facts.may_hold_snapshots
+        and not (run.state.has_external_etcd or _may_be_member(run, name))
+        and _HANDED_OVER not in run.observed[name].files
+    ]
+
+
+def _may_be_member(run: Run, name: str) -> bool:
+    known = run.state.hosts[name]
+    is_serving = is_running(run.observed[name].containers.get(etcd.NAME))
+    return Role.ETCD in known.roles or known.etcd_in_transit or is_serving
 
 
 def _containers_of(observed: Observed, process: str) -> list[containers.Container]:

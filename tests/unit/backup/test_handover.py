@@ -1,0 +1,133 @@
+"""The real scripts, on directories that stand for hosts. The lab has the way through Docker."""
+
+import os
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from lbforge.backup.directory import Directory
+from lbforge.config.paths import HostPaths
+from lbforge.errors import LbforgeError
+from lbforge.hosts.errors import HostError
+from lbforge.hosts.host import Host
+from lbforge.operations.backup import handover
+from lbforge.operations.backup.places import Copy
+from lbforge.progress import Progress
+from tests.unit.backup.test_schedule import DAY, KIT, whole
+
+PATHS = HostPaths("/")
+RECURRING = "recurring-19700101T000000Z-01234567"
+
+
+def path_on(host, directory):
+    path = Path(f"{host.root}{directory}")
+    path.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def snapshots(host):
+    return Directory(path_on(host, PATHS.snapshots))
+
+
+def held(host):
+    return {entry.name: entry.created for entry in snapshots(host).entries()}
+
+
+def task(host, action, image, command, *rest, Binds=()):
+    directory = path_on(host, (Binds or rest[0])[0].partition(":")[0])
+    command = [word.replace("cd /mnt", "cd .") for word in command]
+    done = subprocess.run(command, cwd=directory, capture_output=True, text=True)
+    if done.returncode:
+        raise HostError(f"{host.name}: could not {action}", details=[done.stdout, done.stderr])
+    return done.stdout.splitlines()
+
+
+def listed(_, host, image):
+    found = snapshots(host)
+    return [Copy(entry, host, found.manifest(entry.file)) for entry in found.entries()]
+
+
+def copied(source, directory, name, target, into):
+    subprocess.run(
+        ["cp", "-a", path_on(source, directory) / name, path_on(target, into)], check=True
+    )
+
+
+@pytest.fixture
+def cluster(tmp_path, monkeypatch):
+    """A host that leaves, one that stays, and the run."""
+    for target, value in {
+        "deliver.deliver": lambda *_: None,
+        "containers.run_task": task,
+        "tasks.output_of": task,
+        "tasks.copy_between": copied,
+        "on_host": listed,
+        "files.write": lambda host, where, tree: [(path_on(host, where) / n).touch() for n in tree],
+        "files.contains": lambda host, where, name: (path_on(host, where) / name).exists(),
+    }.items():
+        monkeypatch.setattr(f"{handover.__name__}.{target}", value)
+    facts = SimpleNamespace(may_hold_snapshots=True)
+    leaver, heir = (Host(SimpleNamespace(name=n), None, None, facts, {}) for n in ("cp1", "cp2"))
+    leaver.root, heir.root = tmp_path / "cp1", tmp_path / "cp2"
+    run = SimpleNamespace(
+        state=SimpleNamespace(has_external_etcd=False, cluster_id=KIT.cluster_id),
+        cluster=SimpleNamespace(
+            etcd_members=[heir], images={"agent": ""}, paths=PATHS, versions=None
+        ),
+        hosts={"cp2": heir},
+        session=None,
+        progress=Progress(),
+        check_lock=lambda: None,
+    )
+    return leaver, heir, run
+
+
+def test_only_copies_move_and_nothing_of_the_cluster_stays(cluster):
+    leaver, heir, run = cluster
+    for name, there, here in (("both", 10, 11), (RECURRING, 10, DAY), ("saved-anew", 10, DAY)):
+        snapshots(heir).save(name, KIT, whole(), there)
+        snapshots(leaver).save(name, KIT, whole(), here)
+    for name in ("only", "damaged-there"):
+        snapshots(leaver).save(name, KIT, whole(), 5)
+    (snapshots(heir).path / "damaged-there.zip").write_bytes(b"PK")
+    os.utime(snapshots(heir).path / "damaged-there.zip", (5, 5))
+    snapshots(leaver).save("earlier", replace(KIT, cluster_id="feedface"), whole(), 1)
+    (snapshots(leaver).path / ".partial").touch()
+    for host, name in ((leaver, "1"), (leaver, "2"), (heir, "2")):
+        (path_on(host, f"{PATHS.etcd}/before-restore-{name}/member") / host.name).touch()
+    (path_on(leaver, f"{PATHS.etcd}/corrupt-1/member") / "db").touch()
+
+    handover.hand_over(run, leaver)
+
+    assert held(heir) == {
+        "both": 10,
+        RECURRING: 10,
+        "saved-anew": 10,
+        f"saved-anew-from-cp1-{DAY}": DAY,
+        "only": 5,
+        "damaged-there": 5,
+        "damaged-there-from-cp1-5": 5,
+    }
+    assert [path.name for path in leaver.root.rglob("*") if path.is_file()] == ["earlier.zip"]
+    old_data = sorted(path_on(heir, PATHS.etcd).glob("before-restore-*/member/*"))
+    assert [path.name for path in old_data] == ["cp1", "cp2"]
+
+
+def test_without_room_elsewhere_the_only_copy_stays(cluster, monkeypatch):
+    leaver, heir, run = cluster
+    snapshots(leaver).save("only", KIT, whole(), 5)
+    monkeypatch.setattr(handover, "RESERVE_BYTES", 1 << 60)
+    with pytest.raises(LbforgeError, match=r"(?s)only copy.*disk is full"):
+        handover.hand_over(run, leaver)
+    assert (held(leaver), held(heir)) == ({"only": 5}, {})
+
+
+def test_a_directory_that_the_hosts_share_is_left_alone(cluster):
+    leaver, heir, run = cluster
+    snapshots(heir).save("shared", KIT, whole(), 5)
+    (path_on(leaver, "/var/backups") / "lbforge").symlink_to(snapshots(heir).path)
+    handover.hand_over(run, leaver)
+    assert [path.name for path in snapshots(heir).path.iterdir()] == ["shared.zip"]
