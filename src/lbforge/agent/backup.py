@@ -18,8 +18,9 @@ from lbforge.agent_api.version import require_version
 from lbforge.backup import database, kit
 from lbforge.backup.directory import Directory
 from lbforge.backup.kit import Kit
+from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.backup.names import Entry
-from lbforge.backup.schedule import SCHEDULE_FILE, Schedule
+from lbforge.backup.schedule import Schedule
 from lbforge.errors import InputError, LbforgeError
 
 USAGE = (

@@ -10,12 +10,9 @@ from pathlib import Path
 from lbforge.backup import database
 from lbforge.backup.archive import DATABASE, Archive, Manifest, write_archive
 from lbforge.backup.kit import Kit
+from lbforge.backup.layout import PARTIAL, RESERVE_BYTES
 from lbforge.backup.names import PLAIN_SUFFIX, SUFFIX, Entry, expired_rollouts
 from lbforge.errors import LbforgeError, RefusedError
-
-# The disk is often etcd's too, and etcd stops when it cannot write.
-RESERVE_BYTES = 256 << 20
-PARTIAL = ".partial"
 
 
 class Directory:

@@ -4,14 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.backup.directory import Directory
 from lbforge.backup.kit import Kit
 from lbforge.backup.names import SUFFIX, expired_recurring, recurring_name
 from lbforge.backup.s3 import Bucket
-
-# A keeper that is about to be replaced, or was rolled back to, goes on reading a file of its own.
-SCHEDULE_FILE = f"schedule-{SETTINGS_VERSION}.json"
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from dataclasses import asdict
 
 from lbforge.agent_api.version import SETTINGS_VERSION
+from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.backup.s3 import Bucket
-from lbforge.backup.schedule import SCHEDULE_FILE
 from lbforge.config.backup import KEY, S3BackupConfig
 from lbforge.config.model import ClusterConfig
 from lbforge.pki.certificates import Subject

@@ -11,11 +11,12 @@ import pytest
 
 from lbforge.agent.backup import Keeper
 from lbforge.backup.archive import Archive
-from lbforge.backup.directory import RESERVE_BYTES, Directory
+from lbforge.backup.directory import Directory
 from lbforge.backup.kit import Kit
+from lbforge.backup.layout import RESERVE_BYTES, SCHEDULE_FILE
 from lbforge.backup.names import Entry, expired_rollouts, rollout_name
 from lbforge.backup.s3 import Bucket
-from lbforge.backup.schedule import SCHEDULE_FILE, Schedule
+from lbforge.backup.schedule import Schedule
 from lbforge.errors import LbforgeError, RefusedError
 
 HOUR, DAY = 3600, 86400

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from lbforge.backup.schedule import SCHEDULE_FILE, Schedule
+from lbforge.backup.layout import SCHEDULE_FILE
+from lbforge.backup.schedule import Schedule
 from lbforge.errors import RefusedError
 from lbforge.pki.certificates import new_authority
 from lbforge.plan.container import container_body

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from lbforge.backup.directory import PARTIAL, RESERVE_BYTES
+from lbforge.backup.layout import PARTIAL, RESERVE_BYTES
 from lbforge.backup.names import is_recurring_name
 from lbforge.errors import LbforgeError
 from lbforge.hosts import containers, files

@@ -8,8 +8,8 @@ import pyrage
 
 from lbforge.backup import archive, kit
 from lbforge.backup.kit import Kit
+from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.backup.names import first_series, new_series
-from lbforge.backup.schedule import SCHEDULE_FILE
 from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import versions_for
 from lbforge.hosts import files
