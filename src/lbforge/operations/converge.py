@@ -18,6 +18,7 @@ from lbforge.operations.addresses import release_addresses
 from lbforge.operations.backends import rescue_backends
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
+from lbforge.operations.backup.uploads import require_safe_schedule
 from lbforge.operations.custom_certs.adopt import require_flag_for_requests
 from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.denials import delete_revoked_objects, publish_denials
@@ -91,6 +92,7 @@ class Outcome:
 
 def converge(config: ClusterConfig, request: Request, progress: Progress) -> Outcome:
     addons = read_addons(config)
+    require_safe_schedule(config)
     creates = request.command == "up"
     stored = own_state(config) if creates else existing_state(config)
     if stored:

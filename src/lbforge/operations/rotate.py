@@ -11,6 +11,7 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.operations import guards
 from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import require_no_restore
+from lbforge.operations.backup.uploads import require_safe_schedule
 from lbforge.operations.converge import Outcome, Request, require_same_members, run_phases
 from lbforge.operations.grants import working_grants
 from lbforge.operations.lock import cluster_lock
@@ -38,6 +39,7 @@ def rotate(
     processes: Collection[str] = (),
 ) -> Outcome:
     addons, applied = read_addons(config), list[Change]()
+    require_safe_schedule(config)
     _require_ours_to_rotate(existing_state(config), kind)
     if config.services.etcd.is_external and {etcd.NAME, backup.NAME} & {*processes}:
         raise RefusedError(

@@ -19,6 +19,7 @@ from lbforge.operations.backup.kit import publish_kit
 from lbforge.operations.backup.marker import mark
 from lbforge.operations.backup.opening import Snapshot, Source, opened
 from lbforge.operations.backup.target import base_state, plan_restore, require_planes
+from lbforge.operations.backup.uploads import require_safe_schedule
 from lbforge.operations.converge import Request, converge
 from lbforge.operations.custom_certs.directory import CertDirectory
 from lbforge.operations.deliver import deliver
@@ -67,6 +68,7 @@ def restore_snapshot(
 ) -> Restored:
     """`consent` gets the snapshot and the hosts to be dropped, and raises to refuse."""
     guards.require_own_etcd(config)
+    require_safe_schedule(config)
     read_addons(config)
     with open_session(config, trust, progress) as session:
         require_planes(session)

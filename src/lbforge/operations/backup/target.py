@@ -11,6 +11,7 @@ from lbforge.config.releases import Versions
 from lbforge.errors import RefusedError
 from lbforge.operations import guards
 from lbforge.operations.access import Access
+from lbforge.operations.backup.kit import series_after_restore
 from lbforge.operations.backup.opening import Snapshot
 from lbforge.operations.backup.present import with_present_trust, without_access
 from lbforge.operations.backup.software import obtainable
@@ -156,7 +157,8 @@ def plan_restore(
             "the snapshot's certificates are from your own authority, and have expired",
             hint="pass --custom-certs, with a directory of current ones",
         )
-    base = replace(base, generation=generation)
+    series = series_after_restore(base, observed)
+    base = replace(base, generation=generation, snapshot_series=series)
     # What the state says of a host that answers is of the membership that ends here.
     silent = {name: host for name, host in base.hosts.items() if name not in observed}
     state = desired_state(session, replace(base, hosts=silent), refresh=False)

@@ -12,6 +12,7 @@ from lbforge.hosts import containers
 from lbforge.kube.drain import drain, select_pods
 from lbforge.kube.nodes import NODES, cordon, uncordon, why_not_ready
 from lbforge.operations.addresses import hand_over_addresses
+from lbforge.operations.backup.handover import hand_over
 from lbforge.operations.denials import publish_denials
 from lbforge.operations.disrupt import ROLLOUT
 from lbforge.operations.leaders import handing_over, wait_for_leaders
@@ -36,7 +37,7 @@ from lbforge.plan.container import live_directory
 from lbforge.plan.coordinator import Coordinator
 from lbforge.plan.diff import is_running
 from lbforge.plan.membership import unplanned
-from lbforge.services import apiserver, etcd, haproxy, keepalived, kubelet
+from lbforge.services import apiserver, backup, etcd, haproxy, keepalived, kubelet
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 from lbforge.waiting import DeadlineError, wait_until
 
@@ -125,7 +126,8 @@ def _remove_host(run: Run, moves: Moves, departure: Departure, image: str | None
         _drain(run, name)
     _leave_control_plane(run, moves, departure)
     if host and seen:
-        stop(run, host, seen, [kubelet.NAME])
+        stop(run, host, seen, [kubelet.NAME, backup.NAME])
+        hand_over(run, host)
     run.check_lock()
     run.progress.host(name, "deleting its Node")
     delete = partial(run.access.kube.delete, f"{NODES}/{name}")
