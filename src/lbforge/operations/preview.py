@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import state_path
 from lbforge.config.releases import untested_notice
 from lbforge.errors import RefusedError
 from lbforge.kube.client import ApiUnavailableError, Object
@@ -28,7 +27,7 @@ from lbforge.plan.diff import Change
 from lbforge.plan.hosts import HostPlan, plan_hosts
 from lbforge.plan.membership import Step
 from lbforge.progress import Progress
-from lbforge.state.store import load_state
+from lbforge.state.ownership import own_state
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ class Preview:
 
 def preview_offline(config: ClusterConfig, progress: Progress) -> Preview:
     read_addons(config, fetch_urls=False)
-    cluster = imagine_cluster(config, load_state(state_path(config.path)))
+    cluster = imagine_cluster(config, own_state(config))
     for warning in filter(None, [*config.warnings, untested_notice(cluster.versions)]):
         progress.warn(warning)
     return Preview(plan_hosts(cluster))
@@ -69,7 +68,7 @@ def preview(
 ) -> Preview:
     addons = read_addons(config)
     require_safe_schedule(config)
-    former = [] if refresh else former_nodes(config, load_state(state_path(config.path)))
+    former = [] if refresh else former_nodes(config, own_state(config))
     with open_session(config, trust, progress, former) as session:
         return preview_in(session, strategy, addons, refresh=refresh, certificates=certificates)
 
