@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,11 +63,11 @@ def save_snapshot(
         )
     existing_state(config)
     with open_session(config, trust, progress) as session:
-        uploaded, outage = _bucket_contents(bucket)
         members = [node.name for node in config.with_role(Role.ETCD)]
         # With no majority no other run can start either, and a survivor's data is worth the most.
         lockable = 2 * len(session.fleet.hosts.keys() & members) > len(members)
         with cluster_lock(session, "etcd snapshot-save") if lockable else nullcontext():
+            uploaded, outage = _bucket_contents(bucket)
             saved = _save_on_hosts(session, name, uploaded, locked=lockable, force=force)
         places = list(saved.values())
         try:
@@ -108,10 +108,11 @@ def _save_on_hosts(
     software = choose_software(config, state, refresh=False)
     understood = state.software.agent_settings == software.agent_settings
     image = (state.software if understood else software).images["agent"]
-    holders = [
-        session.fleet.hosts[n.name] for n in config.with_role(Role.ETCD) if n.name in observed
-    ]
-    deliver(session, software.versions, {host.name: (image,) for host in (*hosts, *holders)})
+    deliver(session, software.versions, {host.name: (image,) for host in hosts})
+    members = {node.name for node in config.with_role(Role.ETCD)}
+    holders = [session.fleet.hosts[each] for each in observed if each in members]
+    with suppress(LbforgeError):  # A member that is not well must not cost the snapshot.
+        deliver(session, software.versions, {h.name: (image,) for h in holders if h not in hosts})
     packed = pack(config, as_running(config, state, observed))
     # A host that cannot be listed refuses a name that it has by itself.
     listings = attempt_each(lambda host: on_host(session, host, image), holders)
