@@ -21,6 +21,8 @@ HOSTS = "cp1", "cp2", "w1"
 def lab(tmp_path_factory):
     shape = ("--control-planes=2", "--workers=1", "--docker-28=cp1", "--docker-28=w1")
     with started_lab(tmp_path_factory.mktemp("stores"), *shape) as lab:
+        with lab.edited() as document:
+            document["nodes"][1]["role"] = ["controlplane"]
         lab.images = software_of(lab).images
         yield lab
 
@@ -59,6 +61,7 @@ def empty_cache(tmp_path, monkeypatch):
 def unsavable(lab, registry):
     """cp1 pulls the balancer's image while a container keeps its layers unpacked."""
     image = lab.images["balancer"]
+    forget(lab)
     with lab.config_restored():
         lab.set("private_registries", [registry])
         give(lab, ["cp1"], "balancer")
@@ -67,8 +70,7 @@ def unsavable(lab, registry):
             lab.sh("cp1", "docker images --all --quiet | sort -u | xargs -r docker rmi --force")
         assert give(lab, ["cp1"], "balancer").warnings == []
     assert int(lab.sh("cp1", f"docker save {image} | wc -c")) < 1e6
-    yield image
-    forget(lab)
+    return image
 
 
 def forget(lab):
@@ -120,9 +122,10 @@ def test_a_server_builds_on_a_base_that_cannot_be_saved(lab, unsavable, empty_ca
 
 
 def test_a_cluster_takes_no_image_by_its_name(lab, empty_cache):
+    forget(lab)
     with lab.config_restored():
         with lab.edited() as document:
-            spare = document["nodes"].pop(1) | {"role": ["controlplane"]}
+            spare = document["nodes"].pop(1)
         lab.lbforge("up")
         before = recorded(lab)
         assert before == {i: store.find(i, architecture()).digest for i in lab.images.values()}
@@ -152,5 +155,4 @@ def test_a_cluster_takes_no_image_by_its_name(lab, empty_cache):
         state = lab.state.read_text()
         assert "Delivering" not in lab.lbforge("up").stderr
         assert lab.state.read_text() == state
-        lab.lbforge("remove", "--yes")
-    forget(lab)
+        lab.lbforge("remove", "--force")
