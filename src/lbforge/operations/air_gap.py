@@ -9,7 +9,6 @@ from pathlib import Path
 from lbforge import __version__
 from lbforge.config.image_names import ImageName, image_name
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import state_path
 from lbforge.config.registries import Registry
 from lbforge.config.releases import Versions
 from lbforge.errors import InputError, LbforgeError, RefusedError
@@ -27,7 +26,7 @@ from lbforge.plan.versions import etcd_path
 from lbforge.progress import Progress
 from lbforge.services.system_images import own_images, pod_images
 from lbforge.state.model import State
-from lbforge.state.store import load_state
+from lbforge.state.ownership import own_state
 
 
 @dataclass(frozen=True)
@@ -122,7 +121,7 @@ def push_images(
 
 
 def _live_state(config: ClusterConfig) -> State | None:
-    state = load_state(state_path(config.path))
+    state = own_state(config)
     return state if state and state.stage != "planned" else None
 
 

@@ -266,6 +266,7 @@ def test_the_registry_alone_supplies_a_host_and_traefik(lab):
 def test_recurring_snapshots_reach_s3_through_the_proxy(lab, tmp_path):
     with s3_server(lab, tmp_path) as s3, lab.config_restored():
         lab.set("services.etcd.backup_config.s3backupconfig", s3)
+        lab.set("services.etcd.backup_config.encrypt_to", "none")
         lab.lbforge("up")
         eventually(lambda: beside_registry(lab, "etcd", "snapshot-list", "--s3")["snapshots"], 60)
         assert f"CONNECT {s3['endpoint']}" in lab.site.proxy_log.read_text()
