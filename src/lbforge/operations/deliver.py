@@ -138,7 +138,10 @@ def pull_ours(
     doubts = {(ref, engines[name].arch) for name in left for ref in left[name] & pulled[name]}
     for reference, arch in sorted(doubts):
         if has_recorded(reference, arch, engines, ledger):
-            failures.append(f"{source.url} has another build of {reference} than the cluster")
+            session.progress.warn(
+                f"{source.url} has another build of {reference} than the cluster; sending the "
+                "cluster's instead. Delete that tag there, and run `lbforge images push`"
+            )
         elif judges := most_trusted(arch, engines):
             # The registry's build becomes the cluster's, but a worker does not say which that is.
             judge = max(judges, key=lambda host: reference in pulled[host.name])

@@ -18,6 +18,7 @@ from lbforge.operations.deliver import deliver
 from lbforge.operations.session import Session
 from lbforge.operations.target import choose_software
 from lbforge.state.model import StoredHost
+from lbforge.state.ownership import named_after
 from lbforge.state.store import save_state
 from tests.unit.images.archives import inspected, saved
 from tests.unit.images.test_supply import AGENT, BALANCER, SETTINGS, VERSIONS, Docker, Recorded
@@ -57,13 +58,14 @@ class Cluster:
         config = make_config(self.roles, self.path, **self.settings)
         software = choose_software(config, None, refresh=False)
         images = software.images | {"etcd": OLDER}
+        addresses = {node.name: node.address for node in config.nodes}
         stored = {
-            name: StoredHost(address=name, internal_address=name, ip="192.0.2.1", roles=roles)
+            name: StoredHost(address=addresses[name], internal_address="", ip="", roles=roles)
             for name, roles in self.members.items()
         }
         self.software = replace(software, images=images, digests=self.digests)
         state = replace(STATE, stage="formed", hosts=stored, software=self.software)
-        save_state(state_path(self.path), state)
+        save_state(state_path(self.path), named_after(config, state))
         self.progress = Recorded()
         fleet = Fleet({node.name: self._host(node) for node in config.nodes}, {})
         self.session = Session(config, None, fleet, {}, self.progress)
