@@ -18,7 +18,7 @@ _LOGIN = re.compile(r"(?:://|^(?=[^\s:/@]+:(?!//)))(.+)@(?!sha256:)")
 _LOGIN_IN_TEXT = re.compile(r'(?<=://)(?:[^/\s:\["]*:(?![0-9]+[/,"\s])[^\s"]*|[^/\s"]+)(?=@)')
 _PARAMETER = re.compile(r"""(?<=[?&])([\w.\[\]-]+)=([^&\s"']+)""")
 _FLAG_IN_TEXT = re.compile(r"""(?<=--)([\w.-]+)=("(?:[^"\\\n]|\\.)*"|[^\s"']+)""")
-_PAIR = re.compile(r"([\w.-]+)=([^\s,;&]+)")
+_PAIR = re.compile(r"(?<![\w.-])([\w.-]+)=([^\s,;&]+)")
 _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic) ([^\s,;]+)")
 
 

@@ -7,29 +7,44 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from lbforge.errors import LbforgeError
 from lbforge.operations.support.redaction import Redactor
+from lbforge.operations.support.sieve import Sieve
 
 FOLDER = "lbforge-support"
 
 
 class Bundle:
-    def __init__(self, archive: tarfile.TarFile, redactor: Redactor) -> None:
-        self._archive, self._redactor = archive, redactor
+    """Documents wait until the end: what a later one withholds may show in an earlier one."""
+
+    def __init__(self, archive: tarfile.TarFile, sieve: Sieve) -> None:
+        self._archive, self.sieve = archive, sieve
         self._writing = threading.Lock()
+        self._documents: dict[str, object] = {}
         self.files: list[str] = []
         self.missing: dict[str, str] = {}
         """Why each part that could not be collected is not there."""
 
-    def add_text(self, name: str, text: str) -> None:
-        self._add(name, self._redactor.text(text))
+    @cached_property
+    def _redactor(self) -> Redactor:
+        return self.sieve.redactor()
 
     def add_document(self, name: str, value: object) -> None:
-        self._add(name, json.dumps(self._redactor.document(value), indent=2) + "\n")
+        self._documents[name] = value
+
+    def add_log(self, name: str, text: str) -> None:
+        """Only after the last document."""
+        self._add(name, self._redactor.text(text))
 
     def note_missing(self, part: str, why: LbforgeError) -> None:
-        self.missing[part] = self._redactor.text(str(why))
+        self.missing[part] = str(why)
+
+    def finish(self) -> None:
+        self.missing = self._redactor.document(self.missing)
+        for name, value in {**self._documents, "missing.json": self.missing}.items():
+            self._add(name, json.dumps(self._redactor.document(value), indent=2) + "\n")
 
     @contextmanager
     def trying(self, part: str) -> Iterator[None]:

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from lbforge import __version__
 from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
-from lbforge.config.paths import state_path
 from lbforge.errors import InputError, LbforgeError
 from lbforge.hosts import containers
 from lbforge.hosts.host import Host
@@ -24,19 +23,15 @@ from lbforge.operations.preview import Preview, preview_in
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.status import Status, status_in
 from lbforge.operations.strategy import Strategy
+from lbforge.operations.support import harmless, views
 from lbforge.operations.support.bundle import Bundle
-from lbforge.operations.support.redaction import Redactor
-from lbforge.operations.support.secrets import (
-    STATE_SHOWN,
-    hidden_environment,
-    known_secrets,
-    shown_settings,
-)
+from lbforge.operations.support.secrets import known_secrets
+from lbforge.operations.support.sieve import Sieve
 from lbforge.parallel import run_each
-from lbforge.plan.masking import masked_argument
 from lbforge.progress import Progress
 from lbforge.state.model import State
-from lbforge.state.store import load_state, replacing, state_document
+from lbforge.state.ownership import own_state
+from lbforge.state.store import replacing, state_document
 
 MOST_PAGES = 20
 _LIBRARIES = ("cryptography", "docker", "paramiko", "pydantic", "typer")
@@ -57,31 +52,32 @@ def write_bundle(
     if not path.absolute().parent.is_dir():
         raise InputError(f"{path.parent} is not a directory")
     # Either would leave secrets unknown, and so a failure to read them stops the command.
-    addons, state = _addons(config, progress), load_state(state_path(config.path))
-    redactor = Redactor(known_secrets(config, state, addons))
+    addons, state = _addons(config, progress), own_state(config)
+    sieve = Sieve(views.own_words(config, state), known_secrets(config, state, addons))
     with replacing(path) as file, tarfile.open(fileobj=file, mode="w:gz") as archive:
-        bundle = Bundle(archive, redactor)
+        bundle = Bundle(archive, sieve)
         bundle.add_document("versions.json", _versions())
-        bundle.add_document("cluster.json", shown_settings(config, addons))
+        bundle.add_document("cluster.json", views.settings(sieve, config, addons))
         if state:
-            bundle.add_document(
-                "state.json", {k: v for k, v in state_document(state).items() if k in STATE_SHOWN}
-            )
+            bundle.add_document("state.json", sieve.pick(state_document(state), harmless.STATE))
         with bundle.trying("hosts"), open_session(config, trust, progress) as session:
             progress.phase("Reading the hosts")
             for name, why in session.fleet.unreachable.items():
                 bundle.note_missing(f"hosts/{name}", why)
-            run_each(lambda host: _add_host(bundle, host, tail), session.fleet.hosts.values())
+            hosts = list(session.fleet.hosts.values())
+            found = run_each(lambda host: (host, _add_host(bundle, host)), hosts)
             progress.phase("Reading the cluster")
             with bundle.trying("status.json"):
                 status = status_in(session, existing_state(config))
                 bundle.add_document("status.json", reports.status(status))
             with bundle.trying("plan.json"):
                 plan = preview_in(session, Strategy(), addons)
-                bundle.add_document("plan.json", reports.plan(plan))
+                bundle.add_document("plan.json", views.plan(sieve, reports.plan(plan)))
             if state:
                 _add_kubernetes(bundle, session, state)
-        bundle.add_document("missing.json", bundle.missing)
+            progress.phase("Reading the logs")
+            run_each(lambda pair: _add_logs(bundle, *pair, tail), found)
+        bundle.finish()
     return bundle
 
 
@@ -99,41 +95,37 @@ def _versions() -> dict[str, str]:
     return ours | {name: metadata.version(name) for name in _LIBRARIES}
 
 
-def _add_host(bundle: Bundle, host: Host, tail: int) -> None:
-    folder = f"hosts/{host.name}"
+def _add_host(bundle: Bundle, host: Host) -> dict[str, containers.Container]:
+    """Returns the containers whose secrets are known now, and whose logs may thus go in."""
+    folder, inspected = f"hosts/{host.name}", {}
     bundle.add_document(f"{folder}/facts.json", host.facts)
-    bundle.add_document(f"{folder}/docker.json", host.info)
+    bundle.add_document(f"{folder}/docker.json", views.docker_info(bundle.sieve, host.info))
     with bundle.trying(folder):
         for name, summary in our_containers(host).items():
             if found := containers.inspect(host, summary["Id"]):
-                bundle.add_document(f"{folder}/{name}.json", shown_container(found))
-            with bundle.trying(f"{folder}/{name}.log"):
-                batches = stream_log(host, summary, LogQuery(tail=tail, timestamps=True))
-                text = "".join(f"{line}\n" for batch in batches for line in batch)
-                bundle.add_text(f"{folder}/{name}.log", text)
+                bundle.add_document(f"{folder}/{name}.json", views.container(bundle.sieve, found))
+                inspected[name] = summary
+    return inspected
 
 
-def shown_container(container: containers.Container) -> containers.Container:
-    """It may be older than the file, and hold secrets that the file no longer has."""
-    config = container["Config"]
-    commands = {
-        key: [*map(masked_argument, config.get(key) or ())] for key in ("Entrypoint", "Cmd")
-    }
-    config = {**config, **commands, "Env": hidden_environment(config.get("Env") or ())}
-    return {key: value for key, value in container.items() if key != "Args"} | {"Config": config}
+def _add_logs(
+    bundle: Bundle, host: Host, summaries: Mapping[str, containers.Container], tail: int
+) -> None:
+    for name, summary in summaries.items():
+        with bundle.trying(file := f"hosts/{host.name}/{name}.log"):
+            batches = stream_log(host, summary, LogQuery(tail=tail, timestamps=True))
+            bundle.add_log(file, "".join(f"{line}\n" for batch in batches for line in batch))
 
 
 def _add_kubernetes(bundle: Bundle, session: Session, state: State) -> None:
     access = Access(session.config, session.fleet, state.keyring)
     with bundle.trying("kubernetes"), closing(access.kube) as kube:
         bundle.add_document("kubernetes/version.json", kube.get("/version"))
-        for kind in ("nodes", "events"):
-            bundle.add_document(f"kubernetes/{kind}.json", _listed(kube, kind))
+        for kind, view in {"nodes": views.node, "events": views.event}.items():
+            shown = [view(bundle.sieve, item) for item in _listed(kube, kind)]
+            bundle.add_document(f"kubernetes/{kind}.json", shown)
 
 
 def _listed(kube: KubeClient, kind: str) -> list[Object]:
     pages = islice(kube.pages(f"/api/v1/{kind}"), MOST_PAGES)
-    items = [item for page in pages for item in page["items"] or ()]
-    for item in items:
-        item["metadata"].pop("managedFields", None)
-    return items
+    return [item for page in pages for item in page["items"] or ()]

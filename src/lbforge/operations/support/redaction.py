@@ -4,13 +4,14 @@ import base64
 import json
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_jsonable_python
 
-from lbforge.plan.masking import MASK
+from lbforge.plan.masking import MASK, masked_text
 
 # Hiding every "2" or "true" would ruin the logs, and give the value away as well.
 SHORTEST = 6
@@ -22,22 +23,27 @@ _ANY_SECRET = re.compile(
     r"(?s:-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*-----|\Z))"
     r"|\beyJ[\w-]+\.[\w-]+\.[\w-]+"  # a JSON web token
     r"|(?<=Bearer )[\w+/=.~-]{16,}"
-    r"|(?<=://)[^/@\s]+(?=@)"
 )
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str]) -> None:
-        whole = {secret.strip() for secret in secrets}
+    def __init__(self, secrets: Iterable[str], public: Set[str] = frozenset()) -> None:
+        """`public` words, such as hosts' names, stay even though a secret file has them too."""
+        whole = {secret.strip() for secret in secrets} - {MASK}
         files = "\n".join(secret for secret in whole if "\n" in secret or secret[:1] == "{")
-        pieces = {*_PIECE.findall(files), *_LONG_WORD.findall(files)}
+        pieces = {*_PIECE.findall(files), *(set(_LONG_WORD.findall(files)) - public)}
         forms = {form for s in whole | pieces if len(s) >= SHORTEST for form in _forms(s)}
-        self._forms = sorted(forms, key=len, reverse=True)
+        # A large cluster withholds too many values to search each text for each.
+        self._by_start: defaultdict[str, list[str]] = defaultdict(list)
+        for form in forms:
+            self._by_start[form[:SHORTEST]].append(form)
 
     def text(self, text: str) -> str:
-        for form in self._forms:
+        starts = self._by_start.keys() & (text[i : i + SHORTEST] for i in range(len(text)))
+        forms = (form for start in starts for form in self._by_start[start])
+        for form in sorted(forms, key=len, reverse=True):
             text = text.replace(form, MASK)
-        return _ANY_SECRET.sub(MASK, text)
+        return masked_text(_ANY_SECRET.sub(MASK, text))
 
     def document(self, value: object) -> Any:
         """As plain JSON values. Text is redacted before it is quoted, so that it still parses."""
