@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 from lbforge.cli.main import app
 from lbforge.config.loader import load_config
 from lbforge.config.paths import HostPaths
+from lbforge.errors import RefusedError
 from lbforge.hosts import containers, fleet
 from lbforge.hosts.errors import DroppedError
 from lbforge.hosts.hostkeys import HostKeyPolicy
@@ -290,6 +291,88 @@ def test_hashed_known_hosts_an_authority_and_a_revocation(user, lab):
     with sshd_with(lab, "cp1", "HostCertificate /etc/ssh/host-cert.pub", files):
         assert plan(f"@cert-authority * {authority}") == ""
         assert "revoked" in plan(f"@cert-authority * {authority}@revoked * {host_key}")
+
+
+STRICT, LAX = "StrictHostKeyChecking yes", "StrictHostKeyChecking accept-new"
+COMMAND = "KnownHostsCommand /bin/echo"
+# Settings of the host and of its jump host, known_hosts, and lbforge's refusal.
+PLAIN_RULES = [
+    (STRICT, "", "box {key}", ""),
+    (STRICT, "", "", "StrictHostKeyChecking needs it"),
+    ("BatchMode yes", "", "", "BatchMode needs it"),
+    (LAX, "", "box {stranger}", "has changed"),
+    (LAX, STRICT, "", "jump host gate: its SSH host key SHA256"),
+    (LAX, "RevokedHostKeys {d}/gate.pub", "", "jump host gate: its SSH host key is revoked"),
+    (f"{STRICT}\nGlobalKnownHostsFile {{d}}/known_hosts", "", "", ""),
+    ("RevokedHostKeys {d}/host.pub", "", "box {key}", "revoked by"),
+    ("RevokedHostKeys {d}/host.krl", "", "box {key}", "revoked by"),
+    ("RevokedHostKeys {d}/ca.krl", "", "box {key}", ""),
+    ("RevokedHostKeys {d}/absent", "", "box {key}", "No such file"),
+    ("RevokedHostKeys {d}/config", "", "box {key}", "line 1 is not a public key"),
+    ("RevokedHostKeys {d}/torn.krl", "", "box {key}", "cannot be checked"),
+    (f"{STRICT}\n{COMMAND} %H %t %K", "", "", ""),
+    (f"{LAX}\n{COMMAND} %H {{stranger}}", "", "", "has changed"),
+    (f"{COMMAND} @revoked * %t %K", "", "box {key}", "marked as revoked"),
+    ("KnownHostsCommand /bin/false", "", "box {key}", "exit status 1"),
+    (f"{LAX}\nHostKeyAlgorithms ecdsa-sha2-nistp521", "", "", "host key"),
+    (f"{LAX}\nHostKeyAlgorithms rsa-sha2-512\nRequiredRSASize 8192", "", "", "RequiredRSASize"),
+    (f"{LAX}\nCiphers aes192-ctr\nMACs hmac-sha2-512\nKexAlgorithms curve25519-sha256", "", "", ""),
+    (f"{LAX}\nCiphers aes128-cbc", "", "", "ciphers"),
+    (f"{LAX}\nCiphers aes128-ctr\nMACs hmac-md5", "", "", "macs"),
+    (f"{LAX}\nKexAlgorithms diffie-hellman-group1-sha1", "", "", "lgorithm"),
+    (f"{LAX}\nPubkeyAcceptedAlgorithms rsa-sha2-512", "", "", "PubkeyAcceptedAlgorithms forbids"),
+]
+CERTIFICATE_RULES = [
+    (STRICT, "", "@cert-authority * {ca}", ""),
+    (f"{STRICT}\nCASignatureAlgorithms rsa-sha2-512", "", "@cert-authority * {ca}", "signed with"),
+    ("RevokedHostKeys {d}/serial.krl", "", "box {key}", "revoked by"),
+    ("RevokedHostKeys {d}/ca.krl", "", "@cert-authority * {ca}", "revoked by"),
+    ("RevokedHostKeys {d}/ca.pub", "", "@cert-authority * {ca}", "revoked by"),
+]
+
+
+def test_with_the_same_config_lbforge_refuses_what_ssh_refuses(user, lab):
+    """Even a host whose key is pinned, and which the usual known_hosts has."""
+    d, show = user.dot_ssh, "cat /etc/ssh/ssh_host_ed25519_key.pub"
+    for name, machine in {"host": "cp1", "gate": None}.items():
+        (d / f"{name}.pub").write_text(as_root(lab, machine, show))
+    paths = {"key": d / "host", "stranger": d / "gate", "ca": user.key("ca", *ED25519)}
+    words = {name: " ".join(public(path).split()[:2]) for name, path in paths.items()}
+    user.sign(d / "host", "-h", "-nbox", "-z7")
+    for name, source in {"host": "host", "ca": "ca", "serial": "host-cert"}.items():
+        run(["ssh-keygen", "-k", "-f", d / f"{name}.krl", d / f"{source}.pub"])
+    (d / "torn.krl").write_bytes((d / "host.krl").read_bytes()[:-9])
+    (d / "known_hosts").write_text(f"box {words['key']}\n")
+    user.write(ssh_key_path=user.lab_key)
+
+    def refusal():
+        policy = HostKeyPolicy({"box": words["key"]}, accept=(), strict=False)
+        try:
+            with fleet.connect(
+                load_config(user.config), HostPaths("/"), policy, Progress()
+            ) as all_:
+                return "".join(map(str, all_.unreachable.values()))
+        except RefusedError as error:
+            return str(error)
+
+    def compare(case):
+        box, gate, known, cause = (text.format(d=d, **words) for text in case)
+        (d / "hosts").write_text(f"{known}\n")
+        usual = f"HostKeyAlias box\nUserKnownHostsFile {d}/hosts\nIdentityFile {user.lab_key}"
+        user.configure(box, usual, "UpdateHostKeys no", before=f"Host gate\n{gate}")
+        ours = refusal()
+        theirs = run(["setsid", "-w", "ssh", "-F", d / "config", "box", "true"], status=None)
+        assert (bool(ours), bool(theirs.returncode)) == (bool(cause),) * 2, (case, ours, theirs)
+        assert cause in ours, case
+
+    with sshd_with(lab, None):
+        with sshd_with(lab, "cp1", "PasswordAuthentication no"):
+            for case in PLAIN_RULES:
+                compare(case)
+        files = {"/etc/ssh/host-cert.pub": public(d / "host-cert")}
+        with sshd_with(lab, "cp1", "HostCertificate /etc/ssh/host-cert.pub", files):
+            for case in CERTIFICATE_RULES:
+                compare(case)
 
 
 def test_an_ipv6_address_directly_and_through_the_bastion(user, lab):

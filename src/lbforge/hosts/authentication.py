@@ -6,10 +6,11 @@ import time
 from cryptography.hazmat.primitives.serialization import SSHCertificateType
 from paramiko import AuthenticationException, BadAuthenticationType, Message, PKey
 
-from lbforge.hosts.certificates import kind_of
+from lbforge.errors import InputError
+from lbforge.hosts.certificates import RSA_SIGNATURES, SUFFIX, kind_of
 from lbforge.hosts.credentials import Identity, Offer
 from lbforge.hosts.errors import DroppedError, UnreachableError
-from lbforge.hosts.hostkeys import fingerprint
+from lbforge.hosts.known_hosts import fingerprint
 from lbforge.hosts.link import Link
 from lbforge.hosts.routes import Route
 from lbforge.hosts.ssh_agent import AgentError
@@ -44,6 +45,7 @@ class _Signer(PKey):
 def authenticate(link: Link, route: Route, offer: Offer) -> None:
     tried: list[_Signer] = []
     further: list[str] = []
+    offer = _permitted(route, offer)
     for identity in offer.identities:
         log.debug("%s: offering %s to log in as %s", route.name, _shown(identity), route.user)
         tried.append(_Signer(identity))
@@ -78,6 +80,34 @@ def authenticate(link: Link, route: Route, offer: Offer) -> None:
             details=said.splitlines()[-3:],
         )
     raise _refusal(link, route, offer, tried)
+
+
+def _permitted(route: Route, offer: Offer) -> Offer:
+    kept, passed_over = [], list(offer.passed_over)
+    for identity in offer.identities:
+        if keyword := _forbidding_keyword(route, identity.blob):
+            reason = f"{identity.origin}: the SSH config's {keyword} forbids it"
+            passed_over.append(InputError(reason))
+        else:
+            kept.append(identity)
+    if not kept:
+        details = (error.message for error in passed_over)
+        raise UnreachableError(f"{route.name}: there is no key to log in with:", details=details)
+    return Offer(kept, passed_over)
+
+
+def _forbidding_keyword(route: Route, blob: bytes) -> str | None:
+    kind = kind_of(blob)
+    algorithms = [kind, *(kind.replace("ssh-rsa", name) for name in RSA_SIGNATURES)]
+    if not route.rules.allowed("PubkeyAcceptedAlgorithms", algorithms):
+        return "PubkeyAcceptedAlgorithms"
+    if kind.startswith("ssh-rsa"):
+        fields = Message(blob)
+        for _ in range(3 if kind.endswith(SUFFIX) else 2):  # The type, any nonce, the exponent.
+            fields.get_binary()
+        if fields.get_mpint().bit_length() < route.rules.least_rsa_bits:
+            return "RequiredRSASize"
+    return None
 
 
 def _refusal(link: Link, route: Route, offer: Offer, tried: list[_Signer]) -> UnreachableError:

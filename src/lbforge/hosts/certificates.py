@@ -16,6 +16,7 @@ from cryptography.hazmat.primitives.serialization import (
 )
 
 SUFFIX = "-cert-v01@openssh.com"
+RSA_SIGNATURES = ("rsa-sha2-512", "rsa-sha2-256")
 _LAST_SECOND = 253402300799  # of the year 9999
 
 
@@ -58,6 +59,10 @@ class Certificate:
         except (InvalidSignature, UnsupportedAlgorithm, ValueError):
             return None
         return parsed.signature_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+    def signature_kind(self, authority: bytes) -> str:
+        """The signature comes last, after the key that made it."""
+        return kind_of(self.blob.rpartition(authority)[2][4:])
 
     def fault(self, principal: str, purpose: SSHCertificateType) -> str | None:
         """Why it is no good for this user or host, as far as it says itself."""

@@ -14,6 +14,7 @@ from tenacity import Retrying, retry_if_exception_type, wait_random_exponential
 
 from lbforge.errors import LbforgeError
 from lbforge.hosts.authentication import authenticate
+from lbforge.hosts.certificates import SUFFIX
 from lbforge.hosts.credentials import Offer
 from lbforge.hosts.errors import DroppedError, UnreachableError
 from lbforge.hosts.hostkeys import HostKeyPolicy
@@ -86,15 +87,15 @@ def _attempt(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forw
         raise _unreached(route, error) from None
     deadline = time.monotonic() + route.seconds
     try:
-        options = link.get_security_options()
-        options.key_types = host_keys.ranked(route, options.key_types)
-        # GCM needs no separate MAC, which speeds up image delivery.
-        options.ciphers = sorted(options.ciphers, key=lambda cipher: "gcm" not in cipher)
+        _choose_algorithms(link, route, host_keys)
         link.banner_timeout, link.auth_timeout = route.seconds, route.seconds + SIGN_SECONDS
         link.start_client(timeout=route.seconds * 2)
         shown = link.get_remote_server_key()
         log.debug("%s: %s shows %s", route.name, link.remote_version, shown.fingerprint)
-        host_keys.check(route, shown)
+        if not route.rules.allowed("HostKeyAlgorithms", [link.host_key_type or ""]):
+            # paramiko adds the certificate of each type to its offer.
+            raise IncompatiblePeer("it has no host key that HostKeyAlgorithms allows")
+        host_keys.check(route, shown, link.getpeername()[0] if route.is_direct else None)
         authenticate(link, route, offer)
     except BaseException as error:
         link.close()
@@ -106,6 +107,31 @@ def _attempt(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forw
     log.debug("%s: logged in as %s", route.name, route.user)
     link.watch()
     return link
+
+
+def _choose_algorithms(link: Link, route: Route, host_keys: HostKeyPolicy) -> None:
+    options, allowed = link.get_security_options(), route.rules.allowed
+    macs = allowed("MACs", options.digests)
+    # GCM needs no separate MAC, which speeds up image delivery.
+    ciphers = [cipher for cipher in allowed("Ciphers", options.ciphers) if macs or "gcm" in cipher]
+    options.ciphers = sorted(ciphers, key=lambda cipher: "gcm" not in cipher)
+    options.digests = macs or options.digests
+    options.kex = allowed("KexAlgorithms", options.kex)
+    options.key_types = host_keys.ranked(route, options.key_types)
+    for keyword, chosen in {
+        "Ciphers" if macs else "Ciphers and MACs": options.ciphers,
+        "KexAlgorithms": options.kex,
+        "HostKeyAlgorithms": options.key_types,
+    }.items():
+        if not chosen:
+            raise IncompatiblePeer(f"lbforge supports none of the SSH config's {keyword}")
+    link.disabled_algorithms = {
+        "pubkeys": [
+            name
+            for name in link.preferred_pubkeys
+            if not allowed("PubkeyAcceptedAlgorithms", [name, name + SUFFIX])
+        ]
+    }
 
 
 def _open_socket(route: Route, forward: Forward | None) -> socket.socket | Channel:

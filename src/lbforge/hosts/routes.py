@@ -3,18 +3,18 @@
 import hashlib
 import os
 import re
+import shlex
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from itertools import combinations
 from pathlib import Path
 
 from lbforge.config.model import ClusterConfig, Node, SshTarget
 from lbforge.errors import InputError
+from lbforge.hosts.rules import ALGORITHM_KEYWORDS, Rules, expanded
 from lbforge.hosts.sshconfig import Options, SshConfig, SshConfigError
 from lbforge.progress import Progress
 
-KNOWN_HOSTS = ("~/.ssh/known_hosts", "/etc/ssh/ssh_known_hosts")
 CONNECT_SECONDS = 10
 # A proxy command often signs in somewhere first.
 COMMAND_CONNECT_SECONDS = 30
@@ -39,7 +39,7 @@ class Route:
     """Its name in known_hosts."""
     stated: SshTarget | None = field(default=None, compare=False)
     """None for a jump host that only the SSH config names."""
-    known_hosts: tuple[str, ...] = KNOWN_HOSTS
+    rules: Rules = field(default_factory=Rules)
     identity_files: tuple[Path, ...] = ()
     certificate_files: tuple[Path, ...] = ()
     identities_only: bool = False
@@ -94,18 +94,16 @@ class Router:
             stated["Port"] = target.port
         if target.user and _PLAIN_USER.fullmatch(target.user):
             stated["User"] = target.user
+        options = self._ssh_config.options(target.spelling, stated)
+        route = _described(name, target.spelling, options, target)
         try:
-            options = self._ssh_config.options(target.spelling, stated)
-            route = _described(name, target.spelling, options, target)
-            if may_divert:
-                route = self._diverted(route, target.spelling, options, 0)
+            return self._diverted(route, target.spelling, options, 0) if may_divert else route
         except SshConfigError as error:
             if self._ssh_config.is_named or not target.user:
                 raise
             if self._warned.setdefault(error.message, error) is error:
-                self._progress.warn(f"{error.message}; going on without it")
-            route = _described(name, target.spelling, {}, target)
-        return route
+                self._progress.warn(f"{error.message}; going on without its proxy")
+            return route
 
     def _diverted(self, route: Route, alias: str, options: Options, depth: int) -> Route:
         if jumps := _first(options, "proxyjump"):
@@ -118,7 +116,7 @@ class Router:
             raise InputError(f"{route.name}: the user {route.user!r} cannot go into a ProxyCommand")
         return replace(
             route,
-            command=_expanded(command, _tokens(route, alias, options)),
+            command=expanded(command, _tokens(route, alias, options)),
             seconds=max(route.seconds, COMMAND_CONNECT_SECONDS),
         )
 
@@ -159,12 +157,7 @@ def _described(name: str, alias: str, options: Options, target: SshTarget | None
     timeout = _first(options, "connecttimeout")
     return replace(
         route,
-        known_hosts=(
-            # Always, or a `UserKnownHostsFile /dev/null` for all hosts would lift revocations.
-            *KNOWN_HOSTS,
-            *_files(options, "userknownhostsfile"),
-            *_files(options, "globalknownhostsfile"),
-        ),
+        rules=_rules(options, tokens),
         identity_files=tuple(_path(f, tokens) for f in identities if f != "none"),
         certificate_files=tuple(_path(f, tokens) for f in options.get("certificatefile", ())),
         identities_only=_first(options, "identitiesonly") == "yes",
@@ -177,11 +170,46 @@ def _first(options: Options, keyword: str) -> str:
     return next(iter(options.get(keyword, ())), "")
 
 
+def _rules(options: Options, tokens: Mapping[str, str]) -> Rules:
+    checking, strict_because = _first(options, "stricthostkeychecking"), ""
+    if checking in ("true", "yes"):
+        strict_because = "StrictHostKeyChecking"
+    elif checking == "ask" and _first(options, "batchmode") == "yes":
+        strict_because = "BatchMode"
+    try:
+        command = shlex.split(_first(options, "knownhostscommand"))
+    except ValueError as error:
+        raise SshConfigError(f"the SSH config's KnownHostsCommand: {error}") from None
+    lists = {keyword: _first(options, keyword.lower()) for keyword in ALGORITHM_KEYWORDS}
+    # Its name before OpenSSH 8.5.
+    lists["PubkeyAcceptedAlgorithms"] += _first(options, "pubkeyacceptedkeytypes")
+    revoked = (file for file in options.get("revokedhostkeys", ()) if file != "none")
+    return Rules(
+        known_hosts=(
+            *_files(options, "userknownhostsfile"),
+            *_files(options, "globalknownhostsfile"),
+        ),
+        known_hosts_command=() if command == ["none"] else tuple(map(_with_environment, command)),
+        tokens=tokens,
+        revoked_keys=tuple(_path(file, tokens) for file in revoked),
+        strict_because=strict_because,
+        checks_address=_first(options, "checkhostip") == "yes"
+        and checking not in ("false", "no", "off")
+        and not _first(options, "hostkeyalias"),
+        least_rsa_bits=int(_first(options, "requiredrsasize") or Rules.least_rsa_bits),
+        algorithms=tuple((k, tuple(names.split(","))) for k, names in lists.items() if names),
+    )
+
+
 def _files(options: Options, keyword: str) -> list[str]:
     """ssh prints them on one line and unquoted, so a space may be within a name."""
     line = _first(options, keyword).replace("__PROGRAMDATA__", os.environ.get("PROGRAMDATA", ""))
-    words = line.split(" ")
-    return [" ".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)]
+    words, files = ([] if line == "none" else line.split(" ")), []
+    while words:
+        names = (" ".join(words[:count]) for count in range(len(words), 1, -1))
+        files.append(next((name for name in names if os.path.exists(name)), words[0]))  # noqa: PTH110
+        words = words[files[-1].count(" ") + 1 :]
+    return files
 
 
 def _agent(options: Options, tokens: Mapping[str, str]) -> str | None:
@@ -213,10 +241,10 @@ def _tokens(route: Route, alias: str, options: Options) -> dict[str, str]:
     }
 
 
-def _expanded(text: str, tokens: Mapping[str, str]) -> str:
-    return re.sub(r"%(.)", lambda token: tokens.get(token[1], token[0]), text)
+def _with_environment(text: str) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], ""), text)
 
 
 def _path(text: str, tokens: Mapping[str, str]) -> Path:
-    text = re.sub(r"\$\{(\w+)\}", lambda name: os.environ.get(name[1], ""), _expanded(text, tokens))
+    text = _with_environment(expanded(text, tokens))
     return Path(os.path.expanduser(text))  # noqa: PTH111 - Path's raises for an unknown user

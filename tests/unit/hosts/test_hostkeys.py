@@ -5,7 +5,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from paramiko import Ed25519Key, HostKeys
 
 from lbforge.hosts.errors import HostKeyError
-from lbforge.hosts.hostkeys import HostKeyPolicy, fingerprint
+from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.hosts.known_hosts import fingerprint
 from tests.unit.hosts.keys import (
     ADDRESS,
     certificate,
@@ -110,6 +111,22 @@ def test_an_alias_that_leads_to_another_known_machine_is_refused(dot_ssh):
     with pytest.raises(HostKeyError, match="--accept-host-key w1"):
         check(OTHER, {ADDRESS: line(KEY)})
     assert check(OTHER, {ADDRESS: line(KEY)}, ["w1"]) == {ADDRESS: line(OTHER)}
+
+
+def test_check_host_ip_holds_the_key_against_the_address_too(dot_ssh):
+    (dot_ssh / "known_hosts").write_text(f"{ADDRESS} {line(KEY)}\n192.0.2.1 {line(OTHER)}\n")
+    (dot_ssh / "config").write_text("CheckHostIP yes")
+    policy = HostKeyPolicy({}, accept=(), strict=False)
+    policy.check(route(), KEY, "192.0.2.2")
+    with pytest.raises(HostKeyError, match="CheckHostIP"):
+        policy.check(route(), KEY, "192.0.2.1")
+
+
+def test_the_flag_does_not_lift_the_ssh_configs_strictness_and_the_file_does(dot_ssh):
+    (dot_ssh / "config").write_text("StrictHostKeyChecking yes")
+    with pytest.raises(HostKeyError, match="is not known"):
+        check(OTHER, {ADDRESS: line(KEY)}, ["w1"])
+    assert check(KEY, host_key=line(KEY)) == {ADDRESS: line(KEY)}
 
 
 AUTHORITY = Ed25519PrivateKey.generate()

@@ -126,18 +126,28 @@ def test_another_file_or_none(cluster, dot_ssh, monkeypatch):
     assert way(only_route(config)) == ["me@cp1:22"]
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [("Nonsense yes", "line 1"), ("ProxyJump gate", "loop"), ("Port 23", "no ssh command")],
-)
-def test_a_config_that_ssh_cannot_use_stops_only_who_needs_it(cluster, monkeypatch, text, cause):
+@pytest.mark.parametrize(("text", "cause"), [("Nonsense yes", "line 2"), ("", "no ssh command")])
+def test_a_config_that_ssh_cannot_read_is_not_passed_over(cluster, monkeypatch, text, cause):
     if cause == "no ssh command":
         monkeypatch.setenv("PATH", "")
-    warnings = Warnings()
-    assert way(only_route(cluster(text, "address: cp1, user: me"), warnings)) == ["me@cp1:22"]
-    assert cause in warnings[0]
     with pytest.raises(InputError, match=cause):
+        only_route(cluster(f"StrictHostKeyChecking yes\n{text}", "address: cp1, user: me"))
+
+
+def test_a_proxy_that_cannot_be_used_is_left_out_and_the_rest_holds(cluster):
+    text, warnings = "ProxyJump gate\nStrictHostKeyChecking yes", Warnings()
+    route = only_route(cluster(text, "address: cp1, user: me"), warnings)
+    assert (way(route), route.rules.strict_because) == (["me@cp1:22"], "StrictHostKeyChecking")
+    assert "loop" in warnings[0]
+    with pytest.raises(InputError, match="loop"):
         only_route(cluster(text))
+
+
+def test_the_systems_config_counts_wherever_home_is(cluster, dot_ssh, monkeypatch):
+    (dot_ssh / "system").write_text("RequiredRSASize 4096\nUser nobody")
+    monkeypatch.setattr("lbforge.hosts.sshconfig.SYSTEM_CONFIG", str(dot_ssh / "system"))
+    route = only_route(cluster(f"{ALIAS}Host other\n Port 1"))
+    assert (route.user, route.rules.least_rsa_bits) == ("ops", 4096)
 
 
 def test_a_user_name_never_reaches_a_shell(cluster, dot_ssh):
