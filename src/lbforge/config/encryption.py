@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -83,8 +84,18 @@ def _resource(text: str) -> str:
     return text if text == "*." else text.removesuffix(".")
 
 
+Resources = Annotated[tuple[Annotated[str, AfterValidator(_resource)], ...], OneOrMore]
+
+
+def encrypts(rules: Iterable[Mapping[str, Any]], resource: str) -> bool:
+    """As the API server decides: by the first provider of the first rule that covers it."""
+    covering = {resource, f"*.{resource.partition('.')[2]}", "*.*"}
+    providers = (p for r in rules if covering.intersection(r["resources"]) for p in r["providers"])
+    return "identity" not in next(providers, ("identity",))
+
+
 class EncryptedResources(Inline):
-    resources: Annotated[tuple[Annotated[str, AfterValidator(_resource)], ...], OneOrMore]
+    resources: Resources
     providers: tuple[EncryptionProvider, ...]
 
 
@@ -106,3 +117,15 @@ class SecretsEncryption(Section):
     """[Encrypt Secrets](api-server.md#encryption-of-secrets) in etcd."""
     custom_config: Annotated[EncryptionConfiguration | None, BlankIsUnset] = None
     """An `EncryptionConfiguration`. Default: secretbox, with a key that lbforge makes."""
+    unencrypted: Resources = ()
+    """Resources that may be stored in the clear: `secrets`, or one that was encrypted until now."""
+
+    @model_validator(mode="after")
+    def _secrets_stay_encrypted(self) -> Self:
+        custom = self.custom_config if self.enabled else None
+        if custom and "secrets" not in self.unencrypted and not encrypts(custom.rules(), "secrets"):
+            raise ValueError(
+                "custom_config would leave Secrets unencrypted; give `secrets` a rule whose first "
+                "provider is not identity, or, if you mean it, add `unencrypted: [secrets]`"
+            )
+        return self

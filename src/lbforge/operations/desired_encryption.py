@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from lbforge.config.encryption import encrypts
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import RefusedError
-from lbforge.pki.encryption import Encryption, UnsafeChangeError
+from lbforge.pki.encryption import KEYRING, Encryption, Scheme, UnsafeChangeError
 from lbforge.plan.container import previous_name
 from lbforge.plan.diff import Observed
 from lbforge.services import apiserver
@@ -23,9 +24,11 @@ def with_encryption(config: ClusterConfig, state: State, observed: Mapping[str, 
     if state.stage == "planned":
         encryption = Encryption(used=()).towards(wanted)
     elif _had_users_file(observed):
+        _require_custom_scheme(config, wanted)
         # We cannot see into that file. A server that cannot read the Secrets is rolled back.
         encryption = Encryption((wanted,))
     else:
+        _require_named_decryption(config, state, wanted)
         encryption = state.encryption.towards(wanted)
     try:
         for step in (encryption, encryption.advanced()):
@@ -37,6 +40,29 @@ def with_encryption(config: ClusterConfig, state: State, observed: Mapping[str, 
             "under `encryption`",
         ) from None
     return replace(state, encryption=encryption)
+
+
+def _require_custom_scheme(config: ClusterConfig, wanted: Scheme) -> None:
+    if wanted == KEYRING:
+        raise RefusedError(
+            f"the API servers use your own {FLAG}, and lbforge's key cannot read what that wrote",
+            hint=f"put the flag back, or copy its file to {SETTING}.custom_config "
+            f"({config.locate(SETTING)})",
+        )
+
+
+def _require_named_decryption(config: ClusterConfig, state: State, wanted: Scheme) -> None:
+    settings = config.services.kube_api.secrets_encryption_config
+    if not (settings.enabled and state.encryption.used):
+        return
+    old, new = (Encryption((s,)).rules(state.keyring) for s in (state.encryption.used[0], wanted))
+    names = {name for rule in (*old, *new) for name in rule["resources"]} - {*settings.unencrypted}
+    if bared := sorted(name for name in names if encrypts(old, name) and not encrypts(new, name)):
+        raise RefusedError(
+            f"{SETTING} ({config.locate(SETTING)}) no longer encrypts {', '.join(bared)}, "
+            "which would be rewritten in the clear",
+            hint=f"keep them in custom_config, or add `unencrypted: [{', '.join(bared)}]`",
+        )
 
 
 def _had_users_file(observed: Mapping[str, Observed]) -> bool:

@@ -182,8 +182,18 @@ def test_encryption_changes_and_an_older_snapshot_stays_of_use(lab):
         lab.lbforge("etcd", "snapshot-restore", "--name=under-site-key", "--yes")
         for path in ("secrets/default/kept", "configmaps/default/kept"):
             assert stored(lab, path).startswith("k8s:enc:aescbc:v1:next:")
+    assert "no longer encrypts configmaps" in lab.lbforge("up", status=3).stderr
+    lab.set(f"{API}.secrets_encryption_config.unencrypted", ["configmaps"])
     lab.lbforge("up")
     assert stored(lab, "secrets/default/kept").startswith("k8s:enc:aescbc:v1:site:")
     assert not stored(lab, "configmaps/default/kept").startswith("k8s:enc")
     assert reads_back(lab, "kept")
     lab.assert_settled()
+
+
+def test_a_custom_config_that_leaves_secrets_out_is_refused(lab):
+    settings = encryption("site")
+    settings["custom_config"]["resources"][0]["resources"] = ["configmaps"]
+    with lab.config_restored():
+        lab.set(f"{API}.secrets_encryption_config", settings)
+        assert "would leave Secrets unencrypted" in lab.lbforge("up", status=2).stderr

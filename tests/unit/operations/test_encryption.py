@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.errors import LbforgeError, RefusedError
+from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.operations.converge import Request
 from lbforge.operations.desired_encryption import with_encryption
 from lbforge.operations.rotate import rotate
@@ -36,6 +36,12 @@ def rules(*pairs):
     return {"kube-api": {"secrets_encryption_config": {"custom_config": {"resources": resources}}}}
 
 
+def naming(services, *unencrypted):
+    settings = services.get("kube-api", {}).get("secrets_encryption_config", {})
+    return {"kube-api": {"secrets_encryption_config": settings | {"unencrypted": unencrypted}}}
+
+
+IDENTITY = {"identity": {}}
 OWN, OFF = {}, {"kube-api": {"secrets_encryption_config": {"enabled": False}}}
 A, B = rules(("secrets", aescbc("a"))), rules(("secrets configmaps", aescbc("b")))
 KMS, WIDER_KMS = rules(("secrets", kms("k"))), rules(("secrets configmaps", kms("k")))
@@ -81,7 +87,8 @@ class Store:
 
 
 @pytest.mark.parametrize(
-    ("before", "after"), [(OWN, B), (B, OWN), (A, B), (OWN, OFF), (OFF, KMS), (KMS, WIDER_KMS)]
+    ("before", "after"),
+    [(OWN, B), (B, naming(OWN, "configmaps")), (A, B), (OWN, OFF), (OFF, KMS), (KMS, WIDER_KMS)],
 )
 def test_one_up_changes_the_scheme(running, monkeypatch, before, after):
     store = Store(world := running(roles(3, 0), services=before), monkeypatch)
@@ -118,6 +125,9 @@ def test_nothing_is_written_with_a_scheme_that_a_host_may_not_know(running):
     [
         (A, rules(("secrets", aescbc("a", "b"))), "needs a new name"),
         (A, rules(("*.*", aescbc("b"))), "cannot rewrite"),
+        (B, A, r"unencrypted: \[configmaps\]"),
+        (B, OWN, "no longer encrypts configmaps"),
+        (B, rules(("secrets", aescbc("b")), ("configmaps", IDENTITY)), "no longer encrypts"),
         (
             rules(("secrets", kms("k")), ("configmaps", kms("l"))),
             rules(("secrets", kms("l")), ("configmaps", kms("k"))),
@@ -137,9 +147,33 @@ def test_a_file_that_was_mounted_by_hand_can_move_into_the_cluster_file(running)
     world = running(
         roles(1, 0), services={"kube-api": {"extra_args": {"encryption-provider-config": "/e"}}}
     )
+    with pytest.raises(RefusedError, match="copy its file"):
+        world.run(services=OWN)
     world.run(services=A)
     assert world.hosts_that("create", SERVER) == ["cp1"]
     assert world.state.encryption == Encryption((wanted_scheme(world.config),))
+
+
+@pytest.mark.parametrize(
+    "services",
+    [
+        rules(("configmaps", aescbc("a"))),
+        rules(("*.apps", aescbc("a"))),
+        rules(("secrets.example.com", aescbc("a"))),
+        rules(("secrets", IDENTITY), ("secrets", aescbc("a"))),
+        rules(("secrets", IDENTITY), ("*.*", aescbc("a"))),
+        rules(("*.", IDENTITY), ("*.*", aescbc("a"))),
+    ],
+)
+def test_secrets_go_unencrypted_only_by_name(services):
+    with pytest.raises(InputError, match="would leave Secrets unencrypted"):
+        make_config(services=services)
+    assert wanted_scheme(make_config(services=naming(services, "secrets"))) != "keyring"
+
+
+@pytest.mark.parametrize("name", ["secrets", "secrets.", "*.", "*.*"])
+def test_a_rule_may_cover_secrets_in_any_of_kubernetes_ways(name):
+    assert not make_config(services=rules(("events", IDENTITY), (name, aescbc("a")))).warnings
 
 
 def test_settings_that_no_server_has_started_with_can_be_corrected(bare):
@@ -151,7 +185,7 @@ def test_settings_that_no_server_has_started_with_can_be_corrected(bare):
     assert world.state.encryption == Encryption((wanted_scheme(world.config),))
 
 
-@pytest.mark.parametrize("then", [A, OWN])
+@pytest.mark.parametrize("then", [naming(A, "configmaps"), naming(OWN, "configmaps")])
 def test_a_key_that_served_in_an_interrupted_first_up_is_not_forgotten(bare, monkeypatch, then):
     world = bare(roles(3, 0))
     kill_at(world, ("cp3", "create", SERVER))

@@ -189,7 +189,12 @@ def test_a_custom_key_reaches_its_file_and_nothing_else(monkeypatch, secret):
         (custom("aescbc: null"), "", "needs just one of"),
         (custom("kms: {name: k, endpoint: 'unix:///@k'}"), "", "apiVersion: v2"),
         (custom("kms: {apiversion: v2, name: k, endpoint: 'unix:///k/s'}"), "", "extra_binds"),
-        (custom("identity: {}") + "\nextra_args: {encryption-provider-config: /e}", "", "keep one"),
+        (
+            custom("kms: {name: k, endpoint: 'unix:///@k'}")
+            + "\nextra_args: {encryption-provider-config: /e}",
+            "",
+            "keep one",
+        ),
         ("", "authentication: {strategy: webhook}", "must include x509"),
         ("", "authentication: {strategy: x509|webhook}", "config_file: is required"),
         ("", "authentication: {webhook: {config_file: /etc/hunter2}}", "not its path"),
