@@ -13,6 +13,8 @@ HASH_LABEL = "io.lbforge.hash"
 VERSION_LABEL = "io.lbforge.version"
 FILES_LABEL = "io.lbforge.files"
 ENVIRONMENT_LABEL = "io.lbforge.environment"
+# Below every pod's, of which the lowest is -997. At -1000 a process that leaks would hang the host.
+OOM_SCORE_ADJ = -999
 
 
 def previous_name(name: str) -> str:
@@ -70,6 +72,8 @@ def container_body(cluster: Cluster, member: Member, process: Process) -> dict[s
         "CpuQuota": 0,
         "CpusetCpus": "",
     }
+    if member.traits.may_raise_limits:  # Elsewhere the container would not start.
+        host_config["OomScoreAdj"] = OOM_SCORE_ADJ
     if process.capabilities is not None:
         # With the prefix, as newer engines report them.
         host_config["CapAdd"] = [f"CAP_{name}" for name in process.capabilities]

@@ -15,6 +15,25 @@ HEALTH_PORT = 10248
 ALL_FILES = "/mnt/lbforge"
 """The host's files, mounted here so that reading them needs no container of its own."""
 
+POD_PIDS = 4096
+# Twice: for the system, and for lbforge's processes with the pods' shims.
+RESERVED_PIDS = 2000
+# Naming one threshold drops all of the kubelet's own, so those are repeated. A higher one for
+# memory would shrink what a node offers, and a full node would turn running pods away.
+_HARD_EVICTION = {
+    "memory.available": "100Mi",
+    "pid.available": "10%",
+    "nodefs.available": "10%",
+    "nodefs.inodesFree": "5%",
+    "imagefs.available": "15%",
+    "imagefs.inodesFree": "5%",
+}
+_SOFT_EVICTION = {
+    "evictionSoft": {"memory.available": "300Mi"},
+    "evictionSoftGracePeriod": {"memory.available": "30s"},
+    "evictionMaxPodGracePeriod": 30,
+}
+
 _FILES = files_directory(NAME)
 _ROLE = "node-role.kubernetes.io"
 
@@ -76,6 +95,8 @@ def _configuration(cluster: Cluster, member: Member) -> dict[str, object]:
     service = cluster.config.services.kubelet
     # The control plane and etcd run under Docker, where the scheduler does not see them.
     runs_more = member.node.role != (Role.WORKER,)
+    small, large = {"cpu": "100m", "memory": "256Mi"}, {"cpu": "250m", "memory": "768Mi"}
+    pids = {"pid": str(RESERVED_PIDS)}
     configuration: dict[str, object] = {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
@@ -96,11 +117,15 @@ def _configuration(cluster: Cluster, member: Member) -> dict[str, object]:
         "volumePluginDir": f"{cluster.paths.kubelet}/volumeplugins",
         "containerLogMaxSize": "10Mi",
         "containerLogMaxFiles": 5,
-        "systemReserved": {"cpu": "100m", "memory": "256Mi"},
-        "kubeReserved": (
-            {"cpu": "250m", "memory": "768Mi"} if runs_more else {"cpu": "100m", "memory": "256Mi"}
-        ),
+        "systemReserved": small | pids,
+        "kubeReserved": (large if runs_more else small) | pids,
+        "podPidsLimit": POD_PIDS,
+        "evictionHard": _HARD_EVICTION,
     }
+    # A threshold and its grace period must come from the same hand.
+    flags = (*service.extra_args, *service.extra_args_array)
+    if not any(flag.startswith("eviction-soft") for flag in flags):
+        configuration |= _SOFT_EVICTION
     if (
         member.traits.cgroup_version == 1
         and traits_of(cluster.versions.kubernetes).fails_on_cgroup_v1
