@@ -7,6 +7,7 @@ from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import Role
 from lbforge.errors import RefusedError
 from lbforge.hosts.host import Host
+from lbforge.operations.anchors import with_anchors
 from lbforge.operations.deliver import ARCHITECTURES
 from lbforge.operations.dual_stack import ipv6_problems
 from lbforge.operations.external_etcd.checks import endpoint_problems
@@ -48,6 +49,7 @@ def preflight(run: Run, *, check_ports: bool) -> None:
         raise RefusedError(
             "the hosts are not ready:", details=problems, hint="the cluster was not changed"
         )
+    run.state = with_anchors(run)
 
 
 def _platform(run: Run, host: Host) -> Iterator[str]:

@@ -5,17 +5,22 @@ from dataclasses import replace
 from urllib.parse import urlsplit
 
 from lbforge.config.model import ClusterConfig
-from lbforge.config.releases import etcd_flags
 from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, pair_files
+from lbforge.services.etcd_checks import with_checks
 from lbforge.services.process import FILES, File, Probe, Process, command_line
 
 NAME = "etcd"
 CLIENT_PORT = 2379
 PEER_PORT = 2380
-# A full database is no reason to restart a member; `status` reports the alarm.
-PROBE = Probe(CLIENT_PORT, "/health?exclude=NOSPACE", "etcd")
+DATA = "/var/lib/etcd"
+"""Inside its container."""
+CORRUPT_PREFIX = "corrupt-"
+"""Of the directories there in which corrupt data is set aside."""
+HEALTH_PATH = "/health?exclude=NOSPACE"
+# An alarm is the whole cluster's, and no reason to restart a member; `status` reports it.
+PROBE = Probe(CLIENT_PORT, f"{HEALTH_PATH}&exclude=CORRUPT", "etcd")
 ETCDCTL_ENVIRONMENT = (
     f"ETCDCTL_ENDPOINTS=https://127.0.0.1:{CLIENT_PORT}",
     f"ETCDCTL_CACERT={FILES}/ca.crt",
@@ -30,7 +35,11 @@ def member_name(node_name: str) -> str:
 
 
 def client_url(member: Member) -> str:
-    return f"https://{member.ip}:{CLIENT_PORT}"
+    return client_url_at(member.ip)
+
+
+def client_url_at(ip: str) -> str:
+    return f"https://{ip}:{CLIENT_PORT}"
 
 
 def peer_url(member: Member) -> str:
@@ -78,7 +87,7 @@ def process(cluster: Cluster, member: Member) -> Process:
     peers = (f"{member_name(peer.name)}={peer_url(peer)}" for peer in cluster.etcd_members)
     flags = {
         "name": member_name(member.name),
-        "data-dir": "/var/lib/etcd",
+        "data-dir": DATA,
         "listen-client-urls": f"https://127.0.0.1:{CLIENT_PORT},{client_url(member)}",
         "advertise-client-urls": client_url(member),
         "listen-peer-urls": peer_url(member),
@@ -86,7 +95,6 @@ def process(cluster: Cluster, member: Member) -> Process:
         "initial-cluster": ",".join(peers),
         "initial-cluster-state": "new",
         "initial-cluster-token": cluster.cluster_id,
-        **etcd_flags(cluster.versions.etcd),
     }
     # ca.crt goes up to the root, which the snapshots' client needs.
     trusted = "issuers-ca.crt" if cluster.keyring.custom else "ca.crt"
@@ -101,7 +109,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         name=NAME,
         image=cluster.images["etcd"],
         version=cluster.versions.etcd,
-        command=command_line("etcd", flags, service),
+        command=command_line("etcd", flags, with_checks(service, cluster.versions.etcd)),
         startup_flags=frozenset({"initial-cluster", "initial-cluster-state"}),
         probe=PROBE,
         ports=(CLIENT_PORT, PEER_PORT),
@@ -112,7 +120,7 @@ def process(cluster: Cluster, member: Member) -> Process:
             **pair_files("member", cluster.keyring.issue(subject, "etcd")),
         },
         environment=(*ETCDCTL_ENVIRONMENT, *service.extra_env),
-        binds=(f"{cluster.paths.etcd}:/var/lib/etcd", *service.extra_binds),
+        binds=(f"{cluster.paths.etcd}:{DATA}", *service.extra_binds),
         stop_seconds=30,
     )
 

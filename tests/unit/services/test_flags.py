@@ -51,7 +51,7 @@ def test_each_etcd_minor_gets_its_own_spelling(version, experimental):
         assert found["experimental-initial-corrupt-check"] == "true"
         assert not found.keys() & {"feature-gates", "watch-progress-notify-interval"}
     else:
-        assert found["feature-gates"] == "InitialCorruptCheck=true"
+        assert found["feature-gates"] == "InitialCorruptCheck=true,CompactHashCheck=true"
         assert not [flag for flag in found if flag.startswith("experimental-")]
 
 

@@ -77,7 +77,7 @@ def _examine(connection: http.client.HTTPConnection, host: str, url: str) -> Ans
             return response.status, dict(json.loads(response.read(1 << 16)))
         return response.status, {}
 
-    status, health = get(etcd.PROBE.path)
+    status, health = get(etcd.HEALTH_PATH)
     if "health" not in health:
         return Answer(host, url, f"does not answer as etcd does: /health gives {status}")
     if status != 200:
