@@ -18,6 +18,20 @@ class MemberStatus:
     database_bytes: int
     alarms: tuple[str, ...]
 
+    @property
+    def corrupt(self) -> bool:
+        """Whether the cluster has that alarm, whichever member it is about."""
+        return any("CORRUPT" in alarm for alarm in self.alarms)
+
+
+@dataclass(frozen=True)
+class Hash:
+    """Of all that a member holds up to `revision`. It also depends on the last compaction."""
+
+    value: int
+    revision: int
+    compacted: int
+
 
 def member_status(post: Post) -> MemberStatus:
     answer = _call(post, "/v3/maintenance/status")
@@ -39,14 +53,35 @@ def revision(post: Post) -> int:
     return int(_call(post, "/v3/maintenance/status")["header"]["revision"])
 
 
+def data_hash(post: Post, revision: int) -> Hash:
+    """Revision 0 is the member's latest."""
+    answer = _call(post, "/v3/maintenance/hashkv", revision=str(revision))
+    compacted = answer.get("compact_revision", 0)
+    return Hash(
+        answer.get("hash", 0), revision or int(answer["header"]["revision"]), int(compacted)
+    )
+
+
 def space_alarms(post: Post) -> list[dict[str, str]]:
-    """While there is one, every member refuses writes. Other alarms are not ours to lift."""
-    alarms = _call(post, "/v3/maintenance/alarm").get("alarms", ())
-    return [alarm for alarm in alarms if alarm.get("alarm") == "NOSPACE"]
+    """While there is one, every member refuses writes."""
+    return _alarms(post, "NOSPACE")
 
 
 def lift_space_alarms(post: Post) -> None:
-    for alarm in space_alarms(post):
+    _lift(post, "NOSPACE")
+
+
+def lift_corruption_alarms(post: Post) -> None:
+    _lift(post, "CORRUPT")
+
+
+def _alarms(post: Post, kind: str) -> list[dict[str, str]]:
+    alarms = _call(post, "/v3/maintenance/alarm").get("alarms", ())
+    return [alarm for alarm in alarms if alarm.get("alarm") == kind]
+
+
+def _lift(post: Post, kind: str) -> None:
+    for alarm in _alarms(post, kind):
         _call(post, "/v3/maintenance/alarm", action="DEACTIVATE", **alarm)
 
 

@@ -13,9 +13,11 @@ from lbforge.operations.addresses import AddressStatus, address_statuses, read_l
 from lbforge.operations.backup.status import Snapshots, snapshot_status
 from lbforge.operations.endpoint_status import EndpointStatus, endpoint_status
 from lbforge.operations.external_etcd.endpoints import Answer, ask_endpoints
+from lbforge.operations.membership.roster import voters
+from lbforge.operations.membership.soundness import NO_MAJORITY_HINT, Soundness, examine
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.target import imagine_cluster
-from lbforge.parallel import run_each
+from lbforge.parallel import meanwhile, run_each
 from lbforge.plan.container import CLUSTER_LABEL
 from lbforge.plan.hosts import HostPlan, plan_hosts
 from lbforge.progress import Progress
@@ -44,6 +46,8 @@ class EtcdMember:
     version: str | None = None
     database_bytes: int | None = None
     alarms: tuple[str, ...] = ()
+    corrupt: bool = False
+    """Its data differs from the majority's."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ def status_in(session: Session, state: State) -> Status:
     config = session.config
     plans = plan_hosts(imagine_cluster(config, state))
     access = Access(config, session.fleet, state.keyring)
+    own_voters = [] if state.has_external_etcd else voters(state)
+    examined = meanwhile(lambda: examine(access, session.fleet.hosts, own_voters))
     hosts = run_each(
         lambda n: _host_status(session, access, plans[n.name], state.cluster_id), config.nodes
     )
@@ -82,6 +88,7 @@ def status_in(session: Session, state: State) -> Status:
         for name in state.hosts
         if name not in plans
     ]
+    problems += _mark_corrupt(members, examined.result())
     if external := config.services.etcd.is_external:
         answers = ask_endpoints(session)
         members = [_external_member(url, answers) for url in etcd.external_urls(config)]
@@ -159,6 +166,17 @@ def _member(session: Session, access: Access, node: Node) -> EtcdMember:
     return EtcdMember(
         name, node.name, healthy, found.leader, found.version, found.database_bytes, found.alarms
     )
+
+
+def _mark_corrupt(members: list[EtcdMember], soundness: Soundness) -> list[str]:
+    """Returns the problems, and what to do about them."""
+    for member in members:
+        if member.host in soundness.odd:
+            member.corrupt, member.healthy = True, False
+    if not (problems := soundness.problems()):
+        return []
+    remedy = NO_MAJORITY_HINT if soundness.is_undecided else "run `lbforge up`"
+    return [*problems[:-1], f"{problems[-1]}; {remedy}"]
 
 
 def _external_member(url: str, answers: list[Answer]) -> EtcdMember:

@@ -16,6 +16,8 @@ from lbforge.services.cluster import Cluster
 class Move(StrEnum):
     ADD_MEMBER = "add-member"
     REMOVE_MEMBER = "remove-member"
+    SET_ASIDE = "set-data-aside"
+    LIFT_ALARM = "lift-alarm"
     DROP_ROLE = "drop-role"
     REMOVE_HOST = "remove-host"
 
@@ -38,6 +40,7 @@ class Seat:
     learner: bool = False
     healthy: bool = False
     has_data: bool = False
+    corrupt: bool = False
 
     @property
     def votes(self) -> bool:
@@ -51,18 +54,28 @@ class EtcdMoves:
     evict: tuple[Step, ...] = ()
     join: tuple[Step, ...] = ()
     retire: tuple[Step, ...] = ()
+    mend: tuple[Step, ...] = ()
+    """Before all those: what corruption calls for."""
 
     def __bool__(self) -> bool:
-        return bool(self.evict or self.join or self.retire)
+        return bool(self.evict or self.join or self.retire or self.mend)
 
 
-def plan_etcd(seats: Sequence[Seat]) -> EtcdMoves:
+def plan_etcd(seats: Sequence[Seat], *, alarm: bool = False) -> EtcdMoves:
+    mend = [
+        Step(s.host, Move.SET_ASIDE, "it differs from the majority's") for s in seats if s.corrupt
+    ]
+    seats = [replace(s, healthy=False, has_data=False) if s.corrupt else s for s in seats]
+    if alarm:
+        mend.append(Step(etcd.NAME, Move.LIFT_ALARM, "CORRUPT; a majority has the same data"))
     joining = [s for s in seats if s.wanted and s.reachable and not (s.votes and s.has_data)]
     evict, retire, staying = [], [], []
     for seat in (seat for seat in seats if seat.listed):
         # etcd has room for one learner.
         if seat.learner and (joining or not seat.wanted):
             evict.append(Step(seat.host, Move.REMOVE_MEMBER, "an earlier join did not finish"))
+        elif seat.corrupt:
+            evict.append(Step(seat.host, Move.REMOVE_MEMBER, "it is corrupt; after a snapshot"))
         elif seat in joining:
             evict.append(Step(seat.host, Move.REMOVE_MEMBER, "its data is gone; after a snapshot"))
         elif not seat.wanted and not seat.healthy:
@@ -82,7 +95,7 @@ def plan_etcd(seats: Sequence[Seat]) -> EtcdMoves:
         survivors = [seat.host for seat in (*staying, *joining)]
         require_quorum(survivors, [s.host for s in (*staying, *joining) if s.reachable])
     join = (Step(s.host, Move.ADD_MEMBER, "as a learner, then promoted") for s in joining)
-    return EtcdMoves(tuple(evict), tuple(join), tuple(retire))
+    return EtcdMoves(tuple(evict), tuple(join), tuple(retire), tuple(mend))
 
 
 def require_quorum(survivors: Collection[str], healthy: Collection[str]) -> None:

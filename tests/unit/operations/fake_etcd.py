@@ -8,6 +8,8 @@ class Etcd:
     def __init__(self, world):
         self.world, self.members, self._ids = world, {}, itertools.count(1)
         self.lagging, self.forgetful = False, False
+        self.hashes, self.alarms = {}, []
+        """The members' that are not the usual one, by id; and the cluster's."""
 
     def hosts(self, learners=False):
         return sorted(
@@ -42,9 +44,16 @@ class Etcd:
     def answer(self, machine, call, request):
         if call == "status":
             header = {"member_id": machine.name}
-            return 200, json.dumps({"version": "3", "leader": self.world.leader, "header": header})
+            status = {"version": "3", "leader": self.world.leader, "header": header}
+            return 200, json.dumps(status | {"errors": [f"alarm:{a}" for a in self.alarms]})
+        if call == "hashkv" and machine.serves("etcd"):
+            value = self.hashes.get(machine.etcd_data, 1)
+            return 200, json.dumps({"header": {"revision": "7"}, "hash": value})
         if refusal := self._refusal(machine, call, request):
             return 503, json.dumps({"message": refusal})
+        if call == "alarm":
+            self.alarms = [alarm for alarm in self.alarms if alarm != request.get("alarm")]
+            return 200, json.dumps({"alarms": [{"alarm": alarm} for alarm in self.alarms]})
         if call == "add":
             self.enrol(request["peerURLs"][0], request["isLearner"])
         elif call == "promote":

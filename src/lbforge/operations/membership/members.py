@@ -12,6 +12,7 @@ from lbforge.hosts.fleet import Fleet
 from lbforge.operations.deliver import deliver, deliver_for
 from lbforge.operations.health import CRASH_LOOP_RESTARTS, unhealthy
 from lbforge.operations.membership.discard import discard
+from lbforge.operations.membership.quarantine import quarantine
 from lbforge.operations.membership.quorum import Quorum, read_quorum
 from lbforge.operations.membership.records import record
 from lbforge.operations.membership.survey import Moves
@@ -35,6 +36,7 @@ SLOWEST_BYTES_PER_SECOND = 2e6
 
 def reshape_etcd(run: Run, moves: Moves) -> None:
     """All but the removal of healthy members, which waits until nothing depends on them."""
+    quarantine(run, moves)
     joining = [step.host for step in moves.etcd.join]
     staying = [m.name for m in run.cluster.etcd_members if m.name not in joining]
     for name in staying:

@@ -14,13 +14,15 @@ from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import cordon_owner, is_cordoned, nodes_by_name
 from lbforge.operations.availability import require_budget, require_drainable
 from lbforge.operations.disrupt import ROLLOUT
-from lbforge.operations.membership.quorum import NoQuorumError, Quorum, read_quorum
+from lbforge.operations.membership.quorum import NoQuorumError, Quorum, reachable, read_quorum
 from lbforge.operations.membership.roster import Departure, departures, voters
+from lbforge.operations.membership.soundness import Soundness, examine
 from lbforge.operations.observe import has_etcd_data, observe
 from lbforge.operations.remove import holding
 from lbforge.operations.revive import revive_etcd
 from lbforge.operations.run import Run
 from lbforge.operations.strategy import Strategy
+from lbforge.parallel import meanwhile
 from lbforge.plan.budget import Budget
 from lbforge.plan.diff import Observed, is_running
 from lbforge.plan.membership import EtcdMoves, Move, Seat, Step, plan_etcd
@@ -42,7 +44,7 @@ class Moves:
 
     @property
     def steps(self) -> list[Step]:
-        etcd_steps = (*self.etcd.evict, *self.etcd.join, *self.etcd.retire)
+        etcd_steps = (*self.etcd.mend, *self.etcd.evict, *self.etcd.join, *self.etcd.retire)
         return [*etcd_steps, *map(self.step_of, self.departures)]
 
     def step_of(self, departure: Departure) -> Step:
@@ -63,6 +65,8 @@ class Moves:
 def survey(run: Run, strategy: Strategy, *, repair: bool) -> Moves:
     """Changes nothing, but that `repair` starts etcd members without which it cannot tell."""
     if not run.reshapes:
+        if run.state.stage == "formed" and not run.state.has_external_etcd:
+            _examine(run, voters(run.state)).require_sound()
         return Moves()
     former = run.session.of_former()
     held = holding(former, run.state.cluster_id, observe(former, run.state.cluster_id))
@@ -72,11 +76,9 @@ def survey(run: Run, strategy: Strategy, *, repair: bool) -> Moves:
     for name, reason in former.fleet.unreachable.items():
         run.progress.warn(f"{name} leaves without being cleaned: {reason.message}")
 
-    quorum = None if run.state.has_external_etcd else _read_etcd(run, repair=repair)
-    changes = plan_etcd(_seats(run, quorum)) if quorum else EtcdMoves()
+    own_etcd = not run.state.has_external_etcd
+    quorum, changes = _plan_etcd(run, repair=repair) if own_etcd else (None, EtcdMoves())
     moves = Moves(changes, leaving, held, quorum.voters if quorum else voters(run.state))
-    if quorum and changes:
-        _require_known_members(run, quorum)
     _require_same_minors(run, moves)
     if leaving:
         _require_room(run, moves, strategy)
@@ -129,6 +131,24 @@ def _can_go(run: Run, departure: Departure) -> bool:
     return False
 
 
+def _examine(run: Run, members: Collection[str]) -> Soundness:
+    return examine(run.access, reachable(run), members)
+
+
+def _plan_etcd(run: Run, *, repair: bool) -> tuple[Quorum | None, EtcdMoves]:
+    recorded = voters(run.state)
+    examined = meanwhile(lambda: _examine(run, recorded))  # So that it adds no round trip.
+    if (quorum := _read_etcd(run, repair=repair)) is None:
+        return None, EtcdMoves()
+    as_recorded = {*quorum.voters} == {*recorded}
+    soundness = examined.result() if as_recorded else _examine(run, quorum.voters)
+    changes = plan_etcd(_seats(run, quorum, soundness.odd), alarm=soundness.alarm)
+    if changes:
+        _require_known_members(run, quorum)
+    soundness.require_decided()
+    return quorum, changes
+
+
 def _read_etcd(run: Run, *, repair: bool) -> Quorum | None:
     """None if etcd is down, and the usual repair is all that it needs."""
     with suppress(NoQuorumError):
@@ -147,7 +167,7 @@ def _read_etcd(run: Run, *, repair: bool) -> Quorum | None:
     return read_quorum(run)
 
 
-def _seats(run: Run, quorum: Quorum) -> list[Seat]:
+def _seats(run: Run, quorum: Quorum, corrupt: Collection[str]) -> list[Seat]:
     planned = {member.name for member in run.cluster.etcd_members}
     return [
         Seat(
@@ -158,6 +178,7 @@ def _seats(run: Run, quorum: Quorum) -> list[Seat]:
             learner=name in quorum.peers and quorum.peers[name].learner,
             healthy=name in quorum.healthy,
             has_data=name in run.hosts and has_etcd_data(run.session, run.hosts[name]),
+            corrupt=name in corrupt,
         )
         for name in sorted(planned | quorum.peers.keys())
     ]
