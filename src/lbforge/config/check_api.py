@@ -1,5 +1,6 @@
 """Checks of the API server's settings against each other and against its extra flags."""
 
+from lbforge.config.encryption import encrypts
 from lbforge.config.model import ClusterConfig, KubeApi
 from lbforge.config.problems import Problems
 
@@ -64,6 +65,8 @@ def _check_encryption(api: KubeApi, problems: Problems) -> None:
     elif not settings.enabled:
         problems.warn((*_ENCRYPTION, "enabled"), "Secrets are stored in etcd unencrypted")
     elif settings.custom_config:
+        if not encrypts(settings.custom_config.rules(), "secrets"):
+            problems.warn(_CUSTOM, "Secrets are stored in etcd unencrypted")
         gates = (api.extra_args.get("feature-gates"), api.extra_args_array.get("feature-gates"))
         for index, rule in enumerate(settings.custom_config.resources):
             for number, provider in enumerate(rule.providers):

@@ -1,6 +1,6 @@
 """Stopping and starting a whole cluster around a restore. Pods run on meanwhile."""
 
-from lbforge.etcd.client import lift_space_alarms
+from lbforge.etcd.client import lift_corruption_alarms, lift_space_alarms
 from lbforge.hosts import containers
 from lbforge.kube.nodes import NODES, nodes_by_name
 from lbforge.operations.exposed_state import delete_state_secret
@@ -45,8 +45,10 @@ def start_api(run: Run) -> None:
         revive(run, list(run.hosts))
     finally:
         run.plans = plans
-    # A snapshot of a full etcd brings the alarm with it. If it is still true, it comes back.
-    lift_space_alarms(run.access.etcd(run.hosts[run.cluster.etcd_members[0].name]))
+    # A snapshot brings etcd's alarms with it. One that is still true comes back.
+    member = run.access.etcd(run.hosts[run.cluster.etcd_members[0].name])
+    lift_space_alarms(member)
+    lift_corruption_alarms(member)
     delete_state_secret(run)
     kube, nodes = run.access.kube, nodes_by_name(run.access.kube)
     for name in nodes.keys() - plans.keys():
