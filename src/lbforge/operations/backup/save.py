@@ -23,6 +23,8 @@ from lbforge.operations.backup.places import Copy, in_bucket, on_host, on_hosts,
 from lbforge.operations.backup.uploads import require_encryption_choice
 from lbforge.operations.deliver import deliver
 from lbforge.operations.lock import cluster_lock
+from lbforge.operations.membership.roster import voters
+from lbforge.operations.membership.soundness import examine
 from lbforge.operations.observe import observe
 from lbforge.operations.session import Session, Trust, existing_state, open_session
 from lbforge.operations.snapshot import save_on
@@ -143,10 +145,13 @@ def _save_on_hosts(
 def _best_members(session: Session, state: State, observed: Mapping[str, Observed]) -> list[Host]:
     """The healthy ones, as one that is cut off has old data. Failing that, those that run."""
     access = Access(session.config, session.fleet, state.keyring)
+    soundness = examine(access, session.fleet.hosts, voters(state))
+    for problem in soundness.problems():
+        session.progress.warn(problem)
     running = [
         session.fleet.hosts[name]
         for name, seen in observed.items()
-        if is_running(seen.containers.get(etcd.NAME))
+        if is_running(seen.containers.get(etcd.NAME)) and name not in soundness.odd
     ]
     verdicts = attempt_each(lambda host: access.ailment(host, etcd.PROBE), running)
     healthy = [host for host, ailment in zip(running, verdicts, strict=True) if ailment is None]
