@@ -11,6 +11,7 @@ from lbforge.operations.dual_stack import node_ipv6
 from lbforge.operations.endpoint import known_endpoint, planned_endpoint, resolve_endpoint
 from lbforge.operations.membership.roster import former_servers, login_of
 from lbforge.operations.session import Session
+from lbforge.pki.admissions import Admissions
 from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.versions import choose_versions
 from lbforge.services.cluster import Cluster, Member, Traits
@@ -90,6 +91,7 @@ def describe_cluster(session: Session, state: State) -> Cluster:
         planned_endpoint(state.endpoint),
         former_servers(session.config, state),
         encryption=state.encryption,
+        admissions=state.admissions,
     )
 
 
@@ -111,6 +113,7 @@ def imagine_cluster(config: ClusterConfig, stored: State | None) -> Cluster:
         software.images,
         tuple(members),
         planned_endpoint(known_endpoint(config, stored)),
+        admissions=stored.admissions if stored else Admissions(),
     )
 
 
