@@ -22,6 +22,7 @@ from lbforge.lab.testing import new_docker_tree
 from lbforge.lab.vm import require_qemu
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
+from lbforge.state.gitignore import keep_out_of_git
 
 
 def up(
@@ -94,6 +95,7 @@ def _described(host: Host) -> str:
 def _make_home(directory: Path) -> None:
     try:
         (directory / HOME).mkdir(mode=0o700, parents=True, exist_ok=True)
+        (directory / HOME / ".gitignore").write_text("*\n")  # It will hold the SSH keys.
     except OSError as error:
         raise InputError(f"cannot make a lab in {directory}: {error.strerror}") from None
 
@@ -102,7 +104,9 @@ def _set_aside_earlier_cluster(directory: Path, progress: Progress) -> None:
     """The state of an earlier lab's cluster pins host keys that the new hosts do not have."""
     for name in (STATE_FILE, KUBECONFIG):
         if (directory / name).exists():
-            kept = (directory / name).rename(directory / f"{name}.{time.strftime('%Y%m%dT%H%M%S')}")
+            kept = directory / f"{name}.{time.strftime('%Y%m%dT%H%M%S')}"
+            keep_out_of_git(kept)
+            (directory / name).rename(kept)
             progress.warn(f"{name} is from an earlier cluster; renamed it to {kept.name}")
 
 

@@ -16,6 +16,7 @@ from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.versions import choose_versions
 from lbforge.services.cluster import Cluster, Member, Traits
 from lbforge.state.model import Software, State, StoredHost, fixed_settings, new_state
+from lbforge.state.ownership import named_after
 
 
 def choose_software(config: ClusterConfig, stored: State | None, *, refresh: bool) -> Software:
@@ -64,7 +65,7 @@ def desired_state(session: Session, stored: State | None, *, refresh: bool) -> S
             etcd_in_transit=bool(known and known.etcd_in_transit),
         )
     return replace(
-        state,
+        named_after(config, state),
         software=software,
         fixed=fixed_settings(config),
         hosts=hosts,
