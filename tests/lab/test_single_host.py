@@ -210,6 +210,7 @@ def test_remove_leaves_only_what_is_not_the_clusters(lab):
     assert lab.sh("cp1", "ps -eo args | grep -cE '[/]opt/lbforge|[/]coredns|[/]pause' || :") == "0"
     assert lab.sh("cp1", "cat /srv/volume/part/file") == "kept"
     assert set(lab.sh("cp1", "ls /opt/rke/var/backups/lbforge").split()) >= snapshots > set()
+    assert lab.sh("cp1", "ls /opt/rke/var/log/kube-audit")
     assert not lab.state.exists()
     assert not lab.kubeconfig.exists()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from lbforge.config.backup import check_backup
 from lbforge.config.check_api import check_api
 from lbforge.config.check_endpoint import check_endpoint
 from lbforge.config.check_ingress import check_ingress
@@ -92,6 +93,7 @@ def examine(
         retype_plugins(draft, text, MAX_VALUES)
     if config := _validate(draft.data, path, problems):
         check_api(config, problems)
+        check_backup(config.services.etcd.backup_config, problems)
     # Roles last: a missing one marks the whole list of nodes as faulty.
     for check in (
         _check_images,
