@@ -72,7 +72,7 @@ def machine_tree(progress: Progress) -> Path:
 def debian_12_tree(progress: Progress) -> Path:
     """A host with Docker 20.10, whose client is in the same package, and glibc 2.36."""
     packages = (name for name in MACHINE_PACKAGES if name not in ("docker-cli", "docker-registry"))
-    options = ["--format=directory", f"--include={','.join(packages)}", *LOGIN]
+    options = ["--format=directory", f"--include=nftables,{','.join(packages)}", *LOGIN]
     return _bootstrap("host", options, progress, DEBIAN_12)
 
 
