@@ -79,6 +79,10 @@ class Host(Namespace):
         self.shared = self.directory / "shared"
         self.sockets = self.shared / "haproxy"
         self.sockets.mkdir(parents=True)
+        # As the agent leaves it once it has heard from the API.
+        self.nodes = self.shared / "nodes" / "addresses"
+        self.nodes.parent.mkdir()
+        self.nodes.touch()
         self.running = {}
         self.sh(f"""
             ip link add eth0 type veth peer name {self.cable} netns {segment.switch.path}
