@@ -157,3 +157,12 @@ def test_the_next_run_finishes_after_a_kill(running):
     world.run()
     assert (set_aside(world), world.etcd.hosts()) == ({"cp3": data}, ["cp1", "cp2", "cp3"])
     assert world.machines["cp3"].serves(SERVER)
+
+
+def test_a_corrupt_member_is_not_stopped_while_the_quorum_needs_it(running):
+    world = running(roles(3, 0))
+    damage(world, "cp3")
+    world.machines["cp2"].probe = lambda process: "cut off"
+    with pytest.raises(RefusedError, match="quorum"):
+        world.run()
+    assert world.hosts_that("stop") == []

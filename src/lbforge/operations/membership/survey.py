@@ -25,7 +25,7 @@ from lbforge.operations.strategy import Strategy
 from lbforge.parallel import meanwhile
 from lbforge.plan.budget import Budget
 from lbforge.plan.diff import Observed, is_running
-from lbforge.plan.membership import EtcdMoves, Move, Seat, Step, plan_etcd
+from lbforge.plan.membership import EtcdMoves, Move, Seat, Step, plan_etcd, require_quorum
 from lbforge.plan.versions import numbers, running_versions
 from lbforge.services import apiserver, etcd, kubelet
 
@@ -146,6 +146,8 @@ def _plan_etcd(run: Run, *, repair: bool) -> tuple[Quorum | None, EtcdMoves]:
     if changes:
         _require_known_members(run, quorum)
     soundness.require_decided()
+    if soundness.odd:  # One of those that agree may be cut off from the others.
+        require_quorum(quorum.voters, quorum.healthy.keys() - soundness.odd)
     return quorum, changes
 
 
