@@ -172,6 +172,12 @@ def test_what_docker_and_kubernetes_hold_is_shown_only_where_it_is_known_to_be_h
     assert {*map(sieve.redactor().text, log)} == {"(hidden)"}
 
 
+def test_secrets_that_overlap_leave_no_part():
+    redactor = Redactor(["first-middle", "middle-second", "Bearer"])
+    assert redactor.text("a first-middle-second b") == "a (hidden) b"
+    assert "planted" not in redactor.text("Bearer planted-planted-planted")
+
+
 def test_a_withheld_word_that_a_harmless_field_shows_stays_in_the_logs():
     sieve = Sieve()
     views.settings(sieve, make_config(dns={"node_selector": {"kind": "worker"}}), [])

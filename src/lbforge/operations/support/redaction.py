@@ -40,10 +40,18 @@ class Redactor:
 
     def text(self, text: str) -> str:
         starts = self._by_start.keys() & (text[i : i + SHORTEST] for i in range(len(text)))
-        forms = (form for start in starts for form in self._by_start[start])
-        for form in sorted(forms, key=len, reverse=True):
-            text = text.replace(form, MASK)
-        return masked_text(_ANY_SECRET.sub(MASK, text))
+        # All are found before any is replaced, or one that overlaps another would leave a part.
+        spans = [found.span() for found in _ANY_SECRET.finditer(text)]
+        for form in (form for start in starts for form in self._by_start[start]):
+            at = -1
+            while (at := text.find(form, at + 1)) >= 0:
+                spans.append((at, at + len(form)))
+        kept, done = [], 0
+        for begin, end in sorted(spans):
+            if begin >= done:
+                kept += [text[done:begin], MASK]
+            done = max(done, end)
+        return masked_text("".join(kept) + text[done:])
 
     def document(self, value: object) -> Any:
         """As plain JSON values. Text is redacted before it is quoted, so that it still parses."""

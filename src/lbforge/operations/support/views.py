@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, SecretBytes, SecretStr
 
 from lbforge.config.model import ClusterConfig, Service
+from lbforge.errors import LbforgeError
 from lbforge.kube.client import Object
 from lbforge.operations.support import harmless
 from lbforge.operations.support.sieve import Sieve
@@ -25,9 +26,13 @@ def own_words(config: ClusterConfig, state: State | None) -> set[str]:
     nothing: dict[str, object] = {"extra_args": {}, "extra_args_array": {}, "extra_env": ()}
     plain = {n: s.model_copy(update=nothing) for n, s in config.services if isinstance(s, Service)}
     config = config.model_copy(update={"services": config.services.model_copy(update=plain)})
+    try:
+        plans = plan_hosts(imagine_cluster(config, state))
+    except LbforgeError:  # A file that is refused is one more reason for a bundle.
+        return set()
     return {
         word
-        for plan in plan_hosts(imagine_cluster(config, state)).values()
+        for plan in plans.values()
         for process in plan.processes.values()
         for word in (*process.command, *process.environment)
     }
