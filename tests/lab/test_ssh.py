@@ -347,11 +347,10 @@ def test_with_the_same_config_lbforge_refuses_what_ssh_refuses(user, lab):
 
     def refusal():
         policy = HostKeyPolicy({"box": words["key"]}, accept=(), strict=False)
+        connecting = fleet.connect(load_config(user.config), HostPaths("/"), policy, Progress())
         try:
-            with fleet.connect(
-                load_config(user.config), HostPaths("/"), policy, Progress()
-            ) as all_:
-                return "".join(map(str, all_.unreachable.values()))
+            with connecting as found:
+                return "".join(map(str, found.unreachable.values()))
         except RefusedError as error:
             return str(error)
 
@@ -362,17 +361,18 @@ def test_with_the_same_config_lbforge_refuses_what_ssh_refuses(user, lab):
         user.configure(box, usual, "UpdateHostKeys no", before=f"Host gate\n{gate}")
         ours = refusal()
         theirs = run(["setsid", "-w", "ssh", "-F", d / "config", "box", "true"], status=None)
-        assert (bool(ours), bool(theirs.returncode)) == (bool(cause),) * 2, (case, ours, theirs)
-        assert cause in ours, case
+        agree = bool(ours) == bool(theirs.returncode) == bool(cause) and cause in ours
+        return None if agree else f"{case}\nlbforge: {ours}\nssh: {theirs.stderr}"
 
+    as_root(lab, "cp1", "ssh-keygen -q -trsa -b2048 -N '' -f /tmp/rsa")
+    with_rsa = "HostKey /etc/ssh/ssh_host_ed25519_key\nHostKey /tmp/rsa\nPasswordAuthentication no"
+    files = {"/etc/ssh/host-cert.pub": public(d / "host-cert")}
     with sshd_with(lab, None):
-        with sshd_with(lab, "cp1", "PasswordAuthentication no"):
-            for case in PLAIN_RULES:
-                compare(case)
-        files = {"/etc/ssh/host-cert.pub": public(d / "host-cert")}
+        with sshd_with(lab, "cp1", with_rsa):
+            faults = [*map(compare, PLAIN_RULES)]
         with sshd_with(lab, "cp1", "HostCertificate /etc/ssh/host-cert.pub", files):
-            for case in CERTIFICATE_RULES:
-                compare(case)
+            faults += map(compare, CERTIFICATE_RULES)
+    assert not any(faults), "\n".join(filter(None, faults))
 
 
 def test_an_ipv6_address_directly_and_through_the_bastion(user, lab):
