@@ -25,6 +25,7 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts import containers
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
+from lbforge.operations.folder import tend_folder
 from lbforge.operations.membership.roster import voters, voting_role
 from lbforge.operations.session import Session
 from lbforge.parallel import attempt_each
@@ -186,6 +187,7 @@ def cluster_lock(
     lock = ClusterLock(hosts, () if force else names, command, lost)
     try:
         lock.acquire(session, force=force)
+        tend_folder(session.config, session.progress)
         yield lock
     finally:
         lock.release()

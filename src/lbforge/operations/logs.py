@@ -24,8 +24,7 @@ def read_log(
     query: LogQuery,
     within: timedelta | None = None,
 ) -> Generator[list[str], None, None]:
-    alone = config.model_copy(update={"nodes": tuple(n for n in config.nodes if n.name == name)})
-    with open_session(alone, trust, Progress()) as session:
+    with open_session(config, trust, Progress(), only=name) as session:
         if name in session.fleet.unreachable:
             raise session.fleet.unreachable[name]
         host = session.fleet.hosts[name]

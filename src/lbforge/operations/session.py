@@ -14,7 +14,7 @@ from lbforge.pki.keyring import now
 from lbforge.plan.expiry import keyring_warnings
 from lbforge.progress import Progress
 from lbforge.state.model import State
-from lbforge.state.store import load_state
+from lbforge.state.ownership import own_state
 
 
 @dataclass(frozen=True)
@@ -43,23 +43,32 @@ class Session:
 
     def stored_state(self) -> State | None:
         """Read anew each time: until we hold the lock, another run may write it."""
-        return load_state(state_path(self.config.path))
+        return own_state(self.config)
 
 
 @contextmanager
 def open_session(
-    config: ClusterConfig, trust: Trust, progress: Progress, former: Sequence[Node] = ()
+    config: ClusterConfig,
+    trust: Trust,
+    progress: Progress,
+    former: Sequence[Node] = (),
+    *,
+    only: str | None = None,
 ) -> Iterator[Session]:
+    """With `only`, no other host is connected."""
     for warning in config.warnings:
         progress.warn(warning)
-    state = load_state(state_path(config.path))
+    state = own_state(config)
     live = state is not None and state.stage != "planned"
     warn_of_keys(state, progress)
     paths = HostPaths(state.fixed["prefix_path"] if state and live else config.prefix_path)
     policy = HostKeyPolicy(
         state.host_keys if state else {}, accept=trust.accept, strict=trust.strict
     )
-    with connect(config, paths, policy, progress, former) as fleet:
+    asked = tuple(node for node in config.nodes if only in (None, node.name))
+    with connect(
+        config.model_copy(update={"nodes": asked}), paths, policy, progress, former
+    ) as fleet:
         listed, left = (fleet.only({n.name for n in nodes}) for nodes in (config.nodes, former))
         yield Session(config, paths, listed, policy.pins, progress, left)
 
@@ -71,7 +80,7 @@ def warn_of_keys(state: State | None, progress: Progress) -> None:
 
 def existing_state(config: ClusterConfig) -> State:
     path = state_path(config.path)
-    state = load_state(path)
+    state = own_state(config)
     if state is None or state.stage == "planned":
         raise RefusedError(
             f"there is no cluster yet: {path} " + ("records none" if state else "does not exist"),

@@ -16,6 +16,7 @@ from tests.lab.harness import LBFORGE, eventually, run
 from tests.lab.installs import APART, CHECKOUT, PIP, wheel_of
 
 IN_ENVIRONMENT, IN_ADDON = "correct-horse-battery", "staple-of-an-add-on"
+IN_FLAG, IN_ANNOTATION, IN_EVENT = "/in-a-plain-flag", "in-an-annotation", "said-by-an-app"
 
 
 @contextmanager
@@ -64,27 +65,58 @@ def test_a_service_that_the_host_lacks_is_bad_input(lab):
 
 
 def test_neither_the_bundle_nor_its_debug_log_holds_a_secret(lab, tmp_path):
-    secrets = secrets_of(lab.state, lab.config) | {IN_ENVIRONMENT, IN_ADDON}
+    secrets = secrets_of(lab.state, lab.config) | {IN_ENVIRONMENT, IN_ADDON, IN_FLAG, IN_ANNOTATION}
+    lab.kubectl("annotate", "--overwrite", "node", "w1", f"example.com/note={IN_ANNOTATION}")
+    about = {"kind": "Secret", "namespace": "default", "name": "diagnosis"}
+    event = {"metadata": {"name": "told"}, "involvedObject": about, "message": IN_EVENT}
+    lab.apply({"apiVersion": "v1", "kind": "Event", **event})
     encoded = (base64.b64encode(f"user:{secret}".encode()).decode() for secret in secrets)
     write_to_log(lab, "\n".join([*secrets, *encoded, "all spilt"]))
     spilt = eventually(lambda: lab.sh("cp1", "docker logs kube-scheduler 2>&1 | grep -B999 spilt"))
     assert leaks(spilt, secrets) == secrets
 
     file = tmp_path / "bundle.tar.gz"
-    debug = lab.lbforge("support-bundle", f"--file={file}", "--debug").stderr
+    with lab.config_restored():
+        lab.set("services.scheduler.extra_args.unheard-of", IN_FLAG)
+        debug = lab.lbforge("support-bundle", f"--file={file}", "--debug").stderr
     found = members(file)
     assert file.stat().st_mode & 0o777 == 0o600
-    assert leaks("\n".join([debug, *found.values()]), secrets) == set()
+    assert leaks("\n".join([debug, *found.values()]), secrets | {IN_EVENT}) == set()
 
     assert json.loads(found["missing.json"]) == {}
     assert "all spilt" in found["hosts/cp1/kube-scheduler.log"]
     assert "SITE_WORD=(hidden)" in found["hosts/cp1/kube-scheduler.json"]
+    assert "--data-dir=/var/lib/etcd" in found["hosts/cp1/etcd.json"]
+    assert '"--unheard-of"' in found["plan.json"]
+    assert '"told"' in found["kubernetes/events.json"]
     assert "Secret diagnosis" in found["cluster.json"]
     assert len(json.loads(found["kubernetes/nodes.json"])) == 2
     assert {"status.json", "plan.json", "hosts/w1/facts.json", "hosts/w1/kubelet.log"} < {*found}
     assert "w1: logged in as" in debug
     for request in ("w1: Docker GET /v1.", "Kubernetes GET /version: 200", "cp1: etcd POST /v3/"):
         assert request in debug
+
+
+def test_git_would_stage_no_secret_of_the_folder(lab, tmp_path):
+    lab.lbforge("etcd", "snapshot-save", "--name=for-git", f"--file={lab.directory}/saved.zip")
+    git = ["git", f"--git-dir={tmp_path}/git", f"--work-tree={lab.directory}"]
+    run([*git, "init"])
+    listed = run([*git, "ls-files", "--others", "--exclude-standard"], cwd=lab.directory).stdout
+    assert "cluster.yml" in listed.split()
+    assert not {lab.state.name, lab.kubeconfig.name, "saved.zip"} & {*listed.split()}
+    assert ".lbforge-lab" not in listed
+
+
+def test_another_cluster_name_is_refused_until_the_state_is_claimed(lab, tmp_path):
+    copy = tmp_path / "renamed.yml"
+    copy.write_text(yaml.safe_dump(yaml.safe_load(lab.config.read_text()) | {"cluster_name": "b"}))
+
+    def lbforge(*words, status=0):
+        return run([*LBFORGE, *words, f"--config={copy}"], status=status)
+
+    assert "the cluster 'lab'" in lbforge("plan", "--recover-state", status=3).stderr
+    assert "cluster on cp1, w1" in lbforge("state", "claim").stdout
+    assert lbforge("plan", "--recover-state", "--check").stdout == "No changes.\n"
 
 
 def test_the_installed_wheel_finds_nothing_to_change(lab, tmp_path):
