@@ -52,14 +52,13 @@ def validate(
     from lbforge.config.model import Role
     from lbforge.config.problems import key_text
     from lbforge.config.references import references_in
-    from lbforge.config.releases import untested_notice, versions_for
+    from lbforge.config.releases import untested_notice
+    from lbforge.plan.versions import choose_versions
 
     with reporting(output) as out:
         cluster = load_config(config, read_secrets=not skip_secrets)
         read_addons(cluster, fetch_urls=False)
-        versions = versions_for(
-            cluster.kubernetes_version, cluster.images.source, cluster.services.etcd.version
-        )
+        versions = choose_versions(cluster, None, refresh=False)
         warnings = list(filter(None, [*cluster.warnings, untested_notice(versions)]))
         for warning in warnings:
             out.progress.warn(warning)

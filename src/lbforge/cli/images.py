@@ -162,11 +162,10 @@ def _target(cluster: "ClusterConfig", given: str | None, user: str | None) -> "R
 
 def _asked_for(path: Path) -> tuple["Versions", "ClusterConfig"]:
     from lbforge.config.loader import load_config
-    from lbforge.config.releases import versions_for
+    from lbforge.plan.versions import choose_versions
 
     config = load_config(path)
-    etcd = config.services.etcd.version
-    return versions_for(config.kubernetes_version, config.images.source, etcd), config
+    return choose_versions(config, None, refresh=False), config
 
 
 def _show(out: Output, versions: "Versions", cluster: "ClusterConfig") -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lbforge.config import releases, values
+from lbforge.config import etcd_flags, releases, values
 from lbforge.config.check_ranges import (
     DNS_SERVER,
     POD_RANGE,
@@ -14,6 +14,8 @@ from lbforge.config.documents import Key
 from lbforge.config.draft import Draft
 from lbforge.config.model import Kubelet
 from lbforge.config.problems import key_text
+from lbforge.config.system_images import etcd_tag
+from lbforge.config.versions import etcd_key, source_of
 
 PROGRAMS = {
     "etcd": "etcd",
@@ -53,7 +55,6 @@ OWNED: Mapping[str, Mapping[str, Key]] = {
 
 def check_services(draft: Draft) -> None:
     kubernetes = draft.read(("kubernetes_version",), values.kubernetes_version)
-    etcd = draft.read(("services", "etcd", "version"), values.etcd_version)
     for service, program in PROGRAMS.items():
         at = ("services", service)
         keys = draft.names((*at, "extra_args")) + draft.names((*at, "extra_args_array"))
@@ -65,8 +66,8 @@ def check_services(draft: Draft) -> None:
                 message = f"set {key_text(owner)} instead, so that the whole cluster agrees"
                 draft.problems.error(key, message)
             _check_still_exists(draft, key, program, flag, kubernetes)
-            if program == "etcd" and etcd and not releases.etcd_takes(etcd, flag):
-                draft.problems.error(key, f"etcd {etcd} no longer has this flag; remove it")
+        if program == "etcd" and flags:
+            _check_etcd_flags(draft, flags, kubernetes)
         variables = draft.items((*at, "extra_env"))
         draft.unique("the variable", [(key, draft.read(key, _variable)) for key in variables])
         binds = draft.items((*at, "extra_binds"))
@@ -93,6 +94,25 @@ def _check_still_exists(
         # With no version in the file, an existing cluster may be pinned to an older one.
         report = draft.problems.error if kubernetes else draft.problems.warn
         report(key, f"{program} {version} no longer has this flag; remove it")
+
+
+def _check_etcd_flags(draft: Draft, flags: Mapping[Key, str], kubernetes: str | None) -> None:
+    stated = draft.read(etcd_key(draft), values.etcd_version) or etcd_tag(draft)
+    # Any patch has the same etcd, and a bare minor may be one that the source lacks.
+    usual = releases.versions_for(kubernetes and f"{releases.line(kubernetes)}.0", source_of(draft))
+    # With no version in the file, an existing cluster may be pinned to any. `up` knows which.
+    possible = [stated] if stated else releases.ETCD_MINORS
+    given = {flag: _text(draft.raw(key)) for key, flag in flags.items()}
+    for key, flag in flags.items():
+        if reason := etcd_flags.refusal(stated or usual.etcd, flag, given):
+            certain = all(etcd_flags.refusal(version, flag, given) for version in possible)
+            (draft.problems.error if certain else draft.problems.warn)(key, reason)
+        elif not etcd_flags.is_known(flag):
+            draft.problems.warn(key, "no etcd that lbforge knows has this flag; check its spelling")
+
+
+def _text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _variable(entry: str) -> str:

@@ -11,14 +11,13 @@ _RANGE = "service_cluster_ip_range"
 
 def with_derived_defaults(config: ClusterConfig) -> ClusterConfig:
     bastion, tags = config.bastion_host, config.system_images
+    etcd = tags.etcd_version or config.services.etcd.version or config.images.versions.etcd
     return config.model_copy(
         update={
             "nodes": tuple(_inherit_ssh(node, config) for node in config.nodes),
             "bastion_host": bastion and _inherit_ssh(bastion, config),
-            "kubernetes_version": config.kubernetes_version or tags.kubernetes_version,
-            "services": _share_service_range(
-                _with_etcd_version(config.services, tags.etcd_version)
-            ),
+            "kubernetes_version": tags.kubernetes_version or config.kubernetes_version,
+            "services": _share_service_range(_with_etcd_version(config.services, etcd)),
         }
     )
 
@@ -33,10 +32,10 @@ def _inherit_ssh(target: _Target, config: ClusterConfig) -> _Target:
     return target.model_copy(update=update)
 
 
-def _with_etcd_version(services: Services, tagged: str | None) -> Services:
-    if tagged is None:
+def _with_etcd_version(services: Services, version: str | None) -> Services:
+    if version is None:
         return services
-    etcd = services.etcd.model_copy(update={"version": tagged})
+    etcd = services.etcd.model_copy(update={"version": version})
     return services.model_copy(update={"etcd": etcd})
 
 

@@ -3,8 +3,9 @@
 
 cluster_name: example
 
-# Unset, the newest tested version is chosen when the cluster is created, and then kept.
-# kubernetes_version: v1.34.3
+# A minor such as v1.34 means its newest patch that lbforge knows. Unset, that one is chosen
+# when the cluster is created, and then kept.
+# kubernetes_version: v1.34
 
 # Unset, the keys of ~/.ssh/config, the SSH agent and the usual ~/.ssh/id_* are tried.
 # ssh_key_path: ~/.ssh/id_ed25519
@@ -38,6 +39,13 @@ nodes:
 # bastion_host:
 #   address: bastion.example.com
 #   user: deploy
+
+# The programs come from their makers' release pages, or from a mirror of those.
+# Name a version to take a security fix before lbforge does.
+# images:
+#   mirror: https://files.example.com/mirror
+#   versions:
+#     containerd: 2.3.7
 
 # One API address that survives the loss of any host: a free one on the control-plane hosts' subnet.
 # control_plane_endpoint:

@@ -28,6 +28,7 @@ from lbforge.config.registries import check_registries
 from lbforge.config.retype import retype_plugins
 from lbforge.config.system_images import check_system_images
 from lbforge.config.text import check_size, read_text
+from lbforge.config.versions import check_versions
 from lbforge.errors import InputError
 
 MAX_BYTES = 10_000_000
@@ -97,6 +98,7 @@ def examine(
     # Roles last: a missing one marks the whole list of nodes as faulty.
     for check in (
         _check_images,
+        check_versions,
         check_system_images,
         check_registries,
         check_proxy,

@@ -34,6 +34,7 @@ from lbforge.config.proxy import Proxy
 from lbforge.config.ranges import Ranges, ranges_of
 from lbforge.config.registries import Registry
 from lbforge.config.system_images import SystemImage, SystemImages
+from lbforge.config.versions import CompanionVersions
 from lbforge.config.webhook import Strategies, Webhook
 
 DEFAULT_POD_RANGE = "10.42.0.0/16"
@@ -273,6 +274,7 @@ class Images(Section):
     """The Debian image to build on."""
     apt_mirror: f.Url | None = None
     """The Debian mirror to build with."""
+    versions: CompanionVersions = CompanionVersions()
 
     _bundled: frozenset[str] | None = PrivateAttr(None)
 
@@ -293,7 +295,7 @@ class ClusterConfig(Section):
     cluster_name: f.ClusterName = "local"
     """The cluster's name in the kubeconfig."""
     kubernetes_version: f.KubernetesVersion | None = None
-    """Such as `v1.34.3`. Default: the newest tested version when the cluster is created."""
+    """Such as `v1.34.3`, or `v1.34` for its newest known patch. Default: [v1.34](versions.md)."""
     prefix_path: f.HostPath = "/"
     """A prefix for the cluster's directories on the hosts. Fixed once the cluster exists."""
     ignore_docker_version: bool = False

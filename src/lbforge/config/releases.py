@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 
 from lbforge.errors import InputError
 
-DEFAULT_KUBERNETES = "v1.34.3"
-# From every source and for every Kubernetes. The state pins it through its image's tag.
-TRAEFIK = "3.7.1"
+DEFAULT_MINOR = 34
 
 
 @dataclass(frozen=True)
@@ -19,17 +17,17 @@ class Versions:
     containerd: str
     runc: str
     cni: str
+    # The states and bundles that name none were all made with this one.
+    traefik: str = "3.7.1"
 
 
 @dataclass(frozen=True)
 class Release:
     """One Kubernetes minor."""
 
+    newest: str
     etcd: str
     coredns: str
-    containerd: str
-    runc: str
-    cni: str
     authentication_config_api: str
     fails_on_cgroup_v1: bool
     # By program name. Cumulative: it holds what earlier minors removed too.
@@ -61,15 +59,16 @@ _FLAG_REMOVALS: Mapping[str, Mapping[int, str]] = {
     "kube-proxy": {},
 }
 
-# minor: etcd, CoreDNS, containerd, runc, CNI plugins, AuthenticationConfiguration, needs cgroup v2
+# minor: newest patch, etcd, CoreDNS, AuthenticationConfiguration, needs cgroup v2
 _TABLE = {
-    32: ("3.5.33", "1.11.3", "2.3.4", "1.4.3", "1.9.1", _V1BETA1, False),
-    33: ("3.5.33", "1.12.0", "2.3.4", "1.4.3", "1.9.1", _V1BETA1, False),
-    34: ("3.6.14", "1.12.1", "2.3.4", "1.4.3", "1.9.1", _V1, False),
-    35: ("3.6.14", "1.13.1", "2.3.4", "1.4.3", "1.9.1", _V1, True),
-    36: ("3.6.14", "1.14.2", "2.3.4", "1.4.3", "1.9.1", _V1, True),
-    37: ("3.7.1", "1.14.6", "2.3.4", "1.4.3", "1.9.1", _V1, True),
+    32: ("v1.32.13", "3.5.34", "1.11.3", _V1BETA1, False),
+    33: ("v1.33.13", "3.5.34", "1.12.0", _V1BETA1, False),
+    34: ("v1.34.13", "3.6.15", "1.12.1", _V1, False),
+    35: ("v1.35.10", "3.6.15", "1.13.1", _V1, True),
+    36: ("v1.36.6", "3.6.15", "1.14.2", _V1, True),
+    37: ("v1.37.4", "3.7.2", "1.14.6", _V1, True),
 }
+_FOR_EVERY_MINOR = {"containerd": "2.3.7", "runc": "1.4.4", "cni": "1.9.1", "traefik": "3.7.14"}
 
 
 def _removed_by(release: int) -> dict[str, frozenset[str]]:
@@ -86,17 +85,40 @@ RELEASES: Mapping[int, Release] = {
 }
 SUPPORTED = f"1.{min(RELEASES)} to 1.{max(RELEASES)}"
 ETCD_MINORS = ("3.5", "3.6", "3.7")
+DEFAULT_KUBERNETES = RELEASES[DEFAULT_MINOR].newest
+# Before these, a program lacks something that lbforge's settings for it need.
+OLDEST = {"containerd": "1.7", "runc": "1.1", "cni": "1.1", "coredns": "1.8", "traefik": "3.0"}
+FROM_DEBIAN = frozenset({"etcd", "containerd", "runc", "cni"})
 
+_UPSTREAM = tuple(
+    Versions(release.newest, release.etcd, release.coredns, **_FOR_EVERY_MINOR)
+    for release in RELEASES.values()
+)
 # conda-forge and Debian 13 have one version of each companion, whatever the Kubernetes version.
-_PACKAGED = Versions(DEFAULT_KUBERNETES, "3.5.16", "1.8.4", "1.7.24", "1.1.15", "1.1.1")
-
-TESTED = tuple(
-    replace(_PACKAGED, kubernetes=kubernetes) for kubernetes in ("v1.32.3", "v1.33.4", "v1.34.3")
+_PACKAGED = tuple(
+    Versions(kubernetes, "3.5.16", "1.8.4", "1.7.24", "1.1.15", "1.1.1", "3.7.1")
+    for kubernetes in ("v1.32.3", "v1.33.4", "v1.34.3")
+)
+TESTED = (
+    *_PACKAGED,
+    *(
+        Versions(kubernetes, "3.5.30", "1.8.4", "2.1.9", "1.4.1", "1.9.1", "3.7.1")
+        for kubernetes in ("v1.33.4", "v1.34.3")
+    ),
 )
 
 
+def numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.removeprefix("v").split(".")))
+
+
+def line(version: str) -> str:
+    """The version without its patch."""
+    return ".".join(version.split(".")[:2])
+
+
 def minor(kubernetes: str) -> int:
-    match = re.fullmatch(r"v?1\.(\d+)\.\d+", kubernetes)
+    match = re.fullmatch(r"v?1\.(\d+)(\.\d+)?", kubernetes)
     if not match:
         raise InputError(f"{kubernetes!r} is not a Kubernetes version such as {DEFAULT_KUBERNETES}")
     return int(match[1])
@@ -109,43 +131,42 @@ def traits_of(kubernetes: str) -> Release:
     return release
 
 
-def versions_for(kubernetes: str | None, source: str, etcd: str | None = None) -> Versions:
-    """The whole combination for a Kubernetes version, with binaries from `source`."""
-    kubernetes = "v" + (kubernetes or DEFAULT_KUBERNETES).removeprefix("v")
+def completed(product: str, version: str, source: str) -> str | None:
+    """The version itself, or for a bare minor the newest patch that is known to be at `source`."""
+    if version != line(version):
+        return version
+    known = (getattr(row, product) for row in (_PACKAGED if source == "conda-forge" else _UPSTREAM))
+    return max((each for each in known if line(each) == version), key=numbers, default=None)
+
+
+def versions_for(
+    kubernetes: str | None, source: str, etcd: str | None = None, **companions: str
+) -> Versions:
+    """The whole combination, with binaries from `source`. Any version may be a bare minor."""
+    kubernetes = "v" + (kubernetes or f"1.{DEFAULT_MINOR}").removeprefix("v")
     release = traits_of(kubernetes)
-    row = _PACKAGED if source == "conda-forge" else release
-    return Versions(kubernetes, etcd or row.etcd, row.coredns, row.containerd, row.runc, row.cni)
+    usual = next(row for row in _UPSTREAM if row.kubernetes == release.newest)
+    chosen = {}
+    for product, version in {"kubernetes": kubernetes, "etcd": etcd, **companions}.items():
+        if version:
+            if not (exact := completed(product, version, source)):
+                raise InputError(f"lbforge knows no {product} {version} release on {source}")
+            chosen[product] = exact
+    return replace(_PACKAGED[0] if source == "conda-forge" else usual, **chosen)
 
 
 def untested_notice(versions: Versions) -> str | None:
-    """What to tell the user when lbforge has never been run with this whole combination."""
-    if versions in TESTED:
-        return None
-    companions = (
-        f"etcd {versions.etcd}, CoreDNS {versions.coredns}, containerd {versions.containerd}, "
-        f"runc {versions.runc} and CNI plugins {versions.cni}"
-    )
-    if any(tested.kubernetes == versions.kubernetes for tested in TESTED):
-        gap = f"lbforge has been run with Kubernetes {versions.kubernetes}, but not together with"
+    """What to tell a user who has left the minors that lbforge has run with, or itself pins."""
+    if line(versions.kubernetes) not in {line(tested.kubernetes) for tested in TESTED}:
+        strangers = [f"Kubernetes {line(versions.kubernetes)}"]
     else:
-        gap = f"lbforge has not been run with Kubernetes {versions.kubernetes}, here with"
-    return f"untested combination: {gap} {companions}; try it on spare hosts first"
-
-
-def etcd_flags(etcd_version: str) -> dict[str, str]:
-    """The start-up corruption check and watch progress reports, as this etcd spells them."""
-    if etcd_version.startswith("3.5."):
-        return {
-            "experimental-initial-corrupt-check": "true",
-            "experimental-watch-progress-notify-interval": "5s",
-        }
-    return {"feature-gates": "InitialCorruptCheck=true", "watch-progress-notify-interval": "5s"}
-
-
-def etcd_takes(etcd_version: str, flag: str) -> bool:
-    """False for a flag that this etcd is known to refuse."""
-    if etcd_version.startswith("3.5."):
-        return True
-    if flag.startswith("experimental-"):
-        return etcd_version.startswith("3.6.")
-    return flag != "enable-v2"
+        familiar = (*TESTED, versions_for(versions.kubernetes, "upstream"))
+        strangers = [
+            f"{product} {line(version)}"
+            for product, version in vars(versions).items()
+            if all(line(getattr(row, product)) != line(version) for row in familiar)
+        ]
+    if not strangers:
+        return None
+    names = " or ".join(strangers)
+    return f"untested versions: lbforge has not been run with {names}; try it on spare hosts first"

@@ -12,6 +12,8 @@ from lbforge.config.draft import Draft
 from lbforge.config.fields import Section
 from lbforge.config.image_names import image_name
 from lbforge.config.problems import key_text
+from lbforge.config.releases import line
+from lbforge.config.versions import etcd_key
 
 KEY = "system_images"
 KUBERNETES_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
@@ -93,9 +95,13 @@ def _stated(image: str) -> str | None:
     return ".".join(str(int(number)) for number in found[1].split(".")) if found else None
 
 
+def etcd_tag(draft: Draft) -> str | None:
+    return draft.read((KEY, "etcd"), _stated)
+
+
 def check_system_images(draft: Draft) -> None:
     _check_tags(draft, ("kubernetes_version",), _KUBERNETES_KEYS, values.kubernetes_version)
-    _check_tags(draft, ("services", "etcd", "version"), ("etcd",), values.etcd_version)
+    _check_tags(draft, etcd_key(draft), ("etcd",), values.etcd_version)
 
 
 def _check_tags(
@@ -111,7 +117,7 @@ def _check_tags(
         except ValueError as error:
             draft.problems.error(key, f"its tag: {error}")
             continue
-        if version is None:
+        if version in (None, line(tagged)):
             version, setting = tagged, key
         elif tagged != version:
             other = f"{key_text(setting)} ({draft.problems.source.locate(setting)})"

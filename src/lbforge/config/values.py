@@ -138,17 +138,31 @@ def kubernetes_version(text: str) -> str:
     match = _matching(r"[vV]?(\d+)\.(\d{1,4})(?:\.(\d{1,4}))?(?:-rancher[\d.-]+)?", text, expected)
     if match[1] != "1" or int(match[2]) not in releases.RELEASES:
         raise ValueError(f"{quote(text)} is not supported; lbforge runs {releases.SUPPORTED}")
-    if match[3] is None:
-        raise ValueError(f"{quote(text)} has no patch number; write v1.{match[2]}.PATCH")
-    return f"v1.{int(match[2])}.{int(match[3])}"
+    return "v" + _dotted(match)
+
+
+def companion_version(product: str, text: str) -> str:
+    example = getattr(releases.versions_for(None, "upstream"), product)
+    pattern = r"[vV]?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?"
+    version = _dotted(_matching(pattern, text, f"a version such as {example}"))
+    if product == "etcd":
+        fits = releases.line(version) in releases.ETCD_MINORS
+        known = ", ".join(releases.ETCD_MINORS)
+    else:
+        oldest, major = releases.OLDEST[product], releases.numbers(example)[0]
+        fits = releases.numbers(oldest) <= releases.numbers(version) < (major + 1,)
+        known = f"{oldest} to {major}.x"
+    if not fits:
+        raise ValueError(f"{quote(text)} is not supported; lbforge runs {product} {known}")
+    return version
 
 
 def etcd_version(text: str) -> str:
-    match = _matching(r"v?((\d+\.\d+)\.\d+)", text, "a version such as 3.6.14")
-    if match[2] not in releases.ETCD_MINORS:
-        known = ", ".join(releases.ETCD_MINORS)
-        raise ValueError(f"{quote(text)} is not supported; lbforge runs etcd {known}")
-    return match[1]
+    return companion_version("etcd", text)
+
+
+def _dotted(match: re.Match[str]) -> str:
+    return ".".join(str(int(number)) for number in match.groups() if number)
 
 
 def label_key(text: str) -> str:

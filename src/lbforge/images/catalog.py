@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lbforge import __version__
-from lbforge.config.releases import TRAEFIK
+from lbforge.config.releases import FROM_DEBIAN
 
 if TYPE_CHECKING:
     from lbforge.config.model import Images
@@ -28,11 +28,10 @@ _PRODUCTS = {
     "balancer": (),
     "agent": (),
 }
-# Images for the pods of optional add-ons: one static program of the same name, in this version.
-_ADD_ONS = {"traefik": TRAEFIK}
+# Images for the pods of optional add-ons: one static program of the same name.
+_ADD_ONS = ("traefik",)
 # conda-forge's Go programs use no library, yet need glibc's loader to start.
 _CONDA_GLIBC = "2.28"
-_NOT_ON_CONDA_FORGE = frozenset({"etcd", "containerd", "runc", "cni"})
 _AGENT_PACKAGES = ("agent", "agent_api", "backup", "balancer", "kube")
 _AGENT_SOURCES = ("__init__.py", "errors.py", *(f"{name}/**/*.py" for name in _AGENT_PACKAGES))
 
@@ -71,13 +70,13 @@ def recipes(versions: "Versions", settings: "Images") -> dict[str, Recipe]:
 
 def _recipe(kind: str, versions: "Versions", settings: "Images") -> Recipe:
     if kind in _ADD_ONS:
-        products, arguments = {kind: _ADD_ONS[kind]}, {}
+        products, arguments = {kind: getattr(versions, kind)}, {}
         if settings.source == "conda-forge":
             products["loader"] = _CONDA_GLIBC
     else:
         products = {name: getattr(versions, name) for name in _PRODUCTS[kind]}
         arguments = {"BASE": settings.base}
-    packaged = _NOT_ON_CONDA_FORGE if settings.source == "conda-forge" else frozenset()
+    packaged = FROM_DEBIAN if settings.source == "conda-forge" else frozenset()
     fetched = {name: version for name, version in products.items() if name not in packaged}
     arguments |= {f"{name.upper()}_VERSION": version for name, version in products.items()}
     if from_debian := packaged & products.keys():

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from lbforge.config import etcd_flags
 from lbforge.config.model import ClusterConfig
-from lbforge.config.releases import RELEASES, Versions, minor, versions_for
-from lbforge.errors import RefusedError
+from lbforge.config.releases import Versions, completed, line, minor, versions_for
+from lbforge.config.releases import numbers as numbers
+from lbforge.errors import InputError, RefusedError
 from lbforge.plan.diff import Observed
-from lbforge.services import apiserver, etcd, kube_proxy, kubelet
+from lbforge.services import apiserver, containerd, etcd, kube_proxy, kubelet
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 
 # How many minors each may lag behind the version that the API servers are about to run.
@@ -22,27 +24,34 @@ _ALLOWED_LAG = {
 _ETCD_GATEWAY_PATCH = {5: 32, 6: 11}
 
 
-def numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, version.removeprefix("v").split(".")))
-
-
 def choose_versions(config: ClusterConfig, pinned: Versions | None, *, refresh: bool) -> Versions:
     """The file's versions, else the pinned ones. `refresh` takes this lbforge's companions."""
-    source, asked_etcd = config.images.source, config.services.etcd.version
+    source, stated = config.images.source, config.images.versions.stated
+    if config.services.etcd.version:
+        stated["etcd"] = config.services.etcd.version
     if pinned is None:
-        return versions_for(config.kubernetes_version, source, asked_etcd)
-    kubernetes = config.kubernetes_version or pinned.kubernetes
+        return versions_for(config.kubernetes_version, source, **stated)
+
+    def settle(product: str, wanted: str) -> str:
+        """A bare minor that the cluster runs already keeps its patch until a refresh."""
+        current: str = getattr(pinned, product)
+        if wanted != line(current):
+            return wanted
+        newest = completed(product, wanted, source) if refresh else None
+        return max(current, newest or current, key=numbers)
+
+    kubernetes = settle("kubernetes", config.kubernetes_version or pinned.kubernetes)
     # etcd changes its minor only when the file says so.
-    etcd_version = asked_etcd or (_newest_patch(pinned.etcd, source) if refresh else pinned.etcd)
-    if refresh or kubernetes != pinned.kubernetes:
-        return versions_for(kubernetes, source, etcd_version)
-    return replace(pinned, etcd=etcd_version)
-
-
-def _newest_patch(version: str, source: str) -> str:
-    known = {versions_for(f"v1.{release}.0", source).etcd for release in RELEASES}
-    same_minor = (other for other in known if numbers(other)[:2] == numbers(version)[:2])
-    return max([version, *same_minor], key=numbers)
+    stated = {name: settle(name, v) for name, v in ({"etcd": line(pinned.etcd)} | stated).items()}
+    offered = versions_for(kubernetes, source, **stated)
+    unstated = {name: v for name, v in vars(pinned).items() if name not in {"kubernetes", *stated}}
+    if not refresh and offered.kubernetes == pinned.kubernetes:
+        return replace(offered, **unstated)
+    if source == "conda-forge":  # It has no others.
+        return offered
+    # A fix that the file once asked for is not undone by dropping its line.
+    ahead = {n: v for n, v in unstated.items() if numbers(v) > numbers(getattr(offered, n))}
+    return replace(offered, **ahead)
 
 
 def running_versions(observed: Mapping[str, Observed], process: str) -> dict[str, str]:
@@ -73,12 +82,39 @@ def check_skew(
                 )
 
 
+def check_etcd_flags(config: ClusterConfig, version: str) -> None:
+    """The loader cannot, when the version is the state's or a step on the way to the file's."""
+    service = config.services.etcd
+    given = service.extra_args | {f: ",".join(v) for f, v in service.extra_args_array.items()}
+    for flag in () if service.is_external else given:
+        if reason := etcd_flags.refusal(version, flag, given):
+            key = f"services.etcd.extra_args{'_array' * (flag in service.extra_args_array)}.{flag}"
+            raise InputError(f"{config.locate(key)}: {key}: {reason}")
+
+
+def is_major_step_back(old: str, new: str) -> bool:
+    return numbers(new)[0] < numbers(old)[0]
+
+
+def check_containerd(config: ClusterConfig, target: str, observed: Mapping[str, Observed]) -> None:
+    """containerd 1 cannot talk to the shims of 2, and kills their containers."""
+    for host, version in running_versions(observed, containerd.NAME).items():
+        if is_major_step_back(version, target):
+            key = "images.versions.containerd"
+            way = "leave `source: conda-forge`" if config.images.source == "conda-forge" else ""
+            raise RefusedError(
+                f"{host} runs containerd {version}; going back to {target} would kill its pods",
+                hint=way or f"set {key} ({config.locate(key)}) to {version} or another 2.x",
+            )
+
+
 def etcd_path(config: ClusterConfig, target: str, running: Collection[str]) -> list[str]:
     """The versions that the members go through, ending with `target`."""
     if not running:
         return [target]
     oldest, newest = min(running, key=numbers), max(running, key=numbers)
-    where = _setting(config, "services.etcd.version", config.system_images.etcd_version)
+    key = "images.versions.etcd" if config.images.versions.etcd else "services.etcd.version"
+    where = _setting(config, key, config.system_images.etcd_version)
     (_, old_minor, old_patch), target_minor = numbers(oldest), numbers(target)[1]
     if target_minor < numbers(newest)[1]:
         raise RefusedError(
@@ -97,7 +133,7 @@ def etcd_path(config: ClusterConfig, target: str, running: Collection[str]) -> l
                 f"{_ETCD_GATEWAY_PATCH[old_minor]} or a later patch on the way to {target}",
                 hint=f"set {where} to such a release and upgrade to that first",
             )
-        return [_newest_patch(oldest, "upstream"), target]
+        return [versions_for(None, "upstream", line(oldest)).etcd, target]
     return [target]
 
 

@@ -61,7 +61,7 @@ def test_every_error_comes_at_once_in_line_order(errors):
             nodes("address: a, taints: [{key: a, effect: NoExecute}, {key: a, effect: noexecute}]"),
             "the taint a:",
         ),
-        ("kubernetes_version: 1.34", "no patch number"),
+        ("kubernetes_version: 1", "is not a version"),
         ("kubernetes_version: 1.30", "'1.30' is not supported"),
         ("kubelet: {fail_swap_on: true}", "did you mean services.kubelet?"),
         ("services: {kube_api: {}}", "did you mean kube-api?"),

@@ -65,8 +65,8 @@ def unhonoured_rows():
 
 
 KEYS = ("Key", "Default", "Meaning")
-VERSIONS = ("Kubernetes", "etcd", "CoreDNS", "containerd", "runc", "CNI plugins")
-UPSTREAM = [(f"1.{n}", *astuple(versions_for(f"v1.{n}.0", "upstream"))[1:]) for n in RELEASES]
+VERSIONS = ("Kubernetes", "etcd", "CoreDNS", "containerd", "runc", "CNI plugins", "Traefik")
+UPSTREAM = [astuple(versions_for(f"v1.{n}", "upstream")) for n in RELEASES]
 TABLES = {
     "configuration.md": [
         *(table(KEYS, key_rows(section)) for section in (ClusterConfig, SshTarget, Service)),

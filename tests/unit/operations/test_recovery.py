@@ -127,7 +127,7 @@ def test_a_stopped_etcd_gets_no_new_minor_before_the_snapshot(running):
         event == ("start", "task") and versions.append(world.versions("etcd"))
     )
     world.run(services={"etcd": {"version": "3.6.14"}})
-    assert (versions[0], world.versions("etcd")) == ({"3.5.33"}, {"3.6.14"})
+    assert (versions[0], world.versions("etcd")) == ({"3.5.34"}, {"3.6.14"})
 
 
 def test_deleted_etcd_containers_do_not_open_the_way_to_skip_a_minor(running):

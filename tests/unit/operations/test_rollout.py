@@ -44,7 +44,7 @@ def test_etcd_passes_through_the_required_patch_with_the_leader_last(running):
 
     world.hook = record
     world.run(services={"etcd": {"version": "3.6.14"}})
-    assert started == [(h, v) for v in ("3.5.33", "3.6.14") for h in ("cp1", "cp3", "cp2")]
+    assert started == [(h, v) for v in ("3.5.34", "3.6.14") for h in ("cp1", "cp3", "cp2")]
 
 
 def stormy_restart(running, seed):

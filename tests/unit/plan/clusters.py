@@ -5,12 +5,12 @@ from copy import deepcopy
 from pathlib import Path
 
 from lbforge.config.loader import parse_config
-from lbforge.config.releases import versions_for
 from lbforge.images.catalog import image_set
 from lbforge.operations.endpoint import known_endpoint, planned_endpoint
 from lbforge.plan.container import container_body, host_files, seed_files
 from lbforge.plan.diff import Observed
 from lbforge.plan.hosts import plan_hosts
+from lbforge.plan.versions import choose_versions
 from lbforge.services.cluster import Cluster, Member, Traits
 from lbforge.state.store import load_state
 
@@ -41,7 +41,7 @@ def make_config(hosts=None, path=Path("cluster.yml"), **settings):
 
 def make_cluster(hosts=None, traits=None, **settings):
     config = make_config(hosts, **settings)
-    versions = versions_for(config.kubernetes_version, "upstream", config.services.etcd.version)
+    versions = choose_versions(config, None, refresh=False)
     members = tuple(Member(node, node.address, traits or Traits()) for node in config.nodes)
     images = image_set(versions, config.images, config.ingress.add_ons)
     endpoint = planned_endpoint(known_endpoint(config, None))

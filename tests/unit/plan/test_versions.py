@@ -3,10 +3,16 @@ from dataclasses import replace
 import pytest
 
 from lbforge.config.releases import DEFAULT_KUBERNETES, RELEASES, Versions, versions_for
-from lbforge.errors import RefusedError
+from lbforge.errors import InputError, RefusedError
 from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.diff import Observed
-from lbforge.plan.versions import check_skew, choose_versions, etcd_path
+from lbforge.plan.versions import (
+    check_containerd,
+    check_etcd_flags,
+    check_skew,
+    choose_versions,
+    etcd_path,
+)
 from tests.unit.plan.clusters import make_config
 
 CONFIG = make_config()
@@ -108,3 +114,42 @@ def test_etcd_goes_through_the_patch_that_the_next_minor_needs(members, target, 
 def test_etcd_skips_no_minor_and_goes_back_none(members, target, complaint):
     with pytest.raises(RefusedError, match=complaint):
         etcd_path(CONFIG, target, members)
+
+
+def test_the_file_can_move_one_companion_alone():
+    config = make_config(images={"versions": {"runc": "1.2.9"}})
+    assert choose_versions(config, PINNED, refresh=False) == replace(PINNED, runc="1.2.9")
+    assert choose_versions(config, PINNED, refresh=True).runc == "1.2.9"
+
+
+def test_a_fix_that_the_file_no_longer_names_outlives_an_upgrade():
+    ahead = replace(PINNED, containerd="2.3.99", traefik="3.7.99")
+    chosen = choose_versions(make_config(kubernetes_version="v1.34"), ahead, refresh=True)
+    assert (chosen.containerd, chosen.traefik) == ("2.3.99", "3.7.99")
+
+
+@pytest.mark.parametrize(
+    ("pinned", "refresh", "expected"),
+    [
+        ("v1.33.1", False, "v1.33.1"),
+        ("v1.33.1", True, RELEASES[33].newest),
+        ("v1.33.99", True, "v1.33.99"),
+        ("v1.32.3", False, RELEASES[33].newest),
+    ],
+)
+def test_a_bare_minor_takes_a_newer_patch_only_in_an_upgrade(pinned, refresh, expected):
+    config, pinned = make_config(kubernetes_version="v1.33"), replace(PINNED, kubernetes=pinned)
+    assert choose_versions(config, pinned, refresh=refresh).kubernetes == expected
+
+
+def test_containerd_goes_back_within_its_major_only():
+    check_containerd(CONFIG, "2.1.9", running({"lbforge-containerd": "2.3.7"}))
+    with pytest.raises(RefusedError, match="would kill its pods"):
+        check_containerd(CONFIG, "1.7.24", running({"lbforge-containerd": "2.1.9"}))
+
+
+def test_etcds_flags_are_checked_against_the_version_that_the_state_pins():
+    config = make_config(services={"etcd": {"extra_args": {"log-format": "json"}}})
+    check_etcd_flags(config, "3.6.14")
+    with pytest.raises(InputError, match=r"extra_args\.log-format: etcd 3\.5\.20 does not have"):
+        check_etcd_flags(config, PINNED.etcd)

@@ -2,7 +2,7 @@
 
 import re
 
-from lbforge.config import releases
+from lbforge.config import etcd_flags, releases
 from lbforge.config.check_ranges import DNS_SERVER, POD_RANGE, SERVICE_RANGE
 from lbforge.config.check_services import DOMAIN, OWNED, PROGRAMS
 from lbforge.config.documents import Key
@@ -89,8 +89,7 @@ def _why_not(program: str, flag: str, value: str, versions: releases.Versions) -
     if _RKE_FILE.fullmatch(value):
         return "it names a file that RKE wrote, and lbforge passes its own"
     if program == "etcd":
-        gone = not releases.etcd_takes(versions.etcd, flag)
-        return f"etcd {versions.etcd} no longer has this flag" if gone else None
+        return etcd_flags.refusal(versions.etcd, flag, {flag: value})
     if flag in _OLD_FLAGS[program].split():
         return f"{program} {versions.kubernetes} no longer has this flag"
     if flag == "cloud-provider" and value not in ("", "external"):
