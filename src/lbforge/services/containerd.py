@@ -7,10 +7,11 @@ from lbforge.services.cluster import Cluster, Member
 from lbforge.services.on_host import files_directory, on_host, payload_of
 from lbforge.services.process import File, Probe, Process
 from lbforge.services.proxy import behind_proxy
-from lbforge.services.registries import hosts_files, registry_table
+from lbforge.services.registries import RegistrySettings
 
 NAME = "lbforge-containerd"
-SOCKET = f"{RUNTIME}/containerd/containerd.sock"
+STATE = f"{RUNTIME}/containerd"
+SOCKET = f"{STATE}/containerd.sock"
 PAUSE_IMAGE = "localhost/lbforge/pause:1"
 METRICS_PORT = 6447
 # Not as Binds, with which Docker would put a directory in the place of a missing socket.
@@ -20,9 +21,11 @@ _FILES = files_directory("containerd")
 
 
 def process(cluster: Cluster, member: Member) -> Process:
-    registries = cluster.config.private_registries
+    registries = RegistrySettings(
+        cluster.config.private_registries, _FILES, cluster.versions.containerd
+    )
     # Under a name of its own, so that no plan compares it line by line with one that is shown.
-    is_secret = any(registry.login for registry in registries)
+    is_secret = registries.table_has_logins
     name = "config-with-logins.toml" if is_secret else "config.toml"
     planned = on_host(
         Process(
@@ -34,8 +37,8 @@ def process(cluster: Cluster, member: Member) -> Process:
             ports=(METRICS_PORT,),
             setting="images",
             files={
-                name: File(_configuration(cluster, member), secret=is_secret),
-                **hosts_files(registries, _FILES),
+                name: File(_configuration(cluster, member, registries), secret=is_secret),
+                **registries.files(),
             },
             binds=(f"{CNI_PLUGINS}:{CNI_PLUGINS}",),
         )
@@ -49,12 +52,12 @@ def images_command(runtime_image: str) -> list[str]:
     return [ctr, f"--address={SOCKET}", "--namespace=k8s.io", "images"]
 
 
-def _configuration(cluster: Cluster, member: Member) -> str:
+def _configuration(cluster: Cluster, member: Member, registries: RegistrySettings) -> str:
     # Version 2 is the one that both containerd 1.7 and 2.x read. JSON values are valid TOML.
     return f"""\
 version = 2
 root = {json.dumps(cluster.paths.containerd, ensure_ascii=False)}
-state = "{RUNTIME}/containerd"
+state = "{STATE}"
 disabled_plugins = ["io.containerd.internal.v1.opt"]
 
 [grpc]
@@ -71,7 +74,7 @@ restrict_oom_score_adj = {json.dumps(not member.traits.may_raise_limits)}
 bin_dir = "{CNI_PLUGINS}"
 conf_dir = "{CNI_CONFIG}"
 
-{registry_table(cluster.config.private_registries, _FILES)}
+{registries.table()}
 
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"

@@ -3,65 +3,99 @@
 import base64
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lbforge.config.image_names import Location, location
 from lbforge.config.registries import Registry, registry_at
+from lbforge.config.releases import numbers
 from lbforge.services.process import File
 
 USERS_HOSTS = "/etc/containerd/certs.d"
 _OUR_HOSTS = "certs.d"
 _TABLE = 'plugins."io.containerd.grpc.v1.cri".registry'
+# The first that passes a host's headers on to its token service. 2.4 is to drop `configs`.
+_HEADERS_SINCE = (2, 1)
+# The other way to pull, the default from 2.1, reads only one directory of hosts.
+_LOCAL_PULL = ('[plugins."io.containerd.cri.v1.images"]', "use_local_image_pull = true")
 
 
-def registry_table(registries: Sequence[Registry], directory: str) -> str:
-    """For containerd's configuration. `directory` is where its files are."""
-    # Ours first, or a `_default` among the user's would hide them.
-    paths = [f"{directory}/{_OUR_HOSTS}"] * any(map(_needs_hosts_file, registries))
-    lines = [f"[{_TABLE}]", f"config_path = {json.dumps(':'.join([*paths, USERS_HOSTS]))}"]
-    for registry in registries:
-        # Even an empty entry makes containerd 2 pull in the one way that reads both paths.
-        entry = f"{_TABLE}.configs.{json.dumps(registry.location.api_host)}"
-        lines += ["", f"[{entry}]"]
-        if registry.login:
-            encoded = base64.b64encode(":".join(registry.login).encode()).decode()
-            lines += [f"[{entry}.auth]", f'auth = "{encoded}"']
-    return "\n".join(lines)
+@dataclass(frozen=True)
+class RegistrySettings:
+    registries: Sequence[Registry]
+    directory: str  # Where containerd finds its files.
+    containerd: str
 
+    @property
+    def table_has_logins(self) -> bool:
+        return not self._by_header and any(registry.login for registry in self.registries)
 
-def hosts_files(registries: Sequence[Registry], directory: str) -> dict[str, File]:
-    files = {}
-    for registry in filter(_needs_hosts_file, registries):
-        folder = f"{_OUR_HOSTS}/{registry.location.host}"
-        files[f"{folder}/hosts.toml"] = File(_hosts_toml(registry, registries, directory))
-        if registry.custom_ca:
-            files[f"{folder}/ca.crt"] = File(registry.custom_ca)
-    return files
+    def table(self) -> str:
+        """For containerd's configuration."""
+        # Ours first, or a `_default` among the user's would hide them.
+        paths = [f"{self.directory}/{_OUR_HOSTS}"] * bool(self._with_hosts_file)
+        lines = [f"[{_TABLE}]", f"config_path = {json.dumps(':'.join([*paths, USERS_HOSTS]))}"]
+        if self._by_header:
+            return "\n".join([*lines, "", *_LOCAL_PULL] if paths else lines)
+        for registry in self.registries:
+            if registry.login:
+                entry = f"{_TABLE}.configs.{json.dumps(registry.location.api_host)}.auth"
+                lines += ["", f"[{entry}]", f'auth = "{_encoded(registry.login)}"']
+        return "\n".join(lines)
 
+    def files(self) -> dict[str, File]:
+        files = {}
+        for registry in self._with_hosts_file:
+            folder = f"{_OUR_HOSTS}/{registry.location.host}"
+            # Secret also without a login, as a plan would show the line of one that goes.
+            files[f"{folder}/hosts.toml"] = File(self._hosts_toml(registry), secret=True)
+            if registry.custom_ca:
+                files[f"{folder}/ca.crt"] = File(registry.custom_ca)
+        return files
 
-def _needs_hosts_file(registry: Registry) -> bool:
-    """One with only a login stays open to a hosts.toml of the user's."""
-    return bool(registry.custom_ca or registry.mirrors or not registry.location.tls)
+    @property
+    def _by_header(self) -> bool:
+        return numbers(self.containerd) >= _HEADERS_SINCE
 
-
-def _hosts_toml(registry: Registry, registries: Sequence[Registry], directory: str) -> str:
-    lines = [f"server = {json.dumps(registry.location.origin)}", *_trust(registry, directory)]
-    lines += ["", "[host]"]  # Without the table, containerd 1.7 ignores the whole file.
-    places = (registry_at(registries, location(url)) for url in registry.mirrors)
-    for mirror in {place.url: place for place in places}.values():
-        lines += [
-            "",
-            f"[host.{json.dumps(_api_root(mirror.location))}]",
-            'capabilities = ["pull", "resolve"]',
-            "override_path = true",
-            *_trust(mirror, directory),
+    @property
+    def _with_hosts_file(self) -> list[Registry]:
+        """The others stay open to a hosts.toml of the user's."""
+        return [
+            each
+            for each in self.registries
+            if each.custom_ca or each.mirrors or not each.location.tls or self._header(each, "")
         ]
-    return "\n".join([*lines, ""])
+
+    def _hosts_toml(self, registry: Registry) -> str:
+        lines = [f"server = {json.dumps(registry.location.origin)}", *self._trust(registry)]
+        lines += self._header(registry, "")
+        lines += ["", "[host]"]  # Without the table, containerd 1.7 ignores the whole file.
+        places = (registry_at(self.registries, location(url)) for url in registry.mirrors)
+        for mirror in {place.url: place for place in places}.values():
+            table = f"host.{json.dumps(_api_root(mirror.location))}"
+            lines += [
+                "",
+                f"[{table}]",
+                'capabilities = ["pull", "resolve"]',
+                "override_path = true",
+                *self._trust(mirror),
+                *self._header(mirror, f"{table}."),
+            ]
+        return "\n".join([*lines, ""])
+
+    def _trust(self, registry: Registry) -> list[str]:
+        path = f"{self.directory}/{_OUR_HOSTS}/{registry.location.host}/ca.crt"
+        return [f"ca = {json.dumps(path)}"] if registry.custom_ca else []
+
+    def _header(self, registry: Registry, parent: str) -> list[str]:
+        """containerd sends it to the host of that table alone, not to its mirrors."""
+        if not (self._by_header and registry.login):
+            return []
+        return ["", f"[{parent}header]", f'Authorization = "Basic {_encoded(registry.login)}"']
 
 
 def _api_root(place: Location) -> str:
     return f"{place.origin}/v2/{place.prefix}".rstrip("/")
 
 
-def _trust(registry: Registry, directory: str) -> list[str]:
-    path = f"{directory}/{_OUR_HOSTS}/{registry.location.host}/ca.crt"
-    return [f"ca = {json.dumps(path)}"] if registry.custom_ca else []
+def _encoded(login: tuple[str, str]) -> str:
+    return base64.b64encode(":".join(login).encode()).decode()
