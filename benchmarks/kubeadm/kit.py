@@ -6,13 +6,13 @@ import tarfile
 from pathlib import Path
 
 from lbforge.cache import cache_dir
-from lbforge.config.releases import versions_for
+from lbforge.config.model import Images
 from lbforge.images import conda, store, upstream
 from lbforge.images.catalog import image_set
 from lbforge.images.files import find_sealed, publish_sealed, scratch
 from lbforge.images.programs import fetch_programs
 from lbforge.images.tarstream import tar_stream
-from lbforge.lab.builder import lab_image_settings
+from lbforge.lab.mirror import is_used, lab_image_settings, lab_versions
 from lbforge.lab.supplies import kubectl_directory
 from lbforge.lab.system import architecture
 from lbforge.progress import Progress
@@ -23,8 +23,9 @@ HOME = "/opt/kubeadm"
 SOCKET = "/run/kubeadm/containerd.sock"
 REPOSITORY = "registry.k8s.io"
 SETTINGS = lab_image_settings()
+PROGRAMS = Images(source="conda-forge" if is_used() else "upstream")
 # For both releases of Kubernetes: etcd, containerd and CoreDNS are not upgraded.
-VERSIONS = versions_for(OLD, SETTINGS.source)
+VERSIONS = lab_versions(OLD)
 IMAGES = image_set(VERSIONS, SETTINGS)
 
 _COMPONENTS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
@@ -51,7 +52,7 @@ def write_kit(kit: Path) -> None:
     _install(Path(__file__).with_name("systemctl.sh"), kit / "bin/systemctl")
     _install(kubectl_directory(OLD, Progress()) / "kubectl", kit / "bin/kubectl")
     for version in (OLD, NEW):
-        programs = fetch_programs("kubernetes", version, architecture(), SETTINGS, Progress())
+        programs = fetch_programs("kubernetes", version, architecture(), PROGRAMS, Progress())
         _install(programs["payload/bin/kubelet"], kit / f"bin/kubelet-{version}")
         _install(_kubeadm(version), kit / f"bin/kubeadm-{version}")
     for program in ("kubeadm", "kubelet"):
@@ -65,7 +66,7 @@ def write_pod_images(kit: Path, into: Path) -> None:
     names = {IMAGES["etcd"]: [f"etcd:{VERSIONS.etcd}-0"]}
     pauses = []
     for version in (OLD, NEW):
-        reference = image_set(versions_for(version, SETTINGS.source), SETTINGS)["kubernetes"]
+        reference = image_set(lab_versions(version), SETTINGS)["kubernetes"]
         names[reference] = [f"{component}:{version}" for component in _COMPONENTS]
         listing = [kit / f"bin/kubeadm-{version}", "config", "images", "list"]
         wanted = run([*listing, f"--kubernetes-version={version}"]).stdout.split()
@@ -94,7 +95,7 @@ def _kubeadm(version: str) -> Path:
     if found := find_sealed(kept, "kubeadm"):
         return found
     with scratch() as work:
-        if SETTINGS.source == "conda-forge":
+        if PROGRAMS.source == "conda-forge":
             conda.fetch("kubernetes", number, arch, ["kubeadm"], work)
         else:
             upstream.fetch("kubernetes", number, arch, ["kubeadm"], work, None)

@@ -16,13 +16,12 @@ from pathlib import Path
 
 import yaml
 
-from lbforge.config.releases import versions_for
 from lbforge.errors import LbforgeError
 from lbforge.images import store
 from lbforge.images.catalog import image_set
 from lbforge.kube.apply import apply_all
 from lbforge.kube.client import ApiError
-from lbforge.lab.builder import lab_image_settings
+from lbforge.lab.mirror import lab_image_settings, lab_versions
 from lbforge.lab.supplies import prepare_images
 from lbforge.lab.system import architecture
 from lbforge.management.connection import connect
@@ -193,7 +192,7 @@ def started_management(directory, pid=None):
 
 def _unpack_images(root):
     settings = lab_image_settings()
-    versions = versions_for(NEW, settings.source)
+    versions = lab_versions(NEW)
     references = [image_set(versions, settings)[kind] for kind in ("etcd", "kubernetes")]
     if not all(store.find(reference, architecture()) for reference in references):
         prepare_images([versions], settings, Progress())

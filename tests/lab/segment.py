@@ -12,10 +12,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from lbforge.config.releases import versions_for
 from lbforge.images import store
 from lbforge.images.catalog import image_set
-from lbforge.lab.builder import lab_image_settings
+from lbforge.lab.mirror import lab_image_settings, lab_versions
 from lbforge.lab.supplies import prepare_images
 from lbforge.lab.system import architecture
 from lbforge.pki.certificates import Subject
@@ -54,7 +53,7 @@ exec chroot "$root" setpriv "--bounding-set=$capabilities" "$@"
 
 def unpack_balancer_image(directory):
     settings = lab_image_settings()
-    versions = versions_for(None, settings.source)
+    versions = lab_versions()
     prepare_images([versions], settings, Progress())
     for layer in store.find(image_set(versions, settings)["balancer"], architecture()).layers:
         subprocess.run(["tar", "-xzf", layer, "-C", directory], check=True)

@@ -12,13 +12,13 @@ import paramiko
 import pytest
 
 from lbforge.config.loader import load_config
-from lbforge.config.releases import versions_for
 from lbforge.images import store
 from lbforge.images.catalog import image_set
 from lbforge.lab.builder import BASE_IMAGE, lab_builder, sweep_builder
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.process import Process
 from lbforge.lab.system import architecture, eventually
+from lbforge.plan.versions import choose_versions
 
 ONE_HOST = ("--control-planes=1", "--workers=0", "--no-images")
 TWO_HOSTS = ("--control-planes=1", "--workers=1", "--no-images")
@@ -302,7 +302,7 @@ def test_a_new_lab_sets_an_earlier_clusters_state_aside(spare):
 def test_up_puts_the_images_in_the_cache_and_none_on_the_hosts(spare):
     spare.run("up", "--control-planes=1", "--workers=0")
     config = load_config(spare.directory / "cluster.yml")
-    versions = versions_for(config.kubernetes_version, config.images.source)
+    versions = choose_versions(config, None, refresh=False)
     references = image_set(versions, config.images).values()
     assert references
     assert all(store.find(reference, architecture()) for reference in references)

@@ -9,7 +9,7 @@ from lbforge.images import store
 from lbforge.images.build import build_images
 from lbforge.images.catalog import image_set
 from lbforge.images.programs import fetch_programs
-from lbforge.lab.builder import lab_builder, lab_image_settings
+from lbforge.lab.builder import BASE_IMAGE, lab_builder
 from lbforge.lab.system import architecture
 from lbforge.progress import Progress
 from tests.lab.balancing.clients import address_of
@@ -43,7 +43,7 @@ def test_a_first_up_on_one_host(tmp_path):
 
 @pytest.mark.parametrize("program", ["coredns", "script"])
 def test_another_program_is_not_kept_as_traefik(tmp_path, program):
-    usual = lab_image_settings()
+    usual = Images(source="conda-forge", base=BASE_IMAGE)
     versions, arch = versions_for(None, usual.source), architecture()
     if program == "coredns":
         (file,) = fetch_programs("coredns", versions.coredns, arch, usual, Progress()).values()

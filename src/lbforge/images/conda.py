@@ -1,4 +1,4 @@
-"""Kubernetes, CoreDNS and Traefik from conda-forge, through micromamba."""
+"""Programs from conda-forge, through micromamba."""
 
 import shutil
 import subprocess
@@ -10,6 +10,7 @@ from lbforge.errors import InputError, LbforgeError
 _PACKAGES = {
     "kubernetes": ("kubernetes-server", "kubernetes-node"),
     "coredns": ("coredns",),
+    "runc": ("runc",),
     "traefik": ("traefik",),
     "loader": ("sysroot_{platform}",),
 }

@@ -1,6 +1,8 @@
 """The released programs that go into images, and how the workstation comes by them."""
 
+import hashlib
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from lbforge.cache import cache_dir
 from lbforge.config.model import Images
@@ -39,11 +41,15 @@ _PLACES = {
 }
 
 
+def names_of(product: str) -> list[str]:
+    return [Path(place).name for place in _PLACES[product]]
+
+
 def fetch_programs(
     product: str, version: str, arch: str, settings: Images, progress: Progress
 ) -> dict[str, Path]:
     """Each of the product's programs: its place in the image, and its file on the workstation."""
-    places = {Path(place).name: place for place in _PLACES[product]}
+    places = dict(zip(names_of(product), _PLACES[product], strict=True))
     if settings.source == "directory" and settings.directory:
         found = _from_directory(settings.directory, list(places), arch)
     else:
@@ -65,7 +71,7 @@ def _from_directory(directory: Path, names: list[str], arch: str) -> dict[str, P
 def _from_network(
     product: str, version: str, arch: str, names: list[str], settings: Images, progress: Progress
 ) -> dict[str, Path]:
-    kept = cache_dir() / "programs" / settings.source / f"{product}-{version}-{arch}"
+    kept = cache_dir() / "programs" / _origin(settings) / f"{product}-{version}-{arch}"
     found = {name: path for name in names if (path := find_sealed(kept, name))}
     if missing := [name for name in names if name not in found]:
         progress.note(f"fetching {product} {version} for {arch} from {settings.source}")
@@ -76,3 +82,11 @@ def _from_network(
                 upstream.fetch(product, version, arch, missing, work, settings.mirror)
             found |= {name: publish_sealed(work / name, kept, name) for name in missing}
     return found
+
+
+def _origin(settings: Images) -> str:
+    """A mirror vouches for its files itself, so they must not pass for upstream's or another's."""
+    if settings.source != "upstream" or not settings.mirror:
+        return settings.source
+    url = urlsplit(settings.mirror.rstrip("/"))
+    return "mirror-" + hashlib.sha256(f"{url.hostname}{url.path}".encode()).hexdigest()[:8]

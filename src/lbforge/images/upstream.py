@@ -6,6 +6,7 @@ import tarfile
 import time
 import zlib
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import requests
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
@@ -52,38 +53,52 @@ _RELEASES = {
 }
 
 
+class ReleaseFile(NamedTuple):
+    path: str  # Its URL, less `https://`.
+    checksums: str
+    programs: list[str]
+
+    @property
+    def is_archive(self) -> bool:
+        return self.path.endswith((".tar.gz", ".tgz"))
+
+
+def release_files(product: str, version: str, arch: str, names: list[str]) -> list[ReleaseFile]:
+    """The files that hold the named programs."""
+    directory, file_pattern, sums_pattern = _RELEASES[product]
+    base = directory.format(version=version, arch=arch)
+    files: dict[str, ReleaseFile] = {}
+    for name in names:
+        file = file_pattern.format(version=version, arch=arch, name=name)
+        sums = sums_pattern.format(file=file, version=version)
+        entry = files.setdefault(file, ReleaseFile(f"{base}/{file}", f"{base}/{sums}", []))
+        entry.programs.append(name)
+    return list(files.values())
+
+
 def fetch(
     product: str, version: str, arch: str, names: list[str], into: Path, mirror: str | None
 ) -> None:
     """Put the named programs into a directory. A mirror serves https://HOST/PATH at HOST/PATH."""
-    directory, file_pattern, sums_pattern = _RELEASES[product]
     origin = f"{mirror.rstrip('/')}/" if mirror else "https://"
-    base = origin + directory.format(version=version, arch=arch)
-    files: dict[str, list[str]] = {}
-    for name in names:
-        files.setdefault(file_pattern.format(version=version, arch=arch, name=name), []).append(
-            name
-        )
-
-    for file, programs in files.items():
-        download = into / "download"
-        sums_url = f"{base}/{sums_pattern.format(file=file, version=version)}"
-        _download(sums_url, download)
+    for file in release_files(product, version, arch, names):
+        download, name = into / "download", PurePosixPath(file.path).name
+        _download(origin + file.checksums, download)
         with download.open(errors="replace") as sums:
-            expected = _checksum_for(file, sums.read(CHUNK))
+            expected = _checksum_for(name, sums.read(CHUNK))
         if not expected:
-            raise LbforgeError(f"{_public(sums_url)} holds no SHA-256 for {file}")
-        _download(f"{base}/{file}", download)
+            raise LbforgeError(f"{_public(origin + file.checksums)} holds no SHA-256 for {name}")
+        _download(origin + file.path, download)
         if (actual := sha256_of(download)) != expected:
             raise LbforgeError(
-                f"{_public(base)}/{file} does not match its published checksum",
+                f"{_public(origin + file.path)} does not match its published checksum",
                 details=[f"published:  {expected}", f"downloaded: {actual}"],
                 hint="the download was discarded; check the mirror or proxy in between",
             )
-        if file.endswith((".tar.gz", ".tgz")):
-            _unpack(download, file, programs, into)
+        if file.is_archive:
+            _unpack(download, name, file.programs, into)
         else:
-            download.rename(into / programs[0])
+            download.rename(into / file.programs[0])
 
 
 def _checksum_for(file: str, sums: str) -> str | None:

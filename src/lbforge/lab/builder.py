@@ -1,6 +1,5 @@
 """A Docker engine for building images: the one part of the lab that reaches the package mirror."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,6 @@ from pathlib import Path
 import docker
 
 from lbforge.cache import cache_dir
-from lbforge.config.model import Images
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.debian import SUITE, base_tarball, machine_tree
 from lbforge.lab.machine import Machine
@@ -26,13 +24,6 @@ class Builder:
 
     api: docker.APIClient
     url: str
-
-
-def lab_image_settings() -> Images:
-    # No apt_mirror: the base image already names the mirror that it was installed from.
-    if shutil.which("micromamba"):
-        return Images(source="conda-forge", base=BASE_IMAGE)
-    return Images(source="upstream", base=BASE_IMAGE)
 
 
 @contextmanager

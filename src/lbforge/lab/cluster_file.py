@@ -21,7 +21,7 @@ def cluster_file(lab: Lab, kubernetes_version: str, images: Images) -> str:
             "ssh_key_path": str(lab.ssh_key),
         },
         "control_plane_endpoint": {"provider": "vrrp", "host": ENDPOINT_ADDRESS},
-        "images": {"source": images.source, "base": images.base},
+        "images": {"source": images.source, **images.model_dump(exclude_defaults=True)},
         # The size of the conntrack table can be set only from the real machine's own namespace.
         "services": {"kubeproxy": {"extra_args": {"conntrack-max-per-core": "0"}}},
         "nodes": [

@@ -1,5 +1,6 @@
 """`lab info`: a lab as data and as text."""
 
+from lbforge.lab import mirror
 from lbforge.lab.layout import FREE_ADDRESSES, REGISTRY, USER, WORKLOAD_IMAGE, WORKSTATION_ADDRESS
 from lbforge.lab.record import CLUSTER_FILE, KUBECONFIG, Lab
 
@@ -29,6 +30,7 @@ def document(lab: Lab) -> dict[str, object]:
         "ssh_key_path": str(lab.ssh_key),
         "workstation_address": WORKSTATION_ADDRESS,
         "free_addresses": FREE_ADDRESSES,
+        "mirror": mirror.url(lab.mirror_port) if lab.mirror_port else None,
         "registry": REGISTRY,
         "workload_image": WORKLOAD_IMAGE,
     }

@@ -25,6 +25,7 @@ class Lab(NamedTuple):
     hosts: tuple[Host, ...]
     bastion_port: int
     cgroup: Cgroup
+    mirror_port: int = 0
 
     @classmethod
     def load(cls, directory: Path) -> "Lab":
@@ -38,7 +39,13 @@ class Lab(NamedTuple):
             cgroup = Cgroup(tuple(map(Path, record["cgroup"])))
             if not cgroup.belongs_to_a_lab():
                 raise ValueError("it names a cgroup that no lab made")
-            return cls(directory, tuple(hosts), record["bastion_port"], cgroup)
+            return cls(
+                directory,
+                tuple(hosts),
+                record["bastion_port"],
+                cgroup,
+                record.get("mirror_port", 0),
+            )
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(
                 f"there is no lab in {directory}", hint="start one with `lbforge lab up`"
@@ -52,6 +59,7 @@ class Lab(NamedTuple):
         record = {
             "hosts": self.hosts,
             "bastion_port": self.bastion_port,
+            "mirror_port": self.mirror_port,
             "cgroup": [str(directory) for directory in self.cgroup.directories],
         }
         write_file(self.directory / RECORD, json.dumps(record))

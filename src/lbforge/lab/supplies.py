@@ -1,7 +1,9 @@
 """What a lab cannot fetch for itself, put in the cache beforehand: images and kubectl."""
 
 import shutil
-from collections.abc import Sequence
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from lbforge.cache import cache_dir
@@ -11,6 +13,7 @@ from lbforge.images import store, upstream
 from lbforge.images.build import build_images
 from lbforge.images.catalog import image_set
 from lbforge.images.files import scratch
+from lbforge.lab import mirror, mirror_server
 from lbforge.lab.builder import lab_builder
 from lbforge.lab.system import architecture, run
 from lbforge.progress import Progress
@@ -22,9 +25,24 @@ def prepare_images(wanted: Sequence[Versions], settings: Images, progress: Progr
         return [reference for reference in references if not store.find(reference, architecture())]
 
     if any(map(lacking, wanted)):
-        with lab_builder(progress) as builder:
+        with _served(wanted, settings, progress) as served, lab_builder(progress) as builder:
             for versions in wanted:
-                build_images(lacking(versions), builder.api, versions, settings, progress)
+                build_images(lacking(versions), builder.api, versions, served, progress)
+
+
+@contextmanager
+def _served(wanted: Sequence[Versions], settings: Images, progress: Progress) -> Iterator[Images]:
+    """The settings with a mirror that lasts for the block, as no lab may be running yet."""
+    if settings.source != "upstream" or not mirror.is_used():
+        yield settings
+        return
+    for versions in wanted:
+        mirror.stock(versions, progress)
+    with mirror_server.start(socket.create_server(("127.0.0.1", 0)), mirror.root()) as server:
+        try:
+            yield settings.model_copy(update={"mirror": mirror.url(server.server_address[1])})
+        finally:
+            server.shutdown()
 
 
 def kubectl_directory(kubernetes_version: str, progress: Progress) -> Path:

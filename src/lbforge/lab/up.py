@@ -10,8 +10,7 @@ from pathlib import Path
 
 from lbforge.config.releases import versions_for
 from lbforge.errors import InputError, LbforgeError, RefusedError
-from lbforge.lab import disks, faults, network, relay, supplies
-from lbforge.lab.builder import lab_image_settings
+from lbforge.lab import disks, faults, mirror, mirror_server, network, relay, supplies
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.cluster_file import cluster_file
 from lbforge.lab.debian import debian_12_tree, machine_tree, vm_tree
@@ -34,9 +33,8 @@ def up(
     with_images: bool,
 ) -> Lab:
     directory = directory.resolve()
-    settings = lab_image_settings()
-    wanted = [versions_for(version, settings.source) for version in kubernetes_versions]
-    wanted = wanted or [versions_for(None, settings.source)]
+    for version in kubernetes_versions:
+        versions_for(version, "upstream")  # A mistake in one is named before any work is done.
     require_root()
     programs("ip", "mount", "nsenter", "setpriv", "unshare")
     if any(host.vm for host in hosts):
@@ -46,6 +44,10 @@ def up(
     progress.phase("Preparing the lab's software")
     tree = machine_tree(progress)
     trees = {host: _host_tree(host, progress) for host in hosts}
+    settings = mirror.lab_image_settings(progress)
+    wanted = [mirror.lab_versions(version, progress) for version in kubernetes_versions or [""]]
+    for versions in wanted if mirror.is_used() else ():
+        mirror.stock(versions, progress)
     kubectl = supplies.kubectl_directory(wanted[0].kubernetes, progress)
     if with_images:
         supplies.prepare_images(wanted, settings, progress)
@@ -55,6 +57,9 @@ def up(
     with locked(directory / HOME):
         _check_directory(directory, hosts)
         lab = _start_workstation(directory, hosts, tree, progress)
+        if mirror.is_used():
+            lab = _start_mirror(lab)
+            settings = settings.model_copy(update={"mirror": mirror.url(lab.mirror_port)})
         remove_tree(lab.programs)
         lab.programs.symlink_to(kubectl)
         run_each(lambda host: _start_host(lab, host, trees[host], progress), hosts, workers=8)
@@ -117,7 +122,7 @@ def _start_workstation(
     if earlier and earlier.workstation.is_ready():
         if listener := _listen(earlier.bastion_port):
             with listener:
-                _start_relay(earlier, listener)
+                _hand_over(earlier, listener, relay.__file__)
         return earlier
     if not earlier:
         _set_aside_earlier_cluster(directory, progress)
@@ -132,13 +137,14 @@ def _start_workstation(
     with listener:
         cgroup = Cgroup.parent_for_labs().child(name_for(directory))
         lab = Lab(directory, hosts, listener.getsockname()[1], cgroup)
+        lab = lab._replace(mirror_port=earlier.mirror_port if earlier else 0)
         lab.save()
         cgroup.create()
         lab.visitors.create()
         if not lab.workstation.installed_from():
             disks.install_workstation(lab, tree)
         with lab.workstation.booted("workstation.sh", network.make_bridge):
-            _start_relay(lab, listener)
+            _hand_over(lab, listener, relay.__file__)
     return lab
 
 
@@ -151,9 +157,19 @@ def _listen(port: int) -> socket.socket | None:
         raise
 
 
-def _start_relay(lab: Lab, listener: socket.socket) -> None:
+def _start_mirror(lab: Lab) -> Lab:
+    if listener := _listen(lab.mirror_port):
+        with listener:
+            lab = lab._replace(mirror_port=listener.getsockname()[1])
+            lab.save()
+            _hand_over(lab, listener, mirror_server.__file__, str(mirror.root().resolve()))
+    return lab
+
+
+def _hand_over(lab: Lab, listener: socket.socket, file: str, *arguments: str) -> None:
+    """Leave the port to a script that runs in the workstation's network for the lab's life."""
     enter = ["nsenter", f"--target={lab.running_workstation().pid}", "--net"]
-    script = ["setsid", "--fork", sys.executable, "-I", "-S", relay.__file__]
+    script = ["setsid", "--fork", sys.executable, "-I", "-S", file, *arguments]
     with lab.workstation.console.open("ab") as console:
         launcher = subprocess.run(
             [*lab.visitors.launcher(), *enter, *script],
@@ -164,7 +180,7 @@ def _start_relay(lab: Lab, listener: socket.socket) -> None:
             env={"PATH": SYSTEM_PATH},
         )
     if launcher.returncode != 0:
-        raise lab.workstation.failure("could not start the relay to the bastion")
+        raise lab.workstation.failure(f"could not start {Path(file).name}")
 
 
 def _start_host(lab: Lab, host: Host, tree: Path, progress: Progress) -> None:

@@ -106,3 +106,10 @@ def test_conda_forge_without_micromamba(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(InputError, match="micromamba is not on PATH"):
         fetch("coredns", source="conda-forge")
+
+
+def test_one_mirrors_programs_do_not_pass_for_anothers(releases):
+    releases.publish("runc", "1.2.3", contents("runc"))
+    fetch("runc", mirror=releases.url)
+    with pytest.raises(LbforgeError, match="404"):
+        fetch("runc", mirror=f"{releases.url}/other")
