@@ -16,6 +16,7 @@ from lbforge.hosts.host import Host
 from lbforge.operations.health import UnhealthyError, unhealthy, wait_healthy
 from lbforge.operations.nodes import wait_for_report
 from lbforge.operations.run import Run
+from lbforge.operations.shims import would_kill_pods
 from lbforge.plan.container import (
     VERSION_LABEL,
     container_body,
@@ -25,7 +26,7 @@ from lbforge.plan.container import (
 )
 from lbforge.plan.diff import Action, Change, is_running
 from lbforge.plan.versions import numbers
-from lbforge.services import etcd, haproxy, kubelet
+from lbforge.services import containerd, etcd, haproxy, kubelet
 from lbforge.services.process import Process
 
 OVERLAP_SECONDS = 1.0
@@ -52,6 +53,11 @@ class Swap:
         run.check_lock()
         seen = run.observed[host.name].containers
         current, previous = seen.get(process.name), seen.get(previous_name(process.name))
+        if process.name == containerd.NAME and would_kill_pods(host, current, process.version):
+            raise LbforgeError(
+                f"{host.name}: going back to containerd {process.version} would kill newer pods",
+                hint="set `images` back to what brought containerd 2, and run the command again",
+            )
         step = self._steps[process.name] = _Step(change, old=previous)
         run.progress.host(host.name, f"{_doing(change)} {process.name}")
 
@@ -140,6 +146,10 @@ class Swap:
         was = f"{process.name} {version}".strip()
         if process.name == etcd.NAME and numbers(version)[:2] != numbers(process.version)[:2]:
             return f"not rolled back to {was}: the new minor may have changed the data"
+        if process.name == containerd.NAME and would_kill_pods(
+            host, containers.inspect(host, process.name), version
+        ):
+            return f"not rolled back to {was}, which would kill the pods that the new one started"
         self._run.progress.host(host.name, f"rolling back {process.name}")
         try:
             if step.new:
