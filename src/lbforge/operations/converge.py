@@ -52,7 +52,7 @@ from lbforge.parallel import run_each
 from lbforge.pki.rotation import rolled_out
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.membership import Step
-from lbforge.plan.versions import check_skew
+from lbforge.plan.versions import check_containerd, check_etcd_flags, check_skew
 from lbforge.progress import Progress
 from lbforge.services.apiserver import user_decides_on_anonymous
 from lbforge.state.ownership import own_state
@@ -225,7 +225,9 @@ def check_versions(run: Run) -> None:
     if run.stored and run.stored.stage != "planned":
         last = run.stored.software.versions.kubernetes
         check_skew(run.config, run.cluster.versions.kubernetes, run.observed, last)
-        etcd_steps(run)
+        check_containerd(run.config, run.cluster.versions.containerd, run.observed)
+    for step in etcd_steps(run):
+        check_etcd_flags(run.config, step.versions.etcd)
     if notice := untested_notice(run.cluster.versions):
         run.progress.warn(notice)
     if user_decides_on_anonymous(run.config):

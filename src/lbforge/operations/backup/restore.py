@@ -37,6 +37,7 @@ from lbforge.operations.swap import write_files
 from lbforge.operations.tokens import renew_token_secrets
 from lbforge.parallel import run_each
 from lbforge.pki.keyring import Rotation
+from lbforge.plan.versions import check_containerd, check_etcd_flags
 from lbforge.progress import Progress
 from lbforge.services import access
 from lbforge.services.system_images import etcd_shell_image
@@ -102,6 +103,8 @@ def restore_snapshot(
 
 
 def _phases(run: Run, snapshot: Snapshot, check_ports: bool) -> str:
+    check_containerd(run.config, run.cluster.versions.containerd, run.observed)
+    check_etcd_flags(run.config, run.cluster.versions.etcd)
     remove_leftovers(run)
     preflight(run, check_ports=check_ports)
     claim_endpoint(run)
