@@ -1,16 +1,16 @@
 import pytest
 
-from lbforge.config.releases import etcd_flags, traits_of, untested_notice, versions_for
+from lbforge.config.releases import traits_of, untested_notice, versions_for
 from lbforge.errors import InputError
 
 
-def test_only_whole_combinations_count_as_tested():
+def test_only_a_minor_that_lbforge_neither_ran_nor_pins_gets_a_notice():
     assert untested_notice(versions_for(None, "conda-forge")) is None
-    assert "but not together with etcd 3.6" in untested_notice(versions_for(None, "upstream"))
-    assert "etcd 3.5.33" in untested_notice(versions_for(None, "conda-forge", "3.5.33"))
-    assert "not been run with Kubernetes v1.36.0" in untested_notice(
-        versions_for("v1.36.0", "upstream")
-    )
+    assert untested_notice(versions_for(None, "upstream")) is None
+    assert untested_notice(versions_for("v1.33", "upstream", containerd="2.3.99")) is None
+    assert "containerd 2.4;" in untested_notice(versions_for(None, "upstream", containerd="2.4.0"))
+    assert "etcd 3.7;" in untested_notice(versions_for(None, "upstream", "3.7.1"))
+    assert "Kubernetes v1.36;" in untested_notice(versions_for("v1.36.0", "upstream"))
 
 
 def test_a_removed_flag_stays_removed():
@@ -25,8 +25,3 @@ def test_a_removed_flag_stays_removed():
 def test_an_unknown_release_is_refused(version):
     with pytest.raises(InputError, match=version):
         versions_for(version, "upstream")
-
-
-def test_only_etcd_3_5_gets_experimental_flags():
-    assert "experimental-initial-corrupt-check" in etcd_flags("3.5.16")
-    assert not any(flag.startswith("experimental") for flag in etcd_flags("3.7.1"))

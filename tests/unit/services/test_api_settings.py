@@ -144,7 +144,7 @@ def test_our_pods_need_no_local_image_when_all_must_pull():
     ]
     assert [spec["containers"][0]["image"] for spec in specs] == [
         "registry.k8s.io/coredns/coredns:v1.12.1",
-        "docker.io/library/traefik:v3.7.1",
+        "docker.io/library/traefik:v3.7.14",
     ]
     assert "registry" in cluster.config.warnings[0]
 

@@ -80,7 +80,10 @@ def test_etcd_gets_no_setting_twice(version, service):
 @pytest.mark.parametrize(
     ("theirs", "gates"),
     [
-        ({"feature-gates": "A=true"}, "InitialCorruptCheck=true,CompactHashCheck=true,A=true"),
+        (
+            {"feature-gates": "AllBeta=true"},
+            "InitialCorruptCheck=true,CompactHashCheck=true,AllBeta=true",
+        ),
         (
             {"feature-gates": "CompactHashCheck=false"},
             "InitialCorruptCheck=true,CompactHashCheck=false",
