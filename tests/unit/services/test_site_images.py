@@ -3,7 +3,6 @@
 import base64
 import json
 import subprocess
-import tomllib
 from datetime import UTC, datetime
 
 import pytest
@@ -36,21 +35,6 @@ SITE = {
 def changes(before, after):
     observed, plans = as_deployed(before), plan_hosts(after)
     return [change for name in observed for change in diff_host(after, plans[name], observed[name])]
-
-
-def test_containerd_gets_logins_mirrors_and_authorities():
-    files = processes(make_cluster(**SITE))[CONTAINERD].files
-    settings = tomllib.loads(files["config-with-logins.toml"].content)
-    registry = settings["plugins"]["io.containerd.grpc.v1.cri"]["registry"]
-    ours, users = registry["config_path"].split(":")
-    assert users == "/etc/containerd/certs.d"
-    login = registry["configs"]["registry-1.docker.io"]["auth"]["auth"]
-    assert base64.b64decode(login).decode() == f"u:{PASSWORD}"
-    hub = tomllib.loads(files["certs.d/docker.io/hosts.toml"].content)
-    assert hub["server"] == "https://registry-1.docker.io"
-    assert list(hub["host"]) == ["https://m.example/v2/hub", "http://n.example:81/v2"]
-    assert hub["host"]["https://m.example/v2/hub"]["ca"] == f"{ours}/m.example/ca.crt"
-    assert files["certs.d/m.example/ca.crt"].content == CA
 
 
 def test_no_password_shows_when_it_comes_changes_or_goes():

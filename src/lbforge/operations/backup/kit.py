@@ -11,7 +11,6 @@ from lbforge.backup.kit import Kit
 from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.backup.names import first_series, new_series
 from lbforge.config.model import ClusterConfig
-from lbforge.config.releases import versions_for
 from lbforge.hosts import files
 from lbforge.images.catalog import image_set
 from lbforge.operations.backup.file_copy import travelling_copy
@@ -64,9 +63,8 @@ def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Obser
     servers = running_versions(observed, apiserver.NAME).values()
     kubernetes = min(servers, key=numbers, default=pinned.kubernetes)
     members = running_versions(observed, etcd.NAME).values()
-    versions = replace(pinned, etcd=max(members, key=numbers, default=pinned.etcd))
-    if kubernetes != pinned.kubernetes:
-        versions = versions_for(kubernetes, state.software.source, versions.etcd)
+    newest_member = max(members, key=numbers, default=pinned.etcd)
+    versions = replace(pinned, kubernetes=kubernetes, etcd=newest_member)
     if versions == pinned:
         return state
     images = image_set(versions, config.images, config.ingress.add_ons)
