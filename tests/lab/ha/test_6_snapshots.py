@@ -21,7 +21,7 @@ def test_a_former_server_keeps_no_keys_and_no_snapshot_is_lost(lab):
         assert (
             lab.sh("cp1", f"cd {DIRECTORY}; sha256sum rare.zip; stat -c '%Y %a' rare.zip") == saved
         )
-        lab.sh("cp1", "rm -r /var/lib/etcd/before-restore-1/member/snap")
+        lab.sh("cp1", "cd /var/lib/etcd; ls before-restore-1/member/snap; rm -r before-restore-1")
         assert (
             lab.sh("cp3", "find /var/backups /var/lib/etcd -path '*lbforge*' -o -path '*etcd/*'")
             == ""
