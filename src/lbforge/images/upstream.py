@@ -7,6 +7,7 @@ import time
 import zlib
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+from urllib.parse import urlsplit
 
 import requests
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponential
@@ -14,6 +15,7 @@ from tenacity import retry, retry_if_exception, stop_after_attempt, wait_exponen
 from lbforge.errors import LbforgeError
 from lbforge.images.files import CHUNK, sha256_of
 
+_LOOPBACK = "127.0.0.1"
 _SILENCE = 30
 _DEADLINE = 3600
 
@@ -152,7 +154,11 @@ def _transient(error: BaseException) -> bool:
 def _transfer(url: str, destination: Path) -> None:
     deadline = time.monotonic() + _DEADLINE
     plain = {"Accept-Encoding": "identity"}
-    with requests.get(url, headers=plain, stream=True, timeout=_SILENCE) as response:
+    # A proxy has a loopback of its own.
+    direct = {"no_proxy": _LOOPBACK} if urlsplit(url).hostname == _LOOPBACK else None
+    with requests.get(
+        url, headers=plain, proxies=direct, stream=True, timeout=_SILENCE
+    ) as response:
         response.raise_for_status()
         with destination.open("wb") as file:
             for chunk in response.iter_content(CHUNK):

@@ -113,3 +113,11 @@ def test_one_mirrors_programs_do_not_pass_for_anothers(releases):
     fetch("runc", mirror=releases.url)
     with pytest.raises(LbforgeError, match="404"):
         fetch("runc", mirror=f"{releases.url}/other")
+
+
+def test_a_mirror_on_loopback_is_reached_without_the_proxy(releases, monkeypatch):
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", releases.url)
+    releases.publish("runc", "1.2.3", contents("runc"))
+    assert fetch("runc", mirror=releases.url) == contents("runc")

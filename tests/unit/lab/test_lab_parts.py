@@ -198,3 +198,10 @@ def test_exec_needs_none_of_the_heavy_libraries():
     script = "import sys, lbforge.lab.enter; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"cryptography", "docker", "paramiko", "pydantic", "yaml"} & set(loaded)
+
+
+def test_docker_28_is_only_for_the_usual_kind_of_host():
+    assert [host.docker_28 for host in lay_out(1, 1, 0, docker_28=["w1"])] == [False, True]
+    for other in ({"vm": True}, {"debian_12": ["w1"]}):
+        with pytest.raises(InputError, match="--docker-28: w1 is"):
+            lay_out(1, 1, 0, docker_28=["w1"], **other)
