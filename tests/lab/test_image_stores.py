@@ -76,7 +76,7 @@ def unsavable(lab, registry):
 def forget(lab):
     for host in HOSTS:
         lab.sh(host, "docker ps --all --quiet | xargs -r docker rm --force")
-        lab.sh(host, "docker image prune --all --force")
+        lab.sh(host, "docker image prune --all --force; rm -rf /etc/lbforge")
 
 
 def give(lab, hosts, *kinds):
@@ -96,12 +96,13 @@ def assert_all_run_the_cached(lab, image):
 
 def test_a_source_that_cannot_save_costs_one_warning(lab, unsavable):
     give(lab, ["cp1"], "agent")
-    (warning,) = give(lab, HOSTS, "balancer").warnings
+    (warning,) = give(lab, HOSTS, "agent", "balancer").warnings
     assert "cp1 cannot serve images (its Docker saves an incomplete archive)" in warning
     assert_all_run_the_cached(lab, unsavable)
 
 
 def test_the_only_copy_is_one_that_cannot_be_saved(lab, unsavable, empty_cache):
+    lab.sh("cp1", "mkdir -p /etc/lbforge; echo 0123456789abcdef >/etc/lbforge/cluster-id")
     empty_cache()
     give(lab, HOSTS, "balancer")
     assert_all_run_the_cached(lab, unsavable)
@@ -118,6 +119,7 @@ def test_a_server_builds_on_a_base_that_cannot_be_saved(lab, unsavable, empty_ca
         plant(lab, "w1", built)
         notes = give(lab, HOSTS, "balancer").notes
     assert f"building {built} for {architecture()} on cp1" in notes
+    assert any("is incomplete" in note for note in notes)
     assert_all_run_the_cached(lab, built)
 
 
