@@ -21,7 +21,7 @@ def would_kill_pods(host: Host, current: containers.Container | None, version: s
     tasks = containers.run_task(
         host,
         "list containerd's tasks",
-        current["Config"]["Image"],
+        current["Image"],
         ["sh", "-ec", _LIST_OTHERS, STATE, str(numbers(version)[0])],
         Binds=[f"{STATE}:{STATE}:ro"],
     )
