@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -113,8 +113,10 @@ def _save_on_hosts(
     deliver(session, software.versions, {host.name: (image,) for host in hosts})
     members = {node.name for node in config.with_role(Role.ETCD)}
     holders = [session.fleet.hosts[each] for each in observed if each in members]
-    with suppress(LbforgeError):  # A member that is not well must not cost the snapshot.
+    try:
         deliver(session, software.versions, {h.name: (image,) for h in holders if h not in hosts})
+    except LbforgeError:  # A member that is not well must not cost the snapshot.
+        holders = hosts  # What the others have under the image's name is not verified.
     packed = pack(config, as_running(config, state, observed))
     # A host that cannot be listed refuses a name that it has by itself.
     listings = attempt_each(lambda host: on_host(session, host, image), holders)
