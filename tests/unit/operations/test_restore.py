@@ -1,6 +1,7 @@
 """What a restore decides and in which order it acts. The lab shows that etcd agrees."""
 
 import io
+import json
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from lbforge.backup.kit import Kit
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.errors import HostError
+from lbforge.operations.backup.file_copy import travelling_copy
 from lbforge.operations.backup.opening import Snapshot, Source
 from lbforge.operations.backup.restore import restore_snapshot
 from lbforge.operations.session import Trust
@@ -17,7 +19,7 @@ from lbforge.state.store import load_state, parse_state
 from tests.unit.operations.test_access import grant, revoke
 from tests.unit.operations.test_keys import rotated
 from tests.unit.operations.world import NEW, OLD, Killed
-from tests.unit.plan.clusters import roles
+from tests.unit.plan.clusters import make_config, roles
 
 KIT = "lbforge-backup/live/kit.json"
 
@@ -199,3 +201,10 @@ def test_after_a_kill_at_any_step_up_never_starts_a_mix_and_a_restore_finishes(r
         restore(world, state)
         assert not world.run().changes
     assert refusals
+
+
+def test_the_archives_copy_of_the_file_keeps_the_versions_and_drops_a_mirrors_login():
+    images = {"mirror": "https://me:hunter2@files.example.com", "versions": {"runc": "1.4.1"}}
+    copy = travelling_copy(make_config(images=images))
+    assert json.loads(copy)["images"]["versions"] == {"runc": "1.4.1"}
+    assert "hunter2" not in copy

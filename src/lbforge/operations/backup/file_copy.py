@@ -36,7 +36,9 @@ def _secrets_in(holder: BaseModel | tuple[Any, ...]) -> dict[Any, Any]:
     return found
 
 
-def _without_logins(urls: dict[str, str] | list[str]) -> object:
-    if isinstance(urls, dict):
-        return {key: masked_value("", url) for key, url in urls.items()}
-    return [masked_value("", url) for url in urls]
+def _without_logins(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_logins(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_logins(each) for each in value]
+    return masked_value("", value) if isinstance(value, str) else value
