@@ -29,12 +29,12 @@ class NodeAgent:
     def report(self, notices):
         self.notices = list(notices)
 
-    def follow(self, layout):
+    def follow(self, layout, nodes):
         with patch.object(follower, "_kube_proxy_has_synced", return_value=True):
-            assert self.host.call(self._follower.reconcile, layout).ok
+            assert self.host.call(self._follower.reconcile, layout, nodes).ok
         if self._delays:
             time.sleep(self._delays.pop())
-            self.follow(layout)
+            self.follow(layout, nodes)
 
     def tick(self):
         self.host.call(self._follower.watch_launcher)
@@ -59,7 +59,7 @@ class Announcers:
         ips = {name: node.ip for name, node in nodes.items()}
         self.layout = Layout(dict.fromkeys(addresses, OWNER), forwards or {}, groups, ips)
         for name in self.followers.keys() - set(deaf):
-            self.followers[name].follow(self.layout)
+            self.followers[name].follow(self.layout, ips.values())
 
     def holders(self, address):
         return [host for host in self.hosts if host.has(address)]

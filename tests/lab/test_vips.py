@@ -8,6 +8,7 @@ from ipaddress import ip_address
 
 import pytest
 
+from lbforge.balancer.announcing import Adverts
 from lbforge.balancer.forwarding import (
     PROXY_PORTS,
     RELAY,
@@ -21,6 +22,7 @@ from lbforge.services import vips
 from tests.lab.announcers import Announcers
 from tests.lab.harness import eventually
 from tests.lab.segment import children, name_of, segment_in, unpack_balancer_image
+from tests.lab.strangers import unseats
 
 A, B, V6 = "192.0.2.100", "192.0.2.101", "2001:db8::100"
 SWITCH = "192.0.2.254"
@@ -167,10 +169,24 @@ def test_the_real_programs_accept_every_kind_of_route(segment):
     checks = {
         "keepalived --check --config-test --use-file": render_ipvs(routes),
         "haproxy -c -dW -f": render_proxy(routes),
-        "nft -f": render_rules([A, V6], routes),
+        "nft -f": render_rules([A, V6], routes, Adverts(SWITCH, [1, 2], [A, B])),
     }
     for command, text in checks.items():
         (segment.image / "tmp/candidate").write_text(text)
         arguments = ["chroot", segment.image, *command.split(), "/tmp/candidate"]
         done = segment.switch.call(subprocess.run, arguments, capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, ""), text
+    # This machine's own nft may be older than the image's.
+    assert "map proxied6" in segment.switch.sh("nft list ruleset")
+
+
+def test_only_a_nodes_adverts_count_even_after_a_flush_with_no_agent(segment):
+    nodes = Announcers(segment, 2)
+    holder, other = nodes.hosts
+    nodes.lay_out([V6], only=[holder.name])
+    nodes.holder(V6)
+    holder.nft("flush ruleset")
+    eventually(lambda: "drop" in holder.nft("list ruleset"), 30)
+    advert = ([holder.address], nodes.layout.groups[0].router_id, [], lambda: holder.has(V6))
+    assert not segment.switch.call(unseats, SWITCH, *advert)
+    assert other.call(unseats, other.address, *advert, rounds=200)

@@ -13,14 +13,17 @@ import pytest
 from lbforge.agent.backends import Backends, Candidate
 from lbforge.agent.etcd_links import EtcdLinks
 from lbforge.agent.haproxy import Haproxy
+from lbforge.agent.membership import contenders
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.settings import BalancerSettings
-from lbforge.balancer.haproxy import servers_in
+from lbforge.agent_api.standing import LEFT, STANDING_FILE
+from lbforge.balancer.haproxy import render_backends, servers_in
 from lbforge.errors import LbforgeError
 from lbforge.services.haproxy import NAME as HAPROXY
 from lbforge.services.keepalived import NAME as KEEPALIVED
 from tests.lab.harness import eventually
 from tests.lab.segment import VIP, VIP6, children, name_of, segment_in, unpack_balancer_image
+from tests.lab.strangers import VRRP, VRRP_GROUP, unseats
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +144,7 @@ def test_a_host_joins_without_moving_the_address_and_a_stale_host_yields(segment
     (stale,) = (host for host in group.hosts if host is not holder)
     group.hosts.append(newcomer := segment.add_host("cp3"))
     holder.write(group.plan(holder)[KEEPALIVED])
-    os.kill(holder.pid(KEEPALIVED), signal.SIGHUP)
+    stale.nodes.write_text(newcomer.address)
     group.boot(newcomer)
     assert group.settled() is holder
     assert holder.log(KEEPALIVED).count("Entering MASTER") == 1
@@ -173,8 +176,54 @@ def test_two_clusters_share_a_segment(segment, one, other):
     assert staying.log(KEEPALIVED).count("Entering MASTER") == 1
 
 
+@pytest.mark.parametrize(("address", "multicast"), [(VIP6, False), (VIP, True)])
+def test_only_a_nodes_adverts_count_even_after_a_flush(segment, address, multicast):
+    holder = segment.cluster(1, address, vrrp={"router_id": 7, "multicast": multicast}).settled()
+    sender, to = segment.add_host("other"), [VRRP_GROUP if multicast else holder.address]
+    advert = (sender.address, to, 7, [VIP] * (address == VIP), lambda: holder.has(address))
+    holder.nft("flush ruleset")
+    eventually(lambda: "drop" in holder.nft("list ruleset"), 30)
+    assert not sender.call(unseats, *advert)
+    assert holder.call(contenders) == [sender.address]
+
+    with holder.call(socket.socket, socket.AF_INET, socket.SOCK_RAW, VRRP) as another_router:
+        another_router.settimeout(10)
+        sender.call(unseats, sender.address, to, 8, [], lambda: True, rounds=1)
+        eventually(lambda: another_router.recv(100)[21] == 8, 10, 0)
+
+    holder.nodes.write_text(f"{holder.address}\n{sender.address}\n")
+    assert sender.call(unseats, *advert, rounds=200)
+
+
+def test_a_lone_host_tells_no_one_and_then_follows_its_files_with_no_signal(segment):
+    group = segment.cluster(1, vrrp={"router_id": 7})
+    holder, newcomer = group.settled(), segment.add_host("cp2")
+    survey = newcomer.agent("survey", newcomer.address, "eth0", VIP)
+    assert json.loads(survey.stdout.read())["routers"] == []
+
+    group.hosts.append(newcomer)
+    holder.write(group.plan(holder)[KEEPALIVED])
+    group.boot(newcomer)
+    assert group.settled() is holder
+    assert "Entering MASTER" not in newcomer.log(KEEPALIVED)
+
+    standing = holder.shared / "standing" / STANDING_FILE
+    standing.parent.mkdir()
+    standing.write_text(f"{LEFT}\n")
+    successor(group, holder)
+
+
+def test_haproxy_loads_backends_that_were_written_with_no_signal(segment):
+    host = segment.cluster(1).settled()
+    path, haproxy = host.directory / HAPROXY / "live" / "backends.cfg", Haproxy(host.sockets)
+    path.write_text(render_backends({"other": host.address}, "/etc/lbforge", pulse=True))
+    settings = BalancerSettings(path, host.sockets, "/etc/lbforge", pulse=True)
+    Backends(settings, haproxy, Metrics()).load_file()
+    eventually(lambda: haproxy.ready_servers() == {"other"}, 30)
+
+
 def test_the_survey_finds_who_has_an_address_and_a_router_id(segment):
-    holder = segment.cluster(1, vrrp={"router_id": 42}).settled()
+    holder = segment.cluster(1, vrrp={"router_id": 42, "multicast": True}).settled()
     visitor = segment.add_host("new")
     mac = holder.ip("link show eth0")[0]["address"]
     expected = {VIP: [mac], "2001:db8::1": [mac], "192.0.2.201": [], "2001:db8::201": []}

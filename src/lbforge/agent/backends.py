@@ -77,6 +77,16 @@ class Backends:
         log.info("HAProxy's backends are now %s", ", ".join(sorted(wanted.values())))
         return Health(True, "ok")
 
+    def load_file(self) -> None:
+        """While the API is out of reach. lbforge may have been stopped between its writing the
+        file and its signal to HAProxy.
+        """
+        written = fingerprint_in(self._read())
+        if written and written != self._haproxy.fingerprint():
+            self._haproxy.reload()
+            self._metrics.count("haproxy_reloads_total")
+            log.info("HAProxy has loaded the backends that lbforge wrote")
+
     def _would_strand(self, present: Mapping[str, str], wanted: Mapping[str, str]) -> bool:
         """A list without the only servers that work would cut the agent off from any better one."""
         shrinks = wanted.items() < present.items()

@@ -10,15 +10,17 @@ from pyroute2.nftables.main import NFTables
 from lbforge.agent.commands import run_command
 from lbforge.agent.network.cni import BRIDGE
 from lbforge.agent.network.firewall import CHAIN_PREFIX, restore
+from lbforge.agent.network.guard import GUARD_TABLE
 from lbforge.agent.network.links import TUNNEL, remove_link
 from lbforge.agent.network.routes import remove_routes
-from lbforge.balancer.keepalived import HANDOVER_TABLE
+from lbforge.balancer.forwarding import RULES_TABLE
+from lbforge.balancer.keepalived import ADVERTS_TABLE, HANDOVER_TABLE
 from lbforge.errors import LbforgeError
 
 LINKS = (TUNNEL, BRIDGE, "kube-ipvs0")
 CHAIN_PREFIXES = (CHAIN_PREFIX, "KUBE-", "CNI-HOSTPORT-", "CNI-DN-")
-NFT_TABLES = ("kube-proxy", "cni_hostport", HANDOVER_TABLE)
-NFT_FAMILIES = {"ip": 2, "ip6": 10}
+NFT_TABLES = ("kube-proxy", "cni_hostport", HANDOVER_TABLE, ADVERTS_TABLE, GUARD_TABLE, RULES_TABLE)
+NFT_FAMILIES = {"inet": 1, "ip": 2, "ip6": 10}
 
 _JUMP = re.compile(r"-A (?P<chain>\S+) (.* )?-[jg] (?P<target>\S+)")
 

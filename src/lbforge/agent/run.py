@@ -6,74 +6,119 @@ import socket
 import ssl
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
-from lbforge.agent.addresses.controllers import address_controllers
-from lbforge.agent.backends import Backends, Candidate, summarize_candidate
+from lbforge.agent.addresses.controllers import address_controllers, withdraw
+from lbforge.agent.backends import Backends
 from lbforge.agent.controller import Controller, overall_health
 from lbforge.agent.etcd_links import EtcdLinks
 from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.health import Health, health_server
 from lbforge.agent.informer import Informer
 from lbforge.agent.ingress.controllers import ingress_loops
+from lbforge.agent.membership import (
+    IN_DOUBT,
+    Membership,
+    Server,
+    has_left,
+    node_addresses,
+    record_leaving,
+)
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.network.controller import NoNetwork, PodNetwork
-from lbforge.agent.network.topology import Node, summarize_node
+from lbforge.agent.network.guard import stop_guarding_pods
 from lbforge.agent.settings import BalancerSettings, Settings, load_settings
-from lbforge.errors import InputError
-from lbforge.kube.client import KubeClient, Object
+from lbforge.agent.summaries import NodeSummary, summarize
+from lbforge.agent_api.denial import REMOVED
+from lbforge.errors import InputError, LbforgeError
+from lbforge.kube.client import KubeClient
 
 DIAL_TIMEOUT = 2.0
 
 log = logging.getLogger(__name__)
 
 
-class NodeSummary(NamedTuple):
-    network: Node
-    backend: Candidate
-
-
 def run(path: str) -> NoReturn:
     logging.basicConfig(format="%(asctime)s %(message)s")
     logging.getLogger("lbforge").setLevel(logging.INFO)
     settings = load_settings(Path(path))
-    metrics, client = Metrics(), _client(settings)
-    nodes = Informer(client, "/api/v1/nodes", _summarize)
-    controllers = [_network(settings, nodes, metrics)]
-    if settings.balancer:
-        controllers.append(_backends(settings.balancer, nodes, metrics))
+    tls, metrics = _tls(settings), Metrics()
+    if has_left(settings):
+        withdraw()
+        _serve(settings, lambda: Health(False, f"{REMOVED}, and announces nothing"), metrics)
+
+    name, client = settings.node_name, _client(tls, settings.api_server)
+    nodes = Informer(client, "/api/v1/nodes", summarize)
+    membership = Membership(
+        settings, nodes, partial(_client, tls, read_timeout=3), partial(_leave, settings)
+    )
+    controllers = [
+        _membership(membership, nodes, metrics),
+        *_network(settings, nodes, metrics),
+        *_backends(settings.balancer, nodes, metrics),
+    ]
     if settings.etcd_port:
         links = EtcdLinks(settings.etcd_port, metrics)
         controllers.append(Controller("etcd-links", links.reconcile, [], metrics, resync=0.25))
-    balancing, loops = address_controllers(settings.addresses, settings.node_name, client, metrics)
+    balancing, loops = address_controllers(settings.addresses, name, membership, client, metrics)
     controllers += balancing
-    loops += ingress_loops(settings.ingress_classes, settings.node_name, client, metrics)
-    health = partial(overall_health, controllers)
-    server = health_server(settings.health_port, health, metrics.render)
+    loops += ingress_loops(settings.ingress_classes, name, client, metrics)
     for loop in (nodes.run, *loops, *(controller.run for controller in controllers)):
         _start(loop)
+    _serve(settings, partial(overall_health, controllers), metrics)
+
+
+def _serve(settings: Settings, health: Callable[[], Health], metrics: Metrics) -> NoReturn:
+    server = health_server(settings.health_port, health, metrics.render)
     while True:
         server.serve_forever(poll_interval=3600)
 
 
-def _summarize(node: Object) -> NodeSummary:
-    return NodeSummary(summarize_node(node), summarize_candidate(node))
+def _leave(settings: Settings) -> NoReturn:
+    try:
+        record_leaving(settings)
+    finally:
+        withdraw()
+    os._exit(0)  # No other thread is to act again. Docker starts an agent that only waits.
 
 
-def _network(settings: Settings, nodes: Informer[NodeSummary], metrics: Metrics) -> Controller:
+def _membership(
+    membership: Membership, nodes: Informer[NodeSummary], metrics: Metrics
+) -> Controller:
+    # Not as a source: a host that is denied never gets the list.
+    controller = Controller("membership", membership.reconcile, [], metrics, resync=IN_DOUBT)
+    nodes.subscribe(controller.wake)
+    return controller
+
+
+def _network(
+    settings: Settings, nodes: Informer[NodeSummary], metrics: Metrics
+) -> list[Controller]:
     network = PodNetwork(settings.network) if settings.network else NoNetwork(settings.cni_conf_dir)
 
     def reconcile() -> Health:
         return network.reconcile(node.network for node in (nodes.cache or {}).values())
 
-    return Controller("network", reconcile, [nodes], metrics, resync=5)
+    controller = Controller("network", reconcile, [nodes], metrics, resync=5)
+    if isinstance(network, NoNetwork):
+        stop_guarding_pods()
+        return [controller]
+
+    def guard() -> Health:
+        # The tunnel of an earlier agent is open, though this one has not heard from the API.
+        known = node_addresses(settings) if nodes.cache is None else None
+        failures = [] if known is None else network.guard(known)
+        return Health(not failures, "; ".join(map(str, failures)) or "ok")
+
+    return [controller, Controller("guard", guard, [], metrics, resync=5)]
 
 
 def _backends(
     settings: BalancerSettings, nodes: Informer[NodeSummary], metrics: Metrics
-) -> Controller:
+) -> list[Controller]:
     backends = Backends(settings, Haproxy(settings.socket_directory), metrics)
 
     def reconcile() -> Health:
@@ -82,11 +127,20 @@ def _backends(
             return Health(True, "ok")
         return backends.reconcile(node.backend for node in (nodes.cache or {}).values())
 
-    # Each reload leaves a worker behind for as long as its watches last, so they are spaced out.
-    return Controller("backends", reconcile, [nodes], metrics, resync=10, min_interval=1)
+    def load_file() -> Health:
+        if not nodes.is_current():
+            with suppress(LbforgeError):  # An HAProxy that is down reads the file when it starts.
+                backends.load_file()
+        return Health(True, "ok")
+
+    return [
+        # Each reload leaves a worker behind for as long as its watches last, so they are spaced.
+        Controller("backends", reconcile, [nodes], metrics, resync=10, min_interval=1),
+        Controller("backends-file", load_file, [], metrics, resync=2),
+    ]
 
 
-def _client(settings: Settings) -> KubeClient:
+def _tls(settings: Settings) -> ssl.SSLContext:
     try:
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         tls.load_verify_locations(settings.ca_file)
@@ -94,7 +148,12 @@ def _client(settings: Settings) -> KubeClient:
     except OSError as error:
         files = f"{settings.ca_file}, {settings.cert_file} and {settings.key_file}"
         raise InputError(f"cannot load the credentials {files}: {error}") from error
-    return KubeClient([lambda: socket.create_connection(settings.api_server, DIAL_TIMEOUT)], tls)
+    return tls
+
+
+def _client(tls: ssl.SSLContext, server: Server, read_timeout: float = 10) -> KubeClient:
+    dial = partial(socket.create_connection, server, DIAL_TIMEOUT)
+    return KubeClient([dial], tls, read_timeout=read_timeout)
 
 
 def _start(work: Callable[[], object]) -> None:

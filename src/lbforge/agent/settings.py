@@ -8,10 +8,15 @@ from typing import Any
 
 from lbforge.agent.addresses.settings import AddressSettings, address_settings
 from lbforge.agent.ingress.settings import ClassSettings, class_settings
+from lbforge.agent.keys import require_keys
 from lbforge.agent_api.version import require_version
 from lbforge.errors import InputError
 
-DEFAULT_CNI_CONF_DIR = Path("/etc/cni/net.d")
+
+@dataclass(frozen=True)
+class Ipv4Ranges:
+    pods: IPv4Network
+    services: IPv4Network
 
 
 @dataclass(frozen=True)
@@ -25,7 +30,7 @@ class NetworkSettings:
     node_name: str
     node_ip: IPv4Address
     backend: str
-    cluster_cidr: IPv4Network
+    ipv4: Ipv4Ranges
     mtu: int | None
     vxlan_port: int
     cni_conf_dir: Path
@@ -49,17 +54,24 @@ class Settings:
     key_file: str
     health_port: int
     network: NetworkSettings | None
-    balancer: BalancerSettings | None
+    balancer: BalancerSettings
     addresses: AddressSettings | None
     ingress_classes: tuple[ClassSettings, ...]
     etcd_port: int | None  # On a host with an API server.
     cni_conf_dir: Path  # Where a conflist may be left from before the network was turned off.
+    live_directory: Path
+    nodes_file: Path
 
 
 def load_settings(path: Path) -> Settings:
     try:
         raw = json.loads(path.read_text())
         require_version(raw, path)
+        require_keys(
+            raw,
+            "version node_name node_ip api_server ca_file cert_file key_file health_port network "
+            "balancer addresses ingress_classes etcd_port cni_conf_dir live_directory nodes_file",
+        )
         host, _, port = raw["api_server"].rpartition(":")
         return Settings(
             node_name=raw["node_name"],
@@ -69,11 +81,13 @@ def load_settings(path: Path) -> Settings:
             key_file=raw["key_file"],
             health_port=int(raw["health_port"]),
             network=None if raw["network"] is None else _network(raw),
-            balancer=_balancer(raw["balancer"]) if raw.get("balancer") else None,
-            addresses=address_settings(raw["addresses"]) if raw.get("addresses") else None,
-            ingress_classes=tuple(map(class_settings, raw.get("ingress_classes", ()))),
-            etcd_port=int(raw["etcd_port"]) if raw.get("etcd_port") else None,
-            cni_conf_dir=Path(raw.get("cni_conf_dir", DEFAULT_CNI_CONF_DIR)),
+            balancer=_balancer(raw["balancer"]),
+            addresses=address_settings(raw["addresses"]) if raw["addresses"] else None,
+            ingress_classes=tuple(map(class_settings, raw["ingress_classes"])),
+            etcd_port=int(raw["etcd_port"]) if raw["etcd_port"] else None,
+            cni_conf_dir=Path(raw["cni_conf_dir"]),
+            live_directory=Path(raw["live_directory"]),
+            nodes_file=Path(raw["nodes_file"]),
         )
     except KeyError as error:
         raise InputError(f"{path}: the key {error} is missing") from error
@@ -82,6 +96,7 @@ def load_settings(path: Path) -> Settings:
 
 
 def _balancer(raw: dict[str, Any]) -> BalancerSettings:
+    require_keys(raw, "backends_file socket_directory tls_directory pulse")
     return BalancerSettings(
         backends_file=Path(raw["backends_file"]),
         socket_directory=Path(raw["socket_directory"]),
@@ -92,6 +107,7 @@ def _balancer(raw: dict[str, Any]) -> BalancerSettings:
 
 def _network(raw: dict[str, Any]) -> NetworkSettings:
     network = raw["network"]
+    require_keys(network, "backend ipv4 ipv6 mtu vxlan_port")
     if network["backend"] not in ("vxlan", "direct"):
         raise ValueError(f"network.backend is {network['backend']!r}, not 'vxlan' or 'direct'")
     try:
@@ -102,13 +118,14 @@ def _network(raw: dict[str, Any]) -> NetworkSettings:
         node_name=raw["node_name"],
         node_ip=node_ip,
         backend=network["backend"],
-        cluster_cidr=IPv4Network(network["cluster_cidr"]),
+        ipv4=Ipv4Ranges(*map(IPv4Network, _ranges(network["ipv4"]))),
         mtu=None if network["mtu"] is None else int(network["mtu"]),
         vxlan_port=int(network["vxlan_port"]),
-        cni_conf_dir=Path(network["cni_conf_dir"]),
-        ipv6=_ipv6_ranges(network["ipv6"]) if network.get("ipv6") else None,
+        cni_conf_dir=Path(raw["cni_conf_dir"]),
+        ipv6=Ipv6Ranges(*map(IPv6Network, _ranges(network["ipv6"]))) if network["ipv6"] else None,
     )
 
 
-def _ipv6_ranges(raw: dict[str, str]) -> Ipv6Ranges:
-    return Ipv6Ranges(IPv6Network(raw["pods"]), IPv6Network(raw["services"]))
+def _ranges(raw: dict[str, str]) -> tuple[str, str]:
+    require_keys(raw, "pods services")
+    return raw["pods"], raw["services"]

@@ -1,17 +1,16 @@
 """keepalived's VRRP configuration for one node's share of the load-balanced addresses."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
-from lbforge.balancer.keepalived import host_prefix
-from lbforge.balancer.layout import Group, Layout
+from lbforge.balancer.keepalived import NOBODY, host_prefix
+from lbforge.balancer.layout import Group, Layout, in_order
 
 # Far apart, so that two standbys never take over at the same moment.
 PRIORITIES = (200, 140, 80, 20)
 # Each term adds one, so that a new holder outranks an old one that has not heard of it.
 TERMS = 55
-# With no peer keepalived would multicast, and could unseat a router that has the same id.
-_NOBODY = "127.0.0.1"
 
 _GLOBALS = """\
 global_defs {
@@ -23,6 +22,21 @@ global_defs {
     vrrp_higher_prio_send_advert true
 }
 """
+
+
+class Adverts(NamedTuple):
+    """Those that are meant for one node, and who may send them."""
+
+    destination: str
+    router_ids: list[int]
+    senders: list[str]
+
+
+def adverts_of(layout: Layout, node: str, node_addresses: Collection[str]) -> Adverts:
+    """Any node may, or one with an old layout would not yield to the holder in the new one."""
+    router_ids = sorted(group.router_id for group in layout.groups if node in group.nodes)
+    senders = in_order({*node_addresses, *layout.node_ips.values()})
+    return Adverts(layout.node_ips[node], router_ids, senders)
 
 
 def render_vrrp(
@@ -39,7 +53,7 @@ def _instance(
 ) -> str:
     rank, own_ip = min(group.nodes.index(node), len(PRIORITIES) - 1), layout.node_ips[node]
     peers = sorted({layout.node_ips[name] for name in (*group.nodes, *group.former)} - {own_ip})
-    peer_lines = "".join(f"        {peer}\n" for peer in peers or [_NOBODY])
+    peer_lines = "".join(f"        {peer}\n" for peer in peers or [NOBODY])
     address_lines = "".join(
         f"        {host_prefix(address)} dev {interfaces[address]}\n" for address in group.addresses
     )

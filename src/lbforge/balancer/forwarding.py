@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from lbforge.balancer.announcing import Adverts
 from lbforge.balancer.layout import Server, in_order, version_of
+from lbforge.balancer.nftables import ROUTER_ID, VRRP, chain, named_set, table
 
 RULES_TABLE = "lbforge-vips"
 IPVS_METHODS = ("NAT", "DR")
@@ -107,17 +109,19 @@ def socket_text(address: str, port: int) -> str:
     return f"[{address}]:{port}" if version_of(address) == 6 else f"{address}:{port}"
 
 
-def render_rules(closed: Collection[str], routes: Sequence[Route]) -> str | None:
+def render_rules(closed: Collection[str], routes: Sequence[Route], adverts: Adverts) -> str:
     """`closed` addresses refuse all but their routes: the host's own ports are not theirs.
 
     What kube-proxy serves has another destination by the time it would get here.
     """
-    if not closed:
-        return None
-    sets, refusals, masquerades, redirections = [], [], [], []
+    sets = [
+        named_set("routers", ROUTER_ID, [str(number) for number in adverts.router_ids]),
+        named_set("nodes", "ip saddr", adverts.senders),
+    ]
+    refusals, masquerades, redirections = [], [], []
     for version, family in ((4, "ip"), (6, "ip6")):
         own = [route for route in routes if version_of(route.address) == version]
-        kind, daddr = f"ipv{version}_addr", f"{family} daddr"
+        daddr = f"{family} daddr"
         balanced = [
             f"{route.address} . {route.protocol.lower()} . {route.port}"
             for route in virtual_servers(own)
@@ -125,9 +129,11 @@ def render_rules(closed: Collection[str], routes: Sequence[Route]) -> str | None
         ]
         translated = in_order({route.address for route in own if route.method == "NAT"})
         sets += [
-            _set(f"closed{version}", kind, in_order(a for a in closed if version_of(a) == version)),
-            _set(f"balanced{version}", f"{kind} . inet_proto . inet_service", balanced),
-            _set(f"translated{version}", kind, translated),
+            named_set(
+                f"closed{version}", daddr, in_order(a for a in closed if version_of(a) == version)
+            ),
+            named_set(f"balanced{version}", f"{daddr} . meta l4proto . th dport", balanced),
+            named_set(f"translated{version}", daddr, translated),
         ]
         refusals += [
             f"{daddr} . meta l4proto . th dport @balanced{version} return",
@@ -141,27 +147,21 @@ def render_rules(closed: Collection[str], routes: Sequence[Route]) -> str | None
                 "masquerade fully-random"
             )
         if proxied := [f"{r.address} . {r.port} : {r.address} . {to}" for r, to in _proxied(own)]:
+            socket = f"{daddr} . tcp dport"
+            sets.append(named_set(f"proxied{version}", f"{socket} : {socket}", proxied, "map"))
             # On a standby, its pods' connections go to the holder as they are.
             redirections.append(
                 f"{daddr} @closed{version} fib daddr type local "
-                f"dnat {family} to {daddr} . tcp dport map {{ {', '.join(proxied)} }}"
+                f"dnat {family} to {socket} map @proxied{version}"
             )
+    strangers = (
+        f"{VRRP} ip daddr {adverts.destination} {ROUTER_ID} @routers ip saddr != @nodes drop"
+    )
     passes = ["ct state established,related return", "ct status dnat return"]
     # After the host's own filter rules, and before IPVS.
-    chains = [_chain("input", "filter", 10, [*passes, *refusals])]
+    chains = [chain("input", "filter", 10, [strangers, *passes, *refusals])]
     if masquerades:
-        chains.append(_chain("postrouting", "nat", 99, masquerades))
+        chains.append(chain("postrouting", "nat", 99, masquerades))
     if redirections:
-        chains += [_chain(hook, "nat", -101, redirections) for hook in ("prerouting", "output")]
-    table = f"table inet {RULES_TABLE}"
-    return f"{table}\ndelete {table}\n{table} {{\n{''.join(sets + chains)}}}\n"
-
-
-def _set(name: str, kind: str, elements: Sequence[str]) -> str:
-    listed = f" elements = {{ {', '.join(elements)} }};" if elements else ""
-    return f"    set {name} {{ type {kind};{listed} }}\n"
-
-
-def _chain(hook: str, kind: str, priority: int, rules: Sequence[str]) -> str:
-    lines = [f"type {kind} hook {hook} priority {priority};", *rules]
-    return f"    chain {hook} {{\n" + "".join(f"        {line}\n" for line in lines) + "    }\n"
+        chains += [chain(hook, "nat", -101, redirections) for hook in ("prerouting", "output")]
+    return table(RULES_TABLE, sets + chains)

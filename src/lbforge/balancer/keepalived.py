@@ -1,6 +1,7 @@
 """keepalived's configuration for one virtual address.
 
-The launcher defines $ADVERT_INTERFACE, $ADDRESS_INTERFACE and $RUN, which only the host knows.
+The launcher defines $ADVERT_INTERFACE, $ADDRESS_INTERFACE and $RUN, which only the host knows,
+and keeps a copy of the peers in $RUN.
 """
 
 from collections.abc import Sequence
@@ -8,9 +9,13 @@ from ipaddress import ip_address
 
 HANDOVER_TABLE = "lbforge-handover"
 """The nftables table that holds new connections back while the address changes hands."""
+ADVERTS_TABLE = "lbforge-adverts"
+"""The nftables table that drops the adverts of all but the nodes."""
+NOBODY = "127.0.0.1"
+"""With no peer keepalived would multicast, and could unseat a router that has the same id."""
 
 
-def render_main(address: str, router_id: int, advert_interval: float, peers_file: str) -> str:
+def render_main(address: str, router_id: int, advert_interval: float) -> str:
     if ip_address(address).version == 4:
         block = "virtual_ipaddress"
     else:
@@ -39,7 +44,7 @@ vrrp_instance api {{
     interface $ADVERT_INTERFACE
     virtual_router_id {router_id}
     advert_int {advert_interval:.2f}
-    include {peers_file}
+    include ${{RUN}}/peers.conf
     track_file {{
         unfit weight 0
     }}
@@ -51,14 +56,23 @@ vrrp_instance api {{
 """
 
 
-def render_peers(own: str, by_seniority: Sequence[str], *, multicast: bool) -> str:
-    """The part that follows the membership. Hosts are given by address, the oldest first."""
-    lines = [f"priority {priority(by_seniority.index(own))}"]
-    others = sorted(set(by_seniority) - {own})
-    if others and not multicast:
-        lines += [f"unicast_src_ip {own}", "unicast_peer {", *(f"    {ip}" for ip in others), "}"]
-    else:
+def render_peers(
+    own: str, former: Sequence[str], by_seniority: Sequence[str], *, multicast: bool
+) -> str:
+    """The part that follows the membership. Hosts are given by address, the oldest first.
+
+    `former` hosts get adverts, so that they stay quiet. Theirs count only while they are Nodes.
+    """
+    everyone = [*former, *by_seniority]
+    lines = [
+        f"# senders {' '.join(sorted(by_seniority))}",  # For the launcher's filter.
+        f"priority {priority(everyone.index(own))}",
+    ]
+    if multicast:
         lines.append(f"mcast_src_ip {own}")
+    else:
+        others = sorted(set(everyone) - {own}) or [NOBODY]
+        lines += [f"unicast_src_ip {own}", "unicast_peer {", *(f"    {ip}" for ip in others), "}"]
     return "".join(f"{line}\n" for line in lines)
 
 

@@ -5,17 +5,18 @@ from lbforge.balancer.haproxy import LOCAL_PORT
 from lbforge.config.model import Role
 from lbforge.config.paths import CNI_CONFIG
 from lbforge.pki.certificates import Subject
-from lbforge.services import etcd, haproxy, vips
+from lbforge.services import etcd, haproxy, standing, vips
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import agent_user, host_client, pair_files
-from lbforge.services.process import FILES, LIVE_FILES, Probe, Process, json_file
+from lbforge.services.process import FILES, Probe, Process, json_file
 
-NAME = "lbforge-agent"
+NAME = standing.AGENT
 GROUP = "lbforge:agents"
 LEADER_GROUP = "lbforge:control-plane-agents"
 """Those that stand for election. No other may write anything but Events."""
 HEALTH_PORT = 6446
 COMMAND = ("python3", "-m", "lbforge.agent")
+_HAPROXY_FILES = "/etc/lbforge-haproxy"
 
 
 def process(cluster: Cluster, member: Member) -> Process:
@@ -24,13 +25,12 @@ def process(cluster: Cluster, member: Member) -> Process:
     pods, services = cluster.config.pod_ranges, cluster.config.service_ranges
     pod_network: dict[str, object] = {
         "backend": network.backend,
-        "cluster_cidr": str(pods.ipv4),
+        "ipv4": {"pods": str(pods.ipv4), "services": str(services.ipv4)},
+        "ipv6": {"pods": str(pods.ipv6), "services": str(services.ipv6)} if pods.ipv6 else None,
         "mtu": network.mtu,
         "vxlan_port": network.vxlan_port,
-        "cni_conf_dir": CNI_CONFIG,
     }
-    if pods.ipv6:
-        pod_network["ipv6"] = {"pods": str(pods.ipv6), "services": str(services.ipv6)}
+    classes = cluster.config.ingress_classes if Role.CONTROLPLANE in roles else ()
     settings: dict[str, object] = {
         "version": SETTINGS_VERSION,
         "node_name": member.name,
@@ -40,18 +40,20 @@ def process(cluster: Cluster, member: Member) -> Process:
         "cert_file": f"{FILES}/client.crt",
         "key_file": f"{FILES}/client.key",
         "health_port": HEALTH_PORT,
+        "cni_conf_dir": CNI_CONFIG,
+        "live_directory": standing.LIVE,
+        "nodes_file": standing.NODES_FILE,
+        "ingress_classes": [entry.model_dump() for entry in classes],
         "network": pod_network if network.plugin == "builtin" else None,
         "etcd_port": etcd.watched_port(cluster.config) if has_remote_etcd else None,
         "addresses": vips.agent_settings(cluster, member),
         "balancer": {
-            "backends_file": f"{LIVE_FILES}/{haproxy.BACKENDS}",
+            "backends_file": f"{_HAPROXY_FILES}/{haproxy.BACKENDS}",
             "socket_directory": haproxy.SOCKETS,
             "tls_directory": FILES,
             "pulse": haproxy.has_pulse(cluster, member),
         },
     }
-    if Role.CONTROLPLANE in roles and (classes := cluster.config.ingress_classes):
-        settings["ingress_classes"] = [entry.model_dump() for entry in classes]
     group = LEADER_GROUP if Role.CONTROLPLANE in roles else GROUP
     subject = Subject(member.name, agent_user(member.name), group=group)
     return Process(
@@ -68,10 +70,12 @@ def process(cluster: Cluster, member: Member) -> Process:
             **haproxy.check_files(cluster, member),
             **pair_files("client", host_client(cluster, subject)),
         },
+        live_files=standing.live_files(cluster),
         environment=(member.iptables_path,),
         binds=(
             f"{CNI_CONFIG}:{CNI_CONFIG}",
-            f"{cluster.paths.files}/{haproxy.NAME}/live:{LIVE_FILES}",
+            f"{cluster.paths.files}/{haproxy.NAME}/live:{_HAPROXY_FILES}",
+            *standing.binds(cluster),
             haproxy.SOCKETS_BIND,
             vips.SHARED_BIND,
             *member.netfilter_binds,

@@ -3,14 +3,23 @@
 from functools import cache
 from importlib.resources import files
 
+from lbforge.agent_api.standing import STANDING_FILE
 from lbforge.balancer import haproxy
-from lbforge.balancer.keepalived import HANDOVER_TABLE, host_prefix, render_main, render_peers
+from lbforge.balancer.keepalived import (
+    ADVERTS_TABLE,
+    HANDOVER_TABLE,
+    host_prefix,
+    render_main,
+    render_peers,
+)
+from lbforge.services import standing
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
 
 NAME = "lbforge-keepalived"
 HEALTH_PORT = 6448
 _PEERS = "peers.conf"
+_VRRP_GROUP = "224.0.0.18"
 # For a plan that is shown before DNS has been asked. It is from a range for documentation.
 _UNRESOLVED = "192.0.2.0"
 
@@ -30,12 +39,10 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         return None
     (address, port), vrrp = virtual, wanted.vrrp
     ips = {server.name: server.ip for server in cluster.control_planes}
-    by_seniority = [*cluster.former_servers, *(ips[name] for name in endpoint.seniority)]
-    peers = render_peers(member.ip, by_seniority, multicast=vrrp.multicast)
-    # `up` settles the router id before it starts anything.
-    main = render_main(
-        address, endpoint.router_id or 1, vrrp.advert_interval, f"{LIVE_FILES}/{_PEERS}"
-    )
+    servers = [ips[name] for name in endpoint.seniority]
+    peers = render_peers(member.ip, cluster.former_servers, servers, multicast=vrrp.multicast)
+    router_id = endpoint.router_id or 1  # `up` settles it before it starts anything.
+    main = render_main(address, router_id, vrrp.advert_interval)
     environment = {
         "ADDRESS": host_prefix(address),
         "PORT": port,
@@ -45,6 +52,12 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         "CHECK_PATH": haproxy.serving_path(address, port),
         "HEALTH_PORT": HEALTH_PORT,
         "HANDOVER_TABLE": HANDOVER_TABLE,
+        "ADVERTS_TABLE": ADVERTS_TABLE,
+        "ADVERTS_TO": _VRRP_GROUP if vrrp.multicast else member.ip,
+        "ROUTER_ID": router_id,
+        "PEERS": f"{LIVE_FILES}/{_PEERS}",
+        "NODES": standing.NODES_FILE,
+        "STANDING": f"{standing.LIVE}/{STANDING_FILE}",
     }
     return Process(
         name=NAME,
@@ -57,6 +70,7 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         files={"keepalived.conf": File(main), "run-keepalived": File(_launcher(), mode=0o700)},
         live_files={_PEERS: File(peers)},
         environment=tuple(f"{name}={value}" for name, value in environment.items()),
+        binds=tuple(f"{bind}:ro" for bind in standing.binds(cluster)),
         capabilities=("NET_ADMIN", "NET_RAW"),
         stop_seconds=15,
     )

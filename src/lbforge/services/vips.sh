@@ -142,8 +142,8 @@ trap 'stopping=yes' TERM INT
 while [ -z "$stopping" ] && is_running health; do
     # A firewall's reload may have flushed the whole ruleset.
     if ((SECONDS >= rules_due)) && [ -e "$LOADED/rules.conf" ]; then
-        rules_due=$((SECONDS + 10))
-        nft list chain inet "$RULES_TABLE" input >/dev/null 2>&1 || unload rules
+        rules_due=$((SECONDS + 3))
+        [[ $(nft list chain inet "$RULES_TABLE" input 2>/dev/null) == *return* ]] || unload rules
     fi
     for part in "${PARTS[@]}"; do follow "$part"; done
     read -r -t "$TICK" -u "$bell"

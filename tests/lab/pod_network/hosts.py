@@ -8,7 +8,7 @@ import pytest
 
 from lbforge.agent.network.controller import PodNetwork
 from lbforge.agent.network.topology import Node
-from lbforge.agent.settings import NetworkSettings
+from lbforge.agent.settings import Ipv4Ranges, NetworkSettings
 from tests.unit.agent.namespaces import Namespace
 
 CNI_PATH = "/usr/lib/cni"
@@ -42,7 +42,7 @@ class Host(Namespace):
             node_name=f"n{number}",
             node_ip=IPv4Address(f"192.0.2.{number}"),
             backend="vxlan",
-            cluster_cidr=IPv4Network("10.42.0.0/16"),
+            ipv4=Ipv4Ranges(IPv4Network("10.42.0.0/16"), IPv4Network("10.43.0.0/16")),
             mtu=None,
             vxlan_port=8472,
             cni_conf_dir=self.directory,
@@ -79,4 +79,5 @@ class Host(Namespace):
             ip -6 -oneline address show scope global | cut -d" " -f2- | sort
             bridge fdb | grep ' dst ' | sort
             for table in filter nat mangle; do iptables -t $table -S; ip6tables -t $table -S; done
+            nft list table inet lbforge-guard 2>/dev/null || true
         """)

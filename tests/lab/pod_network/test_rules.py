@@ -4,14 +4,16 @@ import http.client
 import json
 import logging
 import queue
+import re
 import socket
 from ipaddress import IPv4Address
 
 import pytest
 
-from lbforge.agent_api.version import SETTINGS_VERSION
+from lbforge.agent_api.denial import REMOVED
 from tests.lab.pod_network.hosts import both_back_ends, node
 from tests.unit.agent.namespaces import Namespace, eventually
+from tests.unit.agent.settings import planned_settings
 from tests.unit.kube.tls_server import Reply, TlsServer, status, write_identity
 
 
@@ -65,6 +67,9 @@ def test_drift_is_repaired_and_nothing_else_is_touched(one, caplog):
         "ip neighbour del 10.42.2.0 dev lbforge-vxlan",
         "bridge fdb replace 02:6c:0a:2a:02:00 dev lbforge-vxlan dst 192.0.2.9",
         "iptables -F; iptables -X; iptables -t nat -F; iptables -t mangle -F",
+        "nft delete table inet lbforge-guard",
+        "nft flush table inet lbforge-guard",
+        "nft add element inet lbforge-guard nodes { 192.0.2.9 }",
         "iptables -I LBFORGE-FORWARD -j DROP",
         "iptables -A FORWARD -j LBFORGE-FORWARD",
         "echo 0 > /proc/sys/net/ipv4/ip_forward",
@@ -213,33 +218,54 @@ def test_the_running_agent_waits_for_the_api_follows_it_and_outlives_it(one, tmp
         with connection.getresponse() as response:
             return f"{response.status} {response.read().decode()}"
 
+    def is_well():
+        """But for HAProxy's backends, as this host has no HAProxy."""
+        return re.fullmatch(r"200 ok\n|503 \[-\]backends: .*\n", health())
+
+    def published():
+        return (tmp_path / "nodes").exists() and (tmp_path / "nodes").read_text().split()
+
     events, identity = queue.SimpleQueue(), write_identity(tmp_path)
     api = one.call(TlsServer, identity, lambda _: status(403, "Forbidden", "no RBAC yet"))
-    network = {"backend": "vxlan", "cluster_cidr": "10.42.0.0/16", "mtu": None, "vxlan_port": 8472}
-    config = {
+    config = planned_settings() | {
         "node_name": "n1",
         "node_ip": "192.0.2.1",
         "api_server": f"127.0.0.1:{api.server_address[1]}",
         **dict.fromkeys(["ca_file", "cert_file", "key_file"], str(identity)),
         "health_port": 9099,
-        "version": SETTINGS_VERSION,
-        "network": {**network, "cni_conf_dir": str(one.directory)},
+        "cni_conf_dir": str(one.directory),
+        "live_directory": str(tmp_path),
+        "nodes_file": str(tmp_path / "nodes"),
     }
     (tmp_path / "agent.json").write_text(json.dumps(config))
     agent = one.agent("run", tmp_path / "agent.json")
     eventually(lambda: health().startswith("503") and "no RBAC yet" in health())
     api.answer = serve
-    eventually(lambda: health() == "200 ok\n")
-    assert one.conflist.exists()
+    eventually(lambda: one.conflist.exists() and is_well())
     events.put({"type": "ADDED", "object": manifest(2)})
     eventually(lambda: "10.42.2.0/24" in one.state())
+    eventually(lambda: published() == ["192.0.2.1", "192.0.2.2"])
 
     wanted = one.state()
     api.stop()
     events.put(None)
     one.sh("ip link del lbforge-vxlan")
     eventually(lambda: one.state() == wanted)
-    assert health() == "200 ok\n"
+    assert is_well()
     agent.terminate()
     assert agent.wait(30) == 0
     assert one.state() == wanted
+
+    one.sh("nft delete table inet lbforge-guard")
+    agent = one.agent("run", tmp_path / "agent.json")
+    eventually(lambda: one.state() == wanted)
+    agent.terminate()
+    agent.wait(30)
+
+    api = one.call(TlsServer, identity, lambda _: status(403, "Forbidden", f"no: {REMOVED}"))
+    config["api_server"] = f"127.0.0.1:{api.server_address[1]}"
+    (tmp_path / "agent.json").write_text(json.dumps(config))
+    assert one.agent("run", tmp_path / "agent.json").wait(30) == 0
+    api.stop()
+    one.agent("run", tmp_path / "agent.json")
+    eventually(lambda: health().startswith(f"503 {REMOVED}"))

@@ -84,6 +84,15 @@ def test_a_node_port_and_a_pools_address_answer_from_outside(lab):
     assert address in lab.sh("w1", "ip -6 address show deprecated")
 
 
+@pytest.mark.usefixtures("pods")
+def test_debian_12s_own_nft_lists_what_the_images_newer_one_wrote(lab):
+    assert lab.sh("w1", "nft --version").startswith("nftables v1.0.6 ")
+    for table in ("lbforge-guard", "lbforge-vips"):
+        eventually(
+            lambda table=table: f"table inet {table}" in lab.sh("w1", "nft list ruleset"), 60
+        )
+
+
 def test_a_host_with_ipv6_disabled_is_named(lab):
     switch = "/proc/sys/net/ipv6/conf/default/disable_ipv6"
     lab.sh("w1", f"echo 1 > {switch}")

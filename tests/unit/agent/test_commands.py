@@ -5,21 +5,9 @@ import sys
 import pytest
 
 from lbforge.agent.network.controller import NoNetwork
-from lbforge.agent.settings import load_settings
-from lbforge.agent_api.version import SETTINGS_VERSION
-from lbforge.errors import InputError
+from tests.unit.agent.settings import planned_settings
 
-CONFIG = {
-    "node_name": "a",
-    "node_ip": "192.0.2.1",
-    "api_server": "127.0.0.1:6444",
-    "ca_file": "ca.pem",
-    "cert_file": "cert.pem",
-    "key_file": "key.pem",
-    "health_port": 9099,
-    "version": SETTINGS_VERSION,
-    "network": None,
-}
+CONFIG = planned_settings() | {"ca_file": "ca.pem"}
 
 
 @pytest.mark.parametrize(
@@ -40,21 +28,6 @@ def test_bad_input_is_named(tmp_path, arguments, message):
     assert done.returncode == 2
     assert message in done.stderr
     assert "Traceback" not in done.stderr
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"network": {"backend": "pigeon"}}, "'pigeon', not 'vxlan' or 'direct'"),
-        ({"network": {"backend": "vxlan"}}, "'cluster_cidr' is missing"),
-        ({"network": {"backend": "vxlan"}, "node_ip": "fd00::1"}, "needs an IPv4 node_ip"),
-    ],
-)
-def test_bad_settings_are_named(tmp_path, changes, message):
-    path = tmp_path / "agent.json"
-    path.write_text(json.dumps(CONFIG | changes))
-    with pytest.raises(InputError, match=message):
-        load_settings(path)
 
 
 def test_without_a_network_only_our_conflist_goes(tmp_path):

@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 from ipaddress import IPv6Address, ip_network
 
@@ -94,11 +93,6 @@ def test_each_component_gets_both_ranges(plugin):
     for name in ("kube-apiserver", "kube-controller-manager"):
         assert flags(planned[name])["service-cluster-ip-range"] == SERVICES
     assert cluster.api_service_ip == "10.43.0.1"
-
-
-def test_a_single_stack_agent_is_told_nothing_new():
-    settings = json.loads(processes(make_cluster())["lbforge-agent"].files["agent.json"].content)
-    assert "ipv6" not in settings["network"]
 
 
 def test_a_live_cluster_cannot_become_dual_stack(running):

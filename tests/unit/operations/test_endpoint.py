@@ -93,6 +93,7 @@ def test_a_name_stays_a_name_and_is_looked_up_on_each_run(running, network):
 
     network["names"] = {"api.test": ["192.0.2.201"]}
     assert {change.process.name for change in world.run().changes} == {
+        "lbforge-agent",
         "lbforge-haproxy",
         KEEPALIVED,
     }

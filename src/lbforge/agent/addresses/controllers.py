@@ -16,6 +16,7 @@ from lbforge.agent.election import Election
 from lbforge.agent.events import Events
 from lbforge.agent.health import Health
 from lbforge.agent.informer import Informer
+from lbforge.agent.membership import Membership
 from lbforge.agent.metrics import Metrics
 from lbforge.balancer.layout import (
     LAYOUT_COLLECTION,
@@ -33,23 +34,37 @@ RESYNC_SECONDS = 30
 Loops = list[Callable[[], NoReturn]]
 
 
+def withdraw() -> None:
+    """Stops announcing and forwarding."""
+    launcher = Launcher(DIRECTORY)
+    for part in reversed(PARTS):
+        launcher.offer(part, None)
+    launcher.drop_addresses()
+
+
 def address_controllers(
-    settings: AddressSettings | None, node: str, client: KubeClient, metrics: Metrics
+    settings: AddressSettings | None,
+    node: str,
+    membership: Membership,
+    client: KubeClient,
+    metrics: Metrics,
 ) -> tuple[list[Controller], Loops]:
     """With the informers and the election that must run beside them."""
-    launcher = Launcher(DIRECTORY)
     if settings is None:
-        for part in reversed(PARTS):
-            launcher.offer(part, None)
+        withdraw()
         return [], []
     layouts = Informer(client, LAYOUT_COLLECTION, _layout_in, **_named(LAYOUT_NAME))
 
     def follow() -> Health:
         # A layout that is missing, unreadable or out of date changes nothing.
         layout = next(iter((layouts.cache or {}).values()), None)
-        return follower.reconcile(layout) if layout and layouts.is_current() else Health(True, "ok")
+        if layout and layouts.is_current() and membership.addresses is not None:
+            return follower.reconcile(layout, membership.addresses)
+        return Health(True, "ok")
 
     following = Controller("vips", follow, [layouts], metrics, resync=10, min_interval=0.2)
+    membership.subscribe(following.wake)
+    launcher = Launcher(DIRECTORY)
     follower = Follower(settings, node, launcher, Events(client, node), metrics, following.wake)
     controllers = [
         following,

@@ -2,7 +2,7 @@
 
 import http.client
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 
 from lbforge.agent.addresses.duties import Abilities, duties_of, link_to
@@ -13,7 +13,7 @@ from lbforge.agent.addresses.settings import AddressSettings
 from lbforge.agent.events import Events
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
-from lbforge.balancer.announcing import render_vrrp
+from lbforge.balancer.announcing import adverts_of, render_vrrp
 from lbforge.balancer.forwarding import render_ipvs, render_proxy, render_rules
 from lbforge.balancer.layout import Layout
 
@@ -44,7 +44,7 @@ class Follower:
         for part in (RULES, IPVS, PROXY, VRRP):
             metrics.count("vip_reloads_total", 0, part=part)
 
-    def reconcile(self, layout: Layout) -> Health:
+    def reconcile(self, layout: Layout, node_addresses: Collection[str]) -> Health:
         node, chosen = self._node, self._settings.interface
         if not any(node in group.nodes for group in layout.groups):
             self._next_vrrp_reload = 0  # The addresses must not outlast what serves them.
@@ -59,11 +59,12 @@ class Follower:
         links, own_link = read_links(layout.node_ips[node])
         duties = duties_of(layout, node, Abilities(links, self._ipvs.is_available))
         interfaces = {a: chosen or link_to(a, links) or own_link for a in duties.addresses}
+        adverts = adverts_of(layout, node, node_addresses)
         self._offer(
             {
                 IPVS: render_ipvs(duties.routes),
                 PROXY: render_proxy(duties.routes),
-                RULES: render_rules(duties.closed, duties.routes),
+                RULES: render_rules(duties.closed, duties.routes, adverts),
                 VRRP: render_vrrp(layout, node, interfaces, self._settings.advert_interval),
             }
         )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from lbforge.agent.keys import require_keys
 from lbforge.balancer.layout import parsed, version_of
 
 DIRECTORY = Path("/run/lbforge/vips")
@@ -47,11 +48,17 @@ class AddressSettings:
 
 
 def address_settings(raw: dict[str, Any]) -> AddressSettings:
+    require_keys(raw, "interface advert_interval planner")
     planner = _planner(raw["planner"]) if raw["planner"] else None
     return AddressSettings(raw["interface"], float(raw["advert_interval"]), planner)
 
 
 def _planner(raw: dict[str, Any]) -> PlannerSettings:
+    require_keys(
+        raw, "pools classes vip_configmap watch_namespace node_selector reserved api_router_id"
+    )
+    for pool in raw["pools"]:
+        require_keys(pool, "name spans auto_assign")
     return PlannerSettings(
         pools=tuple(
             Pool(pool["name"], tuple(Span(*span) for span in pool["spans"]), pool["auto_assign"])

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from lbforge.agent.keys import require_keys
+
 
 class ClassSettings(NamedTuple):
     class_name: str
@@ -12,6 +14,7 @@ class ClassSettings(NamedTuple):
 
 
 def class_settings(raw: dict[str, Any]) -> ClassSettings:
+    require_keys(raw, "class_name publish_service namespace selector")
     if raw["publish_service"]:
         namespace, _, service = raw["publish_service"].partition("/")
         return ClassSettings(raw["class_name"], namespace, service, "")

@@ -1,7 +1,7 @@
 """One pass that makes this host's pod network match the Node list."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from ipaddress import IPv4Network
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pyroute2 import IPRoute, NetlinkError
 from lbforge.agent.health import Health
 from lbforge.agent.network import cni, links, routes
 from lbforge.agent.network.firewall import ensure_firewall
+from lbforge.agent.network.guard import Guard
 from lbforge.agent.network.monitor import KernelMonitor
 from lbforge.agent.network.sysctls import ensure_ipv6_forwarding, ensure_sysctls
 from lbforge.agent.network.topology import Node, Topology, topology_of
@@ -24,6 +25,7 @@ class PodNetwork:
         self._settings = settings
         self._netlink = IPRoute()
         self._monitor = KernelMonitor(ipv6=settings.ipv6 is not None)
+        self._guard = Guard(settings)
         self._tunnel: int | None = None
         self._mtu = 0
         self._nodes: list[Node] = []
@@ -37,12 +39,13 @@ class PodNetwork:
         if (nodes := list(nodes)) != self._nodes:
             self._nodes = nodes
             self._topology = topology_of(
-                nodes, name, settings.node_ip, settings.cluster_cidr, ipv6.pods if ipv6 else None
+                nodes, name, settings.node_ip, settings.ipv4.pods, ipv6.pods if ipv6 else None
             )
         topology = self._topology
         failures = [
             *_attempt("sysctls", ensure_sysctls(ipv6=ipv6 is not None)),
             *self._forward_ipv6(),
+            *self.guard([str(node.address) for node in nodes if node.address]),
             *_attempt("firewall", ensure_firewall(settings)),
         ]
         if topology.pod_cidr is None:
@@ -56,6 +59,9 @@ class PodNetwork:
                 conflist = cni.ensure_conflist(settings.cni_conf_dir, ranges, self._mtu)
                 failures += _attempt("CNI configuration", conflist)
         return _health(failures, [f"Node {node} {why}" for node, why in topology.skipped.items()])
+
+    def guard(self, addresses: Collection[str]) -> list[LbforgeError]:
+        return _attempt("guard", self._guard.ensure(addresses))
 
     def _forward_ipv6(self) -> list[LbforgeError]:
         if not self._settings.ipv6:

@@ -39,7 +39,7 @@ def chains_for(settings: NetworkSettings) -> list[Chain]:
         f" -j MARK --set-xmark 0x0/{KUBE_PROXY_MASQUERADE_MARK}",
     )
     return [
-        *_pod_chains("iptables", settings.cluster_cidr, "224.0.0.0/4"),
+        *_pod_chains("iptables", settings.ipv4.pods, "224.0.0.0/4"),
         Chain("mangle", "OUTPUT", unmark if settings.backend == "vxlan" else ()),
         *(_pod_chains("ip6tables", settings.ipv6.pods, "ff00::/8") if settings.ipv6 else ()),
     ]
