@@ -27,7 +27,7 @@ from lbforge.operations.exposed_state import delete_state_secret
 from lbforge.operations.external_etcd.claim import claim_path
 from lbforge.operations.housekeeping import remove_leftovers, remove_stale_files
 from lbforge.operations.ingress import install_ingress, retire_ingress
-from lbforge.operations.kubeconfig import write_kubeconfig
+from lbforge.operations.kubeconfig import UNSIGNED, admin_pair, write_kubeconfig
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.membership.depart import depart, require_none_returned, withdraw_address
 from lbforge.operations.membership.discard import discard_unplanned
@@ -49,7 +49,7 @@ from lbforge.operations.update import Restart, etcd_steps, update
 from lbforge.operations.vrrp import await_holder, introduce_peers
 from lbforge.operations.workers_only import change_workers, require_same_servers
 from lbforge.parallel import run_each
-from lbforge.pki.rotation import rolled_out
+from lbforge.pki.rotation import NEW_REQUESTS, rolled_out
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.membership import Step
 from lbforge.plan.versions import check_containerd, check_etcd_flags, check_skew
@@ -161,6 +161,8 @@ def run_phases(run: Run, request: Request, addons: Sequence[Object]) -> Outcome:
     _update_and_join(run, request)
     supply_bundled_pod_images(run)
     kubeconfig = write_kubeconfig(run.config, run.state, list(run.hosts))
+    if not admin_pair(run.state):
+        run.progress.warn(f"{UNSIGNED}; for a kubeconfig, {NEW_REQUESTS}")
     delete_state_secret(run)
     delete_revoked_objects(run)
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from contextlib import suppress
 
 from lbforge.errors import LbforgeError
 from lbforge.hosts import containers, files
@@ -23,26 +22,13 @@ _DIRECTORY = f"{apiserver.NAME}/live"
 _RENAME = 'cd /mnt && for file; do mv -f "$file.new" "$file"; done'
 
 
-def stale_lists(state: State, seen: Observed) -> dict[str, bytes]:
-    """The files of a host that do not deny what the state does, each as it should be."""
-    denied, due = _denials(state), {}
-    for path, (content, _) in seen.files.items():
-        directory, _, name = path.rpartition("/")
-        is_list = name.startswith(authorization.FILE_PREFIX) and name.endswith(".json")
-        if directory == _DIRECTORY and is_list:
-            with suppress(ValueError):  # No server runs with a file that is cut short.
-                if (wanted := authorization.amended(content, denied)) != content:
-                    due[name] = wanted
-    return due
-
-
 def pending_denials(run: Run) -> list[str]:
-    return [_title(host) for host in run.hosts if stale_lists(run.state, run.observed[host])]
+    return [_title(name) for name in run.hosts if _stale_lists(run, run.state, name)]
 
 
 def publish_denials(run: Run) -> None:
     """Those of the stored state: what this run only wants may yet be refused."""
-    stored, hosts = run.stored, run.session.former.hosts | run.hosts
+    stored, hosts = run.stored, _observed_hosts(run)
     if stored is None:
         return
 
@@ -50,14 +36,22 @@ def publish_denials(run: Run) -> None:
         run.check_lock()
         run.progress.host(name, "updating the list of those who are denied")
         _replace_files(run, hosts[name], due[name])
-        _await_reload(run, hosts[name], _denials(stored))
+        if _reads_list(run.observed[name]):
+            _await_reload(run, hosts[name], _denials(stored))
         run.objects.append(_title(name))
 
-    due = {
-        n: found for n in hosts if (found := stale_lists(stored, run.observed.get(n, Observed())))
-    }
+    due = {name: found for name in hosts if (found := _stale_lists(run, stored, name))}
     run_each(publish, due)
     run.look_again(due)
+
+
+def confirm_denials(run: Run) -> list[str]:
+    """Asks every API server, whichever run wrote its file. Returns those that read no list."""
+    hosts = _observed_hosts(run)
+    servers = [name for name in hosts if apiserver.NAME in run.observed[name].containers]
+    readers = [name for name in servers if _reads_list(run.observed[name])]
+    run_each(lambda name: _await_reload(run, hosts[name], _denials(run.state)), readers)
+    return [name for name in servers if name not in readers]
 
 
 def revoked_objects(run: Run) -> Iterator[tuple[str, Object]]:
@@ -73,6 +67,31 @@ def delete_revoked_objects(run: Run) -> None:
         run.check_lock()
         run.access.kube.delete(path)
         run.objects.append(f"removal of {describe(manifest)}")
+
+
+def _observed_hosts(run: Run) -> dict[str, Host]:
+    hosts = run.session.former.hosts | run.hosts
+    return {name: host for name, host in hosts.items() if name in run.observed}
+
+
+def _reads_list(seen: Observed) -> bool:
+    server = seen.containers.get(apiserver.NAME)
+    return server is not None and authorization.FLAG in " ".join(server["Config"]["Cmd"])
+
+
+def _stale_lists(run: Run, state: State, host: str) -> dict[str, bytes]:
+    """The files of a host that do not deny what the state does, each as it should be."""
+    due = {}
+    for path, (content, _) in run.observed[host].files.items():
+        directory, _, name = path.rpartition("/")
+        if directory == _DIRECTORY and name.endswith(".json"):
+            try:
+                wanted = authorization.amended(content, _denials(state))
+            except ValueError:  # It was cut short.
+                wanted = authorization.rewritten(run.cluster, name, _denials(state)) or content
+            if wanted != content:
+                due[name] = wanted
+    return due
 
 
 def _denials(state: State) -> Denials:

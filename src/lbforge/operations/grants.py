@@ -7,30 +7,34 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote
 
+from lbforge.agent_api.version import SETTINGS_VERSION
+from lbforge.backup import kit
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import kubeconfig_path
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.apply import apply_all
 from lbforge.kube.client import KubeClient
 from lbforge.operations.backup.kit import publish_kit
-from lbforge.operations.denials import delete_revoked_objects, publish_denials
+from lbforge.operations.denials import confirm_denials, delete_revoked_objects, publish_denials
 from lbforge.operations.exposed_state import delete_state_secret
-from lbforge.operations.kubeconfig import kubeconfig_for, write_kubeconfig
+from lbforge.operations.kubeconfig import admin_pair, kubeconfig_for, write_kubeconfig
 from lbforge.operations.lock import cluster_lock
 from lbforge.operations.membership.roster import former_nodes
 from lbforge.operations.run import Run, run_as_stored
 from lbforge.operations.session import Trust, existing_state, open_session
+from lbforge.parallel import attempt_each
 from lbforge.pki.admissions import ADMIN, Admissions, Grant, new_id
 from lbforge.pki.certificates import Subject, expiry_of
 from lbforge.pki.keyring import new_issuance, now
 from lbforge.pki.pem import key_id
 from lbforge.progress import Progress
-from lbforge.services import access, rbac
+from lbforge.services import access, backup, rbac
 from lbforge.services.credentials import client_certificate
 from lbforge.state.model import State
 
 # The API issues no token for less.
 _SHORTEST_TOKEN = timedelta(minutes=10)
+_KIT = f"{backup.NAME}/live/{kit.FILE}"
 
 
 def working_grants(state: State) -> list[Grant]:
@@ -53,6 +57,7 @@ def grant_access(
         _require_role(kube, role, namespace)
         if any(grant.name == name for grant in working_grants(run.state)):
             progress.warn(f"{name} has access already, and keeps it; a revocation ends both")
+        delete_state_secret(run)  # Or a role that reads Secrets could never be taken back.
         by_token = bool(keyring.supplied)
         signer = keyring.service_account_key if by_token else keyring.authorities["kubernetes"].key
         grant = Grant(
@@ -72,7 +77,7 @@ def grant_access(
         grant = replace(grant, expires=expires)
         _save(run, replace(others, grants=(*others.grants, grant)))
         publish_denials(run)
-        publish_kit(run)
+        _update_kit(run)
         return grant, kubeconfig_for(config, run.state, list(run.hosts), name, credential)
 
 
@@ -85,24 +90,48 @@ def revoke_access(
             raise InputError(f"{name} has no access", hint="see `lbforge access list`")
         _save(run, run.state.admissions.without_access([name]))
         path = kubeconfig_path(config.path)
-        if name == ADMIN:
-            path.unlink(missing_ok=True)
+        if name == ADMIN and admin_pair(run.state):
             write_kubeconfig(config, run.state, list(run.hosts))
-        try:
-            publish_denials(run)
-            publish_kit(run)
-            apply_all(run.access.kube, [rbac.admin_binding(run.state.admissions)])
-            delete_revoked_objects(run)
-            delete_state_secret(run)
-        except LbforgeError as error:
+        elif name == ADMIN:
+            path.unlink(missing_ok=True)
+        # Each of the first two ends the access, so neither waits for the other to succeed.
+        steps = (_deny, _take_roles_away, _update_kit)
+        if failures := [*filter(None, attempt_each(lambda step: step(run), steps, workers=1))]:
             raise LbforgeError(
-                f"the revocation is recorded, but: {error.message}",
-                details=error.details,
+                "the revocation is recorded, but not complete:",
+                details=map(str, failures),
                 hint="run the same command again, or `lbforge up`",
-            ) from None
+            )
         for reason in run.session.fleet.unreachable.values():
             progress.warn(f"{reason.message}; run `lbforge up` when it is back")
         return path if name == ADMIN and path.exists() else None
+
+
+def _deny(run: Run) -> None:
+    publish_denials(run)
+    if deaf := confirm_denials(run):
+        run.progress.warn(
+            f"until `lbforge up` has replaced the API server on {', '.join(deaf)}, "
+            "bindings that others made for this user still hold there"
+        )
+
+
+def _take_roles_away(run: Run) -> None:
+    apply_all(run.access.kube, [rbac.admin_binding(run.state.admissions)])
+    delete_revoked_objects(run)
+    delete_state_secret(run)
+
+
+def _update_kit(run: Run) -> None:
+    """So that later snapshots know. A change of the backups' settings is left to `up`."""
+    kits = (kit.Kit.load(seen.files.get(_KIT, (b"",))[0]) for seen in run.observed.values())
+    recipients = run.config.services.etcd.backup_config.recipients
+    if (
+        run.state.software.agent_settings == SETTINGS_VERSION
+        and backup.is_recurring(run.config)
+        and {tuple(each.recipients) for each in kits if each} == {tuple(recipients)}
+    ):
+        publish_kit(run)
 
 
 @contextmanager

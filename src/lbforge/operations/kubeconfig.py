@@ -20,7 +20,7 @@ from lbforge.services.credentials import admin_subject, client_certificate, kube
 from lbforge.state.model import State
 from lbforge.state.store import write_private
 
-_UNSIGNED = "the administrator was revoked, and your authority has yet to sign the next"
+UNSIGNED = "the administrator was revoked, and your authority has yet to sign the next"
 
 
 def api_url(host: str, port: int) -> str:
@@ -36,7 +36,7 @@ def admin_pair(state: State) -> KeyPair | None:
 
 def admin_kubeconfig(config: ClusterConfig, state: State, usable: list[str]) -> dict[str, object]:
     if (pair := admin_pair(state)) is None:
-        raise RefusedError(_UNSIGNED, hint=NEW_REQUESTS)
+        raise RefusedError(UNSIGNED, hint=NEW_REQUESTS)
     return kubeconfig_for(config, state, usable, FIRST_ADMIN, client_certificate(pair))
 
 

@@ -146,6 +146,9 @@ def _first_keyring(run: Run, kind: RotationKind, processes: Collection[str]) -> 
             hint=f"run `{rotation.finishing_command(keyring)}` first",
         )
     elif pending and (kind != "certificates" or _covers(keyring, processes)):
+        run.progress.note(
+            "going on with the keys that are under way; if those leaked, run it again"
+        )
         return keyring
     if kind == "certificates":
         return rotation.begin_certificates(keyring, lifetime, processes)

@@ -13,7 +13,7 @@ from lbforge.services.cluster import Cluster
 from lbforge.services.denials import Denials, denials_of
 from lbforge.services.process import FILES, LIVE_FILES, File, json_file
 
-FILE_PREFIX = "authorization-"
+FLAG = "--authorization-config"
 _MODE, _WEBHOOK = "authorization-mode", "authorization-webhook-"
 
 
@@ -25,7 +25,7 @@ def planned_denials(cluster: Cluster) -> Denials:
 def with_file(service: KubeApi, command: Sequence[str]) -> tuple[str, ...]:
     """The API server refuses the user's flags beside a file, so the file says what they said."""
     kept = (word for word in command if not word.startswith((f"--{_MODE}=", f"--{_WEBHOOK}")))
-    return (*kept, f"--authorization-config={LIVE_FILES}/{_file_name(service)}")
+    return (*kept, f"{FLAG}={LIVE_FILES}/{_file_name(service)}")
 
 
 def live_file(cluster: Cluster) -> dict[str, File]:
@@ -38,6 +38,12 @@ def amended(content: bytes, denied: Denials) -> bytes:
     found = json.loads(content)["authorizers"]
     others = [each for each in found if not each["name"].startswith(denials.PREFIX)]
     return _file(denied, others).content.encode()
+
+
+def rewritten(cluster: Cluster, name: str, denied: Denials) -> bytes | None:
+    """From the cluster file alone. None for the file of other authorizers."""
+    service = cluster.config.services.kube_api
+    return _file(denied, _chosen(service)).content.encode() if name == _file_name(service) else None
 
 
 def webhook_files() -> dict[str, File]:
@@ -73,7 +79,7 @@ def _file(denied: Denials, others: list[dict[str, Any]]) -> File:
 def _file_name(service: KubeApi) -> str:
     """Other authorizers get another file, so that a server that is rolled back has its own."""
     digest = hashlib.sha256(json.dumps(_chosen(service)).encode()).hexdigest()
-    return f"{FILE_PREFIX}{digest[:8]}.json"
+    return f"authorization-{digest[:8]}.json"
 
 
 def _chosen(service: KubeApi) -> list[dict[str, Any]]:

@@ -4,9 +4,10 @@ import base64
 from dataclasses import replace
 from datetime import timedelta
 
+import pyrage
 import pytest
 
-from lbforge.errors import InputError
+from lbforge.errors import InputError, LbforgeError
 from lbforge.operations.exposed_state import SECRET_PATH
 from lbforge.operations.grants import grant_access, revoke_access, working_grants
 from lbforge.operations.preview import preview
@@ -14,7 +15,7 @@ from lbforge.operations.session import Trust
 from lbforge.operations.strategy import Strategy
 from lbforge.pki.keyring import now
 from lbforge.pki.pem import certificates_in
-from lbforge.services.access import user_of
+from lbforge.services.access import objects, user_of
 from tests.unit.operations.test_keys import rotated
 from tests.unit.plan.clusters import roles
 
@@ -133,3 +134,41 @@ def test_a_grant_stops_working_when_it_expires(running):
     signers = world.state.keyring.signers()
     assert made.works(now(), signers)
     assert not replace(made, expires=now()).works(now(), signers)
+
+
+def test_a_list_that_was_cut_short_is_written_again(running):
+    world = running(roles(1, 0))
+    files = world.machines["cp1"].files
+    revoke(world, "admin")
+    whole = world.denials_on("cp1")
+    files |= {path: (b"{", 0o600) for path in files if path.startswith("kube-apiserver/live/")}
+    world.run()
+    assert world.denials_on("cp1") == whole
+
+
+def test_a_revocation_fails_until_each_server_goes_by_it_but_takes_the_role_anyway(
+    running, monkeypatch
+):
+    world = running(roles(1, 0))
+    alice, _ = grant(world, "alice")
+    world.api.objects |= objects(alice)
+    monkeypatch.setattr("lbforge.operations.denials.RELOAD_SECONDS", 0)
+    monkeypatch.setattr(world, "denials_on", lambda _: "")
+    for _ in range(2):
+        with pytest.raises(LbforgeError, match="did not take its new list"):
+            revoke(world, "alice")
+        assert world.api.objects.keys().isdisjoint(objects(alice))
+
+
+def test_a_grant_first_deletes_the_secret_and_leaves_the_backups_settings_alone(running):
+    world = running(roles(1, 0))
+    world.api.objects[SECRET_PATH] = {"data": {}}
+    files, kit = world.machines["cp1"].files, "lbforge-backup/live/kit.json"
+    before = files[kit]
+    grant(world, "alice")
+    assert SECRET_PATH not in world.api.objects
+    assert files[kit] != before
+    before, recipient = files[kit], str(pyrage.x25519.Identity.generate().to_public())
+    world.settings["services"] = {"etcd": {"backup_config": {"encrypt_to": recipient}}}
+    revoke(world, "alice")
+    assert files[kit] == before

@@ -378,6 +378,8 @@ def test_a_revoked_administrator_holds_up_nothing_until_the_next_is_signed(site)
     assert revoke(world, "admin") is None
     assert "kube-admin" in world.denials_on("cp1")
     assert not world.run().kubeconfig.exists()
+    assert not site.up().kubeconfig.exists()
+    assert "generate-csr" in world.warnings[-1]
     assert site.sign() == [world.state.admissions.admins[-1]]
     assert site.up().kubeconfig.exists()
 

@@ -9,7 +9,13 @@ from lbforge.state.model import State
 
 def with_present_trust(archived: State, present: State) -> State:
     keyring = _able_to_read(present.keyring, archived.keyring)
-    return replace(archived, keyring=keyring, admissions=present.admissions)
+    # A token ends with its ServiceAccount, which a later grant does not have in the snapshot.
+    known = {grant.id for grant in archived.admissions.grants}
+    grants = tuple(
+        replace(grant, revoked=True) if grant.by_token and grant.id not in known else grant
+        for grant in present.admissions.grants
+    )
+    return replace(archived, keyring=keyring, admissions=replace(present.admissions, grants=grants))
 
 
 def without_access(archived: State) -> State:

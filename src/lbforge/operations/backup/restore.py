@@ -37,6 +37,7 @@ from lbforge.operations.swap import write_files
 from lbforge.operations.tokens import renew_token_secrets
 from lbforge.parallel import run_each
 from lbforge.pki.keyring import Rotation
+from lbforge.pki.rotation import finishing_command
 from lbforge.plan.versions import check_containerd, check_etcd_flags
 from lbforge.progress import Progress
 from lbforge.services import access
@@ -98,7 +99,7 @@ def restore_snapshot(
         if run.state.keyring.rotation == Rotation("encryption", 2):
             rotate(config, request, progress, "encryption")
     except (LbforgeError, KeyboardInterrupt) as error:
-        raise _unfinished(error) from None
+        raise _unfinished(run, error) from None
     return Restored(snapshot.name, snapshot.created, old_data, dropped, outcome.kubeconfig)
 
 
@@ -121,6 +122,7 @@ def _phases(run: Run, snapshot: Snapshot, check_ports: bool) -> str:
         require_planes(run.session)
         publish_kit(run)
         processes.start_api(run)
+        _catch_up(run, snapshot)
         mark(run, "")
     except LbforgeError as error:
         raise LbforgeError(
@@ -129,10 +131,9 @@ def _phases(run: Run, snapshot: Snapshot, check_ports: bool) -> str:
             hint="the restore is not complete; run it again",
         ) from None
     try:
-        _catch_up(run, snapshot)
         processes.start_nodes(run)
     except (LbforgeError, KeyboardInterrupt) as error:
-        raise _unfinished(error) from None
+        raise _unfinished(run, error) from None
     return old_data
 
 
@@ -141,8 +142,8 @@ def _catch_up(run: Run, snapshot: Snapshot) -> None:
     archived = snapshot.state or run.state
     if (old_key := archived.keyring.service_account_key) != run.state.keyring.service_account_key:
         renew_token_secrets(run, old_key)
-    known = {grant.id for grant in archived.admissions.grants}
-    for grant in (each for each in working_grants(run.state) if each.id not in known):
+    known = {grant.id for grant in archived.admissions.grants} if snapshot.state else set()
+    for grant in (g for g in working_grants(run.state) if g.id not in known and not g.by_token):
         try:
             apply_all(run.access.kube, list(access.objects(grant).values()))
         except ApiError as error:  # The snapshot may lack its namespace.
@@ -178,11 +179,13 @@ def _save_state(run: Run) -> None:
     run.save(replace(run.state, stage="formed"))
 
 
-def _unfinished(error: BaseException) -> LbforgeError:
+def _unfinished(run: Run, error: BaseException) -> LbforgeError:
     """A second restore would throw away what has been written since the first."""
     cause = error if isinstance(error, LbforgeError) else LbforgeError("interrupted")
+    keyring = run.state.keyring
+    then = f", and then `{finishing_command(keyring)}`" if keyring.rotation else ""
     return LbforgeError(
         f"the data is restored, but: {cause.message}",
         details=cause.details,
-        hint="finish with `lbforge up`",
+        hint=f"finish with `lbforge up`{then}",
     )

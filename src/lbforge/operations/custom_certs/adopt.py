@@ -9,10 +9,9 @@ from lbforge.config.paths import certificates_path
 from lbforge.errors import InputError, RefusedError
 from lbforge.operations.custom_certs.directory import CERTIFICATE, KEY, CertDirectory
 from lbforge.operations.custom_certs.loading import load_keyring
-from lbforge.operations.kubeconfig import admin_pair
 from lbforge.operations.session import Session
 from lbforge.operations.target import describe_cluster
-from lbforge.pki.keyring import AUTHORITIES, Keyring, Rotation, now
+from lbforge.pki.keyring import AUTHORITIES, Keyring, Rotation, now, slot_of
 from lbforge.pki.pem import certificates_in
 from lbforge.pki.rotation import NEW_REQUESTS, finishing_command, reissued, rolled_out
 from lbforge.pki.vetting import is_trusted, misfits
@@ -34,10 +33,15 @@ def with_certificates(
             hint="leave out --custom-certs, or pass it to `lbforge etcd snapshot-restore`",
         )
     needed = identities(describe_cluster(session, state))
+    admin = credentials.admin_subject(state.admissions)
+    is_signed = slot_of(admin, "kubernetes") in before.supplied or (
+        directory and directory.has(admin.common_name, CERTIFICATE)
+    )
+    if len(state.admissions.admins) > 1 and not is_signed:
+        # Waiting for a revoked administrator's successor must hold up no repair and no restore.
+        needed = [each for each in needed if each.subject != admin]
     if directory is None:
-        # Waiting for a revoked administrator's successor must hold up no repair.
-        unsigned = None if admin_pair(state) else credentials.admin_subject(state.admissions)
-        keyring = _still_fitting(before, [each for each in needed if each.subject != unsigned])
+        keyring = _still_fitting(before, needed)
     else:
         keyring = _loaded(session, directory, before, needed)
         if live and before.authorities_expire() > now():

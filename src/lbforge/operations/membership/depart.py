@@ -114,8 +114,8 @@ def require_none_returned(run: Run, nodes: Collection[str]) -> None:
 
 def warn_of_keys_left(run: Run, name: str) -> None:
     run.progress.warn(
-        f"{name} still has keys that open the whole cluster; erase its disk, "
-        f"or run `{COMMANDS['authorities']}` and `{COMMANDS['encryption']}`"
+        f"{name} still has keys that open the whole cluster; before it starts again, "
+        f"erase its disk or run `{COMMANDS['authorities']}` and `{COMMANDS['encryption']}`"
     )
 
 
