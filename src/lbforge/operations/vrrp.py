@@ -51,6 +51,7 @@ def introduce_peers(run: Run) -> None:
         run.check_lock()
         run.progress.host(name, f"reloading {process.name}")
         files.write(run.hosts[name], run.cluster.paths.files, live)
+        # The launcher follows the file by itself, unless it is that of 0.2.0.
         containers.signal(run.hosts[name], container["Id"], process.reload_signal)
         peers = Difference("peers", None, ", ".join(_servers(run)))
         run.applied.append(Change(name, process, Action.RELOAD, (peers,), running=True))

@@ -9,7 +9,9 @@ import pytest
 from lbforge.agent.settings import load_settings
 from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.errors import InputError
+from lbforge.services import backup
 from tests.unit.agent.settings import planned_settings
+from tests.unit.plan.clusters import make_cluster, processes
 
 # With every block that is optional.
 FULL = planned_settings(
@@ -39,10 +41,18 @@ def load(directory, settings):
     return load_settings(directory / "agent.json")
 
 
+def shape():
+    """The snapshots are taken with the same image, so their schedule has the same version."""
+    s3 = {"bucket_name": "b", "access_key": "a", "secret_key": "s"}
+    etcd = {"backup_config": {"s3backupconfig": s3, "encrypt_to": "none"}}
+    taker = processes(make_cluster(services={"etcd": etcd}))[backup.NAME]
+    files = {"agent": FULL, "schedule": json.loads(taker.live_files["schedule.json"].content)}
+    return sorted(f"{'.'.join(map(str, p))}: {type(v).__name__}" for p, v in walk(files) if p)
+
+
 def test_the_shape_of_a_version_never_changes():
-    shape = sorted(f"{'.'.join(map(str, p))}: {type(v).__name__}" for p, v in walk(FULL) if p)
     recorded = Path(__file__).with_name(f"settings-{SETTINGS_VERSION}.txt").read_text()
-    assert shape == recorded.splitlines(), "raise SETTINGS_VERSION, and record the new shape"
+    assert shape() == recorded.splitlines(), "raise SETTINGS_VERSION, and record the new shape"
 
 
 def test_the_agent_reads_what_is_planned(tmp_path):
