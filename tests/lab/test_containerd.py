@@ -45,7 +45,7 @@ def test_containerd_goes_back_only_while_that_kills_no_pod(tmp_path):
             with lab.config_restored():
                 lab.set("services.kubelet.extra_args", {"no-such-flag": "1"})
                 failure = lab.lbforge("upgrade", status=1).stderr
-            assert "rolled back to the earlier lbforge-containerd 1.7" in failure
+            assert "rolled back to the earlier lbforge-containerd 1.7" in failure, failure
             eventually(lambda: lab.kubectl("exec", "old", "--", "echo", "hi", status=None) == "hi")
             assert pod_processes(lab) == first
 
