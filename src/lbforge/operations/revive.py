@@ -85,7 +85,7 @@ def revive_etcd(run: Run, names: list[str]) -> None:
     """etcd alone, so that its members can be read and changed before all else."""
     needs = _needs(run, names, only=(etcd.NAME,))
     _prepare(run, needs)
-    _bring_up(run, "Repairing etcd", needs, (etcd.NAME,))
+    _bring_up(run, "Starting etcd", needs, (etcd.NAME,))
     run.look_again(needs)
 
 

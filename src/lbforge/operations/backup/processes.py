@@ -5,7 +5,7 @@ from lbforge.hosts import containers
 from lbforge.kube.nodes import NODES, nodes_by_name
 from lbforge.operations.exposed_state import delete_state_secret
 from lbforge.operations.nodes import label_nodes, wait_for_report
-from lbforge.operations.revive import revive
+from lbforge.operations.revive import revive, revive_etcd
 from lbforge.operations.run import Run
 from lbforge.parallel import run_each
 from lbforge.plan.hosts import HostPlan
@@ -36,6 +36,11 @@ def stop_cluster(run: Run) -> None:
 
 def start_api(run: Run) -> None:
     """Alone at first: by the snapshot's Nodes, the agents would balance onto the old hosts."""
+    revive_etcd(run, [member.name for member in run.cluster.etcd_members])
+    # A snapshot brings etcd's alarms with it, which block writes. A true one comes back.
+    member = run.access.etcd(run.hosts[run.cluster.etcd_members[0].name])
+    lift_space_alarms(member)
+    lift_corruption_alarms(member)
     plans, first = run.plans, (etcd.NAME, apiserver.NAME)
     run.plans = {
         name: HostPlan(plan.member, {n: p for n, p in plan.processes.items() if n in first})
@@ -45,10 +50,6 @@ def start_api(run: Run) -> None:
         revive(run, list(run.hosts))
     finally:
         run.plans = plans
-    # A snapshot brings etcd's alarms with it. One that is still true comes back.
-    member = run.access.etcd(run.hosts[run.cluster.etcd_members[0].name])
-    lift_space_alarms(member)
-    lift_corruption_alarms(member)
     delete_state_secret(run)
     kube, nodes = run.access.kube, nodes_by_name(run.access.kube)
     for name in nodes.keys() - plans.keys():
