@@ -20,7 +20,8 @@ DEBIANS = {"source": "conda-forge", "base": BASE_IMAGE}
 @contextmanager
 def with_containerd_1(lab):
     with lab.config_restored():
-        lab.set("images", DEBIANS)
+        # Or the cluster would keep its newer patch of etcd, which that source lacks.
+        lab.set("images", DEBIANS | {"versions": {"etcd": versions_for(NEW, "conda-forge").etcd}})
         yield
 
 
@@ -51,7 +52,7 @@ def test_containerd_goes_back_only_while_that_kills_no_pod(tmp_path):
 
             lab.kill_at("waiting for lbforge-containerd", "upgrade")
             assert runs(lab).startswith("2.")
-            with deployed(lab, pod(lab, "new")):
+            with deployed(lab, pod(lab, "new", node="cp1")):
                 both = pod_processes(lab)
                 with with_containerd_1(lab):
                     assert "would kill" in lab.lbforge("up", status=1).stderr
