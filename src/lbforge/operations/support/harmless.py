@@ -38,7 +38,7 @@ SETTINGS = _any_of("""
     services.kube-api.service_node_port_range services.kube-api.pod_security_configuration
     services.kube-api.*.apiVersion services.kube-api.*.kind *.admission_configuration.plugins.name
     *.event_rate_limit.configuration.limits.type *.audit_log.configuration.*
-    *.custom_config.resources.resources
+    *.custom_config.resources.resources *.secrets_encryption_config.unencrypted
     services.kube-controller.cluster_cidr services.kubelet.cluster_domain
     services.kubelet.cluster_dns_server services.kubelet.infra_container_image
     network.plugin network.backend
