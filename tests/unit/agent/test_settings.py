@@ -46,7 +46,7 @@ def shape():
     s3 = {"bucket_name": "b", "access_key": "a", "secret_key": "s"}
     etcd = {"backup_config": {"s3backupconfig": s3, "encrypt_to": "none"}}
     taker = processes(make_cluster(services={"etcd": etcd}))[backup.NAME]
-    files = {"agent": FULL, "schedule": json.loads(taker.live_files["schedule.json"].content)}
+    files = {"agent": FULL, "schedule": json.loads(taker.live_files[backup.SCHEDULE_FILE].content)}
     return sorted(f"{'.'.join(map(str, p))}: {type(v).__name__}" for p, v in walk(files) if p)
 
 
