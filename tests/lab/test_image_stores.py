@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from lbforge.images import store
+from lbforge.images import pulls, store
 from lbforge.lab.system import architecture
-from lbforge.operations.deliver import deliver
+from lbforge.operations.deliver import deliver, engines_of
 from tests.lab import registries
 from tests.lab.delivery import digest_on, plant, recorded, session_with, software_of
 from tests.lab.harness import LBFORGE, started_lab
@@ -59,18 +59,27 @@ def empty_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def unsavable(lab, registry):
-    """cp1 pulls the balancer's image while a container keeps its layers unpacked."""
-    image = lab.images["balancer"]
-    forget(lab)
-    with lab.config_restored():
-        lab.set("private_registries", [registry])
-        give(lab, ["cp1"], "balancer")
+    """Has cp1 pull an image while a container keeps its layers unpacked."""
+
+    def pull(image):
+        with lab.config_restored():
+            lab.set("private_registries", [registry])
+            with session_with(lab, Recorded()) as session:
+                source, cp1 = session.config.private_registries[0], session.fleet.hosts["cp1"]
+                pulls.pull_as(cp1, engines_of(session)["cp1"], source, image)
+
+    def make(kind):
+        image = lab.images[kind]
+        forget(lab)
+        pull(image)
         lab.sh("cp1", f"docker create --name keeper {image} true")
         for _ in ("its names", "its content"):
             lab.sh("cp1", "docker images --all --quiet | sort -u | xargs -r docker rmi --force")
-        assert give(lab, ["cp1"], "balancer").warnings == []
-    assert int(lab.sh("cp1", f"docker save {image} | wc -c")) < 1e6
-    return image
+        pull(image)
+        assert int(lab.sh("cp1", f"docker save {image} | wc -c")) < 1e6
+        return image
+
+    return make
 
 
 def forget(lab):
@@ -94,23 +103,29 @@ def assert_all_run_the_cached(lab, image):
         assert "HAProxy" in lab.sh(host, f"docker run --rm --network none {image} haproxy -v")
 
 
-def test_a_source_that_cannot_save_costs_one_warning(lab, unsavable):
-    give(lab, ["cp1"], "agent")
-    (warning,) = give(lab, HOSTS, "agent", "balancer").warnings
-    assert "cp1 cannot serve images (its Docker saves an incomplete archive)" in warning
-    assert_all_run_the_cached(lab, unsavable)
+def test_a_copy_that_cannot_be_saved_is_replaced_and_not_passed_on(lab, unsavable):
+    agent = unsavable("agent")
+    assert give(lab, HOSTS, "agent").warnings == []
+    assert_all_run_the_cached(lab, agent)
 
 
-def test_the_only_copy_is_one_that_cannot_be_saved(lab, unsavable, empty_cache):
+@pytest.mark.parametrize("has_registry", [False, True])
+def test_a_servers_copy_cannot_be_saved_and_the_cache_is_empty(
+    lab, unsavable, empty_cache, registry, has_registry
+):
+    agent = unsavable("agent")
     lab.sh("cp1", "mkdir -p /etc/lbforge; echo 0123456789abcdef >/etc/lbforge/cluster-id")
     empty_cache()
-    give(lab, HOSTS, "balancer")
-    assert_all_run_the_cached(lab, unsavable)
+    with lab.config_restored():
+        lab.set("private_registries", [registry] * has_registry)
+        give(lab, HOSTS, "agent")
+    assert_all_run_the_cached(lab, agent)
+    assert lab.sh("cp2", f"docker run --rm --network none {agent} printenv PYTHONUNBUFFERED") == "1"
 
 
 def test_a_server_builds_on_a_base_that_cannot_be_saved(lab, unsavable, empty_cache):
     # The base has the packages, so the build needs no network.
-    lab.sh("cp1", f"docker tag {unsavable} base.test/debian:1")
+    lab.sh("cp1", f"docker tag {unsavable('balancer')} base.test/debian:1")
     plant(lab, "w1", "base.test/debian:1")
     empty_cache()
     with lab.config_restored():

@@ -29,6 +29,7 @@ from lbforge.images.ledger import Standing
 SILENCE = 600
 DEADLINE = 3600
 _LOCAL_ANSWER = 2
+_EXPORTED = ("Entrypoint", "Env", "StopSignal", "User", "WorkingDir")
 _MACHINES = {"x86_64": "amd64", "aarch64": "arm64"}
 _FAILURES = (
     docker.errors.DockerException,
@@ -88,8 +89,9 @@ def image_id(engine: Engine, reference: str) -> str | None:
 
 
 def digest_of(engine: Engine, reference: str) -> str | None:
+    """None also if a layer's archive is missing, as Docker then shows no layers or settings."""
     found = _inspect(engine, reference)
-    return None if found is None else digests.of_inspected(found)
+    return digests.of_inspected(found) if found and found["RootFS"].get("Layers") else None
 
 
 def tags_of(engine: Engine, reference: str) -> set[str]:
@@ -192,13 +194,15 @@ def saving(engine: Engine, reference: str) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def exporting(engine: Engine, reference: str) -> Iterator[tuple[dict[str, Any], IO[bytes]]]:
-    """The image's settings, and its files as `docker export` gives them."""
+    """What a container inherits from the image but its command, and `docker export`'s files."""
     api, failure = engine.api, f"{engine.name}: cannot export {reference}"
     body = {"Image": reference, "Cmd": ["/never-started"], "Labels": {TEMPORARY_LABEL: "true"}}
     with _explained(failure):
-        settings = api.inspect_image(reference)["Config"]  # type: ignore[no-untyped-call]
         container = api.create_container_from_config(body)["Id"]  # type: ignore[no-untyped-call]
     try:
+        with _explained(failure):
+            inherited = api.inspect_container(container)["Config"]
+        settings = {name: inherited[name] for name in _EXPORTED if inherited.get(name)}
         with _download(engine, failure, f"containers/{container}/export") as archive:
             yield settings, archive
     finally:

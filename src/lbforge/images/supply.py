@@ -67,11 +67,13 @@ def _lacking(host: Engine, images: list[CachedImage]) -> list[CachedImage]:
 @retry_dropped
 def _set_aside(host: Engine, images: list[CachedImage], progress: Progress) -> None:
     """Containers may use the other build, and the containerd image store drops one with no name."""
-    for image in (image for image in images if image.reference in host.images):
-        if (found := engine.digest_of(host, image.reference)) and found != image.digest:
+    for image in _lacking(host, [image for image in images if image.reference in host.images]):
+        if found := engine.image_id(host, image.reference):
             aside = f"{_REPLACED}:{found.removeprefix('sha256:')[:12]}"
             engine.tag(host, image.reference, image_name(aside))
-            progress.note(f"{host.name} has another build of {image.reference}, kept as {aside}")
+            progress.note(
+                f"{host.name} has another or an incomplete {image.reference}; see {aside}"
+            )
 
 
 def _deliver(host: Engine, images: list[CachedImage], progress: Progress) -> None:

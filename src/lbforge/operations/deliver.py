@@ -13,6 +13,7 @@ from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.images import engine, peers, pulls
 from lbforge.images.catalog import recipes
+from lbforge.images.copying import copy_trusted
 from lbforge.images.engine import Engine
 from lbforge.images.ledger import Standing
 from lbforge.images.sources import at_hand, has_recorded, most_trusted
@@ -138,15 +139,19 @@ def pull_ours(
     doubts = {(ref, engines[name].arch) for name in left for ref in left[name] & pulled[name]}
     for reference, arch in sorted(doubts):
         if has_recorded(reference, arch, engines, ledger):
-            session.progress.warn(
-                f"{source.url} has another build of {reference} than the cluster; sending the "
-                "cluster's instead. Delete that tag there, and run `lbforge images push`"
-            )
+            doubters = (engines[name] for name in left if reference in left[name] & pulled[name])
+            if any(host.arch == arch and engine.digest_of(host, reference) for host in doubters):
+                session.progress.warn(
+                    f"{source.url} has another build of {reference} than the cluster; sending the "
+                    "cluster's instead. Delete that tag there, and run `lbforge images push`"
+                )
         elif judges := most_trusted(arch, engines):
             # The registry's build becomes the cluster's, but a worker does not say which that is.
             judge = max(judges, key=lambda host: reference in pulled[host.name])
             pull(judge.name, [reference])
-            if reference in pulled[judge.name] and (digest := engine.digest_of(judge, reference)):
+            if reference in pulled[judge.name]:
+                digest = engine.digest_of(judge, reference)
+                digest = digest or copy_trusted(judge, reference, session.progress).digest
                 ledger.record(reference, arch, digest, for_servers=judge.standing.is_server)
     if failures:
         session.progress.warn(

@@ -23,7 +23,7 @@ def saved(*layers, arch="amd64", compressed=False):
 def inspected(*layers):
     """The same image, as `docker inspect` shows it."""
     digests = [f"sha256:{hashlib.sha256(layer).hexdigest()}" for layer in layers]
-    return {"RootFS": {"Layers": digests}, "Config": {}}
+    return {"Id": "".join(digests[-1:]), "RootFS": {"Layers": digests}, "Config": {}}
 
 
 def members_of(archive):

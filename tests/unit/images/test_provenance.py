@@ -135,6 +135,12 @@ def test_with_no_digests_the_servers_majority_decides_for_every_pinned_image(clu
     assert cluster.digests == {OLDER: {"amd64": digest(OURS)}, AGENT: {"amd64": digest(THIRD)}}
 
 
+def test_an_image_that_docker_shows_nothing_of_has_no_digest(cluster):
+    cache(AGENT, OURS)
+    cluster.hold(AGENT, cp1=[], cp2=[], w1=[])
+    assert cluster.give("w1", AGENT) == OURS
+
+
 def test_a_worker_that_is_being_promoted_has_no_say(cluster):
     cluster.roles["w1"] = ("controlplane",)
     cluster.hold(OLDER, w1=OTHER, cp3=OURS)

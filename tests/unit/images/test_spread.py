@@ -31,7 +31,7 @@ class Fleet:
             monkeypatch.setattr(peers, name, getattr(self, name))
         monkeypatch.setattr(supply, "_deliver", self.send)
         monkeypatch.setattr(engine, "digest_of", lambda e, ref: self.digests[e.name].get(ref))
-        monkeypatch.setattr(engine, "tag", lambda *_: None)
+        monkeypatch.setattr(engine, "image_id", lambda *_: None)
 
     def put(self, name, *references):
         for reference in references:

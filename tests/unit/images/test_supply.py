@@ -72,6 +72,8 @@ class Docker(requests.adapters.BaseAdapter):
             self.images[name] = self.registry[name.partition("/")[2]]
         elif (subject, call) == ("containers", "create"):
             body = b'{"Id": "task"}'
+        elif (subject, call) == ("containers/task", "json"):
+            body = b'{"Config": {"Cmd": ["/never-started"]}}'
         elif (subject, call) == ("images", "json"):
             body = json.dumps([{"RepoTags": list(self.images)}]).encode()
         elif call == "json" and image in self.images:
