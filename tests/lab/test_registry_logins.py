@@ -68,8 +68,8 @@ def test_each_login_reaches_its_own_token_service_and_no_other(tmp_path, mirror_
         registry("mirror", has_image=mirror_has_image) as (mirror, at_mirror),
     ):
         entries = [Registry(**origin, mirrors=[mirror["url"]]), Registry(**mirror)]
-        version = testing.version_of("containerd", Progress())
-        for name, file in RegistrySettings(entries, str(tmp_path), version).files().items():
+        # The files for a containerd that cannot be had, read by the newest client that can.
+        for name, file in RegistrySettings(entries, str(tmp_path), "2.4.0").files().items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(file.content)
         fetch = [tmp_path / "usr/bin/ctr", "content", "fetch-object"]

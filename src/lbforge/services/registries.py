@@ -13,8 +13,8 @@ from lbforge.services.process import File
 USERS_HOSTS = "/etc/containerd/certs.d"
 _OUR_HOSTS = "certs.d"
 _TABLE = 'plugins."io.containerd.grpc.v1.cri".registry'
-# The first that passes a host's headers on to its token service. 2.4 is to drop `configs`.
-_HEADERS_SINCE = (2, 1)
+# It is to drop `configs`. Headers work from 2.1, but outrank a pod's own pull secret.
+_HEADERS_SINCE = (2, 4)
 # The other way to pull, the default from 2.1, reads only one directory of hosts.
 _LOCAL_PULL = ('[plugins."io.containerd.cri.v1.images"]', "use_local_image_pull = true")
 
@@ -34,12 +34,12 @@ class RegistrySettings:
         # Ours first, or a `_default` among the user's would hide them.
         paths = [f"{self.directory}/{_OUR_HOSTS}"] * bool(self._with_hosts_file)
         lines = [f"[{_TABLE}]", f"config_path = {json.dumps(':'.join([*paths, USERS_HOSTS]))}"]
-        if self._by_header:
-            return "\n".join([*lines, "", *_LOCAL_PULL] if paths else lines)
         for registry in self.registries:
-            if registry.login:
+            if registry.login and not self._by_header:
                 entry = f"{_TABLE}.configs.{json.dumps(registry.location.api_host)}.auth"
                 lines += ["", f"[{entry}]", f'auth = "{_encoded(registry.login)}"']
+        if paths and numbers(self.containerd) >= (2, 1):
+            lines += ["", *_LOCAL_PULL]
         return "\n".join(lines)
 
     def files(self) -> dict[str, File]:

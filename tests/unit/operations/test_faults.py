@@ -29,6 +29,7 @@ def test_the_next_run_removes_the_task_of_one_that_was_killed(running, monkeypat
     world = running(roles(3, 1))
     monkeypatch.setattr("lbforge.operations.backup.save.Access", world.access)
     monkeypatch.setattr("lbforge.operations.backup.save.deliver", lambda *_: None)
+    monkeypatch.setattr("lbforge.operations.backup.save.on_host", lambda *_: [])
 
     def hook(host, action, subject):
         if (action, subject) == ("start", "task"):

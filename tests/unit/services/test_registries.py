@@ -40,7 +40,7 @@ def test_mirrors_come_in_order_with_their_own_authority(containerd):
     assert hub["host"]["https://m.example/v2/hub"]["ca"].endswith("/certs.d/m.example/ca.crt")
 
 
-@pytest.mark.parametrize("containerd", ["2.1.0", "2.3.7", "2.4.0"])
+@pytest.mark.parametrize("containerd", ["2.4.0", "2.5.1"])
 def test_each_login_is_a_header_for_its_own_host_alone(containerd):
     settings = settings_for(containerd)
     plugins = settings["config.toml"]["plugins"]
