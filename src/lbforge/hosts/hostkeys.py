@@ -62,6 +62,8 @@ class HostKeyPolicy:
             _require_among(route, key, stated, _IN_FILE, doubts)
         else:
             is_vouched_for = is_certified or key in known.keys
+            if not (is_vouched_for or known.keys or known.authorities):
+                is_vouched_for = self._is_known_without_port(route, certificate, key, blob)
             if not is_certified:
                 # Held to its pin, the host shows that type of key; known_hosts may have another.
                 alike = [other for other in known.keys if other.split()[0] == shown.get_name()]
@@ -78,6 +80,18 @@ class HostKeyPolicy:
                 there = self._known_hosts.about(route, name, "ADDRESS", blob).keys
                 _require_among(route, key, there, f"{_KNOWN} for {name} (CheckHostIP)", doubts)
         self.pins[route.pin] = key
+
+    def _is_known_without_port(
+        self, route: Route, certificate: Certificate | None, key: str, blob: bytes
+    ) -> bool:
+        """As in ssh, an entry with no port may vouch for a host, but never speaks against one."""
+        if route.port == 22 or route.known_as != pin_name(route.hostname, route.port):
+            return False
+        known = self._known_hosts.about(route, route.hostname, "HOSTNAME", blob)
+        signer = certificate and certificate.authority()
+        if is_among(known.revoked, [blob_in(each) for each in (key, signer) if each]):
+            return False
+        return key in known.keys or _certification(route, certificate, known)[0]
 
     def _pin(self, route: Route) -> list[str]:
         return [self.pins[route.pin]] if route.pin in self.pins else []

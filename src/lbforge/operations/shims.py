@@ -1,6 +1,7 @@
 """Going back from containerd 2 to 1, which kills the containers that 2 has started."""
 
 from lbforge.hosts import containers
+from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.versions import is_major_step_back, numbers
@@ -18,13 +19,18 @@ def would_kill_pods(host: Host, current: containers.Container | None, version: s
     if not current or not is_major_step_back(current["Config"]["Labels"][VERSION_LABEL], version):
         return False
     containers.stop(host, current)  # Or it could start a pod just after the look.
-    tasks = containers.run_task(
-        host,
-        "list containerd's tasks",
-        current["Image"],
-        ["sh", "-ec", _LIST_OTHERS, STATE, str(numbers(version)[0])],
-        Binds=[f"{STATE}:{STATE}:ro"],
-    )
-    if tasks:
+    try:
+        is_unsafe = bool(
+            containers.run_task(
+                host,
+                "list containerd's tasks",
+                current["Image"],
+                ["sh", "-ec", _LIST_OTHERS, STATE, str(numbers(version)[0])],
+                Binds=[f"{STATE}:{STATE}:ro"],
+            )
+        )
+    except HostError:
+        is_unsafe = True
+    if is_unsafe:
         containers.start(host, current["Id"])
-    return bool(tasks)
+    return is_unsafe

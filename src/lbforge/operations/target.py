@@ -14,6 +14,7 @@ from lbforge.operations.session import Session
 from lbforge.pki.admissions import Admissions
 from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.versions import choose_versions
+from lbforge.services import traefik
 from lbforge.services.cluster import Cluster, Member, Traits
 from lbforge.state.model import Software, State, StoredHost, fixed_settings, new_state
 from lbforge.state.ownership import named_after
@@ -28,6 +29,10 @@ def choose_software(config: ClusterConfig, stored: State | None, *, refresh: boo
         pinned.versions if pinned else None,
         refresh=refresh or (pinned is not None and pinned.source != settings.source),
     )
+    if pinned and traefik.NAME in {*add_ons} - pinned.images.keys():
+        # The cluster has not run the pinned version, which may be old by now.
+        newest = choose_versions(config, pinned.versions, refresh=True)
+        versions = replace(versions, traefik=newest.traefik)
     images = image_set(versions, settings, add_ons)
     if pinned and not refresh:
         old_settings = settings.model_copy(update={"source": pinned.source, "base": pinned.base})

@@ -18,6 +18,10 @@ _LOGIN = re.compile(r"(?:://|^(?=[^\s:/@]+:(?!//)))(.+)@(?!sha256:)")
 _LOGIN_IN_TEXT = re.compile(r'(?<=://)(?:[^/\s:\["]*:(?![0-9]+[/,"\s])[^\s"]*|[^/\s"]+)(?=@)')
 _PARAMETER = re.compile(r"""(?<=[?&])([\w.\[\]-]+)=([^&\s"']+)""")
 _FLAG_IN_TEXT = re.compile(r"""(?<=--)([\w.-]+)=("(?:[^"\\\n]|\\.)*"|[^\s"']+)""")
+_CREDENTIAL_IN_TEXT = re.compile(
+    r"""(?i)(?:(?:passw(?:or)?d|passphrase|pwd|secret_?key)=|authorization: *(?:basic|bearer) )"""
+    r"""("(?:[^"\\\n]|\\.)+"|[^\s,;&"']+)"""
+)
 _PAIR = re.compile(r"(?<![\w.-])([\w.-]+)=([^\s,;&]+)")
 _AUTHORIZATION = re.compile(r"\b(?:Bearer|Basic) ([^\s,;]+)")
 
@@ -53,6 +57,7 @@ def masked_argument(argument: str) -> str:
 def masked_text(text: str) -> str:
     """For messages and logs, which may quote a URL or a command."""
     text = _LOGIN_IN_TEXT.sub(MASK, text)
+    text = _CREDENTIAL_IN_TEXT.sub(lambda found: _without(found, 1), text)
     text = _PARAMETER.sub(
         lambda p: _without(p, 2) if _SECRET_PARAMETER.search(p[1]) else p[0], text
     )

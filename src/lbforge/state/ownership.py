@@ -70,15 +70,15 @@ def _doubt(config: ClusterConfig, state: State) -> str | None:
     listed = _listed(config, state)
     servers = {name for name, host in state.hosts.items() if Role.CONTROLPLANE in host.roles}
     strangers = f"is of a cluster on {', '.join(sorted(servers))}, which {config.path.name} lacks"
+    # A host's outer address may have changed since.
+    inner = {(node.name, node.internal_address) for node in config.nodes}
+    same = listed | {n for n, host in state.hosts.items() if (n, host.internal_address) in inner}
+    is_shared = any(state.hosts[name].roles != (Role.WORKER,) for name in same)
     if state.file_name is None:
-        # A host's outer address may have changed since.
-        inner = {(node.name, node.internal_address) for node in config.nodes}
-        listed |= {n for n, host in state.hosts.items() if (n, host.internal_address) in inner}
-        is_shared = any(state.hosts[name].roles != (Role.WORKER,) for name in listed)
         return strangers if servers and not is_shared else None
     if state.file_name != config.path.name and not servers <= listed:
         return f"belongs to {state.file_name}, not to {config.path.name}"
-    if state.folder != _folder(config) and not listed:
+    if state.folder != _folder(config) and not is_shared:
         return f"comes from {state.folder} and {strangers}"
     return other_name(config, state)
 

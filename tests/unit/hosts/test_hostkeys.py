@@ -179,3 +179,11 @@ def test_a_host_certificate_whose_signature_is_damaged_proves_nothing(known_host
     shown.public_blob.key_blob = shown.public_blob.key_blob[:-8] + bytes(8)
     with pytest.raises(HostKeyError, match="is not known"):
         check(shown, strict=True)
+
+
+def test_an_entry_with_no_port_vouches_for_a_host_on_another_but_not_against_it(dot_ssh):
+    (dot_ssh / "known_hosts").write_text(f"{ADDRESS} {line(KEY)}\n")
+    assert check(KEY, strict=True, port=2222)
+    assert check(OTHER, port=2222)
+    with pytest.raises(HostKeyError, match="is not known"):
+        check(OTHER, strict=True, port=2222)

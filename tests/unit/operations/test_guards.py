@@ -119,3 +119,17 @@ def test_an_agent_that_reads_other_settings_is_not_kept():
     pinned = replace(software, images=images, agent_settings=software.agent_settings - 1)
     chosen = choose_software(config, replace(STATE, software=pinned), refresh=False)
     assert chosen == replace(software, images=images | {"agent": software.images["agent"]})
+
+
+def test_traefik_starts_at_the_newest_version_and_is_then_pinned():
+    pools = {"pools": [{"name": "main", "addresses": ["192.0.2.32/28"]}]}
+    config = make_config(
+        kubernetes_version=OLD, ingress={"provider": "traefik"}, load_balancer=pools
+    )
+    newest = choose_software(config, None, refresh=False)
+    software = choose_software(make_config(kubernetes_version=OLD), None, refresh=False)
+    pinned = replace(software, versions=replace(software.versions, traefik="3.7.1"))
+    assert choose_software(config, replace(STATE, software=pinned), refresh=False) == newest
+    pinned = replace(pinned, images=pinned.images | {"traefik": "built-earlier"})
+    kept = choose_software(config, replace(STATE, software=pinned), refresh=False)
+    assert (kept.versions.traefik, kept.images["traefik"]) == ("3.7.1", "built-earlier")

@@ -173,3 +173,12 @@ def test_a_run_also_keeps_the_secrets_that_were_there_before_out_of_git(world):
     lines = (folder / ".gitignore").read_text().splitlines()
     assert {"/cluster.lbstate", "/cluster.before-restore-????????T??????Z.lbstate"} < {*lines}
     assert "/kube-node-key.pem" in (folder / "cluster_certs/.gitignore").read_text()
+
+
+def test_in_another_folder_a_shared_worker_proves_nothing_and_inner_addresses_do(world, tmp_path):
+    world.run()
+    world.path = shutil.copytree(world.path.parent, tmp_path / "job") / world.path.name
+    world.hosts["cp1"] = {"address": "192.0.2.77", "internal_address": "192.0.2.1", "role": CONTROL}
+    assert own_state(world.config) == world.state
+    world.edit({**OTHER_HOSTS, "w1": ["worker"]})
+    assert_all_refuse(world, "of a cluster on cp1")

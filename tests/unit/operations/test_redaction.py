@@ -213,3 +213,16 @@ def test_encryption_keys_and_the_logins_of_registries_and_proxies_are_known():
         proxy={"url": "p.example:3128", "user": "u", "password": "for-the-proxy"},
     )
     assert {key, "for-the-registry", "for-the-proxy"} <= set(known_secrets(config, None, ()))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mount -t cifs -o username=bob,password=planted,vers=3 failed",
+        'level=info db_passwd="a planted" n=1',
+        "> Authorization: Basic planted==",
+    ],
+)
+def test_a_password_in_a_log_or_an_event_is_masked(text):
+    assert "planted" not in masked_text(text)
+    assert masked_text(text).split()[0] == text.split()[0]

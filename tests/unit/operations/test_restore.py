@@ -208,3 +208,21 @@ def test_the_archives_copy_of_the_file_keeps_the_versions_and_drops_a_mirrors_lo
     copy = travelling_copy(make_config(images=images))
     assert json.loads(copy)["images"]["versions"] == {"runc": "1.4.1"}
     assert "hunter2" not in copy
+
+
+@pytest.mark.parametrize(("address", "is_peer"), [("192.0.2.200", True), ("192.0.2.201", False)])
+def test_a_drill_at_another_address_sends_no_adverts_to_the_original(
+    running, restore, monkeypatch, address, is_peer
+):
+    monkeypatch.setattr("lbforge.operations.converge.await_holder", lambda _: None)
+    monkeypatch.setattr("lbforge.operations.vrrp_checks.deliver", lambda *_: None)
+    monkeypatch.setattr(
+        "lbforge.operations.vrrp_checks._survey", lambda *_: {"routers": [], "owners": []}
+    )
+    world = running(roles(1, 0), control_plane_endpoint={"host": "192.0.2.200"})
+    archived = world.state
+    world.settings["control_plane_endpoint"] = {"host": address}
+    world.edit({"spare": world.hosts["cp1"]})
+    restore(world, archived)
+    peers = world.machines["spare"].files["lbforge-keepalived/live/peers.conf"][0].decode()
+    assert ("192.0.2.1" in peers.split()) is is_peer

@@ -130,6 +130,11 @@ def _without_former_hosts(
     return replace(base, admissions=admissions, uncleaned=uncleaned)
 
 
+def _keeps_address(before: State, after: State) -> bool:
+    old, new = (state.endpoint and state.endpoint.address for state in (before, after))
+    return bool(old) and old == new
+
+
 def plan_restore(
     session: Session,
     base: State,
@@ -162,6 +167,9 @@ def plan_restore(
     # What the state says of a host that answers is of the membership that ends here.
     silent = {name: host for name, host in base.hosts.items() if name not in observed}
     state = desired_state(session, replace(base, hosts=silent), refresh=False)
+    if not _keeps_address(base, state):
+        # They would get VRRP adverts, ask the sender, and stand down. In a drill, they must not.
+        state = replace(state, uncleaned={})
     state = with_encryption(session.config, state, {})
     known = {n: h for n, h in state.hosts.items() if n in observed or n in base.hosts}
     # Not yet "formed", which would make it a fault that a member has no data.
