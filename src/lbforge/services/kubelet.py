@@ -1,6 +1,6 @@
 """The kubelet, and the labels and taints of its Node."""
 
-from lbforge.config.model import Node, Role, Taint
+from lbforge.config.model import Node, Role, Service, Taint
 from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import Subject
 from lbforge.services import containerd
@@ -28,11 +28,9 @@ _HARD_EVICTION = {
     "imagefs.available": "15%",
     "imagefs.inodesFree": "5%",
 }
-_SOFT_EVICTION = {
-    "evictionSoft": {"memory.available": "300Mi"},
-    "evictionSoftGracePeriod": {"memory.available": "30s"},
-    "evictionMaxPodGracePeriod": 30,
-}
+_SOFT_EVICTION = {"memory.available": "300Mi"}
+_SOFT_PERIOD = "30s"
+_THRESHOLDS, _PERIODS = "eviction-soft", "eviction-soft-grace-period"
 
 _FILES = files_directory(NAME)
 _ROLE = "node-role.kubernetes.io"
@@ -73,7 +71,7 @@ def process(cluster: Cluster, member: Member) -> Process:
             name=NAME,
             image=cluster.images["kubernetes"],
             version=cluster.versions.kubernetes,
-            command=command_line(NAME, flags, service),
+            command=command_line(NAME, flags, _with_grace_periods(service)),
             startup_flags=frozenset({"register-with-taints"}),
             probe=Probe(HEALTH_PORT, "/healthz"),
             ports=(PORT, HEALTH_PORT),
@@ -89,6 +87,30 @@ def process(cluster: Cluster, member: Member) -> Process:
             binds=(f"{cluster.paths.files}:{ALL_FILES}:ro",),
         )
     )
+
+
+def _with_grace_periods(service: Service) -> Service:
+    """The kubelet does not start with a soft threshold that has no grace period."""
+    thresholds, periods = _entries(service, _THRESHOLDS), _entries(service, _PERIODS)
+    if thresholds is None and periods is None:
+        return service
+    signals = _SOFT_EVICTION if thresholds is None else _signals(thresholds, "<")
+    given = _signals(periods or [], "=")
+    if not (added := [f"{signal}={_SOFT_PERIOD}" for signal in signals if signal not in given]):
+        return service
+    flag = {_PERIODS: (",".join([*(periods or []), *added]),)}
+    return service.model_copy(update={"extra_args_array": service.extra_args_array | flag})
+
+
+def _entries(service: Service, flag: str) -> list[str] | None:
+    if flag not in service.extra_args and flag not in service.extra_args_array:
+        return None
+    values = service.extra_args_array.get(flag, (service.extra_args.get(flag, ""),))
+    return [entry for value in values for entry in value.split(",") if entry.strip()]
+
+
+def _signals(entries: list[str], operator: str) -> list[str]:
+    return [entry.partition(operator)[0].strip() for entry in entries]
 
 
 def _configuration(cluster: Cluster, member: Member) -> dict[str, object]:
@@ -121,11 +143,10 @@ def _configuration(cluster: Cluster, member: Member) -> dict[str, object]:
         "kubeReserved": (large if runs_more else small) | pids,
         "podPidsLimit": POD_PIDS,
         "evictionHard": _HARD_EVICTION,
+        "evictionSoft": _SOFT_EVICTION,
+        "evictionSoftGracePeriod": dict.fromkeys(_SOFT_EVICTION, _SOFT_PERIOD),
+        "evictionMaxPodGracePeriod": 30,
     }
-    # A threshold and its grace period must come from the same hand.
-    flags = (*service.extra_args, *service.extra_args_array)
-    if not any(flag.startswith("eviction-soft") for flag in flags):
-        configuration |= _SOFT_EVICTION
     if (
         member.traits.cgroup_version == 1
         and traits_of(cluster.versions.kubernetes).fails_on_cgroup_v1

@@ -49,10 +49,24 @@ def test_eviction_covers_memory_and_pids_and_still_the_disks():
     assert signals == {"memory", "pid", "nodefs", "imagefs"}
 
 
-def test_the_users_grace_periods_leave_no_threshold_of_ours_without_one():
-    theirs = {"eviction-soft-grace-period": "nodefs.available=1m"}
-    assert "evictionSoft" in kubelet_configuration()
-    assert "evictionSoft" not in kubelet_configuration(extra_args=theirs)
+@pytest.mark.parametrize(
+    ("thresholds", "periods", "passed"),
+    [
+        (None, None, None),
+        (None, "memory.available=2m", "memory.available=2m"),
+        (None, "nodefs.available=1m", "nodefs.available=1m,memory.available=30s"),
+        ("nodefs.available<15%, pid.available<20%", None, "nodefs.available=30s,pid.available=30s"),
+        ("nodefs.available<15%", "nodefs.available=1m", "nodefs.available=1m"),
+        ("", None, None),
+    ],
+)
+def test_every_soft_threshold_has_a_grace_period(thresholds, periods, passed):
+    theirs = {"eviction-soft": thresholds, "eviction-soft-grace-period": periods}
+    service = {"extra_args": {flag: value for flag, value in theirs.items() if value is not None}}
+    found = flags(processes(make_cluster(services={"kubelet": service}))["kubelet"])
+    assert found.get("eviction-soft") == thresholds
+    assert found.get("eviction-soft-grace-period") == passed
+    assert kubelet_configuration(**service)["evictionSoft"] == {"memory.available": "300Mi"}
 
 
 def test_each_etcd_release_checks_its_members_regularly():
