@@ -15,6 +15,7 @@ from lbforge.operations.observe import observe
 from lbforge.operations.service_endpoint import release_services
 from lbforge.operations.session import Session, Trust, open_session
 from lbforge.operations.target import choose_software, traits_of_host
+from lbforge.operations.wal import erase_wal
 from lbforge.parallel import attempt_each
 from lbforge.plan.diff import Observed, is_running
 from lbforge.progress import Progress
@@ -164,6 +165,7 @@ def clean_host(
     ]
     if _runs_etcd(observed):
         directories.append(paths.etcd)
+        erase_wal(host, observed, session.stored_state(), image, with_corrupt=True)
     script = files(__package__).joinpath("erase.sh").read_text()
     command = [
         "nsenter",

@@ -20,6 +20,7 @@ Rule = Callable[[list[str], list[str]], bool]
 
 ISSUER, AUDIENCES, WAL = "service-account-issuer", "api-audiences", "wal-dir"
 SERVERS = "etcd-servers"
+UNMOUNTED = " (not mounted)"
 _OWN = "lbforge's own"
 
 
@@ -137,7 +138,7 @@ class Launch:
             yield str(mounts[nearest] / path.relative_to(nearest))
         else:
             yield (
-                _OWN if own else str(path) if self.name == kubelet.NAME else f"{path} (not mounted)"
+                _OWN if own else str(path) if self.name == kubelet.NAME else f"{path}{UNMOUNTED}"
             )
         for target in sorted(mounts.keys() - {path}):
             if target.is_relative_to(path):

@@ -7,6 +7,7 @@ from lbforge.hosts import containers, files
 from lbforge.hosts.host import Host
 from lbforge.operations.backup.handover import hand_over
 from lbforge.operations.run import Run
+from lbforge.operations.wal import erase_wal
 from lbforge.parallel import run_each
 from lbforge.plan.container import previous_name
 from lbforge.plan.diff import Observed, is_running
@@ -32,7 +33,7 @@ def stop(run: Run, host: Host, observed: Observed, processes: Collection[str]) -
 
 
 def discard(run: Run, name: str, processes: Collection[str], image: str | None = None) -> None:
-    """With their files, and etcd with its data. `image` is any that has `rm`."""
+    """With their files, and etcd with its data. `image` is any that has `sh`."""
     host, seen, paths = run.hosts[name], run.observed[name], run.cluster.paths
     stop(run, host, seen, processes)
     doomed, binds = [f"/mnt/files/{p}" for p in sorted(processes)], [f"{paths.files}:/mnt/files"]
@@ -43,6 +44,9 @@ def discard(run: Run, name: str, processes: Collection[str], image: str | None =
     run.check_lock()
     run.progress.host(name, f"removing {', '.join(sorted(processes))}")
     image = image or seen.containers[kubelet.NAME]["Image"]
+    if etcd.NAME in processes:
+        for_good = etcd.NAME not in run.plans[name].processes
+        erase_wal(host, seen, run.state, image, with_corrupt=for_good)
     containers.run_task(host, "remove old files", image, ["rm", "-rf", "--", *doomed], Binds=binds)
     for process in processes:
         for container in _containers_of(seen, process):
