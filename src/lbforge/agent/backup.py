@@ -16,6 +16,7 @@ from typing import NoReturn
 from lbforge.agent.health import Health, health_server
 from lbforge.agent_api.version import require_version
 from lbforge.backup import database, kit
+from lbforge.backup.archive import Archive
 from lbforge.backup.directory import Directory
 from lbforge.backup.kit import Kit
 from lbforge.backup.layout import SCHEDULE_FILE
@@ -24,7 +25,7 @@ from lbforge.backup.schedule import Schedule
 from lbforge.errors import InputError, LbforgeError
 
 USAGE = (
-    "usage: python3 -m lbforge.agent.backup DIRECTORY list | "
+    "usage: python3 -m lbforge.agent.backup DIRECTORY list | verify FILE | "
     "run ETCD_PORT CREDENTIALS LIVE_FILES PORT | save ETCD_PORT CREDENTIALS KIT NAME SECONDS "
     "new|replace"
 )
@@ -115,6 +116,9 @@ def main(arguments: list[str]) -> None:
             for entry in directory.entries():
                 manifest = directory.manifest(entry.file)
                 print(json.dumps(asdict(entry) | {"manifest": manifest and asdict(manifest)}))
+        case [path, "verify", file]:
+            with Path(path, file).open("rb") as source:
+                Archive(source).verify()
         case [path, "run", etcd_port, credentials, live, port]:
             keeper = Keeper(Directory(Path(path)), int(etcd_port), _tls(credentials), Path(live))
             server = health_server(int(port), keeper.report, str)

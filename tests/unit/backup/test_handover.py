@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -39,6 +40,8 @@ def held(host):
 def task(host, action, image, command, *rest, Binds=()):
     directory = path_on(host, (Binds or rest[0])[0].partition(":")[0])
     command = [word.replace("cd /mnt", "cd .") for word in command]
+    if "verify" in command:
+        command = [sys.executable, "-m", "lbforge.agent.backup", directory, *command[-2:]]
     done = subprocess.run(command, cwd=directory, capture_output=True, text=True)
     if done.returncode:
         raise HostError(f"{host.name}: could not {action}", details=[done.stdout, done.stderr])
@@ -73,7 +76,9 @@ def cluster(tmp_path, monkeypatch):
     leaver, heir = (Host(SimpleNamespace(name=n), None, None, facts, {}) for n in ("cp1", "cp2"))
     leaver.root, heir.root = tmp_path / "cp1", tmp_path / "cp2"
     run = SimpleNamespace(
-        state=SimpleNamespace(has_external_etcd=False, cluster_id=KIT.cluster_id),
+        state=SimpleNamespace(
+            has_external_etcd=False, cluster_id=KIT.cluster_id, snapshot_series=KIT.series
+        ),
         cluster=SimpleNamespace(
             etcd_members=[heir], images={"agent": ""}, paths=PATHS, versions=None
         ),
@@ -94,7 +99,9 @@ def test_only_copies_move_and_nothing_of_the_cluster_stays(cluster):
         snapshots(leaver).save(name, KIT, whole(), 5)
     (snapshots(heir).path / "damaged-there.zip").write_bytes(b"PK")
     os.utime(snapshots(heir).path / "damaged-there.zip", (5, 5))
-    snapshots(leaver).save("earlier", replace(KIT, cluster_id="feedface"), whole(), 1)
+    snapshots(leaver).save(
+        "earlier", replace(KIT, cluster_id="feedface", series="feedface"), whole(), 1
+    )
     (snapshots(leaver).path / ".partial").touch()
     for host, name in ((leaver, "1"), (leaver, "2"), (heir, "2")):
         (path_on(host, f"{PATHS.etcd}/before-restore-{name}/member") / host.name).touch()
@@ -131,3 +138,31 @@ def test_a_directory_that_the_hosts_share_is_left_alone(cluster):
     (path_on(leaver, "/var/backups") / "lbforge").symlink_to(snapshots(heir).path)
     handover.hand_over(run, leaver)
     assert [path.name for path in snapshots(heir).path.iterdir()] == ["shared.zip"]
+
+
+def test_a_damaged_copy_does_not_stand_in_for_a_good_one(cluster):
+    leaver, heir, run = cluster
+    for host in (leaver, heir):
+        snapshots(host).save("both", KIT, whole(), 5)
+    good, damaged = ((snapshots(host).path / "both.zip") for host in (leaver, heir))
+    content = good.read_bytes()
+    at = damaged.read_bytes().index(b"\x1f\x8b\x08") + 12
+    with damaged.open("r+b") as file:
+        file.seek(at)
+        file.write(b"XXXX")
+    assert snapshots(heir).manifest("both.zip")
+    handover.hand_over(run, leaver)
+    assert (snapshots(heir).path / "both-from-cp1-5.zip").read_bytes() == content
+
+
+def test_a_drill_leaves_the_originals_archives_where_they_are(cluster):
+    leaver, heir, run = cluster
+    warnings, run.state.snapshot_series = [], "d1d1d1d1"
+    run.progress = SimpleNamespace(warn=warnings.append)
+    snapshots(leaver).save("production", KIT, whole(), 5)
+    for name in ("plain.db", ".partial"):
+        (snapshots(leaver).path / name).touch()
+    handover.hand_over(run, leaver)
+    assert (len(list(snapshots(leaver).path.iterdir())), held(heir)) == (3, {})
+    assert "hold keys" in warnings[0]
+    assert warnings[0].endswith("plain.db, production.zip")

@@ -5,9 +5,10 @@ They hold the cluster's keys. Each goes only once an etcd host that stays has it
 
 import posixpath
 import secrets
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from lbforge.backup.layout import PARTIAL, RESERVE_BYTES
 from lbforge.backup.names import is_recurring_name
@@ -17,9 +18,11 @@ from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.operations import deliver
 from lbforge.operations.backup import tasks
+from lbforge.operations.backup.kit import series_of
 from lbforge.operations.backup.marker import ASIDE_PREFIX
 from lbforge.operations.backup.places import Copy, on_host
 from lbforge.operations.run import Run
+from lbforge.services import backup
 
 # `snapshot-save` asks all hosts at once. Copies that are further apart are from different runs.
 SAME_RUN_SECONDS = 120
@@ -64,7 +67,7 @@ def hand_over(run: Run, host: Host) -> None:
 
 
 def only_copies(
-    own: Sequence[Copy], elsewhere: Sequence[Copy], directory: str, cluster_id: str
+    own: Sequence[Copy], elsewhere: Sequence[Copy], directory: str, is_whole: Callable[[Copy], bool]
 ) -> list[Keepsake]:
     """Where another file has its name, it takes that of its host as well."""
     taken = {copy.entry.file for copy in elsewhere}
@@ -74,28 +77,42 @@ def only_copies(
         stem, suffix = posixpath.splitext(file)
         renamed = f"{stem}-from-{copy.place}-{copy.entry.created}{suffix}"
         namesakes = (other for other in elsewhere if other.entry.file in (file, renamed))
-        if not any(_stands_for(other, copy, cluster_id) for other in namesakes):
+        if not any(_stands_for(other, copy) and is_whole(other) for other in namesakes):
             name = renamed if file in taken else file
             found.append(Keepsake(directory, file, copy.entry.size, name))
     return found
 
 
-def _stands_for(other: Copy, copy: Copy, cluster_id: str) -> bool:
+def _stands_for(other: Copy, copy: Copy) -> bool:
     if not (other.manifest and copy.manifest):
-        return (other.entry.created, other.entry.size) == (copy.entry.created, copy.entry.size)
+        return False
     apart = abs(other.manifest.created - copy.manifest.created)
     same_moment = apart <= SAME_RUN_SECONDS or is_recurring_name(copy.entry.name)
-    return other.manifest.cluster_id == cluster_id and same_moment
+    return other.manifest.series == copy.manifest.series and same_moment
+
+
+def _is_whole(run: Run, copy: Copy) -> bool:
+    """By its checksums, on its host. One that cannot be checked is not relied on."""
+    host, image = run.hosts[copy.place], run.cluster.images["agent"]
+    command = [*backup.COMMAND, "verify", copy.entry.file]
+    binds = [f"{run.cluster.paths.snapshots}:{backup.SNAPSHOTS}:ro"]
+    try:
+        containers.run_task(host, "check a snapshot", image, command, WRITE_SECONDS, Binds=binds)
+    except HostError:
+        return False
+    return True
 
 
 def _hand_over_snapshots(run: Run, host: Host, heirs: Sequence[Host]) -> None:
     directory, image = run.cluster.paths.snapshots, run.cluster.images["agent"]
-    # An earlier cluster's are not ours to move. One that cannot be read may be ours.
-    own = [
-        copy
-        for copy in on_host(run.session, host, image)
-        if copy.manifest is None or copy.manifest.cluster_id == run.state.cluster_id
-    ]
+    # A drill has the cluster id of the original, whose directory it may have mounted.
+    found, series = on_host(run.session, host, image), series_of(run.state)
+    own = [copy for copy in found if copy.manifest and copy.manifest.series == series]
+    if foreign := sorted(copy.entry.file for copy in found if copy not in own):
+        run.progress.warn(
+            f"these stay in {host.name}:{directory}, as nothing shows that this cluster's hosts "
+            f"wrote them; they hold keys, so delete or unmount them: {', '.join(foreign)}"
+        )
     if own and (sharer := _sharer(run, host, heirs)):
         run.progress.warn(
             f"{host.name} shares {directory} with {sharer}, so the snapshots stay; "
@@ -103,9 +120,10 @@ def _hand_over_snapshots(run: Run, host: Host, heirs: Sequence[Host]) -> None:
         )
         return
     elsewhere = [c for heir in heirs if own for c in on_host(run.session, heir, image)]
-    for keepsake in only_copies(own, elsewhere, directory, run.state.cluster_id):
+    for keepsake in only_copies(own, elsewhere, directory, partial(_is_whole, run)):
         _move(run, host, heirs, keepsake)
-    _delete(run, host, directory, [PARTIAL, *(copy.entry.file for copy in own)])
+    unfinished = [] if foreign and not own else [PARTIAL]  # Another may be writing it.
+    _delete(run, host, directory, [*unfinished, *(copy.entry.file for copy in own)])
 
 
 def _hand_over_old_data(run: Run, host: Host, heirs: Sequence[Host]) -> None:
