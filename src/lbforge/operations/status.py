@@ -77,7 +77,9 @@ def status_in(session: Session, state: State) -> Status:
     plans = plan_hosts(imagine_cluster(config, state))
     access = Access(config, session.fleet, state.keyring)
     own_voters = [] if state.has_external_etcd else voters(state)
-    examined = meanwhile(lambda: examine(access, session.fleet.hosts, own_voters))
+    examined = meanwhile(
+        lambda: examine(access, session.fleet.hosts, own_voters, state.corrupt_members)
+    )
     hosts = run_each(
         lambda n: _host_status(session, access, plans[n.name], state.cluster_id), config.nodes
     )

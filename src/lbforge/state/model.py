@@ -141,6 +141,8 @@ class State:
     admissions: Admissions = field(default_factory=Admissions)
     snapshot_series: str | None = None
     """Tells its snapshots from the original's, once it has been restored on other hosts."""
+    corrupt_members: tuple[str, ...] = ()
+    """The hosts whose etcd was found corrupt, until it has left the member list."""
 
     @property
     def has_external_etcd(self) -> bool:

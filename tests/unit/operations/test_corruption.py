@@ -1,13 +1,15 @@
 """Members whose data differs, against hosts in memory."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from lbforge.errors import RefusedError
+from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.hashes import compare
 from lbforge.plan.membership import Move
 from tests.unit.operations.test_keys import kill_at
+from tests.unit.operations.test_restore import restore as restore
 from tests.unit.operations.world import Killed
 from tests.unit.plan.clusters import roles
 
@@ -145,15 +147,19 @@ def test_a_corrupt_member_can_be_taken_out_of_the_file(running):
     assert (world.etcd.hosts(), world.etcd.alarms) == (["cp1", "cp2"], [])
 
 
-def test_the_next_run_finishes_after_a_kill(running):
-    world = running(roles(3, 0))
-    data = damage(world, "cp3")
-    kill_at(world, ("cp1", "remove", "member"))
+def run_until_killed(world):
     with pytest.raises(Killed):
         world.run()
     for machine in world.machines.values():
         machine.by_name.pop("lbforge-lock", None)
     world.hook = lambda *_: None
+
+
+def test_the_next_run_finishes_after_a_kill(running):
+    world = running(roles(3, 0))
+    data = damage(world, "cp3")
+    kill_at(world, ("cp1", "remove", "member"))
+    run_until_killed(world)
     world.run()
     assert (set_aside(world), world.etcd.hosts()) == ({"cp3": data}, ["cp1", "cp2", "cp3"])
     assert world.machines["cp3"].serves(SERVER)
@@ -166,3 +172,79 @@ def test_a_corrupt_member_is_not_stopped_while_the_quorum_needs_it(running):
     with pytest.raises(RefusedError, match="quorum"):
         world.run()
     assert world.hosts_that("stop") == []
+
+
+@pytest.mark.parametrize("down", [(), ("cp1", "cp2")], ids=["with a quorum", "with none"])
+def test_a_member_that_was_stopped_as_corrupt_is_not_started_again(running, monkeypatch, down):
+    def kill(*_):
+        raise Killed
+
+    world = running(roles(3, 0))
+    data = damage(world, "cp3")
+    world.etcd.alarms = ["CORRUPT"]
+    with monkeypatch.context() as patched:
+        patched.setattr("lbforge.operations.membership.quarantine._set_aside", kill)
+        run_until_killed(world)
+    with pytest.raises(RefusedError, match="cp3 is corrupt"):
+        world.restart("etcd")
+    for name in down:
+        world.machines[name].stop("etcd")
+    world.run()
+    assert (set_aside(world), world.etcd.alarms) == ({"cp3": data}, [])
+    assert (world.etcd.hosts(), world.state.corrupt_members) == (["cp1", "cp2", "cp3"], ())
+    assert not world.run().steps
+
+
+def test_a_marked_member_is_replaced_when_its_host_is_back(running):
+    world = running(roles(3, 0))
+    data = damage(world, "cp3")
+    kill_at(world, ("cp3", "stop", "etcd"))
+    run_until_killed(world)
+    world.machines["cp3"].powered = False
+    with pytest.raises(LbforgeError, match="skipped cp3"):
+        world.run()
+    world.machines["cp3"].powered = True
+    world.run()
+    assert world.machines["cp3"].etcd_data in world.etcd.members.keys() - {data}
+
+
+def test_caches_are_emptied_after_a_kill_too(running):
+    hosts = dict.fromkeys(("e1", "e2", "e3"), ("etcd",)) | dict.fromkeys("ab", ("controlplane",))
+    world = running(hosts)
+    damage(world, "e2")
+    kill_at(world, ("a", "stop", SERVER))
+    run_until_killed(world)
+    world.run()
+    assert world.hosts_that("start", SERVER) == ["a", "b"]
+
+
+@pytest.mark.parametrize("reachable", [True, False])
+def test_the_alarm_stays_while_a_running_member_has_not_been_compared(running, reachable):
+    world = running(roles(3, 0))
+    world.etcd.alarms, odd = ["CORRUPT"], world.machines["cp3"]
+    ask, odd.powered = odd.ask_etcd, reachable
+    odd.ask_etcd = lambda call, body: (503, "{}") if call == "hashkv" else ask(call, body)
+    with pytest.raises(RefusedError, match="cp3 could not be compared"):
+        world.run()
+    assert world.etcd.alarms == ["CORRUPT"]
+    if reachable:
+        odd.stop("etcd")
+    else:
+        world.edit(roles(2, 0))
+    world.run(yes=True)
+    assert world.etcd.alarms == []
+
+
+def test_a_member_that_fails_its_check_against_a_corrupt_one_is_kept(running):
+    world = running(roles(5, 0))
+    data = damage(world, "cp1")
+    world.machines["cp2"].stop("etcd")
+    world.machines["cp2"].etcd_log = b"found data inconsistency with peers"
+    world.run()
+    assert set_aside(world) == {"cp1": data}
+
+
+def test_a_restored_member_is_no_longer_taken_for_corrupt(running, restore):
+    world = running(roles(1, 0))
+    restore(world, replace(world.state, corrupt_members=("cp1",)))
+    assert world.state.corrupt_members == ()

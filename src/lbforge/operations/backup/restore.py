@@ -176,7 +176,7 @@ def _save_state(run: Run) -> None:
         write_private(kept, state_text(last))
         run.progress.note(f"the keys change; those of the old data are kept in {kept}")
     run.stored = local
-    run.save(replace(run.state, stage="formed"))
+    run.save(replace(run.state, stage="formed", corrupt_members=()))
 
 
 def _unfinished(run: Run, error: BaseException) -> LbforgeError:

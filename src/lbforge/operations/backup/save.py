@@ -147,7 +147,7 @@ def _save_on_hosts(
 def _best_members(session: Session, state: State, observed: Mapping[str, Observed]) -> list[Host]:
     """The healthy ones, as one that is cut off has old data. Failing that, those that run."""
     access = Access(session.config, session.fleet, state.keyring)
-    soundness = examine(access, session.fleet.hosts, voters(state))
+    soundness = examine(access, session.fleet.hosts, voters(state), state.corrupt_members)
     for problem in soundness.problems():
         session.progress.warn(problem)
     running = [

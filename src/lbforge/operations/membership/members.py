@@ -14,7 +14,7 @@ from lbforge.operations.health import CRASH_LOOP_RESTARTS, unhealthy
 from lbforge.operations.membership.discard import discard
 from lbforge.operations.membership.quarantine import quarantine
 from lbforge.operations.membership.quorum import Quorum, read_quorum
-from lbforge.operations.membership.records import record
+from lbforge.operations.membership.records import mark_corrupt, record
 from lbforge.operations.membership.survey import Moves
 from lbforge.operations.observe import has_etcd_data
 from lbforge.operations.revive import revive_etcd
@@ -43,6 +43,7 @@ def reshape_etcd(run: Run, moves: Moves) -> None:
         if name in moves.voters and run.state.hosts[name].etcd_in_transit:
             record(run, name, etcd_in_transit=False)
     if not (moves.etcd.evict or joining):
+        mark_corrupt(run, ())  # A run may have been killed just after the last had left.
         return
     planned = [run.plans[name].processes[etcd.NAME] for name in joining]
     deliver_for(run, [Change(n, p, Action.CREATE) for n, p in zip(joining, planned, strict=True)])
@@ -50,6 +51,7 @@ def reshape_etcd(run: Run, moves: Moves) -> None:
     run.progress.phase("Changing etcd's members")
     for step in moves.etcd.evict:
         remove_member(run, moves, step)
+    mark_corrupt(run, ())
     for step in moves.etcd.join:
         _join(run, step)
 

@@ -11,7 +11,9 @@ from lbforge.etcd.members import pass_lead
 from lbforge.hosts import containers
 from lbforge.operations import deliver
 from lbforge.operations.membership.quorum import reachable, read_quorum
+from lbforge.operations.membership.records import mark_corrupt
 from lbforge.operations.membership.survey import Moves
+from lbforge.operations.observe import has_etcd_data
 from lbforge.operations.run import Run
 from lbforge.operations.swap import swapping
 from lbforge.plan.anchors import wal_directory
@@ -42,13 +44,15 @@ def quarantine(run: Run, moves: Moves) -> None:
         run.session, run.cluster.versions, {n: (etcd_shell_image(run.cluster),) for n in kept}
     )
     run.progress.phase("Mending etcd")
+    mark_corrupt(run, odd)
     for name in odd:
-        host = reachable(run)[name]
+        if (host := reachable(run).get(name)) is None:
+            continue
         with suppress(LbforgeError):  # The others would elect one, only a second later.
             if member_status(run.access.etcd(host)).leader:
                 pass_lead(run.access.etcd(host), quorum.peers[sound.name])
         _stop(run, moves, name)
-        if name in kept:
+        if name in kept and has_etcd_data(run.session, host):
             _set_aside(run, name)
     run.steps += moves.etcd.mend
     run.check_lock()
@@ -61,17 +65,22 @@ def quarantine(run: Run, moves: Moves) -> None:
 
 def _stop(run: Run, moves: Moves, name: str) -> None:
     """With an API server that reads from it alone, which the repairs will start again."""
-    seen = run.observed.get(name) or moves.held[name]
+    seen = run.observed.get(name) or moves.held.get(name)
+    if seen is None:
+        return
     server = seen.containers.get(apiserver.NAME)
     depends = server and etcd_servers(server["Config"]["Cmd"]) == _url(run, name)
     for process in (apiserver.NAME, etcd.NAME) if depends else (etcd.NAME,):
-        run.check_lock()
-        run.progress.host(name, f"stopping {process}")
-        containers.stop(reachable(run)[name], seen.containers[process])
+        if container := seen.containers.get(process):
+            run.check_lock()
+            run.progress.host(name, f"stopping {process}")
+            containers.stop(reachable(run)[name], container)
 
 
 def _set_aside(run: Run, name: str) -> None:
-    host, member = run.hosts[name], run.observed[name].containers[etcd.NAME]
+    host, member = run.hosts[name], run.observed[name].containers.get(etcd.NAME)
+    if member is None:  # Its join erases the data.
+        return
     aside = f"{etcd.CORRUPT_PREFIX}{stamp(time.time())}"
     run.check_lock()
     containers.run_task(

@@ -1,6 +1,6 @@
 """Saving one host's record alone: the rest of what the run wants may yet be refused."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from lbforge.config.model import Role
@@ -23,6 +23,13 @@ def record(
         return replace(state, hosts=state.hosts | {name: host}, uncleaned=uncleaned)
 
     _save(run, amend)
+
+
+def mark_corrupt(run: Run, names: Iterable[str]) -> None:
+    """These and no others. Once a member has stopped, nothing else tells that it is corrupt."""
+    marked = tuple(sorted(names))
+    if marked != run.state.corrupt_members:
+        run.save_only(lambda state: replace(state, corrupt_members=marked))
 
 
 def give_up_vote(run: Run, name: str) -> None:

@@ -34,6 +34,8 @@ class Soundness:
     """Every member refuses writes."""
     unstartable: frozenset[str]
     """Those whose etcd stops at its start, because of what it finds in its data."""
+    marked: frozenset[str] = frozenset()
+    """Those that an earlier run found corrupt, and has yet to replace."""
 
     @property
     def agreeing(self) -> set[str]:
@@ -41,18 +43,22 @@ class Soundness:
 
     @property
     def odd(self) -> set[str]:
-        """Nobody is, unless a majority agrees."""
-        suspects = self.comparison.hashes.keys() | self.unstartable
-        return suspects - self.agreeing if self.agreeing else set()
+        """Nobody becomes so, unless a majority agrees."""
+        suspects = set(self.comparison.hashes)
+        # A sound member fails its check too, if it compares itself with a corrupt one.
+        if not self.comparison.differs:
+            suspects |= self.unstartable
+        return (suspects - self.agreeing if self.agreeing else set()) | self.marked
 
     @property
     def is_undecided(self) -> bool:
         return (self.comparison.differs or self.alarm) and not self.agreeing
 
     def problems(self) -> list[str]:
+        differs = f"its data differs from that on {', '.join(sorted(self.agreeing))}"
         found = [
-            f"etcd on {name} is corrupt: its data differs from that on "
-            f"{', '.join(sorted(self.agreeing))}"
+            f"etcd on {name} is corrupt: "
+            + ("its replacement did not finish" if name in self.marked else differs)
             for name in sorted(self.odd)
         ]
         if self.is_undecided:
@@ -69,6 +75,17 @@ class Soundness:
                 hint=NO_MAJORITY_HINT,
             )
 
+    def require_compared(self, running: Collection[str]) -> None:
+        """The alarm may be about any member that was left out."""
+        unknown = sorted({*running} - self.comparison.hashes.keys() - self.unstartable)
+        if self.alarm and unknown:
+            raise RefusedError(
+                f"etcd's CORRUPT alarm stays, as the data on {', '.join(unknown)} "
+                "could not be compared with the others'",
+                hint="run `up` again once it answers; or run `docker stop etcd` there, "
+                "or take the host out of the file",
+            )
+
     def require_sound(self) -> None:
         """A sound member that is restarted beside a corrupt one does not come back."""
         self.require_decided()
@@ -83,14 +100,16 @@ class Soundness:
         return ", ".join([*told, f"{self.voters // 2 + 1} of {self.voters} must agree"])
 
 
-def examine(access: Access, hosts: Mapping[str, Host], voters: Collection[str]) -> Soundness:
+def examine(
+    access: Access, hosts: Mapping[str, Host], voters: Collection[str], marked: Collection[str]
+) -> Soundness:
     """Changes nothing. `hosts` are those that can be reached."""
     posts = {name: access.etcd(hosts[name]) for name in voters if name in hosts}
     statuses = meanwhile(lambda: attempt_each(member_status, posts.values()))
     comparison = compare(posts)
     alarm = any(isinstance(found, MemberStatus) and found.corrupt for found in statuses.result())
     unstartable = frozenset(name for name in comparison.silent if _stops_at_start(hosts[name]))
-    return Soundness(comparison, len(voters), alarm, unstartable)
+    return Soundness(comparison, len(voters), alarm, unstartable, frozenset(marked) & {*voters})
 
 
 def _stops_at_start(host: Host) -> bool:

@@ -132,7 +132,7 @@ def _can_go(run: Run, departure: Departure) -> bool:
 
 
 def _examine(run: Run, members: Collection[str]) -> Soundness:
-    return examine(run.access, reachable(run), members)
+    return examine(run.access, reachable(run), members, run.state.corrupt_members)
 
 
 def _plan_etcd(run: Run, *, repair: bool) -> tuple[Quorum | None, EtcdMoves]:
@@ -140,15 +140,22 @@ def _plan_etcd(run: Run, *, repair: bool) -> tuple[Quorum | None, EtcdMoves]:
     examined = meanwhile(lambda: _examine(run, recorded))  # So that it adds no round trip.
     if (quorum := _read_etcd(run, repair=repair)) is None:
         return None, EtcdMoves()
-    as_recorded = {*quorum.voters} == {*recorded}
-    soundness = examined.result() if as_recorded else _examine(run, quorum.voters)
+    # Members that had to be started gave no hash.
+    still_holds = {*quorum.voters} == {*recorded} and not run.applied
+    soundness = examined.result() if still_holds else _examine(run, quorum.voters)
     changes = plan_etcd(_seats(run, quorum, soundness.odd), alarm=soundness.alarm)
     if changes:
         _require_known_members(run, quorum)
     soundness.require_decided()
+    leaving = {step.host for step in (*changes.evict, *changes.retire)}
+    soundness.require_compared([n for n in {*quorum.voters} - leaving if _may_run_etcd(run, n)])
     if soundness.odd:  # One of those that agree may be cut off from the others.
         require_quorum(quorum.voters, quorum.healthy.keys() - soundness.odd)
     return quorum, changes
+
+
+def _may_run_etcd(run: Run, name: str) -> bool:
+    return name not in run.hosts or is_running(run.observed[name].containers.get(etcd.NAME))
 
 
 def _read_etcd(run: Run, *, repair: bool) -> Quorum | None:
@@ -157,7 +164,8 @@ def _read_etcd(run: Run, *, repair: bool) -> Quorum | None:
         return read_quorum(run)
     planned = [member.name for member in run.cluster.etcd_members]
     present = [name for name in planned if name in run.hosts]
-    intact = [name for name in present if has_etcd_data(run.session, run.hosts[name])]
+    trusted = [name for name in present if name not in run.state.corrupt_members]
+    intact = [name for name in trusted if has_etcd_data(run.session, run.hosts[name])]
     recorded = voters(run.state)
     any_leave = any(Role.ETCD in d.roles for d in departures(run.config, run.state))
     if intact == present and set(planned) == set(recorded) and not any_leave:

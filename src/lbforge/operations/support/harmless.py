@@ -52,7 +52,7 @@ SETTINGS = _any_of("""
 """)
 
 STATE = _any_of("""
-    cluster_id file_name cluster_name generation stage fixed.*
+    cluster_id file_name cluster_name generation stage fixed.* corrupt_members
     software.versions.* software.source software.base software.images.* software.digests.*
     software.agent_settings
     hosts.*.address hosts.*.internal_address hosts.*.ip hosts.*.ip6 hosts.*.roles
