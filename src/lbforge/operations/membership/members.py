@@ -91,7 +91,7 @@ def _join(run: Run, step: Step) -> None:
     post = run.access.etcd(next(iter(read_quorum(run).healthy.values())))
     remains = {*seen.containers, *processes_with_files(seen)}
     if etcd.NAME in remains or has_etcd_data(run.session, host):
-        discard(run, name, [etcd.NAME], planned.image)
+        _discard_member(run, name)
         run.look_again([name])
     write_files(run, host, [planned])
 
@@ -152,10 +152,14 @@ def _undo(run: Run, post: Post, name: str) -> str:
     _remove(run, post, name, url)
     run.look_again([name])
     if name in run.hosts:
-        image = etcd_shell_image(run.cluster)
-        deliver(run.session, run.cluster.versions, {name: (image,)})
-        discard(run, name, [etcd.NAME], image)
+        _discard_member(run, name)
     return "; its join is undone"
+
+
+def _discard_member(run: Run, name: str) -> None:
+    image = etcd_shell_image(run.cluster)
+    deliver(run.session, run.cluster.versions, {name: (image,)})
+    discard(run, name, [etcd.NAME], image)
 
 
 def _remove(run: Run, post: Post, name: str, url: str) -> None:
