@@ -1,4 +1,4 @@
-"""format-*.json hold throwaway keys. Every release must open them as they are: rewrite neither."""
+"""format-*.json hold throwaway keys. Every release must open them as they are: rewrite none."""
 
 import json
 import os
@@ -8,7 +8,7 @@ import pytest
 
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.state.migrations import FORMAT_VERSION
-from lbforge.state.store import load_state, save_state
+from lbforge.state.store import load_state, save_state, state_document
 from tests.unit.plan.clusters import FORMAT_1, STATE
 
 TEXT = FORMAT_1.read_text()
@@ -100,7 +100,7 @@ def leaves(value, path=()):
     return {p: v for key in value for p, v in leaves(value[key], (*path, key)).items()}
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION))
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
 def test_every_format_is_written_again_with_all_that_it_held(path, version):
     fixture = FORMAT_1.with_name(f"format-{version}.json")
     before = leaves(json.loads(fixture.read_text()))
@@ -112,6 +112,16 @@ def test_every_format_is_written_again_with_all_that_it_held(path, version):
     assert {key: after[key] for key in before} == before
     assert after["format_version",] == FORMAT_VERSION
     assert load_state(path) == saved
+
+
+def test_a_new_field_needs_a_new_format():
+    fixture = FORMAT_1.with_name(f"format-{FORMAT_VERSION}.json")
+    assert state_document(load_state(fixture)) == json.loads(fixture.read_text())
+
+
+def test_hosts_that_were_removed_uncleaned_before_format_3_are_shut_out(path):
+    path.write_text(altered("uncleaned", to={"w9": json.loads(TEXT)["hosts"]["w1"]}))
+    assert load_state(path).admissions.removals == {"w9": 1}
 
 
 def test_a_write_that_fails_leaves_the_old_file(path, monkeypatch):
