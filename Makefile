@@ -2,8 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO ?= .demo
+LAB_TESTS := $(BIN)/pytest -m "lab and not long and not vm"
+# With the tests of the builder and of the lab itself, which use what all labs share.
+LARGE_LABS := $(addprefix tests/lab/,balancing ha test_defaults.py test_membership.py test_images.py test_lab.py)
+SMALL_LABS := $(addprefix tests/lab/,site test_external_etcd.py test_released.py)
 
 .PHONY: demo demo-down test test-unit test-lab lint test-long test-vm bench bench-scale chaos setup
+.PHONY: test-large-labs test-small-labs test-other-labs
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -11,15 +16,26 @@ demo: setup
 demo-down:
 	$(BIN)/lbforge lab down --dir $(DEMO)
 
-# The lab tests spend much of their time waiting, so the unit tests run beside them.
+# Lab tests spend much of their time waiting. So the unit tests run beside the large labs, which
+# would starve another lab, and the small labs run two at a time.
 test: lint
-	$(MAKE) --jobs=2 test-lab test-unit
+	$(MAKE) --jobs=2 test-large-labs test-unit
+	$(MAKE) --jobs=2 test-small-labs test-other-labs
 
 test-unit: setup
 	$(BIN)/pytest --quiet -m "not lab and not long and not vm"
 
 test-lab: setup
-	$(BIN)/pytest -m "lab and not long and not vm"
+	$(LAB_TESTS)
+
+test-large-labs: setup
+	$(LAB_TESTS) $(LARGE_LABS)
+
+test-small-labs: setup
+	$(LAB_TESTS) $(SMALL_LABS)
+
+test-other-labs: setup
+	$(LAB_TESTS) $(addprefix --ignore=,$(LARGE_LABS) $(SMALL_LABS))
 
 lint: setup
 	$(BIN)/ruff check .

@@ -111,7 +111,7 @@ def test_extra_settings_reach_the_process_after_a_warning_of_the_outage(lab):
     assert seen.startswith(f"{text[2:]}\nhere\n")
     assert "--event-ttl=2h" in seen
     lab.kubectl("--tls-server-name=api.example.com", "get", "nodes")
-    assert len(lab.sh("cp1", "ls /opt/rke/etc/lbforge/kube-apiserver").split()) == 1
+    assert len(lab.sh("cp1", "ls --ignore=live /opt/rke/etc/lbforge/kube-apiserver").split()) == 1
 
 
 def test_a_restore_undoes_what_came_after_the_snapshot(lab, tmp_path):
