@@ -1,6 +1,7 @@
 """The other ways in which corruption shows, with etcd's log on a disk of its own."""
 
 import base64
+from contextlib import suppress
 
 import pytest
 
@@ -35,6 +36,18 @@ def lead(lab, host):
     eventually(lambda: lab.sh("cp1", f"{etcdctl} move-leader {members[host]['ID']:x}"))
 
 
+def raise_alarm(lab):
+    """etcd may get there first, and then refuses the write that a compaction needs."""
+
+    def is_up():
+        return "CORRUPT" in lab.sh("cp1", f"{ETCDCTL} alarm list")
+
+    if not is_up():
+        with suppress(AssertionError):
+            compact(lab, "cp1")
+    eventually(is_up, interval=2)
+
+
 def test_a_member_that_will_not_start_with_a_changed_value_is_replaced(lab):
     name = damage(lab, "cp2", "cp1", unnoticed=False)
     assert eventually(lambda: named_by_status(lab)) == ["cp2"]
@@ -46,8 +59,7 @@ def test_a_corrupt_leader_raises_the_alarm_and_is_itself_replaced(lab):
     lab.sh("cp3", "docker restart kube-apiserver")
     eventually(lambda: serves_damage(lab, "cp3", name))
     lead(lab, "cp3")
-    compact(lab, "cp1")
-    eventually(lambda: "CORRUPT" in lab.sh("cp1", f"{ETCDCTL} alarm list"), interval=2)
+    raise_alarm(lab)
     assert named_by_status(lab) == ["cp3"]
     assert "lift-alarm" in lab.lbforge("plan").stdout
     assert_replaced_by_up(lab, "cp3", name)
@@ -63,8 +75,7 @@ def serves_damage(lab, host, name):
 def test_with_no_majority_up_refuses_and_a_trusted_members_data_is_restored(lab):
     names = [damage(lab, host, "cp1", unnoticed=True) for host in ("cp2", "cp3")]
     eventually(lambda: "no majority" in lab.lbforge("status", status=1).stdout)
-    compact(lab, "cp1")
-    eventually(lambda: "CORRUPT" in lab.sh("cp1", f"{ETCDCTL} alarm list"), interval=2)
+    raise_alarm(lab)
     before = lab.all_containers()
     assert "snapshot-restore" in lab.lbforge("up", status=3).stderr
     assert lab.all_containers() == before
