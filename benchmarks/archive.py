@@ -14,8 +14,8 @@ from pathlib import Path
 import pyrage
 
 from lbforge.backup.directory import Directory
-from lbforge.operations.backup.kit import pack
-from lbforge.operations.backup.opening import Source, unpack
+from lbforge.commands.etcd.opening import Source, unpack
+from lbforge.engine.snapshot_inputs import pack
 from tests.unit.plan.clusters import STATE, make_config
 
 

@@ -20,11 +20,12 @@ import docker
 from benchmarks.finish import holds
 from benchmarks.lab_hosts import disk, operator_tls, with_role
 from lbforge.balancer.haproxy import API_PORT
+from lbforge.cluster.desired import imagine_cluster
 from lbforge.config.loader import load_config
-from lbforge.operations.target import imagine_cluster
 from lbforge.parallel import run_each
 from lbforge.plan.container import CLUSTER_LABEL
-from lbforge.services import apiserver, containerd, etcd, haproxy, rbac
+from lbforge.services import apiserver, containerd, etcd, haproxy
+from lbforge.services.addons import rbac
 from tests.lab.harness import Lab, eventually, run
 from tests.lab.observers import enter_network, http_client
 

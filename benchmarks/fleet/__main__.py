@@ -20,8 +20,8 @@ import yaml
 from benchmarks.figures import Figures
 from benchmarks.fleet.hosts import Hosts
 from benchmarks.fleet.stand_in import StandIn
-from lbforge.lab.debian import machine_tree
 from lbforge.lab.layout import USER
+from lbforge.lab.software.debian import machine_tree
 from lbforge.lab.system import require_root
 from lbforge.progress import Progress
 from tests.lab.harness import LBFORGE, run

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.fleet.wire import Answer, Record, Request
+from lbforge.cluster.lock import LOCK_NAME
 from lbforge.config.paths import MARKER_NAME
-from lbforge.operations.lock import LOCK_NAME
 
 Container = dict[str, Any]
 

@@ -12,8 +12,8 @@ from lbforge.images.catalog import image_set
 from lbforge.images.files import find_sealed, publish_sealed, scratch
 from lbforge.images.programs import fetch_programs
 from lbforge.images.tarstream import tar_stream
-from lbforge.lab.mirror import is_used, lab_image_settings, lab_versions
-from lbforge.lab.supplies import kubectl_directory
+from lbforge.lab.software.mirror import is_used, lab_image_settings, lab_versions
+from lbforge.lab.software.supplies import kubectl_directory
 from lbforge.lab.system import architecture
 from lbforge.progress import Progress
 from lbforge.services.containerd import PAUSE_IMAGE

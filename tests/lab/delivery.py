@@ -4,12 +4,12 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
+from lbforge.cluster.connection import Trust, open_session
+from lbforge.cluster.desired import choose_software
 from lbforge.config.loader import load_config
 from lbforge.images import digests, store
 from lbforge.lab.network import BRIDGE
 from lbforge.lab.system import architecture
-from lbforge.operations.session import Trust, open_session
-from lbforge.operations.target import choose_software
 
 
 def uplink_bytes(lab):

@@ -21,11 +21,11 @@ from lbforge.images import store
 from lbforge.images.catalog import image_set
 from lbforge.kube.apply import apply_all
 from lbforge.kube.client import ApiError
-from lbforge.lab.mirror import lab_image_settings, lab_versions
-from lbforge.lab.supplies import prepare_images
+from lbforge.lab.software.mirror import lab_image_settings, lab_versions
+from lbforge.lab.software.supplies import prepare_images
 from lbforge.lab.system import architecture
-from lbforge.management.connection import connect
-from lbforge.management.kubeconfig import read_context
+from lbforge.phases.endpoint.management.connection import connect
+from lbforge.phases.endpoint.management.kubeconfig import read_context
 from lbforge.pki.certificates import Subject
 from lbforge.pki.keyring import new_keyring
 from lbforge.progress import Progress

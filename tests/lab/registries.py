@@ -15,8 +15,8 @@ import pytest
 
 from lbforge.images import store
 from lbforge.images.tarstream import tar_stream
+from lbforge.lab.software.workload import busybox_layer
 from lbforge.lab.system import architecture
-from lbforge.lab.workload import busybox_layer
 from lbforge.pki.certificates import Subject, issue, new_authority
 from tests.lab.harness import eventually
 

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from lbforge.images import store
 from lbforge.images.catalog import image_set
-from lbforge.lab.mirror import lab_image_settings, lab_versions
-from lbforge.lab.supplies import prepare_images
+from lbforge.lab.software.mirror import lab_image_settings, lab_versions
+from lbforge.lab.software.supplies import prepare_images
 from lbforge.lab.system import architecture
 from lbforge.pki.certificates import Subject
 from lbforge.pki.tls import client_context

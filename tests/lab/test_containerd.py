@@ -6,8 +6,8 @@ import pytest
 
 from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
-from lbforge.lab.builder import BASE_IMAGE
-from lbforge.lab.supplies import prepare_images
+from lbforge.lab.software.builder import BASE_IMAGE
+from lbforge.lab.software.supplies import prepare_images
 from lbforge.progress import Progress
 from tests.lab.harness import NEW, eventually, started_lab
 from tests.lab.workloads import deployed, pod

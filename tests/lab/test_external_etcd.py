@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from lbforge.cluster.deliver import ARCHITECTURES
+from lbforge.cluster.desired import choose_software
 from lbforge.config.loader import load_config
 from lbforge.images import store
-from lbforge.operations.deliver import ARCHITECTURES
-from lbforge.operations.target import choose_software
 from tests.authority import Authority
 from tests.lab.harness import LBFORGE, NEW, OLD, Background, eventually, replaced, started_lab
 from tests.lab.keys import reads_back, served_certificate, write_secret

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
+from lbforge.cluster.deliver import deliver, engines_of
 from lbforge.images import pulls, store
 from lbforge.lab.system import architecture
-from lbforge.operations.deliver import deliver, engines_of
 from tests.lab import registries
 from tests.lab.delivery import digest_on, plant, recorded, session_with, software_of
 from tests.lab.harness import LBFORGE, started_lab

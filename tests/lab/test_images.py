@@ -19,7 +19,7 @@ from lbforge.images.catalog import image_set
 from lbforge.images.programs import fetch_programs
 from lbforge.images.supply import ensure_images
 from lbforge.images.tarstream import tar_stream
-from lbforge.lab.builder import BASE_IMAGE, lab_builder
+from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
 from lbforge.progress import Progress
 from tests.unit.images.release_server import serving_releases
 

@@ -14,9 +14,9 @@ import pytest
 from lbforge.config.loader import load_config
 from lbforge.images import store
 from lbforge.images.catalog import image_set
-from lbforge.lab.builder import BASE_IMAGE, lab_builder, sweep_builder
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.process import Process
+from lbforge.lab.software.builder import BASE_IMAGE, lab_builder, sweep_builder
 from lbforge.lab.system import architecture, eventually
 from lbforge.plan.versions import choose_versions
 
@@ -324,7 +324,7 @@ def test_the_builders_containers_are_on_the_machines_network():
 
 def test_the_builder_dies_with_the_process_that_started_it():
     script = (
-        "from lbforge.lab.builder import lab_builder\n"
+        "from lbforge.lab.software.builder import lab_builder\n"
         "with lab_builder() as builder: print(builder.url, flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}

@@ -8,16 +8,16 @@ from itertools import count
 
 import pytest
 
-from lbforge.config.service_endpoint import ServiceEndpoint
+from lbforge.config.sections.service_endpoint import ServiceEndpoint
 from lbforge.errors import RefusedError
 from lbforge.kube.apply import apply_all
 from lbforge.kube.client import ApiError, ApiUnavailableError
-from lbforge.management import manifests
-from lbforge.management.connection import connect
-from lbforge.management.keeper import Keeper
-from lbforge.management.kubeconfig import read_context
-from lbforge.management.manifests import FINALIZER, Wanted
-from lbforge.management.site import Site
+from lbforge.phases.endpoint.management import manifests
+from lbforge.phases.endpoint.management.connection import connect
+from lbforge.phases.endpoint.management.keeper import Keeper
+from lbforge.phases.endpoint.management.kubeconfig import read_context
+from lbforge.phases.endpoint.management.manifests import FINALIZER, Wanted
+from lbforge.phases.endpoint.management.site import Site
 from lbforge.waiting import DeadlineError
 from tests.lab.harness import eventually
 from tests.lab.management import (

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
+from lbforge.cluster.deliver import deliver
 from lbforge.hosts.errors import HostError
 from lbforge.images import peers, store
 from lbforge.lab.system import architecture
-from lbforge.operations.deliver import deliver
 from tests.lab.delivery import session_with, software_of, uplink_bytes
 from tests.lab.harness import eventually, started_lab
 from tests.unit.images.test_supply import Recorded

@@ -9,8 +9,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lbforge.config.registries import Registry
-from lbforge.lab import testing
+from lbforge.config.sections.registries import Registry
+from lbforge.lab.software import testing
 from lbforge.progress import Progress
 from lbforge.services.registries import RegistrySettings
 from tests.lab.harness import run

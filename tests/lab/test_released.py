@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from lbforge.lab.builder import BASE_IMAGE, lab_builder
+from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
 from tests.lab.access import answer, granted, kept, objects_with_keys
 from tests.lab.harness import NEW, eventually, run, started_lab
 from tests.lab.snapshots import assert_as_remembered, remember

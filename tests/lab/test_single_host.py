@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lbforge.lab.builder import BASE_IMAGE, lab_builder
+from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
 from tests.lab.harness import LBFORGE, eventually, started_lab
 from tests.lab.snapshots import assert_as_remembered, newest, remember
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service

@@ -21,9 +21,10 @@ from lbforge.cli.main import app
 from lbforge.config.loader import load_config
 from lbforge.config.paths import HostPaths
 from lbforge.errors import RefusedError
-from lbforge.hosts import containers, fleet
+from lbforge.hosts import fleet
+from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import DroppedError
-from lbforge.hosts.hostkeys import HostKeyPolicy
+from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
 from tests.lab.harness import LBFORGE, eventually, run, started_lab
@@ -420,7 +421,7 @@ def test_proxy_commands_get_through_a_bastion_with_few_startups(user, lab):
 
 
 def test_a_bastion_that_stays_at_max_startups_is_named(user, lab, monkeypatch):
-    monkeypatch.setattr("lbforge.hosts.login.ATTEMPTS", 2)
+    monkeypatch.setattr("lbforge.hosts.ssh.login.ATTEMPTS", 2)
     with (
         sshd_with(lab, None, "MaxStartups 1"),
         socket.create_connection(("127.0.0.1", user.bastion["port"]), 10) as pending,
@@ -464,7 +465,7 @@ def test_a_drop_at_the_first_word_with_docker_is_not_blamed_on_docker(user, lab)
 
 @pytest.mark.long
 def test_a_host_that_is_unplugged_within_a_command_is_given_up(user, lab, monkeypatch):
-    monkeypatch.setattr("lbforge.hosts.link.PROBE_SECONDS", 1)
+    monkeypatch.setattr("lbforge.hosts.ssh.link.PROBE_SECONDS", 1)
     with user.connect() as found:
         host = found.hosts["box"]
         events = host.docker.get(f"{host.docker.base_url}/events", stream=True, timeout=60)

@@ -9,7 +9,7 @@ from lbforge.images import store
 from lbforge.images.build import build_images
 from lbforge.images.catalog import image_set
 from lbforge.images.programs import fetch_programs
-from lbforge.lab.builder import BASE_IMAGE, lab_builder
+from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
 from lbforge.lab.system import architecture
 from lbforge.progress import Progress
 from tests.lab.balancing.clients import address_of

@@ -32,10 +32,10 @@ def grant(
     """Print a kubeconfig with an identity of its own, bound to a ClusterRole."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.config.certificates import checked_duration, duration_of
+        from lbforge.cluster.kubeconfig import as_yaml
+        from lbforge.commands.access import grant_access
         from lbforge.config.loader import load_config
-        from lbforge.operations.grants import grant_access
-        from lbforge.operations.kubeconfig import as_yaml
+        from lbforge.config.sections.certificates import checked_duration, duration_of
         from lbforge.pki.admissions import ADMIN
 
         if name == ADMIN:
@@ -65,14 +65,14 @@ def list_access(
 ) -> None:
     """Show the kubeconfigs that work. Asks no host."""
     with reporting(output) as out:
-        from lbforge.cli.reports import table
+        from lbforge.cli.reports.cluster import table
+        from lbforge.cluster.connection import existing_state
+        from lbforge.cluster.kubeconfig import admin_pair
+        from lbforge.commands.access import working_grants
         from lbforge.config.loader import load_config
-        from lbforge.operations.grants import working_grants
-        from lbforge.operations.kubeconfig import admin_pair
-        from lbforge.operations.session import existing_state
         from lbforge.pki.admissions import ADMIN
         from lbforge.pki.certificates import expiry_of
-        from lbforge.services.access import user_of
+        from lbforge.services.api.access import user_of
 
         state = existing_state(load_config(config))
         rows: list[tuple[str, str, str | None, str, str]] = []
@@ -98,8 +98,8 @@ def revoke(
     """End every kubeconfig of that name. For `admin`, which `up` writes, write a new one."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.access import revoke_access
         from lbforge.config.loader import load_config
-        from lbforge.operations.grants import revoke_access
         from lbforge.pki.admissions import ADMIN
         from lbforge.pki.rotation import NEW_REQUESTS
 

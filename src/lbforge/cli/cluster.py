@@ -115,9 +115,9 @@ def _converge(
 ) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports import outcome_report
+        from lbforge.cli.reports.cluster import outcome_report
+        from lbforge.commands.up import Request, converge
         from lbforge.config.loader import load_config
-        from lbforge.operations.converge import Request, converge
 
         config = inputs.bundled(load_config(path), bundle, command, out.progress)
         request = Request(
@@ -134,7 +134,7 @@ def _converge(
 
 
 def _confirm_erasures(out: Output, erasures: Sequence[str]) -> None:
-    from lbforge.operations.converge import withhold_consent
+    from lbforge.commands.up import withhold_consent
 
     if not sys.stdin.isatty():
         withhold_consent(erasures)
@@ -158,8 +158,8 @@ def remove(
     """Erase the cluster and its data from the hosts."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.remove import remove_cluster
         from lbforge.config.loader import load_config
-        from lbforge.operations.remove import remove_cluster
 
         loaded = load_config(config)
         if not force:
@@ -203,8 +203,8 @@ def drain_node(
     """Cordon and drain a host, if the budget allows for one more to be out."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.node import drain_host
         from lbforge.config.loader import load_config
-        from lbforge.operations.maintenance import drain_host
 
         loaded = load_config(config)
         name = inputs.host_name(loaded, host)
@@ -224,8 +224,8 @@ def uncordon_node(
     """Wait until a drained host is Ready, and let pods onto it again."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.node import uncordon_host
         from lbforge.config.loader import load_config
-        from lbforge.operations.maintenance import uncordon_host
 
         loaded = load_config(config)
         name = inputs.host_name(loaded, host)

@@ -47,12 +47,12 @@ def validate(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Check the cluster file and its local add-ons."""
-    from lbforge.config.addons import read_addons
     from lbforge.config.loader import load_config
     from lbforge.config.model import Role
-    from lbforge.config.problems import key_text
-    from lbforge.config.references import references_in
+    from lbforge.config.parse.problems import key_text
+    from lbforge.config.parse.references import references_in
     from lbforge.config.releases import untested_notice
+    from lbforge.config.sections.addons import read_addons
     from lbforge.plan.versions import choose_versions
 
     with reporting(output) as out:
@@ -81,8 +81,8 @@ def migrate(
     This does not take over a running RKE cluster. FILE is left as it is.
     """
     from lbforge.config.loader import MAX_BYTES
-    from lbforge.config.migrate import convert, report
-    from lbforge.config.text import read_text
+    from lbforge.config.parse.text import read_text
+    from lbforge.config.rke import convert, report
 
     with reporting(output) as out:
         migration = convert.migrate(read_text(file, MAX_BYTES), file)

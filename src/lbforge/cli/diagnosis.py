@@ -48,9 +48,9 @@ def logs(
     """Show what a process on a host has logged."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.logs import read_log
         from lbforge.config.loader import load_config
-        from lbforge.hosts.logs import LogQuery
-        from lbforge.operations.logs import read_log
+        from lbforge.hosts.docker.logs import LogQuery
 
         if follow and output is o.Format.JSON:
             raise InputError("--follow has no end, so it cannot give one JSON document")
@@ -105,9 +105,9 @@ def support_bundle(
     with reporting(output) as out:
         from lbforge.backup.names import stamp
         from lbforge.cli import inputs
-        from lbforge.cli.reports import preview_report, status_report
+        from lbforge.cli.reports.cluster import preview_report, status_report
+        from lbforge.commands.support.collect import Reports, write_bundle
         from lbforge.config.loader import load_config
-        from lbforge.operations.support.collect import Reports, write_bundle
 
         loaded = load_config(config)
         path = file or Path(f"lbforge-support-{stamp(time.time())}.tar.gz")

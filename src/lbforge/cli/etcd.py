@@ -14,8 +14,8 @@ from lbforge.cli.output import Output, reporting
 from lbforge.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
+    from lbforge.commands.etcd.opening import Snapshot
     from lbforge.config.model import ClusterConfig
-    from lbforge.operations.backup.opening import Snapshot
 
 
 def _text(name: str, metavar: str, summary: str) -> object:
@@ -56,8 +56,8 @@ def snapshot_save(
         from lbforge.backup.names import stamp
         from lbforge.cli import inputs
         from lbforge.cli.s3_flags import S3Flags
+        from lbforge.commands.etcd.save import save_snapshot
         from lbforge.config.loader import load_config
-        from lbforge.operations.backup.save import save_snapshot
 
         name = _new_name(f"snapshot-{stamp(time.time())}" if name is None else name)
         if file and (file.is_dir() or not file.absolute().parent.is_dir()):
@@ -102,12 +102,12 @@ def snapshot_list(
     """List the snapshots on the etcd hosts and in the bucket; with --s3, in the bucket alone."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports import table
+        from lbforge.cli.reports.cluster import table
+        from lbforge.cli.reports.snapshots import listing
         from lbforge.cli.s3_flags import S3Flags
-        from lbforge.cli.snapshot_reports import listing
+        from lbforge.commands.etcd.save import list_snapshots
         from lbforge.config.loader import load_config
-        from lbforge.operations.backup.places import in_bucket
-        from lbforge.operations.backup.save import list_snapshots
+        from lbforge.phases.snapshots.places import in_bucket
 
         loaded = load_config(config)
         flags = S3Flags(s3, endpoint, ca, bucket_name, folder, region, access_key, secret_key)
@@ -159,11 +159,11 @@ def snapshot_restore(
     """Take the cluster back to a snapshot, on the hosts that the file lists."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.cli.reports.snapshots import moment
         from lbforge.cli.s3_flags import S3Flags
-        from lbforge.cli.snapshot_reports import moment
+        from lbforge.commands.etcd.opening import Source, read_identities
+        from lbforge.commands.etcd.restore import restore_snapshot
         from lbforge.config.loader import load_config
-        from lbforge.operations.backup.opening import Source, read_identities
-        from lbforge.operations.backup.restore import restore_snapshot
 
         if bool(name) == bool(file) or (file and s3):
             raise InputError("give either --name, with or without --s3, or --file")
@@ -194,7 +194,7 @@ def snapshot_restore(
 
 
 def _ask(out: Output, config: "ClusterConfig", snapshot: "Snapshot", dropped: list[str]) -> None:
-    from lbforge.cli.snapshot_reports import age, moment
+    from lbforge.cli.reports.snapshots import age, moment
 
     taken = snapshot.created
     when = f", taken {age(taken)} ago at {moment(taken)}" if taken else ""
@@ -215,10 +215,10 @@ def defrag(
     """Shrink etcd's files a member at a time, and lift the alarm of a full database."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports import table
-        from lbforge.cli.snapshot_reports import megabytes
+        from lbforge.cli.reports.cluster import table
+        from lbforge.cli.reports.snapshots import megabytes
+        from lbforge.commands.etcd.defrag import defragment
         from lbforge.config.loader import load_config
-        from lbforge.operations.backup.defrag import defragment
 
         loaded = load_config(config)
         done = defragment(loaded, inputs.trust(loaded, accept, strict), out.progress)

@@ -14,8 +14,8 @@ from lbforge.errors import InputError
 
 if TYPE_CHECKING:
     from lbforge.config.model import ClusterConfig
-    from lbforge.config.registries import Registry
     from lbforge.config.releases import Versions
+    from lbforge.config.sections.registries import Registry
 
 PASSWORD_VARIABLE = "LBFORGE_REGISTRY_PASSWORD"
 
@@ -84,8 +84,8 @@ def save(
     """Write the cluster's images to one file, for `--bundle` where there is no network."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.images import save_bundle
         from lbforge.config.loader import load_config
-        from lbforge.operations.air_gap import save_bundle
 
         cluster = load_config(config)
         trust = inputs.trust(cluster, accept, strict)
@@ -119,9 +119,9 @@ def push(
         from dataclasses import asdict
 
         from lbforge.cli import inputs
-        from lbforge.cli.reports import table
+        from lbforge.cli.reports.cluster import table
+        from lbforge.commands.images import push_images
         from lbforge.config.loader import load_config
-        from lbforge.operations.air_gap import push_images
 
         cluster = load_config(config)
         target, trust = _target(cluster, registry, user), inputs.trust(cluster, accept, strict)
@@ -141,7 +141,7 @@ def _target(cluster: "ClusterConfig", given: str | None, user: str | None) -> "R
     from pydantic import SecretStr
 
     from lbforge.config.image_names import location
-    from lbforge.config.registries import default_registry, registry_at
+    from lbforge.config.sections.registries import default_registry, registry_at
 
     listed = cluster.private_registries
     try:

@@ -4,13 +4,13 @@ import difflib
 from collections.abc import Collection
 from pathlib import Path
 
+from lbforge.cluster.certificates.directory import CertDirectory
+from lbforge.cluster.connection import Trust
+from lbforge.cluster.strategy import Strategy
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import certificates_path, earlier_certificates_path
 from lbforge.errors import InputError
-from lbforge.operations.custom_certs.directory import CertDirectory
-from lbforge.operations.session import Trust
-from lbforge.operations.strategy import Strategy
-from lbforge.operations.update import Restart
+from lbforge.phases.processes import Restart
 from lbforge.pki.rotation import NEW_REQUESTS
 from lbforge.plan.hosts import CERTIFICATE_HOLDERS
 from lbforge.plan.waves import STAGES
@@ -47,7 +47,7 @@ def bundled(
 ) -> ClusterConfig:
     if file is None:
         return config
-    from lbforge.operations.air_gap import with_bundle
+    from lbforge.commands.images import with_bundle
 
     return with_bundle(config, file, command, progress)
 

@@ -33,9 +33,9 @@ def plan(
     """Show what `up` would do. Changes nothing."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports import preview_report
+        from lbforge.cli.reports.cluster import preview_report
+        from lbforge.commands.plan import preview, preview_offline
         from lbforge.config.loader import load_config
-        from lbforge.operations.preview import preview, preview_offline
 
         if offline and check:
             raise InputError("--check compares with the hosts, so it cannot go with --offline")
@@ -70,9 +70,9 @@ def status(
     """Show the hosts and etcd. Exits with 1 unless all is well."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports import status_report
+        from lbforge.cli.reports.cluster import status_report
+        from lbforge.commands.status import cluster_status
         from lbforge.config.loader import load_config
-        from lbforge.operations.status import cluster_status
 
         loaded = load_config(config)
         found = cluster_status(loaded, inputs.trust(loaded, accept, strict), out.progress)
@@ -88,10 +88,10 @@ def kubeconfig(
 ) -> None:
     """Print the kubeconfig, and write it again if it is missing."""
     with reporting(output) as out:
+        from lbforge.cluster.connection import existing_state, warn_of_keys
+        from lbforge.cluster.kubeconfig import admin_kubeconfig, as_yaml, write_kubeconfig
         from lbforge.config.loader import load_config
         from lbforge.config.paths import kubeconfig_path
-        from lbforge.operations.kubeconfig import admin_kubeconfig, as_yaml, write_kubeconfig
-        from lbforge.operations.session import existing_state, warn_of_keys
 
         loaded = load_config(config)
         state = existing_state(loaded)
@@ -111,8 +111,8 @@ def version(
     """Show the cluster's Kubernetes version. For lbforge's own, use --version."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.status import server_version
         from lbforge.config.loader import load_config
-        from lbforge.operations.status import server_version
 
         loaded = load_config(config)
         found = server_version(loaded, inputs.trust(loaded, accept, strict), out.progress)

@@ -21,9 +21,9 @@ def list_certificates(
 ) -> None:
     """Show when the certificates expire. Asks no host."""
     with reporting(output) as out:
-        from lbforge.cli.certificate_reports import certificates_report
+        from lbforge.cli.reports.certificates import certificates_report
+        from lbforge.cluster.connection import existing_state, warn_of_keys
         from lbforge.config.loader import load_config
-        from lbforge.operations.session import existing_state, warn_of_keys
 
         loaded = load_config(config)
         state = existing_state(loaded)
@@ -41,11 +41,11 @@ def generate_csr(
     """Write keys and signing requests, for `up --custom-certs`."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.certificate_reports import requests_report
+        from lbforge.cli.reports.certificates import requests_report
+        from lbforge.cluster.certificates.directory import CertDirectory
+        from lbforge.commands.signing_requests import generate_requests
         from lbforge.config.loader import load_config
         from lbforge.config.paths import certificates_path
-        from lbforge.operations.custom_certs.directory import CertDirectory
-        from lbforge.operations.custom_certs.requests import generate_requests
 
         loaded = load_config(config)
         directory = CertDirectory(cert_dir or certificates_path(loaded.path))
@@ -103,10 +103,10 @@ def _rotate(
 ) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports import outcome_report
+        from lbforge.cli.reports.cluster import outcome_report
+        from lbforge.commands.rotate import rotate
+        from lbforge.commands.up import Request
         from lbforge.config.loader import load_config
-        from lbforge.operations.converge import Request
-        from lbforge.operations.rotate import rotate
 
         if services and kind == "authorities":
             raise InputError("--rotate-ca replaces every certificate, so it takes no --service")

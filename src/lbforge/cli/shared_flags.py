@@ -10,7 +10,7 @@ from typer.models import CommandInfo
 
 from lbforge.cli import options as o
 from lbforge.cli import state, verbosity
-from lbforge.config.overrides import overriding
+from lbforge.config.parse.overrides import overriding
 
 RecoverState = Annotated[
     bool,

@@ -18,10 +18,10 @@ def recover(
     """Write the state file and the kubeconfig again, from the hosts' copies."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.cluster.connection import warn_of_keys
+        from lbforge.commands.recover import recover_state
         from lbforge.config.loader import load_config
         from lbforge.config.paths import kubeconfig_path, state_path
-        from lbforge.operations.recover import recover_state
-        from lbforge.operations.session import warn_of_keys
 
         loaded = load_config(config)
         found = recover_state(loaded, inputs.trust(loaded, accept, strict), out.progress)
@@ -53,9 +53,9 @@ def claim(
     """Make the state this file's, after a change of cluster_name or of the file's name."""
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.claim_state import claim_state
         from lbforge.config.loader import load_config
         from lbforge.config.paths import state_path
-        from lbforge.operations.claim import claim_state
 
         loaded = load_config(config)
         state = claim_state(loaded, inputs.trust(loaded, accept, strict), out.progress)
@@ -75,8 +75,8 @@ def get_kubeconfig(
 ) -> None:
     """Write the kubeconfig again, from the state file. Asks no host."""
     with reporting(output) as out:
+        from lbforge.commands.recover import recover_kubeconfig
         from lbforge.config.loader import load_config
-        from lbforge.operations.recover import recover_kubeconfig
 
         path, set_aside = recover_kubeconfig(load_config(config), out.progress)
         lines = [f"Wrote {path}."]
@@ -87,8 +87,8 @@ def get_kubeconfig(
 def recover_first(path: Path, output: o.Format, accept: list[str] | None, strict: bool) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
+        from lbforge.commands.recover import recover_state
         from lbforge.config.loader import load_config
-        from lbforge.operations.recover import recover_state
 
         config = load_config(path)
         found = recover_state(config, inputs.trust(config, accept, strict), out.progress)

@@ -1,8 +1,8 @@
 """Checks of the API server's settings against each other and against its extra flags."""
 
-from lbforge.config.encryption import encrypts
 from lbforge.config.model import ClusterConfig, KubeApi
-from lbforge.config.problems import Problems
+from lbforge.config.parse.problems import Problems
+from lbforge.config.sections.encryption import encrypts
 
 _API = ("services", "kube-api")
 _ENCRYPTION = (*_API, "secrets_encryption_config")

@@ -1,8 +1,8 @@
 """Checks that a virtual address is free, as far as the file can tell."""
 
-from lbforge.config import values
 from lbforge.config.check_ranges import cluster_ranges
-from lbforge.config.draft import Draft
+from lbforge.config.parse import values
+from lbforge.config.parse.draft import Draft
 
 _BLOCK = "control_plane_endpoint"
 _HOST = (_BLOCK, "host")

@@ -2,12 +2,12 @@
 
 from pydantic import TypeAdapter
 
-from lbforge.config import values
 from lbforge.config.check_pools import spans_in
-from lbforge.config.draft import Draft
-from lbforge.config.fields import plain_word
-from lbforge.config.ingress import TRAEFIK_CLASS, class_name
-from lbforge.config.load_balancer import span_of
+from lbforge.config.parse import values
+from lbforge.config.parse.draft import Draft
+from lbforge.config.parse.fields import plain_word
+from lbforge.config.sections.ingress import TRAEFIK_CLASS, class_name
+from lbforge.config.sections.load_balancer import span_of
 
 _BLOCK = "ingress"
 _PROVIDER = (_BLOCK, "provider")

@@ -4,11 +4,12 @@ from ipaddress import IPv6Address
 
 from pydantic import TypeAdapter, ValidationError
 
-from lbforge.config import external_etcd, values
-from lbforge.config.documents import Key
-from lbforge.config.draft import Draft
-from lbforge.config.fields import plain_word
 from lbforge.config.model import Role, Roles
+from lbforge.config.parse import values
+from lbforge.config.parse.documents import Key
+from lbforge.config.parse.draft import Draft
+from lbforge.config.parse.fields import plain_word
+from lbforge.config.sections import external_etcd
 
 _ROLES: TypeAdapter[tuple[Role, ...]] = TypeAdapter(Roles)
 # The name becomes the value of the label kubernetes.io/hostname.

@@ -1,10 +1,10 @@
 """Checks that the pools' addresses are free, as far as the file can tell."""
 
-from lbforge.config import values
 from lbforge.config.check_ranges import cluster_ranges
-from lbforge.config.documents import Key
-from lbforge.config.draft import Draft
-from lbforge.config.load_balancer import Span, span_of
+from lbforge.config.parse import values
+from lbforge.config.parse.documents import Key
+from lbforge.config.parse.draft import Draft
+from lbforge.config.sections.load_balancer import Span, span_of
 
 _BLOCK = "load_balancer"
 _POOLS = (_BLOCK, "pools")

@@ -2,13 +2,13 @@
 
 from ipaddress import IPv4Address, IPv4Network, IPv6Network
 
-from lbforge.config import values
 from lbforge.config.check_nodes import internal_addresses
-from lbforge.config.documents import Key
-from lbforge.config.draft import Draft
 from lbforge.config.model import DEFAULT_POD_RANGE, DEFAULT_SERVICE_RANGE
-from lbforge.config.problems import key_text
-from lbforge.config.ranges import LEAST_IPV6_MTU, IpNetwork, Ranges, labelled, ranges_of
+from lbforge.config.parse import values
+from lbforge.config.parse.documents import Key
+from lbforge.config.parse.draft import Draft
+from lbforge.config.parse.problems import key_text
+from lbforge.config.sections.ranges import LEAST_IPV6_MTU, IpNetwork, Ranges, labelled, ranges_of
 
 POD_RANGE = ("services", "kube-controller", "cluster_cidr")
 SERVICE_RANGE = ("services", "kube-api", "service_cluster_ip_range")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lbforge.config import etcd_flags, releases, values
+from lbforge.config import etcd_flags, releases
 from lbforge.config.check_ranges import (
     DNS_SERVER,
     POD_RANGE,
@@ -10,12 +10,13 @@ from lbforge.config.check_ranges import (
     pod_range,
     service_range,
 )
-from lbforge.config.documents import Key
-from lbforge.config.draft import Draft
 from lbforge.config.model import Kubelet
-from lbforge.config.problems import key_text
-from lbforge.config.system_images import etcd_tag
-from lbforge.config.versions import etcd_key, source_of
+from lbforge.config.parse import values
+from lbforge.config.parse.documents import Key
+from lbforge.config.parse.draft import Draft
+from lbforge.config.parse.problems import key_text
+from lbforge.config.sections.system_images import etcd_tag
+from lbforge.config.sections.versions import etcd_key, source_of
 
 PROGRAMS = {
     "etcd": "etcd",

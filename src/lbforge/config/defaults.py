@@ -3,7 +3,7 @@
 from typing import TypeVar
 
 from lbforge.config.model import ClusterConfig, Services, SshTarget
-from lbforge.config.ranges import ranges_of
+from lbforge.config.sections.ranges import ranges_of
 
 _Target = TypeVar("_Target", bound=SshTarget)
 _RANGE = "service_cluster_ip_range"

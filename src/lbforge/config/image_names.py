@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from lbforge.config.problems import quote
+from lbforge.config.parse.problems import quote
 
 DOCKER_HUB = "docker.io"
 _HUB_API = "registry-1.docker.io"

@@ -5,7 +5,6 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from lbforge.config.backup import check_backup
 from lbforge.config.check_api import check_api
 from lbforge.config.check_endpoint import check_endpoint
 from lbforge.config.check_ingress import check_ingress
@@ -14,21 +13,22 @@ from lbforge.config.check_pools import check_pools
 from lbforge.config.check_ranges import check_ranges
 from lbforge.config.check_services import check_services
 from lbforge.config.defaults import with_derived_defaults
-from lbforge.config.documents import Document, keep_text, read_documents
-from lbforge.config.draft import Draft
-from lbforge.config.external_etcd import check_external_etcd
-from lbforge.config.fields import plain_word
-from lbforge.config.keys import known_settings
 from lbforge.config.model import ClusterConfig
-from lbforge.config.overrides import overrides
-from lbforge.config.problems import Problems, Source
-from lbforge.config.proxy import check_proxy
-from lbforge.config.references import resolve_references
-from lbforge.config.registries import check_registries
-from lbforge.config.retype import retype_plugins
-from lbforge.config.system_images import check_system_images
-from lbforge.config.text import check_size, read_text
-from lbforge.config.versions import check_versions
+from lbforge.config.parse.documents import Document, keep_text, read_documents
+from lbforge.config.parse.draft import Draft
+from lbforge.config.parse.fields import plain_word
+from lbforge.config.parse.keys import known_settings
+from lbforge.config.parse.overrides import overrides
+from lbforge.config.parse.problems import Problems, Source
+from lbforge.config.parse.references import resolve_references
+from lbforge.config.parse.retype import retype_plugins
+from lbforge.config.parse.text import check_size, read_text
+from lbforge.config.sections.backup import check_backup
+from lbforge.config.sections.external_etcd import check_external_etcd
+from lbforge.config.sections.proxy import check_proxy
+from lbforge.config.sections.registries import check_registries
+from lbforge.config.sections.system_images import check_system_images
+from lbforge.config.sections.versions import check_versions
 from lbforge.errors import InputError
 
 MAX_BYTES = 10_000_000

@@ -8,7 +8,7 @@ import inspect
 from functools import cache
 from itertools import pairwise
 
-from lbforge.config.fields import Section
+from lbforge.config.parse.fields import Section
 
 
 @cache

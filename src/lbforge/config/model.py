@@ -15,27 +15,31 @@ from pydantic import (
     model_validator,
 )
 
-from lbforge.config import external_etcd
-from lbforge.config import fields as f
-from lbforge.config.admission import AdmissionConfiguration, EventRateLimit, PodSecurityLevel
-from lbforge.config.audit import AuditLog
-from lbforge.config.backup import BackupConfig
-from lbforge.config.certificates import Certificates
-from lbforge.config.dns import Dns
-from lbforge.config.encryption import SecretsEncryption
-from lbforge.config.endpoint import ControlPlaneEndpoint
-from lbforge.config.fields import Section, one_of
-from lbforge.config.ingress import Ingress, IngressStatus
-from lbforge.config.inline import BlankIsUnset, OffIsUnset
-from lbforge.config.load_balancer import LoadBalancer
-from lbforge.config.monitoring import Monitoring
-from lbforge.config.problems import Source
-from lbforge.config.proxy import Proxy
-from lbforge.config.ranges import Ranges, ranges_of
-from lbforge.config.registries import Registry
-from lbforge.config.system_images import SystemImage, SystemImages
-from lbforge.config.versions import CompanionVersions
-from lbforge.config.webhook import Strategies, Webhook
+from lbforge.config.parse import fields as f
+from lbforge.config.parse.fields import Section, one_of
+from lbforge.config.parse.inline import BlankIsUnset, OffIsUnset
+from lbforge.config.parse.problems import Source
+from lbforge.config.sections import external_etcd
+from lbforge.config.sections.admission import (
+    AdmissionConfiguration,
+    EventRateLimit,
+    PodSecurityLevel,
+)
+from lbforge.config.sections.audit import AuditLog
+from lbforge.config.sections.backup import BackupConfig
+from lbforge.config.sections.certificates import Certificates
+from lbforge.config.sections.dns import Dns
+from lbforge.config.sections.encryption import SecretsEncryption
+from lbforge.config.sections.endpoint import ControlPlaneEndpoint
+from lbforge.config.sections.ingress import Ingress, IngressStatus
+from lbforge.config.sections.load_balancer import LoadBalancer
+from lbforge.config.sections.monitoring import Monitoring
+from lbforge.config.sections.proxy import Proxy
+from lbforge.config.sections.ranges import Ranges, ranges_of
+from lbforge.config.sections.registries import Registry
+from lbforge.config.sections.system_images import SystemImage, SystemImages
+from lbforge.config.sections.versions import CompanionVersions
+from lbforge.config.sections.webhook import Strategies, Webhook
 
 DEFAULT_POD_RANGE = "10.42.0.0/16"
 DEFAULT_SERVICE_RANGE = "10.43.0.0/16"

@@ -6,12 +6,12 @@ The model describes settings once they are read. This widens that to what people
 import re
 from typing import Any
 
-from lbforge.config import rke
-from lbforge.config.fields import Section, plain_word
-from lbforge.config.keys import keys_of
 from lbforge.config.meanings import meanings
 from lbforge.config.model import ClusterConfig
-from lbforge.config.references import FROM_ENV, FROM_FILE, referable_keys
+from lbforge.config.parse.fields import Section, plain_word
+from lbforge.config.parse.keys import keys_of
+from lbforge.config.parse.references import FROM_ENV, FROM_FILE, referable_keys
+from lbforge.config.rke import keys as rke
 
 Schema = dict[str, Any]
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from lbforge.config.model import Node
 from lbforge.config.paths import HostPaths
 from lbforge.hosts.errors import DroppedError
-from lbforge.hosts.ssh import SshConnection, retry_dropped
+from lbforge.hosts.ssh.client import SshConnection, retry_dropped
 from lbforge.hosts.subnets import (
     LastingAddress,
     Subnet,

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
 from lbforge.errors import InputError, LbforgeError, RefusedError
-from lbforge.hosts.credentials import Credentials
 from lbforge.hosts.errors import HostKeyError
 from lbforge.hosts.host import Host, open_host
-from lbforge.hosts.hostkeys import HostKeyPolicy
-from lbforge.hosts.routes import Route, Router
-from lbforge.hosts.ssh import SshConnection
+from lbforge.hosts.ssh.client import SshConnection
+from lbforge.hosts.ssh.credentials import Credentials
+from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
+from lbforge.hosts.ssh.routes import Route, Router
 from lbforge.parallel import attempt_each
 from lbforge.progress import Progress
 

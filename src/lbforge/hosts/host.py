@@ -11,11 +11,11 @@ from paramiko import Channel
 
 from lbforge.config.model import Node
 from lbforge.config.paths import HostPaths
-from lbforge.hosts.bridge import as_socket
-from lbforge.hosts.engine import SshEngine, dial_stdio
+from lbforge.hosts.docker.engine import SshEngine, dial_stdio
 from lbforge.hosts.errors import DockerHungUpError, HostError
 from lbforge.hosts.facts import Facts, gather_facts
-from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection, retry_dropped
+from lbforge.hosts.ssh.bridge import as_socket
+from lbforge.hosts.ssh.client import ForwardingForbiddenError, SshConnection, retry_dropped
 from lbforge.parallel import meanwhile
 
 OLDEST_API = "1.41"  # Docker 20.10, the first with cgroup namespace modes

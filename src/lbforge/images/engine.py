@@ -19,7 +19,7 @@ import urllib3
 
 from lbforge.config.image_names import ImageName
 from lbforge.errors import LbforgeError
-from lbforge.hosts.containers import TEMPORARY_LABEL
+from lbforge.hosts.docker.containers import TEMPORARY_LABEL
 from lbforge.images import digests
 from lbforge.images.catalog import ARCHITECTURES
 from lbforge.images.files import CHUNK

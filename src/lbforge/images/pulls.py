@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from lbforge.config.image_names import ImageName, image_name
-from lbforge.config.registries import Registry, sources_of
+from lbforge.config.sections.registries import Registry, sources_of
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.hosts import containers
+from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.images import engine

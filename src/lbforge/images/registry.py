@@ -16,7 +16,7 @@ import requests
 import urllib3
 from requests.adapters import HTTPAdapter
 
-from lbforge.config.registries import Registry
+from lbforge.config.sections.registries import Registry
 from lbforge.errors import LbforgeError
 from lbforge.images.files import CHUNK
 

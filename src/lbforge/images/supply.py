@@ -8,7 +8,7 @@ from lbforge.config.image_names import image_name
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
 from lbforge.errors import LbforgeError
-from lbforge.hosts.ssh import retry_dropped
+from lbforge.hosts.ssh.client import retry_dropped
 from lbforge.images import engine, store
 from lbforge.images.engine import Engine
 from lbforge.images.ledger import Ledger

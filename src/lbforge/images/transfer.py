@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lbforge.config.image_names import ImageName
-from lbforge.config.registries import Registry, sources_of
+from lbforge.config.sections.registries import Registry, sources_of
 from lbforge.errors import LbforgeError
 from lbforge.images import store
 from lbforge.images.files import scratch

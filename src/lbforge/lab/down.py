@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from lbforge.errors import InputError
-from lbforge.lab.builder import sweep_builder
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.record import CLUSTER_FILE, HOME, RECORD, Lab
+from lbforge.lab.software.builder import sweep_builder
 from lbforge.lab.system import locked, remove_tree, require_root
 
 

@@ -1,8 +1,8 @@
 """`lab info`: a lab as data and as text."""
 
-from lbforge.lab import mirror
 from lbforge.lab.layout import FREE_ADDRESSES, REGISTRY, USER, WORKLOAD_IMAGE, WORKSTATION_ADDRESS
 from lbforge.lab.record import CLUSTER_FILE, KUBECONFIG, Lab
+from lbforge.lab.software import mirror
 
 
 def document(lab: Lab) -> dict[str, object]:

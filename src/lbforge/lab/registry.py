@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from lbforge.lab.layout import REGISTRY, WORKLOAD_REPOSITORY, WORKLOAD_TAG, WORKSTATION_ADDRESS
+from lbforge.lab.software.workload import busybox_layer
 from lbforge.lab.system import architecture
-from lbforge.lab.workload import busybox_layer
 
 CERTIFICATE = "etc/docker/registry/tls.crt"
 KEY = "etc/docker/registry/tls.key"

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from lbforge.config.releases import versions_for
 from lbforge.errors import InputError, LbforgeError, RefusedError
-from lbforge.lab import disks, faults, mirror, mirror_server, network, relay, supplies
+from lbforge.lab import disks, faults, network, relay
 from lbforge.lab.cgroups import Cgroup, name_for
 from lbforge.lab.cluster_file import cluster_file
-from lbforge.lab.debian import debian_12_tree, machine_tree, vm_tree
 from lbforge.lab.layout import Host
 from lbforge.lab.record import CLUSTER_FILE, HOME, KUBECONFIG, RECORD, STATE_FILE, Lab
+from lbforge.lab.software import mirror, mirror_server, supplies
+from lbforge.lab.software.debian import debian_12_tree, machine_tree, vm_tree
+from lbforge.lab.software.testing import new_docker_tree
 from lbforge.lab.system import SYSTEM_PATH, locked, programs, remove_tree, require_root, write_file
-from lbforge.lab.testing import new_docker_tree
 from lbforge.lab.vm import require_qemu
 from lbforge.parallel import run_each
 from lbforge.progress import Progress

@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 
 from lbforge.plan.container import ENVIRONMENT_LABEL
 from lbforge.plan.diff import Container
-from lbforge.services import apiserver, encryption, etcd, kubelet
+from lbforge.services import apiserver, etcd, kubelet
+from lbforge.services.api import encryption
 from lbforge.services.controllers import CONTROLLER_MANAGER
 from lbforge.services.etcd_checks import environment_flags
 from lbforge.services.process import FILES, Process

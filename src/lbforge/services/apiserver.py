@@ -4,7 +4,8 @@ from lbforge.balancer.haproxy import API_PORT
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import KeyPair, Subject
-from lbforge.services import admission, audit, authorization, encryption, etcd
+from lbforge.services import etcd
+from lbforge.services.api import admission, audit, authorization, encryption
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line, json_file

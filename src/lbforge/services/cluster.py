@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.config.paths import HostPaths
 from lbforge.config.releases import Versions
+from lbforge.config.sections.endpoint import Provider
 from lbforge.pki.admissions import Admissions
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Keyring

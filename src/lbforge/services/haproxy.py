@@ -15,7 +15,8 @@ from lbforge.balancer.haproxy import (
 from lbforge.config.model import Role
 from lbforge.config.paths import RUNTIME
 from lbforge.pki.certificates import Subject
-from lbforge.services import controllers, denials
+from lbforge.services import controllers
+from lbforge.services.api import denials
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.keepalived import virtual_address
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ipaddress import ip_network
 from urllib.parse import urlsplit
 
-from lbforge.config.values import as_ip
+from lbforge.config.parse.values import as_ip
 from lbforge.services.cluster import Cluster
 from lbforge.services.process import FILES, File, Process
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lbforge.config.image_names import Location, location
-from lbforge.config.registries import Registry, registry_at
 from lbforge.config.releases import numbers
+from lbforge.config.sections.registries import Registry, registry_at
 from lbforge.services.process import File
 
 USERS_HOSTS = "/etc/containerd/certs.d"

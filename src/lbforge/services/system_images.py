@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import Versions
-from lbforge.services import metrics_server
+from lbforge.services.addons import metrics_server
 from lbforge.services.cluster import Cluster
 from lbforge.services.process import Process
 

@@ -4,9 +4,9 @@ from functools import cache
 from importlib.resources import files
 
 from lbforge.balancer.forwarding import RULES_TABLE
-from lbforge.config.load_balancer import span_of
 from lbforge.config.model import Role
 from lbforge.config.paths import RUNTIME
+from lbforge.config.sections.load_balancer import span_of
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.process import FILES, File, Probe, Process
 

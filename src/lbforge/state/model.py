@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, with_config
 
-from lbforge.config.certificates import duration_of
-from lbforge.config.endpoint import Provider
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import Versions
+from lbforge.config.sections.certificates import duration_of
+from lbforge.config.sections.endpoint import Provider
 from lbforge.pki.admissions import Admissions
 from lbforge.pki.certificates import check_pair
 from lbforge.pki.encryption import Encryption

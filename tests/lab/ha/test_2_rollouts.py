@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lbforge.operations.backup.opening import Source, unpack
+from lbforge.commands.etcd.opening import Source, unpack
 from tests.lab.delivery import one_copy
 from tests.lab.harness import eventually, replaced
 from tests.lab.observers import api_client, nodes_out, observing

@@ -17,7 +17,7 @@ import yaml
 from lbforge.cache import cache_dir
 from lbforge.config.releases import Versions
 from lbforge.images import bundle
-from lbforge.lab.debian import machine_tree
+from lbforge.lab.software.debian import machine_tree
 from lbforge.lab.system import architecture
 from lbforge.progress import Progress
 from tests.lab import registries

@@ -10,8 +10,8 @@ import pyrage
 import pytest
 
 from lbforge.backup.archive import DamagedError
+from lbforge.commands.etcd.opening import Source, read_identities, unpack
 from lbforge.errors import InputError, RefusedError
-from lbforge.operations.backup.opening import Source, read_identities, unpack
 from tests.unit.plan.clusters import STATE
 
 HERE = Path(__file__).parent

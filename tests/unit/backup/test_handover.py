@@ -14,8 +14,8 @@ from lbforge.config.paths import HostPaths
 from lbforge.errors import LbforgeError
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
-from lbforge.operations.backup import handover
-from lbforge.operations.backup.places import Copy
+from lbforge.phases.snapshots import handover
+from lbforge.phases.snapshots.places import Copy
 from lbforge.progress import Progress
 from tests.unit.backup.test_schedule import DAY, KIT, whole
 

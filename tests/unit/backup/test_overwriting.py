@@ -5,10 +5,10 @@ import pytest
 
 from lbforge.backup.directory import Directory
 from lbforge.backup.names import Entry
+from lbforge.commands.etcd.overwriting import require_free_name
 from lbforge.errors import RefusedError
 from lbforge.hosts.host import Host
-from lbforge.operations.backup.overwriting import require_free_name
-from lbforge.operations.backup.places import Copy
+from lbforge.phases.snapshots.places import Copy
 
 HERE = Path(__file__).parent
 MANIFEST = Directory(HERE).manifest("format-1.zip")

@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from lbforge.operations.backup import data
+from lbforge.phases.restore import data
 
 
 @pytest.mark.parametrize("had_data", [True, False], ids=["old member", "new member"])

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 from lbforge.cli.main import app
 from lbforge.cli.s3_flags import S3Flags
 from lbforge.config.loader import parse_config
+from lbforge.engine.snapshot_inputs import pack
 from lbforge.errors import InputError
-from lbforge.operations.backup.kit import pack
 from lbforge.services.backup import is_recurring
 from tests.unit.plan.clusters import STATE, config_text, make_config
 
@@ -126,7 +126,7 @@ def test_flags_win_over_the_file_and_the_file_over_the_environment(monkeypatch):
 def test_bad_usage_is_refused_before_any_host_is_asked(
     tmp_path, monkeypatch, arguments, status, message
 ):
-    monkeypatch.setattr("lbforge.operations.session.connect", None)
+    monkeypatch.setattr("lbforge.cluster.connection.connect", None)
     (tmp_path / "cluster.yml").write_text(config_text())
     done = CliRunner().invoke(app, ["etcd", *arguments.split(), f"--config={tmp_path}/cluster.yml"])
     assert (done.exit_code, message in done.output) == (status, True), done.output

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from lbforge.cluster.members import login_of
 from lbforge.config.loader import load_config
 from lbforge.config.model import Role
-from lbforge.operations.membership.roster import login_of
 from lbforge.state.store import save_state
 from tests.unit.plan.clusters import STATE
 

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from lbforge.config.problems import key_text
-from lbforge.config.rke import UNHONOURED
+from lbforge.config.parse.problems import key_text
+from lbforge.config.rke.keys import UNHONOURED
 from lbforge.errors import InputError
 from tests.unit.config.rke_keys import ALL_KEYS, file_with, leaves, something_like
 

@@ -9,11 +9,11 @@ from typer.testing import CliRunner
 
 from lbforge.cli.main import app
 from lbforge.config.loader import only_document
-from lbforge.config.migrate.convert import migrate
-from lbforge.config.migrate.layout import layout_of
-from lbforge.config.migrate.rewrite import rewrite
-from lbforge.config.problems import key_text
+from lbforge.config.parse.problems import key_text
 from lbforge.config.releases import DEFAULT_KUBERNETES
+from lbforge.config.rke.convert import migrate
+from lbforge.config.rke.layout import layout_of
+from lbforge.config.rke.rewrite import rewrite
 from lbforge.errors import InputError
 from tests.unit.config.conftest import ONE_NODE
 from tests.unit.config.rke_keys import ALL_KEYS, file_with, leaves, something_like

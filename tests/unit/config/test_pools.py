@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.config.load_balancer import span_of
+from lbforge.config.sections.load_balancer import span_of
 
 
 def pools(*addresses):

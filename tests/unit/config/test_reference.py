@@ -7,12 +7,12 @@ from typing import get_origin
 
 import pytest
 
-from lbforge.config.keys import keys_of
 from lbforge.config.meanings import meanings
 from lbforge.config.model import ClusterConfig, Service, Services, SshTarget
-from lbforge.config.references import models_in, referable_keys
+from lbforge.config.parse.keys import keys_of
+from lbforge.config.parse.references import models_in, referable_keys
 from lbforge.config.releases import RELEASES, TESTED, versions_for
-from lbforge.config.rke import UNHONOURED
+from lbforge.config.rke.keys import UNHONOURED
 
 
 def table(header, rows):

@@ -11,9 +11,9 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 from typer.testing import CliRunner
 
 from lbforge.cli.main import app
+from lbforge.cluster.config_copy import travelling_copy
 from lbforge.config.loader import parse_config
-from lbforge.config.migrate.convert import migrate
-from lbforge.operations.backup.file_copy import travelling_copy
+from lbforge.config.rke.convert import migrate
 
 BASTION = "bastion_host:\n  address: b\n  user: u\n  ssh_key: %s\n"
 S3 = """

@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.config.rke import OPTIONAL, UNHONOURED
+from lbforge.config.rke.keys import OPTIONAL, UNHONOURED
 
 ALL_KEYS = """
 nodes:

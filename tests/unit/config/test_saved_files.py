@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from lbforge.cli.main import app
-from lbforge.config.keys import keys_of
 from lbforge.config.loader import MAX_BYTES, load_config, parse_config
 from lbforge.config.model import ClusterConfig
+from lbforge.config.parse.keys import keys_of
 from lbforge.errors import InputError
 from tests.unit.config.conftest import ONE_NODE
 

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric import ed25519
 from paramiko import Ed25519Key
 
 from lbforge.config.model import ClusterConfig, Node
-from lbforge.hosts.routes import Router
+from lbforge.hosts.ssh.routes import Router
 from lbforge.progress import Progress
 
 ADDRESS = "w1.example.com"

@@ -7,8 +7,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import PrivateFormat
 
 from lbforge.errors import InputError
-from lbforge.hosts.certificates import kind_of
-from lbforge.hosts.credentials import Credentials
+from lbforge.hosts.ssh.certificates import kind_of
+from lbforge.hosts.ssh.credentials import Credentials
 from tests.ssh_agent import running_agent
 from tests.unit.hosts.keys import certificate, private_text, public_text, route
 

@@ -5,8 +5,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from paramiko import Ed25519Key, HostKeys
 
 from lbforge.hosts.errors import HostKeyError
-from lbforge.hosts.hostkeys import HostKeyPolicy
-from lbforge.hosts.known_hosts import fingerprint
+from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
+from lbforge.hosts.ssh.known_hosts import fingerprint
 from tests.unit.hosts.keys import (
     ADDRESS,
     certificate,

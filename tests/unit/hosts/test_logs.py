@@ -3,7 +3,7 @@ import struct
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lbforge.hosts.logs import lines_of_frames
+from lbforge.hosts.docker.logs import lines_of_frames
 
 FRAMES = [(1, b"one\nhalf \xc3"), (2, b"between\n"), (1, b"\xa9 line\n\n"), (2, b"\xff no end")]
 STREAM = b"".join(struct.pack(">B3xI", kind, len(data)) + data for kind, data in FRAMES)

@@ -3,7 +3,7 @@ from http.client import HTTPException
 
 import pytest
 
-from lbforge.hosts.pipelining import get_all
+from lbforge.hosts.docker.pipelining import get_all
 
 SIZED = b"HTTP/1.1 404 Not Found\r\nContent-Length: 2\r\n\r\nno"
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n1\r\nb\r\n0\r\n\r\n"

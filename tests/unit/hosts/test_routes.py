@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
+from lbforge.cluster.desired import choose_software
+from lbforge.cluster.kubeconfig import admin_kubeconfig
+from lbforge.cluster.members import former_nodes, login_of
 from lbforge.config.loader import parse_config
 from lbforge.config.paths import HostPaths
 from lbforge.errors import InputError
 from lbforge.hosts import fleet
-from lbforge.hosts.hostkeys import HostKeyPolicy
-from lbforge.hosts.routes import Router
-from lbforge.operations.kubeconfig import admin_kubeconfig
-from lbforge.operations.membership.roster import former_nodes, login_of
-from lbforge.operations.target import choose_software
+from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
+from lbforge.hosts.ssh.routes import Router
 from lbforge.progress import Progress
 from lbforge.state.model import StoredHost, new_state
 from tests.lab.harness import LBFORGE, run
@@ -145,7 +145,7 @@ def test_a_proxy_that_cannot_be_used_is_left_out_and_the_rest_holds(cluster):
 
 def test_the_systems_config_counts_wherever_home_is(cluster, dot_ssh, monkeypatch):
     (dot_ssh / "system").write_text("RequiredRSASize 4096\nUser nobody")
-    monkeypatch.setattr("lbforge.hosts.sshconfig.SYSTEM_CONFIG", str(dot_ssh / "system"))
+    monkeypatch.setattr("lbforge.hosts.ssh.config.SYSTEM_CONFIG", str(dot_ssh / "system"))
     route = only_route(cluster(f"{ALIAS}Host other\n Port 1"))
     assert (route.user, route.rules.least_rsa_bits) == ("ops", 4096)
 

@@ -14,15 +14,16 @@ from pydantic import SecretStr
 
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
-from lbforge.hosts import fleet, link
-from lbforge.hosts.credentials import Credentials
+from lbforge.hosts import fleet
 from lbforge.hosts.errors import DroppedError, HostKeyError, UnreachableError
 from lbforge.hosts.facts import gather_facts
-from lbforge.hosts.hostkeys import HostKeyPolicy
-from lbforge.hosts.login import ATTEMPTS
 from lbforge.hosts.plain_http import get_once
-from lbforge.hosts.routes import Router
-from lbforge.hosts.ssh import ForwardingForbiddenError, SshConnection
+from lbforge.hosts.ssh import link
+from lbforge.hosts.ssh.client import ForwardingForbiddenError, SshConnection
+from lbforge.hosts.ssh.credentials import Credentials
+from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
+from lbforge.hosts.ssh.login import ATTEMPTS
+from lbforge.hosts.ssh.routes import Router
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
 from tests.unit.hosts.keys import line, new_host_key, new_private_text
@@ -313,7 +314,7 @@ def test_a_port_from_the_ssh_config_is_a_changed_route(server, dot_ssh):
 def test_only_a_proxy_command_that_was_turned_away_queues_for_retries(
     server, dot_ssh, monkeypatch, words, runs, queued, cause
 ):
-    monkeypatch.setattr("lbforge.hosts.login._LATER_TRIES", queue := MagicMock())
+    monkeypatch.setattr("lbforge.hosts.ssh.login._LATER_TRIES", queue := MagicMock())
     script = f"echo >>{dot_ssh}/runs; echo {words} >&2; exit 3"
     (dot_ssh / "config").write_text(f"ProxyCommand sh -c '{script}'")
     error = failed_login(connect(server)[1])

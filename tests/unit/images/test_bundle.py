@@ -8,13 +8,13 @@ import pytest
 from typer.testing import CliRunner
 
 from lbforge.cli.main import app
+from lbforge.cluster.desired import choose_software
+from lbforge.commands.images import with_bundle
 from lbforge.config.loader import load_config
 from lbforge.errors import InputError, RefusedError
 from lbforge.images import store
 from lbforge.images.ledger import Ledger
 from lbforge.images.sources import gather
-from lbforge.operations.air_gap import with_bundle
-from lbforge.operations.target import choose_software
 from lbforge.progress import Progress
 from lbforge.state.model import new_state
 from lbforge.state.store import save_state

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lbforge.hosts import containers
+from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError
 from lbforge.images import peers, store
 from tests.unit.images.archives import images_in, members_of, saved

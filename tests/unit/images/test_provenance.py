@@ -7,16 +7,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from lbforge.cluster.connection import Session
+from lbforge.cluster.deliver import deliver
+from lbforge.cluster.desired import choose_software
+from lbforge.cluster.obtainable_images import obtainable
+from lbforge.commands import images as air_gap
 from lbforge.config.model import Role
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError
 from lbforge.hosts.fleet import Fleet
 from lbforge.images import bundle, digests, peers, store
-from lbforge.operations import air_gap
-from lbforge.operations.backup.software import obtainable
-from lbforge.operations.deliver import deliver
-from lbforge.operations.session import Session
-from lbforge.operations.target import choose_software
 from lbforge.state.model import StoredHost
 from lbforge.state.ownership import named_after
 from lbforge.state.store import save_state

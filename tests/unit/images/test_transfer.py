@@ -13,7 +13,7 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from lbforge.config.image_names import image_name
-from lbforge.config.registries import Registry
+from lbforge.config.sections.registries import Registry
 from lbforge.errors import LbforgeError
 from lbforge.images import store
 from lbforge.images.registry import Client

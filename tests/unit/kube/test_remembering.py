@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
+from lbforge.cluster.remembering_client import RememberingKubeClient
 from lbforge.kube.client import ApiError, ApiUnavailableError
-from lbforge.management.remembering_client import RememberingKubeClient
 from lbforge.parallel import meanwhile
 from tests.unit.kube.tls_server import Reply, client_tls, status
 

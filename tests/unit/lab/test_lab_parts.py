@@ -14,11 +14,11 @@ from lbforge.errors import InputError
 from lbforge.lab import relay, system, vm
 from lbforge.lab.cgroups import Cgroup, v1_directories
 from lbforge.lab.cluster_file import cluster_file
-from lbforge.lab.debian import PUBLIC_MIRROR, choose_mirror
 from lbforge.lab.layout import FREE_ADDRESSES, WORKSTATION_ADDRESS, lay_out
 from lbforge.lab.machine import Machine
 from lbforge.lab.process import Process
 from lbforge.lab.record import RECORD, Lab
+from lbforge.lab.software.debian import PUBLIC_MIRROR, choose_mirror
 
 
 @pytest.mark.parametrize(

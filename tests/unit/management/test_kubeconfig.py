@@ -16,9 +16,9 @@ import yaml
 
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import ApiUnavailableError
-from lbforge.management.connection import connect
-from lbforge.management.credentials import Credentials
-from lbforge.management.kubeconfig import read_context
+from lbforge.phases.endpoint.management.connection import connect
+from lbforge.phases.endpoint.management.credentials import Credentials
+from lbforge.phases.endpoint.management.kubeconfig import read_context
 from tests.unit.kube.tls_server import write_identity
 
 SECRET = "hunter2"

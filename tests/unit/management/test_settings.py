@@ -10,11 +10,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lbforge.cluster.desired import choose_software
 from lbforge.config.loader import parse_config
 from lbforge.errors import InputError
-from lbforge.management.manifests import granted, service_name
-from lbforge.operations.service_target import backend_addresses
-from lbforge.operations.target import choose_software
+from lbforge.phases.endpoint.management.manifests import granted, service_name
+from lbforge.phases.endpoint.service_target import backend_addresses
 from lbforge.state.model import StoredHost, new_state
 
 SERVICE = {"kubeconfig": "management.yml", "namespace": "clusters"}

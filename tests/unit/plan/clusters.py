@@ -4,9 +4,9 @@ import json
 from copy import deepcopy
 from pathlib import Path
 
+from lbforge.cluster.desired_endpoint import known_endpoint, planned_endpoint
 from lbforge.config.loader import parse_config
 from lbforge.images.catalog import image_set
-from lbforge.operations.endpoint import known_endpoint, planned_endpoint
 from lbforge.plan.container import container_body, host_files, seed_files
 from lbforge.plan.diff import Observed
 from lbforge.plan.hosts import plan_hosts

@@ -8,10 +8,10 @@ from textwrap import dedent
 import pytest
 import yaml
 
+from lbforge.cluster.config_copy import travelling_copy
 from lbforge.config.loader import parse_config
 from lbforge.errors import InputError
-from lbforge.operations.backup.file_copy import travelling_copy
-from lbforge.services import coredns, metrics_server, traefik
+from lbforge.services.addons import coredns, metrics_server, traefik
 from tests.unit.plan.clusters import flags, make_cluster, make_config, processes
 
 KEY = "c2l4dGVlbiBieXRlIGtleQ=="

@@ -5,7 +5,7 @@ import pytest
 from lbforge.errors import InputError
 from lbforge.pki.admissions import Admissions
 from lbforge.plan.hosts import plan_hosts
-from lbforge.services.denials import authorizers, denials_of
+from lbforge.services.api.denials import authorizers, denials_of
 from tests.unit.plan.clusters import make_cluster, make_config
 
 

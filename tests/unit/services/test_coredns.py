@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.services import coredns
+from lbforge.services.addons import coredns
 from tests.unit.plan.clusters import make_cluster, roles
 
 

@@ -1,6 +1,6 @@
 import json
 
-from lbforge.services import rbac, traefik
+from lbforge.services.addons import rbac, traefik
 from tests.unit.plan.clusters import make_cluster, processes, roles
 
 POOLS = {"pools": [{"name": "main", "addresses": ["198.51.100.0/28"]}]}

@@ -1,0 +1,1 @@
+"""Connecting to a cluster, and telling what it is from what it should be."""

@@ -1,0 +1,44 @@
+"""The copy of the cluster file that a snapshot carries."""
+
+import json
+from typing import Any
+
+from pydantic import BaseModel, SecretStr
+
+from lbforge.config.model import ClusterConfig
+from lbforge.config.parse.references import references_in
+from lbforge.plan.masking import masked_value
+
+
+def travelling_copy(config: ClusterConfig) -> str:
+    """From the model and not the text, whose comments and anchors may hold anything."""
+    settings = config.model_dump(
+        mode="json", by_alias=True, exclude_defaults=True, exclude=_secrets_in(config)
+    )
+    for name in settings.keys() & {"images", "addons_include"}:
+        settings[name] = _without_logins(settings[name])
+    for key, written in references_in(config.source.document):
+        place: Any = settings
+        for part in key[:-1]:
+            place = place[part] if isinstance(part, int) else place.setdefault(part, {})
+        place[str(key[-1])] = written[str(key[-1])]
+    return json.dumps(settings, indent=2) + "\n"
+
+
+def _secrets_in(holder: BaseModel | tuple[Any, ...]) -> dict[Any, Any]:
+    """They open doors outside the cluster, so they stay on the workstation."""
+    found: dict[Any, Any] = {}
+    for name, value in enumerate(holder) if isinstance(holder, tuple) else holder:
+        if isinstance(value, SecretStr):
+            found[name] = True
+        elif isinstance(value, BaseModel | tuple) and (inner := _secrets_in(value)):
+            found[name] = inner
+    return found
+
+
+def _without_logins(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _without_logins(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_without_logins(each) for each in value]
+    return masked_value("", value) if isinstance(value, str) else value

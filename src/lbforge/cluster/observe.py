@@ -1,0 +1,77 @@
+"""Reading what the hosts hold. Changes nothing."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from lbforge.cluster.connection import Session
+from lbforge.cluster.lock import LOCK_LABEL
+from lbforge.errors import LbforgeError
+from lbforge.hosts.docker import containers, files
+from lbforge.hosts.errors import HostError
+from lbforge.hosts.host import Host
+from lbforge.parallel import attempt_each
+from lbforge.plan.container import CLUSTER_LABEL
+from lbforge.plan.diff import Observed
+from lbforge.services import kubelet
+
+
+def observe(
+    session: Session, cluster_id: str | None, names: Iterable[str] | None = None
+) -> dict[str, Observed]:
+    """Each reachable host's containers and files. A host that fails now becomes unreachable."""
+    reachable = session.fleet.hosts
+    hosts = [
+        reachable[name] for name in (reachable if names is None else names) if name in reachable
+    ]
+    observed = {}
+    outcomes = attempt_each(lambda host: _observe_host(session, host, cluster_id), hosts)
+    for host, outcome in zip(hosts, outcomes, strict=True):
+        if isinstance(outcome, LbforgeError):
+            session.fleet.lose(host.name, outcome)
+        else:
+            observed[host.name] = outcome
+    return observed
+
+
+def _observe_host(session: Session, host: Host, cluster_id: str | None) -> Observed:
+    ids, foreign, leftovers = {}, {}, []
+    for name, summary in containers.list_all(host).items():
+        labels = summary.get("Labels") or {}
+        if containers.TEMPORARY_LABEL in labels:
+            leftovers.append(summary["Id"])
+        elif cluster_id and labels.get(CLUSTER_LABEL) == cluster_id:
+            ids[name] = summary["Id"]
+        elif LOCK_LABEL not in labels:
+            foreign[name] = summary
+    inspected = zip(ids, containers.inspect_all(host, list(ids.values())), strict=True)
+    ours = {name: details for name, details in inspected if details}
+    holds_files = bool(ours) or (cluster_id is not None and host.facts.cluster_id == cluster_id)
+    tree = _read_files(session, host, ours.get(kubelet.NAME)) if holds_files else {}
+    return Observed(ours, tree, foreign, tuple(leftovers))
+
+
+def _read_files(session: Session, host: Host, window: containers.Container | None) -> files.Tree:
+    if window and f"{session.paths.files}:{kubelet.ALL_FILES}:ro" in (
+        window["HostConfig"]["Binds"] or ()
+    ):
+        try:
+            return files.read_through(host, window["Id"], kubelet.ALL_FILES)
+        except HostError:
+            pass  # Docker cannot mount it, as when the source of another of its mounts is gone.
+    return files.read(host, session.paths.files)
+
+
+def cluster_ids(host: Host, observed: Observed) -> set[str]:
+    """The clusters that the host shows signs of, apart from our own containers."""
+    labels = (
+        (summary.get("Labels") or {}).get(CLUSTER_LABEL) for summary in observed.foreign.values()
+    )
+    return {found for found in (host.facts.cluster_id, *labels) if found}
+
+
+def has_etcd_data(session: Session, host: Host) -> bool:
+    """As it was when the run began."""
+    if host.facts.etcd_data is None:
+        found = files.contains(host, session.paths.etcd, "member")
+        host.facts = replace(host.facts, etcd_data=found)
+    return bool(host.facts.etcd_data)

@@ -1,0 +1,191 @@
+"""`access grant` and `access revoke`. They work whatever the cluster file has yet to change."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from urllib.parse import quote
+
+from lbforge.agent_api.version import SETTINGS_VERSION
+from lbforge.backup import kit
+from lbforge.cluster.connection import Trust, existing_state, open_session
+from lbforge.cluster.kubeconfig import admin_pair, kubeconfig_for, write_kubeconfig
+from lbforge.cluster.lock import cluster_lock
+from lbforge.cluster.members import former_nodes
+from lbforge.cluster.run import Run, run_as_stored
+from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.paths import kubeconfig_path
+from lbforge.engine.snapshot_inputs import publish_kit
+from lbforge.errors import InputError, LbforgeError
+from lbforge.kube.apply import apply_all
+from lbforge.kube.client import KubeClient
+from lbforge.parallel import attempt_each
+from lbforge.phases.denials import confirm_denials, delete_revoked_objects, publish_denials
+from lbforge.phases.state_secret import delete_state_secret
+from lbforge.pki.admissions import ADMIN, Admissions, Grant, new_id
+from lbforge.pki.certificates import Subject, expiry_of
+from lbforge.pki.keyring import new_issuance, now
+from lbforge.pki.pem import key_id
+from lbforge.progress import Progress
+from lbforge.services import backup
+from lbforge.services.addons import rbac
+from lbforge.services.api import access
+from lbforge.services.credentials import client_certificate
+from lbforge.state.model import State
+
+# The API issues no token for less.
+_SHORTEST_TOKEN = timedelta(minutes=10)
+_KIT = f"{backup.NAME}/live/{kit.FILE}"
+
+
+def working_grants(state: State) -> list[Grant]:
+    signers = state.keyring.signers()
+    return [grant for grant in state.admissions.grants if grant.works(now(), signers)]
+
+
+def grant_access(
+    config: ClusterConfig,
+    trust: Trust,
+    progress: Progress,
+    name: str,
+    role: str,
+    namespace: str | None,
+    ttl: timedelta,
+) -> tuple[Grant, dict[str, object]]:
+    """With its kubeconfig, of which no copy is kept."""
+    with _locked_run(config, trust, progress, "access grant") as run:
+        kube, keyring = run.access.kube, run.state.keyring
+        _require_role(kube, role, namespace)
+        if any(grant.name == name for grant in working_grants(run.state)):
+            progress.warn(f"{name} has access already, and keeps it; a revocation ends both")
+        delete_state_secret(run)  # Or a role that reads Secrets could never be taken back.
+        by_token = bool(keyring.supplied)
+        signer = keyring.service_account_key if by_token else keyring.authorities["kubernetes"].key
+        grant = Grant(
+            name=name,
+            id=new_id(),
+            by_token=by_token,
+            signer=key_id(signer),
+            role=role,
+            namespace=namespace,
+            expires=now() + (max(ttl, _SHORTEST_TOKEN) if by_token else ttl),
+        )
+        others = _without_expired(run)
+        # Recorded before it gives anything, so that nothing can be left that no revocation finds.
+        _save(run, replace(others, grants=(*others.grants, grant)))
+        apply_all(kube, list(access.objects(grant).values()))
+        credential, expires = (_token if by_token else _certificate)(run, grant)
+        grant = replace(grant, expires=expires)
+        _save(run, replace(others, grants=(*others.grants, grant)))
+        publish_denials(run)
+        _update_kit(run)
+        return grant, kubeconfig_for(config, run.state, list(run.hosts), name, credential)
+
+
+def revoke_access(
+    config: ClusterConfig, trust: Trust, progress: Progress, name: str
+) -> Path | None:
+    """For the administrator, returns the new kubeconfig, unless the user has yet to sign it."""
+    with _locked_run(config, trust, progress, "access revoke") as run:
+        if name not in (ADMIN, *(grant.name for grant in run.state.admissions.grants)):
+            raise InputError(f"{name} has no access", hint="see `lbforge access list`")
+        _save(run, run.state.admissions.without_access([name]))
+        path = kubeconfig_path(config.path)
+        if name == ADMIN and admin_pair(run.state):
+            write_kubeconfig(config, run.state, list(run.hosts))
+        elif name == ADMIN:
+            path.unlink(missing_ok=True)
+        # Each of the first two ends the access, so neither waits for the other to succeed.
+        steps = (_deny, _take_roles_away, _update_kit)
+        if failures := [*filter(None, attempt_each(lambda step: step(run), steps, workers=1))]:
+            raise LbforgeError(
+                "the revocation is recorded, but not complete:",
+                details=map(str, failures),
+                hint="run the same command again, or `lbforge up`",
+            )
+        for reason in run.session.fleet.unreachable.values():
+            progress.warn(f"{reason.message}; run `lbforge up` when it is back")
+        return path if name == ADMIN and path.exists() else None
+
+
+def _deny(run: Run) -> None:
+    publish_denials(run)
+    if deaf := confirm_denials(run):
+        run.progress.warn(
+            f"until `lbforge up` has replaced the API server on {', '.join(deaf)}, "
+            "bindings that others made for this user still hold there"
+        )
+
+
+def _take_roles_away(run: Run) -> None:
+    apply_all(run.access.kube, [rbac.admin_binding(run.state.admissions)])
+    delete_revoked_objects(run)
+    delete_state_secret(run)
+
+
+def _update_kit(run: Run) -> None:
+    """So that later snapshots know. A change of the backups' settings is left to `up`."""
+    kits = (kit.Kit.load(seen.files.get(_KIT, (b"",))[0]) for seen in run.observed.values())
+    recipients = run.config.services.etcd.backup_config.recipients
+    if (
+        run.state.software.agent_settings == SETTINGS_VERSION
+        and backup.is_recurring(run.config)
+        and {tuple(each.recipients) for each in kits if each} == {tuple(recipients)}
+    ):
+        publish_kit(run)
+
+
+@contextmanager
+def _locked_run(
+    config: ClusterConfig, trust: Trust, progress: Progress, command: str
+) -> Iterator[Run]:
+    """On the etcd and control-plane hosts alone, so that a dead worker delays nothing."""
+    state, worker = existing_state(config), (Role.WORKER,)
+    servers = {name for name, host in state.hosts.items() if host.roles != worker}
+    listed = tuple(node for node in config.nodes if node.name in servers)
+    former = [node for node in former_nodes(config, state) if node.name in servers]
+    with (
+        open_session(config.model_copy(update={"nodes": listed}), trust, progress, former) as found,
+        cluster_lock(found, command, state=state) as lock,
+    ):
+        run = run_as_stored(replace(found, config=config), lock.check)
+        with closing(run.access.kube):
+            yield run
+
+
+def _require_role(kube: KubeClient, role: str, namespace: str | None) -> None:
+    """Kubernetes would bind a misspelt role, and give the user whatever gets that name later."""
+    if not kube.find(f"/apis/rbac.authorization.k8s.io/v1/clusterroles/{quote(role, safe=':')}"):
+        raise InputError(
+            f"the cluster has no ClusterRole named {role}",
+            hint="the usual ones are view, edit, admin and cluster-admin",
+        )
+    if namespace and not kube.find(f"/api/v1/namespaces/{quote(namespace, safe='')}"):
+        raise InputError(f"the cluster has no namespace named {namespace}")
+
+
+def _without_expired(run: Run) -> Admissions:
+    # A day later, as the hosts' clocks may be behind ours.
+    admissions, since = run.state.admissions, now() - timedelta(days=1)
+    for grant in admissions.grants:
+        for path in access.objects(grant) if grant.expires < since else ():
+            run.access.kube.delete(path)
+    return replace(admissions, grants=tuple(g for g in admissions.grants if g.expires >= since))
+
+
+def _certificate(run: Run, grant: Grant) -> tuple[dict[str, str], datetime]:
+    keyring = replace(run.state.keyring, **vars(new_issuance(grant.expires - now())))
+    pair = keyring.issue(Subject("workstation", access.user_of(grant)))
+    return client_certificate(pair), expiry_of(pair.certificate)
+
+
+def _token(run: Run, grant: Grant) -> tuple[dict[str, str], datetime]:
+    seconds = max(grant.expires - now(), _SHORTEST_TOKEN).total_seconds()
+    request = {"spec": {"expirationSeconds": int(seconds)}}
+    issued = run.access.kube.create(f"{access.account_path(grant)}/token", request)["status"]
+    return {"token": issued["token"]}, datetime.fromisoformat(issued["expirationTimestamp"])
+
+
+def _save(run: Run, admissions: Admissions) -> None:
+    run.save_only(lambda state: replace(state, admissions=admissions))

@@ -1,0 +1,1 @@
+"""`lbforge etcd`: snapshots, restores and defragmentation."""

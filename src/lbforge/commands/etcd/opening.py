@@ -1,0 +1,158 @@
+"""From a snapshot's name or file to its verified contents. Changes nothing."""
+
+import gzip
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO
+
+import pyrage
+
+from lbforge.backup import archive, database
+from lbforge.backup.archive import Archive, DamagedError, chunks_of
+from lbforge.backup.s3 import Bucket
+from lbforge.cluster.connection import Session
+from lbforge.config.parse.problems import closest
+from lbforge.config.parse.text import read_text
+from lbforge.errors import InputError, LbforgeError, RefusedError
+from lbforge.phases.snapshots.places import Copy, in_bucket, on_hosts, spool
+from lbforge.state.model import State
+from lbforge.state.store import parse_state
+
+Identities = Sequence[pyrage.x25519.Identity]
+_MOST_STATE_BYTES = 100 << 20
+# What a bbolt database, and so a plain snapshot, has after its first page's header.
+_BOLT_MARK = (16, bytes.fromhex("edda0ced"))
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    file: Path | None = None
+    bucket: Bucket | None = None
+    """The bucket to look in, instead of on the hosts."""
+    identities: Identities = field(default=(), repr=False)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    data: IO[bytes]
+    """As `etcdctl snapshot save` writes it."""
+    state: State | None = None
+    created: int | None = None
+    """Both are None for a plain snapshot, which is the data alone."""
+
+
+def read_identities(path: Path) -> Identities:
+    lines = (line.strip() for line in read_text(path, 1 << 20).splitlines())
+    try:
+        found = [pyrage.x25519.Identity.from_str(s) for s in lines if s and not s.startswith("#")]
+    except pyrage.IdentityError:
+        found = []
+    if not found:
+        raise InputError(f"{path} is not a key file from age-keygen, with AGE-SECRET-KEY-1...")
+    return found
+
+
+@contextmanager
+def opened(session: Session, source: Source) -> Iterator[Snapshot]:
+    session.progress.phase("Verifying the snapshot")
+    failures = []
+    with ExitStack() as stack:
+        for origin in [source.file] if source.file else _copies(session, source):
+            try:
+                with _fetched(session, origin) as file:
+                    snapshot = unpack(source, file, stack.enter_context(spool()))
+            except (InputError, RefusedError):
+                raise
+            except LbforgeError as error:
+                where = origin.place if isinstance(origin, Copy) else origin
+                failures.append(f"{where}: {error.message}")
+                stack.close()
+            else:
+                break
+        else:
+            raise RefusedError(
+                f"the snapshot {source.name} cannot be used:",
+                details=failures,
+                hint="nothing was stopped; choose another from `lbforge etcd snapshot-list`",
+            )
+        for failure in failures:
+            session.progress.warn(f"passed over the copy on {failure}")
+        yield snapshot
+
+
+def _copies(session: Session, source: Source) -> list[Copy]:
+    """The newest first."""
+    copies, gaps = (in_bucket(source.bucket), []) if source.bucket else on_hosts(session)
+    if found := [copy for copy in copies if source.name in (copy.entry.name, copy.entry.file)]:
+        return sorted(found, key=lambda copy: -copy.entry.created)
+    near = closest(source.name, [copy.entry.name for copy in copies])
+    raise InputError(
+        f"there is no snapshot {source.name} "
+        + (f"in {source.bucket}" if source.bucket else "on the etcd hosts"),
+        details=gaps,
+        hint=f"did you mean {near}?"
+        if near
+        else "see `lbforge etcd snapshot-list`; one that is only in the bucket needs --s3",
+    )
+
+
+@contextmanager
+def _fetched(session: Session, origin: Path | Copy) -> Iterator[IO[bytes]]:
+    with ExitStack() as stack:
+        if isinstance(origin, Copy):
+            file = stack.enter_context(spool())
+            origin.download(session, file)
+        else:
+            try:
+                file = stack.enter_context(origin.open("rb"))
+            except OSError as error:
+                raise InputError(f"cannot read {origin}: {error.strerror}") from None
+        yield file
+
+
+def unpack(source: Source, file: IO[bytes], data: IO[bytes]) -> Snapshot:
+    """Check every checksum, and write etcd's data to `data`."""
+    offset, mark = _BOLT_MARK
+    file.seek(offset)
+    if file.read(len(mark)) == mark:
+        file.seek(0)
+        data.writelines(database.checked(chunks_of(file)))
+        data.flush()
+        return Snapshot(source.name, data)
+    found = Archive(file)
+    found.verify()
+    with _readable(found, archive.STATE, source) as member:
+        state = parse_state(member.read(_MOST_STATE_BYTES), f"in {source.name}")
+    with _readable(found, archive.DATABASE, source) as member:
+        try:
+            with gzip.open(member) as plain:
+                data.writelines(database.checked(iter(lambda: plain.read(archive.CHUNK), b"")))
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise DamagedError(f"{archive.DATABASE} cannot be unpacked ({error})") from None
+    data.flush()
+    return Snapshot(source.name, data, state, found.manifest.created)
+
+
+@contextmanager
+def _readable(found: Archive, name: str, source: Source) -> Iterator[IO[bytes]]:
+    with found.open(name) as member:
+        if not (recipients := found.manifest.recipients):
+            yield member
+            return
+        if not {str(identity.to_public()) for identity in source.identities} & set(recipients):
+            raise InputError(
+                f"the snapshot {source.name} is encrypted to {', '.join(recipients)}",
+                hint="name the file with the matching secret key in --identity",
+            )
+        with spool() as plain:
+            try:
+                pyrage.decrypt_io(member, plain, list(source.identities))
+            except (pyrage.DecryptError, OSError) as error:
+                raise DamagedError(f"{name} cannot be decrypted ({error})") from None
+            plain.seek(0)
+            yield plain

@@ -1,0 +1,234 @@
+"""`images save`, `images push` and `--bundle`: a cluster's images without their sources."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import product
+from pathlib import Path
+
+from lbforge import __version__
+from lbforge.cluster.connection import Trust, open_session
+from lbforge.cluster.deliver import engines_of
+from lbforge.cluster.desired import choose_software
+from lbforge.config.image_names import ImageName, image_name
+from lbforge.config.model import ClusterConfig
+from lbforge.config.releases import Versions
+from lbforge.config.sections.registries import Registry
+from lbforge.errors import InputError, LbforgeError, RefusedError
+from lbforge.images import bundle, store, transfer
+from lbforge.images.catalog import image_set, recipes
+from lbforge.images.engine import local_engine
+from lbforge.images.ledger import Ledger
+from lbforge.images.registry import Client
+from lbforge.images.sources import at_hand, gather
+from lbforge.images.store import CachedImage
+from lbforge.plan.versions import etcd_path
+from lbforge.progress import Progress
+from lbforge.services.system_images import own_images, pod_images
+from lbforge.state.model import State
+from lbforge.state.ownership import own_state
+
+
+@dataclass(frozen=True)
+class Saved:
+    file: Path
+    sha256: str
+    images: list[CachedImage]
+
+
+@dataclass(frozen=True)
+class Pushed:
+    name: str
+    architectures: list[str]
+    bytes_sent: int
+
+
+def save_bundle(
+    config: ClusterConfig,
+    file: Path | None,
+    architectures: Sequence[str],
+    trust: Trust,
+    progress: Progress,
+) -> Saved:
+    versions = choose_software(config, _live_state(config), refresh=True).versions
+    file = file or Path(f"lbforge-{versions.kubernetes}-{'-'.join(architectures)}.tar")
+    if (file.exists() and not file.is_file()) or not file.absolute().parent.is_dir():
+        raise InputError(f"{file}: expected a file's name, in a directory that exists")
+    if file.exists() and not bundle.may_replace(file):
+        raise RefusedError(f"{file} exists and is not a bundle", hint="choose another name")
+    progress.phase("Gathering images")
+    origins = {image: image for image in config.system_images.for_hosts.values()}
+    origins |= pod_images(config)
+    for image in sorted(image for image in origins if image_name(image).digest):
+        progress.warn(f"{image} is left for the hosts to pull: a loaded image has no digest")
+        del origins[image]
+    builds = _fetch(config, origins, architectures, progress)
+    builds += _gather(config, architectures, trust, progress)
+    progress.phase(f"Writing {file}")
+    return Saved(file, bundle.write(file, versions, builds), builds)
+
+
+def with_bundle(
+    config: ClusterConfig, file: Path, command: str, progress: Progress
+) -> ClusterConfig:
+    """Checks the bundle and puts it into the cache. The result builds and downloads nothing."""
+
+    def approve(index: bundle.Index) -> None:
+        # A restore learns its versions from the snapshot, and gets all images before it starts.
+        if command != "restore":
+            _require_fit(config, file, index, refresh=command == "upgrade")
+
+    progress.phase(f"Checking {file}")
+    references = frozenset(image.reference for image in bundle.unpack(file, approve))
+    for image in sorted({*config.system_images.for_hosts.values(), *pod_images(config)}):
+        if str(image_name(image)) not in references:
+            progress.warn(f"{file} lacks {image}; a host that does not have it must pull it")
+    return config.model_copy(update={"images": config.images.supplied_with(references)})
+
+
+def push_images(
+    config: ClusterConfig,
+    registry: Registry,
+    file: Path | None,
+    architectures: Sequence[str],
+    trust: Trust,
+    progress: Progress,
+) -> list[Pushed]:
+    with Client(registry) as client:
+        client.greet()
+        if file:
+            builds = _unpack(config, file, architectures, progress)
+        else:
+            progress.phase("Gathering images")
+            wanted = architectures or ["amd64"]
+            copies = {name: origin for name, origin in pod_images(config).items() if name != origin}
+            builds = _fetch(config, copies, wanted, progress)
+            builds += _gather(config, wanted, trust, progress)
+        progress.phase(f"Pushing to {registry.url}")
+        by_name: dict[ImageName, dict[str, CachedImage]] = {}
+        for image in builds:
+            own = image_name(image.reference)
+            name = own if own.host == registry.location.host else registry.location.holding(own)
+            by_name.setdefault(name, {})[image.arch] = image
+        pusher, pushed = transfer.Pusher(client), []
+        for name, images in by_name.items():
+            progress.note(f"pushing {name}")
+            if (sent := pusher.push(name, images)) is None:
+                progress.warn(f"left {name} alone: it is someone else's copy, of one architecture")
+            else:
+                pushed.append(Pushed(str(name), sorted(images), sent))
+        return pushed
+
+
+def _live_state(config: ClusterConfig) -> State | None:
+    state = own_state(config)
+    return state if state and state.stage != "planned" else None
+
+
+def _on_the_way(config: ClusterConfig, state: State | None, goal: Versions) -> list[Versions]:
+    """With the patch of etcd that an upgrade to its next minor may have to go through."""
+    running = [state.software.versions.etcd] if state else []
+    return [replace(goal, etcd=step) for step in etcd_path(config, goal.etcd, running)[:-1]]
+
+
+def _gather(
+    config: ClusterConfig, architectures: Sequence[str], trust: Trust, progress: Progress
+) -> list[CachedImage]:
+    """What `upgrade` would run, and what `up` would, which keeps to the state's pins."""
+    state = _live_state(config)
+    choices = [choose_software(config, state, refresh=refresh) for refresh in (True, False)]
+    wanted = {image: s.versions for s in choices for image in sorted(own_images(config, s.images))}
+    for versions in _on_the_way(config, state, choices[0].versions):
+        wanted[image_set(versions, config.images)["etcd"]] = versions
+    older = {image for image in wanted if image not in recipes(wanted[image], config.images)}
+    ledger = Ledger(dict(state.software.digests) if state else {})
+    uncached = [(i, arch) for i in wanted for arch in architectures if not store.find(i, arch)]
+    elsewhere = any(
+        not store.find(image, arch, digest=digest)
+        for image, arch in product(wanted, architectures)
+        for digest in ledger.builds(image, arch, for_server=True)
+    )
+    builds: list[CachedImage] = []
+    with ExitStack() as stack:
+        local, hosts = stack.enter_context(local_engine()) if uncached else None, {}
+        needs_hosts = any(i in older or not local or local.arch != arch for i, arch in uncached)
+        if needs_hosts or elsewhere:
+            try:
+                session = stack.enter_context(open_session(config, trust, progress))
+                hosts, ledger = engines_of(session), session.ledger
+            except LbforgeError as error:
+                if needs_hosts:
+                    raise
+                progress.warn(f"cannot ask the hosts for the cluster's builds: {error.message}")
+        for arch, versions in product(architectures, dict.fromkeys(wanted.values())):
+            due = {image for image in wanted if wanted[image] == versions}
+            lost = {image for image in due & older if not at_hand(image, arch, hosts, ledger)}
+            for image in sorted(lost):
+                progress.warn(
+                    f"left out {image}, which another lbforge built and no trusted host has"
+                )
+            found = gather(
+                sorted(due - lost), arch, hosts, versions, config.images, progress, ledger
+            )
+            builds += found.values()
+    for build in builds:
+        if not ledger.is_for_servers(build.reference, build.arch, build.digest):
+            progress.warn(
+                f"a worker built {build.reference} for {build.arch}, as nothing else could; "
+                "whoever uses this copy trusts that worker"
+            )
+    return builds
+
+
+def _fetch(
+    config: ClusterConfig,
+    origins: Mapping[str, str],
+    architectures: Sequence[str],
+    progress: Progress,
+) -> list[CachedImage]:
+    images = []
+    for (image, origin), arch in product(sorted(origins.items()), architectures):
+        progress.note(f"fetching {origin} for {arch}")
+        names = image_name(origin), str(image_name(image))
+        images.append(transfer.fetch(*names, arch, config.private_registries))
+    return images
+
+
+def _unpack(
+    config: ClusterConfig, file: Path, architectures: Sequence[str], progress: Progress
+) -> list[CachedImage]:
+    def approve(index: bundle.Index) -> None:
+        if absent := sorted({*architectures} - {*index.architectures}):
+            raise InputError(f"the bundle {file} has no images for {', '.join(absent)}")
+
+    progress.phase(f"Checking {file}")
+    images = bundle.unpack(file, approve)
+    return [image for image in images if not architectures or image.arch in architectures]
+
+
+def _require_fit(config: ClusterConfig, file: Path, index: bundle.Index, *, refresh: bool) -> None:
+    state = _live_state(config)
+    software = choose_software(config, state, refresh=refresh)
+    steps = _on_the_way(config, state, software.versions)
+    needed = own_images(config, software.images) | {
+        image_set(v, config.images)["etcd"] for v in steps
+    }
+    # The hosts have those that the cluster runs already.
+    running = state.software.images.values() if state else ()
+    if not (absent := sorted(needed - index.references - {*running})):
+        return
+    has, wants = index.versions, software.versions
+    differences = [
+        f"it is for {what} {theirs}, and this needs {ours}"
+        for what, theirs, ours in (
+            ("lbforge", index.lbforge, __version__),
+            ("Kubernetes", has.kubernetes, wants.kubernetes),
+            ("etcd", has.etcd, wants.etcd),
+        )
+        if theirs != ours
+    ]
+    raise InputError(
+        f"the bundle {file} does not fit {config.path.name}:",
+        details=[*differences, *(f"it lacks {reference}" for reference in absent)],
+        hint="run this lbforge's `images save` with this cluster file, and its state file if any",
+    )

@@ -1,0 +1,1 @@
+"""From a file's bytes to plain data, and the types of its values."""

@@ -1,0 +1,144 @@
+"""`services.etcd.backup_config`."""
+
+import re
+import ssl
+from typing import Annotated
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr
+
+from lbforge.config.parse import fields as f
+from lbforge.config.parse import values
+from lbforge.config.parse.fields import Section
+from lbforge.config.parse.problems import Problems
+
+KEY = "services.etcd.backup_config"
+AMAZON = "https://s3.amazonaws.com"
+NOBODY = "none"
+ENCRYPTION_CHOICES = (
+    "encrypt_to: age1...  # the public key that `age-keygen -o backup.key` prints",
+    f"encrypt_to: {NOBODY}     # whoever reads the bucket gets every key of the cluster",
+)
+
+
+def _endpoint(text: str) -> str:
+    url = urlsplit(values.url(text if "://" in text else f"https://{text}"))
+    if "@" in url.netloc or url.path.strip("/") or url.query or url.fragment:
+        raise ValueError("expected HOST[:PORT], with no login, bucket or path")
+    return f"{url.scheme}://{url.netloc.lower()}"
+
+
+def _word(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"expected {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _credential(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[ -~]+", secret.get_secret_value()):
+        raise ValueError("expected one line of ASCII")
+    return secret
+
+
+def _folder(text: str) -> str:
+    folder = text.strip("/")
+    if not folder.isprintable() or (folder and {"", ".", ".."} & set(folder.split("/"))):
+        raise ValueError("expected a path such as clusters/prod")
+    return folder
+
+
+def _certificates(text: str) -> str:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise ValueError("expected certificates in PEM, from -----BEGIN CERTIFICATE-----") from None
+    return text
+
+
+def _recipient(text: str) -> str:
+    import pyrage
+
+    if text.lower() == NOBODY:
+        return NOBODY
+    if "SECRET" in text.upper():
+        raise ValueError("this is a secret key; give its public key, which starts with age1")
+    try:
+        return str(pyrage.x25519.Recipient.from_str(text))
+    except pyrage.RecipientError:
+        raise ValueError(
+            f"expected a public key from age-keygen, which starts with age1, or {NOBODY}"
+        ) from None
+
+
+def _keys_or_nobody(recipients: tuple[str, ...]) -> tuple[str, ...]:
+    if NOBODY in recipients and len(recipients) > 1:
+        raise ValueError(f"expected either public keys or {NOBODY}")
+    return recipients
+
+
+CustomCa = Annotated[f.ReferableText, AfterValidator(_certificates)]
+# As in RKE.
+_ZeroIsDefault = f.UnsetIf(lambda value: value == "0")
+_Credential = Annotated[SecretStr, AfterValidator(_credential)]
+_Recipient = Annotated[str, AfterValidator(_recipient)]
+
+
+class S3BackupConfig(Section):
+    endpoint: Annotated[str, AfterValidator(_endpoint)] = AMAZON
+    """The S3 server, as `HOST[:PORT]`. It is HTTPS unless it starts with `http://`."""
+    bucket_name: Annotated[str, _word(r"\w[\w.-]*", "a bucket's name")]
+    """A bucket that exists."""
+    folder: Annotated[str, AfterValidator(_folder)] = ""
+    """A prefix within the bucket."""
+    region: Annotated[str, _word(r"[\w-]+", "a region such as eu-west-1")] = "us-east-1"
+    """The bucket's region."""
+    access_key: _Credential
+    """The access key's id. The etcd hosts get it."""
+    secret_key: _Credential
+    """The secret access key. The etcd hosts get it."""
+    custom_ca: CustomCa | None = None
+    """The server's certificate authority, inline. Default: the usual public ones."""
+
+    @property
+    def url(self) -> str:
+        """Amazon serves a bucket only in its own region."""
+        return (
+            f"https://s3.{self.region}.amazonaws.com" if self.endpoint == AMAZON else self.endpoint
+        )
+
+
+class BackupConfig(Section):
+    enabled: bool = True
+    """Take [recurring snapshots](backups.md) on every etcd host."""
+    interval_hours: Annotated[float, Field(ge=0.001, le=8760), _ZeroIsDefault] = 12
+    """Hours between them. It may be a fraction."""
+    retention: Annotated[int, Field(ge=1), _ZeroIsDefault] = 6
+    """How many of them to keep, on each host and in S3."""
+    timeout: Annotated[int, Field(ge=1, le=86400), _ZeroIsDefault] = 600
+    """Seconds that taking any snapshot may last."""
+    encrypt_to: Annotated[tuple[_Recipient, ...], f.OneOrMore, AfterValidator(_keys_or_nobody)] = ()
+    """age public keys to encrypt every snapshot to, or `none`. Required with a bucket."""
+    s3backupconfig: S3BackupConfig | None = None
+    """A bucket that also gets the recurring snapshots, and those of `snapshot-save`."""
+
+    @property
+    def recipients(self) -> list[str]:
+        return [key for key in self.encrypt_to if key != NOBODY]
+
+    @property
+    def may_upload(self) -> bool:
+        """A snapshot holds every key, so it goes out in the clear only if the file says so."""
+        return bool(self.encrypt_to)
+
+
+def check_backup(settings: BackupConfig, problems: Problems) -> None:
+    """Not an error: listing a bucket, or looking at the cluster, needs no decision."""
+    if settings.s3backupconfig and not settings.may_upload:
+        problems.warn(
+            (*KEY.split("."), "s3backupconfig"),
+            "snapshots hold every key of the cluster, so lbforge refuses to send them there "
+            f"until backup_config has `encrypt_to: age1...` or `encrypt_to: {NOBODY}`",
+        )

@@ -1,0 +1,1 @@
+"""Running phases, and the ways of changing hosts that phases share."""

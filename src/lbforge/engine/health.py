@@ -1,0 +1,107 @@
+"""Waiting for a process to be well."""
+
+import threading
+import time
+from functools import partial
+
+from lbforge.cluster.run import Run
+from lbforge.errors import LbforgeError
+from lbforge.hosts.docker import containers
+from lbforge.hosts.host import Host
+from lbforge.parallel import MAX_WORKERS, attempt_each, meanwhile
+from lbforge.plan.diff import is_running
+from lbforge.services.process import Process
+
+READY_SECONDS = 120
+CRASH_LOOP_RESTARTS = 3
+POLL_SECONDS = 0.2
+LOG_LINES = 5
+# Hosts take turns to pause, so that polling fifty costs no more than polling six.
+_PAUSES = threading.Semaphore(6)
+
+
+class UnhealthyError(LbforgeError):
+    """The host can be asked, and says that the process does not work."""
+
+
+def wait_healthy(
+    run: Run, host: Host, process: Process, container_id: str, seconds: float = READY_SECONDS
+) -> None:
+    deadline = time.monotonic() + seconds
+    first_count = None
+    while True:
+        ailment = run.access.ailment(host, process.probe)
+        container = containers.inspect(host, container_id)
+        if container is None:
+            raise UnhealthyError(f"{host.name}: {process.name} was deleted by someone else")
+        if ailment is None and is_running(container):
+            return
+        first_count = container["RestartCount"] if first_count is None else first_count
+        if container["RestartCount"] - first_count >= CRASH_LOOP_RESTARTS:
+            raise unhealthy(run, host, process, container_id, "keeps crashing")
+        if container["State"]["Status"] in ("exited", "dead"):
+            raise unhealthy(run, host, process, container_id, "has stopped")
+        if time.monotonic() > deadline:
+            failure = f"did not become ready in {seconds:g} s"
+            raise unhealthy(run, host, process, container_id, failure, ailment)
+        with _PAUSES:
+            time.sleep(POLL_SECONDS)
+
+
+def unhealthy(
+    run: Run,
+    host: Host,
+    process: Process,
+    container_id: str,
+    failure: str,
+    ailment: str | None = None,
+) -> UnhealthyError:
+    lines = telling_lines(containers.log_lines(host, container_id, 500))
+    return UnhealthyError(
+        f"{host.name}: {process.name} {failure}",
+        details=[*filter(None, [ailment]), *(f"log: {line[:400]}" for line in lines)],
+        hint=f"check {process.setting} ({run.config.locate(process.setting)}), "
+        "then run the same command again",
+    )
+
+
+def telling_lines(log: list[str]) -> list[str]:
+    """The last distinct lines, led by the cause where a page of usage text has followed it."""
+    last = list(dict.fromkeys(reversed(log)))[:LOG_LINES][::-1]
+    causes = [line for line in log if line.startswith(("Error:", "flag provided", "invalid "))]
+    return causes[-1:] + last[-1:] if causes and causes[-1] not in last else last
+
+
+def ailments(
+    run: Run, names: list[str], only: tuple[str, ...] | None = None
+) -> dict[str, dict[str, str]]:
+    """By host and process, what is wrong now. A host that cannot be asked becomes unreachable."""
+
+    def examine(host: Host) -> dict[str, str]:
+        processes = [
+            p for p in run.plans[host.name].processes.values() if only is None or p.name in only
+        ]
+        verdicts = meanwhile(lambda: _probe(run, host, processes, at_once if host.forwards else 1))
+        host.ping()
+        return verdicts.result()
+
+    hosts = [run.hosts[name] for name in names if name in run.hosts]
+    at_once = max(1, MAX_WORKERS // max(1, len(hosts)))
+    found = {}
+    for host, outcome in zip(hosts, attempt_each(examine, hosts), strict=True):
+        if isinstance(outcome, LbforgeError):
+            run.session.fleet.lose(host.name, outcome)
+            run.progress.host(host.name, "unreachable")
+        else:
+            found[host.name] = outcome
+    return found
+
+
+def _probe(run: Run, host: Host, processes: list[Process], at_once: int) -> dict[str, str]:
+    found: dict[str, str] = {}
+    # In rounds, so that a host that has died is waited for only once.
+    for start in range(0, len(processes), at_once):
+        batch = processes[start : start + at_once]
+        asked = {p.name: meanwhile(partial(run.access.ailment, host, p.probe)) for p in batch}
+        found |= {name: ailment for name, answer in asked.items() if (ailment := answer.result())}
+    return found

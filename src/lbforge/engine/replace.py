@@ -1,0 +1,205 @@
+"""Changing processes on one host, with the way back kept until the change has proved itself.
+
+Nothing is remembered between runs: a container named NAME-previous means that NAME is unproven.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from lbforge.cluster.run import Run
+from lbforge.config.paths import MARKER_NAME
+from lbforge.engine.containerd_downgrade import would_kill_pods
+from lbforge.engine.health import UnhealthyError, unhealthy, wait_healthy
+from lbforge.engine.nodes import wait_for_report
+from lbforge.errors import LbforgeError
+from lbforge.hosts.docker import containers, files
+from lbforge.hosts.errors import HostError, UnreachableError
+from lbforge.hosts.host import Host
+from lbforge.plan.container import (
+    VERSION_LABEL,
+    container_body,
+    host_files,
+    previous_name,
+    seed_files,
+)
+from lbforge.plan.diff import Action, Change, is_running
+from lbforge.plan.versions import numbers
+from lbforge.services import containerd, etcd, haproxy, kubelet
+from lbforge.services.process import Process
+
+OVERLAP_SECONDS = 1.0
+RECOVERY_SECONDS = 60
+
+
+@dataclass
+class _Step:
+    change: Change
+    new: str | None = None
+    old: containers.Container | None = None
+    was_serving: bool = False
+
+
+class Swap:
+    def __init__(self, run: Run, host: Host) -> None:
+        self._run = run
+        self._host = host
+        self._steps: dict[str, _Step] = {}
+
+    def begin(self, change: Change) -> None:
+        """Get the process running as planned. Does not wait for it."""
+        run, host, process = self._run, self._host, change.process
+        run.check_lock()
+        seen = run.observed[host.name].containers
+        current, previous = seen.get(process.name), seen.get(previous_name(process.name))
+        if process.name == containerd.NAME and would_kill_pods(host, current, process.version):
+            raise LbforgeError(
+                f"{host.name}: going back to containerd {process.version} would kill newer pods",
+                hint="set `images` back to what brought containerd 2, and run the command again",
+            )
+        step = self._steps[process.name] = _Step(change, old=previous)
+        run.progress.host(host.name, f"{_doing(change)} {process.name}")
+
+        if current and change.action in (Action.START, Action.CONFIRM):
+            step.new = current["Id"]
+            if change.action is Action.START:
+                # Paused, or between two crashes, it would ignore a start.
+                containers.stop(host, current)
+                containers.start(host, current["Id"])
+            return
+        if current and previous:
+            containers.stop(host, current)
+            containers.remove(host, current["Id"])
+        elif current:
+            step.old, step.was_serving = current, change.running
+            if not (process.shares_ports and is_running(current)):
+                containers.stop(host, current)
+            containers.rename(host, current["Id"], previous_name(process.name))
+        body = container_body(run.cluster, run.plans[host.name].member, process)
+        step.new = containers.create(host, process.name, body)
+        try:
+            containers.start(host, step.new)
+        except HostError as error:
+            error.message = error.message.replace("a container", process.name)
+            raise
+
+    def prove(self, process: Process) -> None:
+        step = self._steps[process.name]
+        assert step.new is not None
+        if step.old and process.shares_ports:
+            # Until the old one has stopped, either may be the one that answers the check.
+            time.sleep(OVERLAP_SECONDS)
+            self._require_steady(step)
+            containers.stop(self._host, step.old)
+        self._run.progress.host(self._host.name, f"waiting for {process.name}")
+        wait_healthy(self._run, self._host, process, step.new)
+        if step.was_serving and process.name == haproxy.NAME:
+            # Running is not enough for a replacement: it has to reach an API server.
+            wait_healthy(
+                self._run,
+                self._host,
+                replace(process, probe=haproxy.THROUGH),
+                step.new,
+                RECOVERY_SECONDS,
+            )
+
+    def prove_node(self, *, ready: bool) -> None:
+        """If the kubelet was replaced, wait until the new one has reported its Node."""
+        step = self._steps.get(kubelet.NAME)
+        if step and step.old and step.new and (new := containers.inspect(self._host, step.new)):
+            self._run.progress.host(self._host.name, "waiting for the Node")
+            version, since = new["Config"]["Labels"][VERSION_LABEL], new["State"]["StartedAt"]
+            wait_for_report(self._run, self._host.name, version, since, ready=ready)
+
+    def require_no_crash(self) -> None:
+        for step in self._steps.values():
+            if step.was_serving:
+                self._require_steady(step)
+
+    def commit(self) -> None:
+        for step in self._steps.values():
+            if step.old:
+                self._run.check_lock()
+                containers.remove(self._host, step.old["Id"])
+            self._run.applied.append(step.change)
+        if self._steps:
+            self._run.progress.host(self._host.name, f"{', '.join(self._steps)} ready")
+
+    def roll_back(self) -> list[str]:
+        """Says for each process where it stands now."""
+        reversible = [step for step in self._steps.values() if step.old]
+        return [self._restore(step) for step in reversible]
+
+    def _require_steady(self, step: _Step) -> None:
+        assert step.new is not None
+        container = containers.inspect(self._host, step.new)
+        if not container or not is_running(container) or container["RestartCount"]:
+            raise unhealthy(
+                self._run, self._host, step.change.process, step.new, "crashed after it started"
+            )
+
+    def _restore(self, step: _Step) -> str:
+        assert step.old is not None
+        host, process = self._host, step.change.process
+        version = step.old["Config"]["Labels"].get(VERSION_LABEL)
+        was = f"{process.name} {version}".strip()
+        if process.name == etcd.NAME and numbers(version)[:2] != numbers(process.version)[:2]:
+            return f"not rolled back to {was}: the new minor may have changed the data"
+        if process.name == containerd.NAME and would_kill_pods(
+            host, containers.inspect(host, process.name), version
+        ):
+            return f"not rolled back to {was}, which would kill the pods that the new one started"
+        self._run.progress.host(host.name, f"rolling back {process.name}")
+        try:
+            if step.new:
+                containers.remove(host, step.new)
+            if containers.inspect(host, process.name) is None:
+                containers.rename(host, step.old["Id"], process.name)
+            containers.start(host, step.old["Id"])
+            wait_healthy(self._run, host, process, step.old["Id"], RECOVERY_SECONDS)
+        except UnhealthyError:
+            return f"rolled back to the earlier {was}, which is not healthy either"
+        return f"rolled back to the earlier {was}, which is healthy"
+
+
+@contextmanager
+def swapping(run: Run, host: Host) -> Iterator[Swap]:
+    """Commits when the block ends, and rolls back if it fails."""
+    swap = Swap(run, host)
+    try:
+        yield swap
+        swap.require_no_crash()
+    except UnreachableError:
+        raise
+    except LbforgeError as error:
+        run.check_lock()
+        try:
+            outcome = swap.roll_back()
+        except LbforgeError as second:
+            outcome = [f"could not roll back: {second.message}"]
+        error.message = "; ".join([error.message, *outcome])
+        raise
+    # Outside the try: once one old container is gone, there is no going back.
+    swap.commit()
+
+
+def write_files(run: Run, host: Host, processes: Iterable[Process]) -> None:
+    """Write those of the processes' files that differ, and the mark that the host is ours."""
+    wanted = {MARKER_NAME: (f"{run.state.cluster_id}\n".encode(), 0o644)}
+    seen = run.observed[host.name]
+    present = seen.files
+    for process in processes:
+        is_new = process.name not in seen.containers
+        seeds = {
+            path: f for path, f in seed_files(process).items() if is_new or path not in present
+        }
+        planned = host_files(process) | seeds
+        wanted |= {path: (f.content.encode(), f.mode) for path, f in planned.items()}
+    if differing := {path: file for path, file in wanted.items() if present.get(path) != file}:
+        run.check_lock()
+        files.write(host, run.cluster.paths.files, differing)
+
+
+def _doing(change: Change) -> str:
+    return {Action.REPLACE: "replacing", Action.CONFIRM: "checking"}.get(change.action, "starting")

@@ -1,0 +1,40 @@
+"""Erasing etcd's log where `wal-dir` puts it. It holds data, and a new member would replay it."""
+
+import posixpath
+
+from lbforge.hosts.docker import containers
+from lbforge.hosts.host import Host
+from lbforge.plan.anchors import UNMOUNTED, WAL, Launch
+from lbforge.plan.diff import Observed
+from lbforge.services import etcd
+from lbforge.state.model import State
+
+_NUMBER = "0" + "?" * 15
+# The directory is the user's, and may hold more. A segment is named SEQUENCE-INDEX.wal.
+_ERASE = f"""
+cd /mnt
+erase() {{
+    segment={_NUMBER}-{_NUMBER}.wal
+    rm -f "./$1"/$segment "./$1"/$segment.broken "./$1"/[01].tmp
+}}
+erase "$1"
+if [ -n "$2" ]; then
+    for aside in "$1$2"*; do erase "$aside"; rmdir "./$aside" 2>/dev/null || :; done
+fi
+"""
+
+
+def erase_wal(
+    host: Host, seen: Observed, state: State | None, image: str, *, with_corrupt: bool
+) -> None:
+    """etcd must have stopped. `with_corrupt` is for the logs that were set aside too."""
+    if member := seen.containers.get(etcd.NAME):
+        anchors = Launch.found(etcd.NAME, member).anchors()
+    else:
+        anchors = state.anchors.get(etcd.NAME, {}) if state else {}
+    place = next(iter(anchors.get(WAL, ())), "")
+    if place.startswith("/") and not place.endswith(UNMOUNTED):
+        parent, name = posixpath.split(place)
+        aside = f".{etcd.CORRUPT_PREFIX}" if with_corrupt else ""
+        command = ["sh", "-ec", _ERASE, "wal", name, aside]
+        containers.run_task(host, "erase etcd's log", image, command, Binds=[f"{parent}:/mnt"])

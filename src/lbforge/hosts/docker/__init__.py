@@ -1,0 +1,1 @@
+"""A host's containers and files, through its Docker engine."""

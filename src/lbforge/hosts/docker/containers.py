@@ -1,0 +1,187 @@
+"""Containers on one host. They are addressed by id, so a retry cannot hit a successor."""
+
+import io
+import secrets
+import tarfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from lbforge.hosts.errors import HostError
+from lbforge.hosts.host import Host
+from lbforge.hosts.ssh.client import retry_dropped
+
+Container = Mapping[str, Any]
+"""In the Docker API's own shape: the body of a create request, or the answer to an inspect."""
+
+TEMPORARY_LABEL = "io.lbforge.temporary"
+EMPTY_IMAGE = "lbforge/empty:1"
+
+
+class NameTakenError(HostError):
+    """Another container has the name."""
+
+
+class _NoImageError(HostError):
+    pass
+
+
+@retry_dropped
+def list_all(host: Host) -> dict[str, Container]:
+    """Summaries by name."""
+    with host.docker.doing("list containers"):
+        found = host.docker.containers(all=True)
+    return {c["Names"][0].lstrip("/"): c for c in found if c.get("Names")}
+
+
+@retry_dropped
+def inspect(host: Host, name_or_id: str) -> Container | None:
+    with host.docker.doing("inspect a container"):
+        try:
+            return dict(host.docker.inspect_container(name_or_id))
+        except NotFound:
+            return None
+
+
+def inspect_all(host: Host, ids: Sequence[str]) -> list[Container | None]:
+    with host.docker.doing("inspect containers"):
+        found = host.docker.inspect_at_once(ids) if ids else {}
+    return [found.get(id_) or inspect(host, id_) for id_ in ids]
+
+
+@retry_dropped
+def image_tags(host: Host) -> frozenset[str]:
+    with host.docker.doing("list images"):
+        return frozenset(tag for image in host.docker.images() for tag in image["RepoTags"] or ())
+
+
+def create(host: Host, name: str, body: Container) -> str:
+    with host.docker.doing(f"create {name}"):
+        try:
+            return str(host.docker.create_container_from_config(body, name)["Id"])  # type: ignore[no-untyped-call]
+        except NotFound as error:
+            failure = f"{host.name}: Docker could not create {name}: {error.explanation}"
+            raise _NoImageError(failure) from None
+        except APIError as error:
+            if error.status_code == 409:
+                raise NameTakenError(f"{host.name}: a container named {name} exists") from None
+            raise
+
+
+def create_inert(host: Host, name: str, labels: Mapping[str, str], binds: list[str]) -> str:
+    """A container that is never started, and so needs no image to be delivered first."""
+    body = {
+        "Image": EMPTY_IMAGE,
+        "Cmd": ["/never-started"],
+        "Labels": dict(labels),
+        "HostConfig": {"Binds": binds, "NetworkMode": "none"},
+    }
+    with suppress(_NoImageError):
+        return create(host, name, body)
+    nothing = io.BytesIO()
+    with tarfile.open(fileobj=nothing, mode="w") as archive:
+        archive.addfile(tarfile.TarInfo("empty"))
+    with host.docker.doing("import an empty image"):
+        host.docker.import_image_from_data(nothing.getvalue(), *EMPTY_IMAGE.split(":"))
+    return create(host, name, body)
+
+
+@retry_dropped
+def start(host: Host, container_id: str) -> None:
+    with host.docker.doing("start a container"):
+        host.docker.start(container_id)
+
+
+@retry_dropped
+def stop(host: Host, container: Container) -> None:
+    with host.docker.doing("stop a container"), suppress(NotFound):
+        if container["State"]["Paused"]:
+            host.docker.unpause(container["Id"])
+        host.docker.stop(container["Id"], timeout=container["Config"].get("StopTimeout") or 10)
+
+
+@retry_dropped
+def signal(host: Host, container_id: str, name: str) -> None:
+    """Signal the main process. `docker kill` could mark the container as stopped for good."""
+    with host.docker.doing(f"send SIG{name}"):
+        command = ["sh", "-c", 'kill -s "$0" 1', name]
+        host.docker.exec_start(host.docker.exec_create(container_id, command)["Id"], detach=True)
+
+
+def rename(host: Host, container_id: str, name: str) -> None:
+    with host.docker.doing(f"rename a container to {name}"):
+        host.docker.rename(container_id, name)
+
+
+@retry_dropped
+def remove(host: Host, container_id: str) -> None:
+    with host.docker.doing("remove a container"), suppress(NotFound):
+        host.docker.remove_container(container_id, force=True)
+
+
+@retry_dropped
+def log_lines(host: Host, container_id: str, count: int) -> list[str]:
+    with host.docker.doing("read a log"):
+        text = host.docker.logs(container_id, tail=count).decode(errors="replace")
+    return [line for line in text.splitlines() if line.strip()]
+
+
+def temporary_name() -> str:
+    return f"lbforge-task-{secrets.token_hex(4)}"
+
+
+@contextmanager
+def removing(host: Host, container_id: str) -> Iterator[str]:
+    try:
+        yield container_id
+    finally:
+        # One that stays is labelled as temporary, and the next run removes it.
+        with suppress(HostError):
+            remove(host, container_id)
+
+
+@contextmanager
+def running_task(
+    host: Host,
+    image: str,
+    command: list[str],
+    *,
+    prepare: Callable[[str], None] | None = None,
+    **settings: object,
+) -> Iterator[str]:
+    """A short-lived container on the host's network. `settings` go into its HostConfig.
+
+    `prepare` gets the container's id before it starts.
+    """
+    body = {
+        "Image": image,
+        "Entrypoint": command,
+        "User": "0:0",
+        "Labels": {TEMPORARY_LABEL: "true"},
+        "HostConfig": {
+            "NetworkMode": "host",
+            "LogConfig": {"Type": "json-file"},
+            "SecurityOpt": ["label=disable"],
+            **settings,
+        },
+    }
+    with removing(host, create(host, temporary_name(), body)) as container_id:
+        if prepare:
+            prepare(container_id)
+        start(host, container_id)
+        yield container_id
+
+
+def run_task(
+    host: Host, action: str, image: str, command: list[str], seconds: int = 120, **settings: Any
+) -> list[str]:
+    """Returns the last lines that it printed."""
+    with running_task(host, image, command, **settings) as container_id:
+        with host.docker.doing(action):
+            status = host.docker.wait(container_id, timeout=seconds)["StatusCode"]
+        lines = log_lines(host, container_id, 10)
+        if status != 0:
+            raise HostError(f"{host.name}: could not {action}", details=lines)
+        return lines

@@ -1,0 +1,1 @@
+"""Logging in to a host, as the user's ssh would."""

@@ -1,0 +1,231 @@
+"""Commands and forwarded ports on one host, over as few SSH connections as its sshd allows."""
+
+import logging
+import shlex
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from paramiko import Channel, ChannelException
+from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_random_exponential
+
+from lbforge.errors import LbforgeError
+from lbforge.hosts.errors import DroppedError, HostError, UnreachableError
+from lbforge.hosts.ssh.credentials import Offer
+from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
+from lbforge.hosts.ssh.link import BROKEN, Link
+from lbforge.hosts.ssh.login import log_in
+from lbforge.hosts.ssh.routes import CONNECT_SECONDS, Route, host_and_port
+
+COMMAND_SECONDS = 30
+MAX_CONNECTIONS = 32
+# Whatever a shell profile prints comes before this line and is dropped.
+_BEGIN = b"lbforge-begin\n"
+
+log = logging.getLogger(__name__)
+
+retry_dropped = retry(
+    retry=retry_if_exception_type(DroppedError),
+    stop=stop_after_attempt(4),
+    wait=wait_random_exponential(0.2, max=2),
+    reraise=True,
+)
+
+
+class ForwardingForbiddenError(UnreachableError):
+    """sshd's policy does not allow TCP forwarding."""
+
+
+class SshConnection:
+    def __init__(
+        self,
+        route: Route,
+        offer: Offer,
+        host_keys: HostKeyPolicy,
+        jump: "SshConnection | None" = None,
+    ) -> None:
+        self.name = route.name
+        self.route = route
+        self.jump = jump
+        self._offer = offer
+        self._host_keys = host_keys
+        self._links: tuple[Link, ...] = ()
+        self._connecting = threading.Lock()
+        self._failure: LbforgeError | None = None
+        self._ended = False
+
+    def connect(self) -> tuple[Link, ...]:
+        """The open connections; a new one if there is none."""
+        if links := self._open_links():
+            return links
+        earlier = self._failure
+        with self._connecting:
+            # Those who queued behind a login that failed need not each wait for their own.
+            if self._failure and self._failure is not earlier:
+                raise self._failure
+            if not self._open_links():
+                try:
+                    self._links = (self._log_in(),)
+                except LbforgeError as error:
+                    self._failure = error
+                    raise
+            return self._links
+
+    def close(self) -> None:
+        for link in self._links:
+            link.close()
+
+    def end(self) -> None:
+        """Close for good: work that nobody waits for must not log in again."""
+        self._ended = True
+        self.close()
+
+    def forward(self, address: str, port: int, seconds: float = CONNECT_SECONDS) -> Channel:
+        """A TCP connection made by sshd. Raises ConnectionError if it cannot make one."""
+        link, place = self.connect()[0], host_and_port(address, port)
+        try:
+            return link.forward(address, port, seconds)
+        except ChannelException as error:
+            if error.code != OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
+                raise ConnectionRefusedError(f"no connection to {place}: {error.text}") from None
+            raise ForwardingForbiddenError(
+                f"{self.name}: sshd forbids forwarding to {place}",
+                hint="see AllowTcpForwarding and PermitOpen in its sshd_config",
+            ) from None
+        except BROKEN:
+            if link.has_ended():
+                raise self._loss(link, f"while connecting to {place}") from None
+            raise UnreachableError(f"{self.name}: no answer from {place}") from None
+
+    @retry_dropped
+    def start(self, command: Sequence[str]) -> Channel:
+        """Run a command; the channel is its stdin and stdout."""
+        script = (
+            f"echo {_BEGIN.decode().strip()}; PATH=$PATH:/usr/local/bin:/usr/sbin:/sbin:/snap/bin; "
+        )
+        with self._failing_as("start a command"):
+            channel = self._open_session()
+            channel.settimeout(COMMAND_SECONDS)
+            # exec_command has no timeout of its own; closing the channel ends its wait.
+            watchdog = threading.Timer(COMMAND_SECONDS, channel.close)
+            watchdog.daemon = True
+            watchdog.start()
+            try:
+                channel.exec_command(
+                    shlex.join(["sh", "-c", f"{script}exec {shlex.join(command)}"])
+                )
+                self._skip_greeting(channel)
+            finally:
+                watchdog.cancel()
+        return channel
+
+    def run_script(self, script: str, arguments: Sequence[str] = ()) -> str:
+        """A POSIX shell script's output, as the login user."""
+        channel = self.start(["sh", "-s", "--", *arguments])
+        with self._failing_as("run a script"), channel:
+            channel.sendall(script.encode())
+            channel.shutdown_write()
+            output = channel.makefile("rb").read()
+            if not channel.eof_received:
+                raise EOFError
+            return output.decode(errors="replace")
+
+    def suspect(self, when: str) -> Callable[[], None]:
+        """A check to call if a channel breaks. It raises if an SSH connection has ended since."""
+        before = self._links
+        ended = {link for link in before if not link.is_active()}
+
+        def check() -> None:
+            for link in dict.fromkeys((*before, *self._links)):
+                if link not in ended and link.has_ended():
+                    raise self._loss(link, when) from None
+
+        return check
+
+    def _open_links(self) -> tuple[Link, ...]:
+        return tuple(link for link in self._links if link.is_active())
+
+    def _log_in(self) -> Link:
+        if self._ended:
+            raise UnreachableError(f"{self.name}: the command has ended")
+        forward = self._through_jump if self.jump else None
+        return log_in(self.route, self._offer, self._host_keys, forward)
+
+    def _through_jump(self, address: str, port: int, seconds: float) -> Channel:
+        assert self.jump is not None
+        try:
+            return self.jump.forward(address, port, seconds)
+        except UnreachableError as error:
+            message = f"{self.name}: cannot reach sshd through the {error.message}"
+            kind = DroppedError if isinstance(error, DroppedError) else UnreachableError
+            raise kind(message, details=error.details, hint=error.hint) from None
+
+    def _open_session(self) -> Channel:
+        """MaxSessions counts for each connection, so when all are full, there is one more."""
+        while True:
+            links = self.connect()
+            for link in sorted(links, key=lambda link: link.load):
+                if channel := link.session(self.route.seconds):
+                    return channel
+            with self._connecting:
+                if self._open_links() != links:
+                    continue
+                if len(links) >= MAX_CONNECTIONS:
+                    raise DroppedError(
+                        f"{self.name}: {len(links)} SSH connections are all at sshd's MaxSessions"
+                    )
+                log.debug("%s: at MaxSessions; opening connection %d", self.name, len(links) + 1)
+                link = self._log_in()
+                try:
+                    channel = link.session(self.route.seconds)
+                finally:
+                    self._links = (*links, link)
+                if channel is None:
+                    self.close()
+                    raise HostError(
+                        f"{self.name}: sshd lets {self.route.user} log in, but opens no session",
+                        hint="set MaxSessions to 1 or more in its sshd_config",
+                    )
+                return channel
+
+    def _skip_greeting(self, channel: Channel) -> None:
+        seen, deadline = b"", time.monotonic() + COMMAND_SECONDS
+        while not seen.endswith(_BEGIN):
+            try:
+                more = channel.recv(1)
+            except TimeoutError:
+                more = b""
+            if more:
+                seen = seen[-500:] + more
+                continue
+            late = time.monotonic() >= deadline - CONNECT_SECONDS
+            if not channel.eof_received and not (late and seen):
+                raise EOFError
+            seen += channel.recv_stderr(500) if channel.recv_stderr_ready() else b""
+            raise HostError(
+                f"{self.name}: the login shell of {self.route.user} runs no commands: "
+                + (seen.decode(errors="replace").strip() or "it ends without a word"),
+                hint="check the user's shell and its profile, and any ForceCommand",
+            )
+
+    def _loss(self, link: Link, when: str) -> DroppedError:
+        reason = f": {link.farewell}" if link.farewell else ""
+        error = DroppedError(f"{self.name}: the SSH connection was lost {when}{reason}")
+        log.debug("%s", error.message)
+        return error
+
+    @contextmanager
+    def _failing_as(self, action: str) -> Iterator[None]:
+        deadline = time.monotonic() + CONNECT_SECONDS
+        blame_connection = self.suspect(f"while trying to {action}")
+        try:
+            yield
+        except BROKEN as error:
+            blame_connection()
+            failure = f"{self.name}: could not {action} over SSH: {str(error) or 'no answer'}"
+            if time.monotonic() < deadline:
+                raise DroppedError(failure) from None
+            self.close()
+            raise UnreachableError(failure) from None

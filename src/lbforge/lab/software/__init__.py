@@ -1,0 +1,1 @@
+"""Building and fetching what a lab's hosts run."""

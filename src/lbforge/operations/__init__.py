@@ -1,1 +1,0 @@
-"""What the commands do to a cluster, each as a short list of phases."""

@@ -1,1 +1,0 @@
-"""`lbforge etcd`: saving, listing and restoring snapshots, and defragmenting."""

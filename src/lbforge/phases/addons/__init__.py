@@ -1,0 +1,1 @@
+"""The Kubernetes objects that lbforge keeps in the cluster."""

@@ -1,0 +1,39 @@
+"""Waiting for the Deployment of one of lbforge's own add-ons."""
+
+from lbforge.cluster.run import Run
+from lbforge.engine.api_wait import wait_on_api
+from lbforge.kube.client import Object
+
+READY_SECONDS = 180
+
+
+def wait_for_deployment(run: Run, title: str, path: str) -> None:
+    # Under someone else's pod network, we cannot know when pods will be able to start.
+    if run.config.network.plugin == "builtin":
+        failure = f"{title} did not become ready"
+        wait_on_api(lambda: _obstacle(run, path), seconds=READY_SECONDS, failure=failure)
+
+
+def _obstacle(run: Run, path: str) -> str | None:
+    deployment = run.access.kube.get(path)
+    status = deployment.get("status", {})
+    current = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    # One is enough: the other may have nowhere to go while a node is out.
+    old_pods = status.get("replicas", 0) - status.get("updatedReplicas", 0)
+    if current and status.get("availableReplicas", 0) > old_pods:
+        return None
+    namespace, labels = deployment["metadata"]["namespace"], deployment["spec"]["selector"]
+    selector = ",".join(f"{key}={value}" for key, value in labels["matchLabels"].items())
+    pods = run.access.kube.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
+    advice = f"see `kubectl -n {namespace} describe pods -l {selector}`"
+    return "\n".join([*map(_pod_state, pods), advice])
+
+
+def _pod_state(pod: Object) -> str:
+    status = pod.get("status", {})
+    waiting = [c["state"].get("waiting", {}) for c in status.get("containerStatuses", ())]
+    unmet = [c for c in status.get("conditions", ()) if c["status"] != "True"]
+    reason: Object = next((r for r in waiting + unmet if r.get("reason")), {})
+    return (
+        f"{pod['metadata']['name']}: {reason.get('reason', 'Running')} {reason.get('message', '')}"
+    )

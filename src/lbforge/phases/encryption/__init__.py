@@ -1,0 +1,1 @@
+"""Changing the keys that stored data and tokens depend on."""

@@ -1,0 +1,96 @@
+"""Replacing the tokens that an old service-account key signed, before that key is dropped."""
+
+import base64
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from lbforge.cluster.run import Run
+from lbforge.cluster.strategy import Strategy
+from lbforge.hosts.docker import containers
+from lbforge.parallel import run_each
+from lbforge.phases.processes import Restart, update
+from lbforge.pki.pem import token_prefix
+from lbforge.services import kubelet
+from lbforge.waiting import DeadlineError, wait_until
+
+SETTLE_SECONDS = 15
+RENEW_SECONDS = 150
+# client-go keeps a token for a minute before it reads the file again.
+REREAD_SECONDS = 60
+# Prints how many pods have a token, then the ids of those with one that begins with $0.
+_SEARCH = """cd /mnt/pods || exit 0
+holders() {
+    grep -rlsF -e "$1" ./*/volumes/*~projected ./*/volumes/*~secret | cut -d/ -f2 | sort -u
+}
+echo "$(holders eyJhbGci | wc -l)" $(holders "$0")"""
+
+
+def renew_tokens(run: Run, strategy: Strategy, old_key: str) -> None:
+    run.progress.phase("Renewing service-account tokens")
+    renew_token_secrets(run, old_key)
+    stale: dict[str, list[str]] = {}
+    in_use: set[str] = set()
+
+    def search(name: str) -> None:
+        image = run.observed[name].containers[kubelet.NAME]["Image"]
+        lines = containers.run_task(
+            run.hosts[name],
+            "look for old tokens",
+            image,
+            ["sh", "-c", _SEARCH, token_prefix(old_key)],
+            Binds=[f"{run.cluster.paths.kubelet}:/mnt:ro"],
+        )
+        count, *stale[name] = lines[-1].split() if lines else ["0"]
+        in_use.update([name] if int(count) else [])
+
+    def obstacle() -> str | None:
+        run_each(search, [name for name in run.hosts if stale.get(name, True)])
+        return ", ".join(_pods(run, stale)) or None
+
+    def wait(seconds: int) -> None:
+        failure = "these pods did not get rid of their old tokens"
+        wait_until(obstacle, seconds=seconds, failure=failure, interval=2)
+
+    with suppress(DeadlineError):
+        wait(SETTLE_SECONDS)
+    if behind := frozenset(name for name in stale if stale[name]):
+        # A kubelet keeps each token for most of an hour, but only in memory.
+        # A restart passes over what its run has replaced already.
+        again = replace(run, applied=[])
+        update(again, strategy, Restart(frozenset({kubelet.NAME}), behind))
+        run.applied += again.applied
+        try:
+            wait(RENEW_SECONDS)
+        except DeadlineError as error:
+            error.hint = "delete them, or replace the token that was copied into their Secret"
+            raise
+    if in_use:
+        run.progress.note(f"giving pods {REREAD_SECONDS} s to read their new tokens")
+        time.sleep(REREAD_SECONDS)
+
+
+def renew_token_secrets(run: Run, old_key: str) -> None:
+    """The controller manager fills in a token that is missing."""
+    kube, prefix = run.access.kube, token_prefix(old_key).encode()
+    selector = "type=kubernetes.io/service-account-token"
+    for secret in kube.items("/api/v1/secrets", fieldSelector=selector):
+        if base64.b64decode(secret.get("data", {}).get("token", "")).startswith(prefix):
+            namespace, name = secret["metadata"]["namespace"], secret["metadata"]["name"]
+            if secret.get("immutable"):
+                run.progress.warn(f"the Secret {namespace}/{name} is immutable; create it anew")
+                continue
+            run.check_lock()
+            kube.patch(f"/api/v1/namespaces/{namespace}/secrets/{name}", {"data": {"token": None}})
+            run.progress.warn(f"the Secret {namespace}/{name} gets a new token; update its copies")
+
+
+def _pods(run: Run, stale: dict[str, list[str]]) -> list[str]:
+    """By name. What is left on a disk of a pod that is gone does not count."""
+    return [
+        "{namespace}/{name}".format_map(pod["metadata"])
+        for host, ids in stale.items()
+        if ids
+        for pod in run.access.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={host}")
+        if pod["metadata"]["uid"] in ids
+    ]

@@ -1,0 +1,1 @@
+"""The control-plane endpoint, with a module for each provider."""

@@ -1,0 +1,158 @@
+"""Whether a host's kernel, Docker and resolver suit the cluster file."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from docker.utils import version_lt
+
+from lbforge.cluster.run import Run
+from lbforge.config.model import ClusterConfig
+from lbforge.config.releases import traits_of
+from lbforge.config.sections.ranges import LEAST_IPV6_MTU
+from lbforge.hosts.host import OLDEST_API, Host
+from lbforge.services import agent, kube_proxy, kubelet
+
+NEWEST_DOCKER = 29
+VXLAN_OVERHEAD = 50
+MOST_NAMES_SHOWN = 5
+
+
+class Obstacle(NamedTuple):
+    """Why a process cannot start. One that already runs may go on, so it is no reason to refuse."""
+
+    process: str
+    reason: str
+
+
+def fitness_problems(run: Run, host: Host) -> Iterator[str]:
+    if not run.config.ignore_docker_version and version_lt(host.newest_api, OLDEST_API):
+        yield f"Docker {host.info['ServerVersion']} is too old; 20.10 is the oldest that works"
+    yield from (o.reason for o in _obstacles(run, host) if _is_due(run, host, o.process))
+
+
+def warn_of_quirks(run: Run) -> None:
+    """Each warning once, with the hosts that it is about."""
+    hosts_by_warning = defaultdict(list)
+    for host in run.hosts.values():
+        warnings = [
+            f"{obstacle.process} will not work after a restart: {obstacle.reason}"
+            for obstacle in _obstacles(run, host)
+            if not _is_due(run, host, obstacle.process)
+        ]
+        warnings += [*_unknown_docker(run.config, host), *_changed_back_end(run, host)]
+        # These may be as the user wants them, so an `up` that changes nothing keeps quiet.
+        if (quirks := list(_quirks(run, host))) and _is_due(run, host, kubelet.NAME):
+            warnings += quirks
+        for warning in warnings:
+            hosts_by_warning[warning].append(host.name)
+    for warning, names in hosts_by_warning.items():
+        run.progress.warn(f"{_listed(names)}: {warning}")
+    if uneven := _uneven_mtus(run):
+        run.progress.warn(uneven)
+
+
+def _is_due(run: Run, host: Host, process: str) -> bool:
+    return any(change.process.name == process for change in run.changes([host.name]))
+
+
+def _obstacles(run: Run, host: Host) -> Iterator[Obstacle]:
+    facts, config = host.facts, run.config
+    if facts.swap and _fails_on_swap(config):
+        yield Obstacle(
+            kubelet.NAME,
+            f"swap is on ({', '.join(facts.swap)}), and services.kubelet has fail_swap_on; "
+            "run `swapoff -a` and take swap out of /etc/fstab, or drop that setting",
+        )
+    if host.info.get("MemoryLimit") is False:
+        yield Obstacle(
+            kubelet.NAME, "the kernel has no memory cgroup; boot it with cgroup_enable=memory"
+        )
+    if config.network.plugin != "builtin":
+        return
+    unused = {"vxlan"} if config.network.backend != "vxlan" else set()
+    if missing := sorted(facts.missing_modules - unused):
+        yield Obstacle(
+            agent.NAME,
+            f"the pod network needs kernel modules that it lacks: {', '.join(missing)}; "
+            "install the running kernel's extra modules",
+        )
+    wanted, limit = config.network.mtu, _pod_mtu_limit(run, host)
+    if wanted and limit and wanted > limit:
+        yield Obstacle(
+            agent.NAME,
+            f"network.mtu is {wanted} ({config.locate('network.mtu')}), "
+            f"but its interface leaves room for only {limit}",
+        )
+    elif config.dual_stack and limit and limit < LEAST_IPV6_MTU:
+        yield Obstacle(
+            agent.NAME,
+            f"IPv6 needs an MTU of {LEAST_IPV6_MTU}, but its interface leaves pods only {limit}",
+        )
+
+
+def _fails_on_swap(config: ClusterConfig) -> bool:
+    service = config.services.kubelet
+    flag = service.extra_args.get("fail-swap-on")
+    return service.fail_swap_on if flag is None else flag.lower() in ("true", "t", "1")
+
+
+def _unknown_docker(config: ClusterConfig, host: Host) -> Iterator[str]:
+    major = host.info.get("ServerVersion", "").partition(".")[0]
+    if not config.ignore_docker_version and major.isdecimal() and int(major) > NEWEST_DOCKER:
+        yield (
+            f"Docker {major} is newer than this lbforge knows ({NEWEST_DOCKER}); "
+            "ignore_docker_version silences this"
+        )
+
+
+def _changed_back_end(run: Run, host: Host) -> Iterator[str]:
+    back_end = run.plans[host.name].member.traits.iptables
+    proxy = run.observed[host.name].containers.get(kube_proxy.NAME)
+    other = "legacy" if back_end == "nft" else "nft"
+    if proxy and any(e.startswith(f"PATH=/opt/iptables/{other}:") for e in proxy["Config"]["Env"]):
+        yield (
+            f"the cluster's rules move to the host's iptables back end, {back_end}; "
+            f"reboot the host after that, to drop those in {other}"
+        )
+
+
+def _quirks(run: Run, host: Host) -> Iterator[str]:
+    facts, dns = host.facts, run.config.dns
+    on_cgroup_v1 = run.plans[host.name].member.traits.cgroup_version == 1
+    if on_cgroup_v1 and traits_of(run.cluster.versions.kubernetes).fails_on_cgroup_v1:
+        yield "cgroup v1 is deprecated since Kubernetes 1.35; boot with cgroup v2 when you can"
+    if facts.swap and not _fails_on_swap(run.config):
+        yield "swap is on, so Secrets and other data in memory may be written to disk"
+    if facts.selinux_enforcing:
+        yield "SELinux is enforcing, but confines neither lbforge's containers nor the pods"
+    only_local = all(server.startswith("127.") or server == "::1" for server in facts.name_servers)
+    if only_local and dns.provider == "coredns" and not dns.upstreamnameservers:
+        yield (
+            f"{facts.resolv_conf} has no name server that a pod can reach; "
+            "set dns.upstreamnameservers, or pods will resolve only the cluster's own names"
+        )
+
+
+def _pod_mtu_limit(run: Run, host: Host) -> int | None:
+    mtu = host.facts.mtus.get(run.state.hosts[host.name].ip)
+    return mtu and mtu - (VXLAN_OVERHEAD if run.config.network.backend == "vxlan" else 0)
+
+
+def _uneven_mtus(run: Run) -> str | None:
+    if run.config.network.plugin != "builtin" or run.config.network.mtu:
+        return None
+    limits = {n: limit for n, host in run.hosts.items() if (limit := _pod_mtu_limit(run, host))}
+    if len(set(limits.values())) < 2:
+        return None
+    least = min(limits.values())
+    names = [name for name, limit in limits.items() if limit == least]
+    return (
+        f"{_listed(names)}: the MTU is below the other hosts', so large datagrams between pods "
+        f"may be lost; set network.mtu to {least}"
+    )
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - MOST_NAMES_SHOWN
+    return ", ".join(names[:MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -1,0 +1,56 @@
+"""The mark of a restore that has begun: until it ends, members may hold different histories."""
+
+import time
+from collections.abc import Mapping
+
+from lbforge.backup.names import stamp
+from lbforge.cluster.run import Run
+from lbforge.errors import RefusedError
+from lbforge.hosts.docker import files
+from lbforge.parallel import run_each
+from lbforge.plan.diff import Observed
+
+ASIDE_PREFIX = "before-restore-"
+_FILE = "restoring"
+# The directory for the old data. It outlasts the mark, and then says that this restore ended.
+_ASIDE = "set-aside-in"
+
+
+def mark(run: Run, snapshot: str) -> None:
+    """With no name, it lifts the mark."""
+    run.check_lock()
+    tree = {_FILE: (snapshot.encode(), 0o600)}
+    if snapshot:
+        aside = _unfinished_aside(run.observed) or f"{ASIDE_PREFIX}{stamp(time.time())}"
+        tree[_ASIDE] = (aside.encode(), 0o600)
+    # Not the workers, which a second attempt can do without, and so might leave marked.
+    names = {member.name for member in run.cluster.etcd_members}
+    names |= {name for name in run.hosts if _FILE in run.observed[name].files}
+    run_each(lambda name: files.write(run.hosts[name], run.cluster.paths.files, tree), names)
+
+
+def aside_directory(run: Run) -> str:
+    """The one that all attempts at the marked restore share."""
+    host = run.hosts[run.cluster.etcd_members[0].name]
+    return _text(files.read(host, run.cluster.paths.files), _ASIDE)
+
+
+def require_no_restore(observed: Mapping[str, Observed]) -> None:
+    for name, seen in observed.items():
+        if snapshot := _text(seen.files, _FILE):
+            raise RefusedError(
+                f"{name}: the restore of {snapshot} was interrupted",
+                hint="run `lbforge etcd snapshot-restore` again",
+            )
+
+
+def _unfinished_aside(observed: Mapping[str, Observed]) -> str | None:
+    """A host that a finished restore left behind may still be marked."""
+    trees = [seen.files for seen in observed.values()]
+    latest = max((_text(tree, _ASIDE) for tree in trees), default="")
+    marks = (_text(tree, _FILE) for tree in trees if _text(tree, _ASIDE) == latest)
+    return latest if latest and all(marks) else None
+
+
+def _text(tree: files.Tree, name: str) -> str:
+    return tree.get(name, (b"",))[0].decode(errors="replace")

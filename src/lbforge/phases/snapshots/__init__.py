@@ -1,0 +1,1 @@
+"""Recurring snapshots, and where snapshots are kept."""

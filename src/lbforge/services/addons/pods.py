@@ -1,0 +1,73 @@
+"""What the pods of lbforge's own add-ons share."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from lbforge.config.model import ClusterConfig, Node, Role
+from lbforge.config.sections.ingress import Toleration
+from lbforge.services.kubelet import node_taints
+
+OWNER_LABEL = "lbforge.io/add-on"
+UNPRIVILEGED = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "readOnlyRootFilesystem": True,
+    "runAsNonRoot": True,
+    "runAsUser": 65532,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+
+
+def image_name(reference: str) -> str:
+    """What containerd calls one of lbforge's images. No registry can stand in for it."""
+    return f"localhost/{reference}"
+
+
+def obtainable(
+    config: ClusterConfig, container: dict[str, Any], upstream: str, named: str | None = None
+) -> dict[str, Any]:
+    """In the image that the file names, if any. Under AlwaysPullImages never in lbforge's own."""
+    always = config.services.kube_api.always_pull_images
+    if not (named or always):
+        return container
+    # Upstream's CoreDNS asks for this on its file, and the kernel will not start it without.
+    capabilities = {"drop": ["ALL"], "add": ["NET_BIND_SERVICE"]}
+    return container | {
+        "image": named or upstream,
+        "imagePullPolicy": "Always" if always else "IfNotPresent",
+        "securityContext": container["securityContext"] | {"capabilities": capabilities},
+    }
+
+
+def homes(config: ClusterConfig) -> tuple[Node, ...]:
+    """The nodes that take a pod which has `needed_tolerations`."""
+    return _open_workers(config) or config.nodes
+
+
+def needed_tolerations(config: ClusterConfig) -> list[dict[str, str]]:
+    if _open_workers(config):
+        return []
+    # By key: a blanket toleration would also keep a pod on a cordoned or dead node.
+    keys = sorted({taint.key for node in config.nodes for taint in node_taints(node)})
+    return [{"key": key, "operator": "Exists"} for key in keys]
+
+
+def placement(
+    config: ClusterConfig, node_selector: dict[str, str], tolerations: Iterable[Toleration]
+) -> dict[str, Any]:
+    """The part of a pod's spec that says where it may run."""
+    asked = [each.model_dump(by_alias=True, exclude_defaults=True) for each in tolerations]
+    spec = {"tolerations": [*needed_tolerations(config), *asked], "nodeSelector": node_selector}
+    return {key: value for key, value in spec.items() if value}
+
+
+def apart(selector: dict[str, Any]) -> dict[str, Any]:
+    """The affinity of pods that would rather not share a node."""
+    term = {"labelSelector": selector, "topologyKey": "kubernetes.io/hostname"}
+    preferences = [{"weight": 100, "podAffinityTerm": term}]
+    return {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}
+
+
+def _open_workers(config: ClusterConfig) -> tuple[Node, ...]:
+    workers = config.with_role(Role.WORKER)
+    return tuple(n for n in workers if all(t.effect == "PreferNoSchedule" for t in n.taints))

@@ -1,0 +1,216 @@
+"""Runs the real commands, lock and threads included, against hosts in memory."""
+
+import json
+import threading
+import time
+from contextlib import contextmanager
+from functools import partial
+from types import SimpleNamespace
+
+from lbforge.balancer.haproxy import API_SERVER_LABEL, render_backends
+from lbforge.cluster.strategy import Strategy
+from lbforge.commands.up import Request, converge, withhold_consent
+from lbforge.config.paths import state_path
+from lbforge.hosts.errors import UnreachableError
+from lbforge.hosts.fleet import Fleet
+from lbforge.kube.client import ApiUnavailableError
+from lbforge.phases.processes import Restart
+from lbforge.progress import Progress
+from lbforge.services.process import FILES
+from lbforge.state.store import load_state
+from tests.unit.commands.fake_etcd import Etcd
+from tests.unit.commands.fake_hosts import Machine, Remote, as_host
+from tests.unit.kube.fake_api import FakeApi
+from tests.unit.plan.clusters import make_config
+
+OLD, NEW = "v1.33.4", "v1.34.3"
+_PORTS = {
+    2379: "etcd",
+    6443: "kube-apiserver",
+    6444: "lbforge-haproxy",
+    6445: "lbforge-haproxy",
+    6446: "lbforge-agent",
+    6447: "lbforge-containerd",
+    6448: "lbforge-keepalived",
+    6452: "lbforge-backup",
+    10248: "kubelet",
+    10256: "kube-proxy",
+    10257: "kube-controller-manager",
+    10259: "kube-scheduler",
+}
+BACKENDS = "lbforge-haproxy/live/backends.cfg"
+_ACTIONS = {
+    "create_container_from_config": "create",
+    "remove_container": "remove",
+    **{method: method for method in ("start", "stop", "rename", "write")},
+}
+
+
+class Killed(BaseException):
+    """SIGKILL: this call and all later ones of the run have no effect."""
+
+
+class Api(FakeApi):
+    def __init__(self, machines):
+        super().__init__()
+        self._machines, self.renewing = machines, set()
+        self.remembers = False
+
+    def remember(self, seconds):
+        self.remembers = True
+
+    def forget(self):
+        self.remembers = False
+
+    close = forget
+
+    def patch(self, path, body, fieldManager="unknown"):
+        """The agents follow the Nodes' labels."""
+        super().patch(path, body, fieldManager)
+        if API_SERVER_LABEL in body["metadata"].get("labels", {}):
+            labels = {name: n["metadata"].get("labels", {}) for name, n in self.nodes.items()}
+            servers = {
+                n: own[API_SERVER_LABEL] for n, own in labels.items() if API_SERVER_LABEL in own
+            }
+            for machine in self._machines.values():
+                if machine.serves("lbforge-agent"):
+                    machine.files[BACKENDS] = (render_backends(servers, FILES).encode(), 0o600)
+
+    def delete(self, path):
+        super().delete(path)
+        self.objects.pop(path, None)
+
+    def find(self, path):
+        if "/kube-system/leases/" in path or path.rpartition("/leases/")[2] in self.renewing:
+            return {"spec": {"holderIdentity": "cp1", "renewTime": time.monotonic()}}
+        return super().find(path)
+
+
+class World(Progress):
+    """`hook(host, action, subject)` runs before each event; a "list" of Nodes is one too."""
+
+    def __init__(self, directory, hosts):
+        self.path, self.hosts = directory / "cluster.yml", hosts
+        self.settings = {"kubernetes_version": OLD, "dns": {"provider": "none"}}
+        self.machines = {name: Machine(name, self) for name in hosts}
+        self.api, self.etcd = Api(self.machines), Etcd(self)
+        self.leader = "cp1"
+        self.events, self.warnings = [], []
+        self.hook = lambda host, action, subject: None
+        self._lock = threading.RLock()
+
+    @property
+    def config(self):
+        """A machine keeps its address, wherever it stands in the file."""
+        nodes = {
+            name: {"address": f"192.0.2.{list(self.machines).index(name) + 1}"}
+            | (node if isinstance(node, dict) else {"role": list(node)})
+            for name, node in self.hosts.items()
+        }
+        return make_config(nodes, self.path, **self.settings)
+
+    @property
+    def state(self):
+        return load_state(state_path(self.path))
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+    def edit(self, hosts):
+        self.hosts = hosts
+        self.machines |= {name: Machine(name, self) for name in hosts if name not in self.machines}
+
+    def reinstall(self, name):
+        self.machines[name] = Machine(name, self)
+
+    def run(self, command="up", strategy=None, restart=None, yes=False, **settings):
+        self.settings |= settings
+        self.events, self.warnings = [], []
+        request = Request(
+            command,
+            strategy=strategy or Strategy(),
+            restart=restart,
+            check_ports=False,
+            consent=(lambda _: None) if yes else withhold_consent,
+        )
+        return converge(self.config, request, self)
+
+    def restart(self, process, hosts=(), **strategy):
+        only = Restart(frozenset({process}), frozenset(hosts))
+        return self.run("restart", Strategy(**strategy), only)
+
+    def hosts_that(self, action, subject=None):
+        return [h for h, a, s in self.events if a == action and subject in (None, s)]
+
+    def versions(self, process):
+        return {m.version(process) for m in self.machines.values() if process in m.by_name}
+
+    def ids(self):
+        return {(m.name, n, c["Id"]) for m in self.machines.values() for n, c in m.ours().items()}
+
+    @contextmanager
+    def connect(self, config, paths, host_keys, progress, former):
+        killed, self.former, nodes = threading.Event(), former, (*config.nodes, *former)
+
+        @contextmanager
+        def gate(target, method, arguments):
+            try:
+                if not killed.is_set() and (event := self._event(target, method, arguments)):
+                    self.hook(*event)
+                    self.events.append(event)
+            except Killed:
+                killed.set()
+            with self._lock:
+                if killed.is_set():
+                    raise Killed
+                serving = any(m.serves("kube-apiserver") for m in self.machines.values())
+                if target is self.api and method != "close" and not serving:
+                    raise ApiUnavailableError("no API server")
+                yield
+
+        self._kube = Remote(self.api, gate)
+        machines = {node.name: self.machines[node.name] for node in nodes}
+        yield Fleet(
+            {n.name: as_host(n, machines[n.name], gate) for n in nodes if machines[n.name].powered},
+            {n: UnreachableError(f"{n}: no answer") for n, m in machines.items() if not m.powered},
+        )
+
+    def access(self, *_):
+        def etcd(host):
+            return lambda path, body: host.docker.ask_etcd(path.split("/")[-1], json.loads(body))
+
+        return SimpleNamespace(
+            kube=self._kube,
+            etcd=etcd,
+            api_server=lambda host: partial(self._review, host.name),
+            ailment=lambda host, probe: host.docker.probe(_PORTS[probe.port]),
+        )
+
+    def denials_on(self, name):
+        """The text of the list that this host's API server goes by."""
+        files = self.machines[name].files
+        (path,) = (p for p in files if p.startswith("kube-apiserver/live/"))
+        return files[path][0].decode()
+
+    def _review(self, name, path, body):
+        user = json.loads(body)["spec"]["user"]
+        return 201, json.dumps({"status": {"denied": user in self.denials_on(name)}})
+
+    def _event(self, target, method, arguments):
+        if method == "ask_etcd":
+            changes = arguments[0] in ("add", "promote", "remove")
+            return changes and (target.name, arguments[0], "member")
+        if method == "delete":
+            return arguments[0].rpartition("/")[2], "delete", "node"
+        if target is not self.api:
+            subject = arguments[-1] if method.startswith("create") else next(iter(arguments), "")
+            subject = subject.partition("#")[0] if isinstance(subject, str) else "files"
+            if subject.startswith("lbforge-task-"):
+                subject = "task"
+            return method in _ACTIONS and (target.name, _ACTIONS[method], subject)
+        if method == "patch" and "unschedulable" in (spec := arguments[1].get("spec", {})):
+            action = "cordon" if spec["unschedulable"] else "uncordon"
+            return arguments[0].rpartition("/")[2], action, ""
+        if method == "create":
+            return "", "evict", arguments[1]["metadata"]["name"]
+        return method == "items" and arguments[0] == "/api/v1/nodes" and ("", "list", "")
