@@ -18,7 +18,7 @@ from lbforge.agent.network.cni import render_conflist
 from lbforge.balancer.haproxy import API_PORT, DEFAULTS
 from lbforge.config.paths import CNI_CONFIG, PROGRAMS
 from lbforge.parallel import run_each
-from lbforge.services.on_host import payload_of
+from lbforge.services.parts.host_namespace import payload_of
 from tests.lab.harness import Lab, eventually, run
 
 POD_RANGE = ip_network("10.42.0.0/16")

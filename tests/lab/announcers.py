@@ -6,9 +6,9 @@ from unittest.mock import patch
 from lbforge.agent.addresses import follower
 from lbforge.agent.addresses.launcher import Launcher
 from lbforge.agent.addresses.placement import place
-from lbforge.agent.addresses.settings import AddressSettings
 from lbforge.agent.addresses.sources import Node
 from lbforge.agent.metrics import Metrics
+from lbforge.agent.settings.addresses import AddressSettings
 from lbforge.balancer.layout import Layout, Owner
 from lbforge.services import vips
 from tests.lab.harness import eventually

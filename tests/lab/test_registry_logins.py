@@ -12,7 +12,7 @@ import pytest
 from lbforge.config.sections.registries import Registry
 from lbforge.lab.software import testing
 from lbforge.progress import Progress
-from lbforge.services.registries import RegistrySettings
+from lbforge.services.parts.registries import RegistrySettings
 from tests.lab.harness import run
 
 MANIFEST = b'{"schemaVersion": 2}'

@@ -11,12 +11,12 @@ from contextlib import ExitStack
 import pytest
 
 from lbforge.agent.backends import Backends, Candidate
-from lbforge.agent.etcd_links import EtcdLinks
+from lbforge.agent.etcd_connections import EtcdConnections
 from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.membership import contenders
 from lbforge.agent.metrics import Metrics
-from lbforge.agent.settings import BalancerSettings
-from lbforge.agent_api.standing import LEFT, STANDING_FILE
+from lbforge.agent.settings.main import BalancerSettings
+from lbforge.agent_api.membership import LEFT, MEMBERSHIP_FILE
 from lbforge.balancer.haproxy import render_backends, servers_in
 from lbforge.errors import LbforgeError
 from lbforge.services.haproxy import NAME as HAPROXY
@@ -207,7 +207,7 @@ def test_a_lone_host_tells_no_one_and_then_follows_its_files_with_no_signal(segm
     assert group.settled() is holder
     assert "Entering MASTER" not in newcomer.log(KEEPALIVED)
 
-    standing = holder.shared / "standing" / STANDING_FILE
+    standing = holder.shared / "standing" / MEMBERSHIP_FILE
     standing.parent.mkdir()
     standing.write_text(f"{LEFT}\n")
     successor(group, holder)
@@ -301,7 +301,7 @@ def test_connections_to_a_dead_etcd_host_are_cut_and_no_others(segment):
         dead.unplug()
         for connection in links.values():
             connection.sendall(b"request")
-        watcher = EtcdLinks(2379, metrics)
+        watcher = EtcdConnections(2379, metrics)
         eventually(lambda: api.call(watcher.reconcile) and "cut_total 1" in metrics.render(), 20)
         errors = {key: c.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR) for key, c in links.items()}
     assert [key for key, error in errors.items() if error] == [("dead", 2379)]

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address
 from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
-from lbforge.agent.settings import BalancerSettings
+from lbforge.agent.settings.main import BalancerSettings
 from lbforge.balancer.haproxy import API_SERVER_LABEL, fingerprint_in, render_backends, servers_in
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import Object

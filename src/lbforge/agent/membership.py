@@ -13,10 +13,10 @@ from typing import NoReturn
 from lbforge.agent.commands import run_command
 from lbforge.agent.health import Health
 from lbforge.agent.informer import Informer
-from lbforge.agent.settings import Settings
-from lbforge.agent.summaries import NodeSummary
+from lbforge.agent.node_summary import NodeSummary
+from lbforge.agent.settings.main import Settings
 from lbforge.agent_api.denial import REMOVED
-from lbforge.agent_api.standing import ENDPOINT_FILE, LEFT, STANDING_FILE
+from lbforge.agent_api.membership import ENDPOINT_FILE, LEFT, MEMBERSHIP_FILE
 from lbforge.balancer.haproxy import API_PORT, servers_in
 from lbforge.balancer.keepalived import ADVERTS_TABLE
 from lbforge.balancer.layout import in_order
@@ -131,12 +131,12 @@ def contenders() -> list[str]:
 
 
 def has_left(settings: Settings) -> bool:
-    return (_read(settings.live_directory / STANDING_FILE) or "").strip() == LEFT
+    return (_read(settings.live_directory / MEMBERSHIP_FILE) or "").strip() == LEFT
 
 
 def record_leaving(settings: Settings) -> None:
     """keepalived follows this file. Only lbforge writes it back, when it sets the host up anew."""
-    with (settings.live_directory / STANDING_FILE).open("w") as file:
+    with (settings.live_directory / MEMBERSHIP_FILE).open("w") as file:
         file.write(f"{LEFT}\n")
         file.flush()
         os.fsync(file.fileno())

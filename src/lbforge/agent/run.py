@@ -14,7 +14,7 @@ from typing import NoReturn
 from lbforge.agent.addresses.controllers import address_controllers, withdraw
 from lbforge.agent.backends import Backends
 from lbforge.agent.controller import Controller, overall_health
-from lbforge.agent.etcd_links import EtcdLinks
+from lbforge.agent.etcd_connections import EtcdConnections
 from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.health import Health, health_server
 from lbforge.agent.informer import Informer
@@ -30,8 +30,8 @@ from lbforge.agent.membership import (
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.network.controller import NoNetwork, PodNetwork
 from lbforge.agent.network.guard import stop_guarding_pods
-from lbforge.agent.settings import BalancerSettings, Settings, load_settings
-from lbforge.agent.summaries import NodeSummary, summarize
+from lbforge.agent.node_summary import NodeSummary, summarize
+from lbforge.agent.settings.main import BalancerSettings, Settings, load_settings
 from lbforge.agent_api.denial import REMOVED
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import KubeClient
@@ -61,7 +61,7 @@ def run(path: str) -> NoReturn:
         *_backends(settings.balancer, nodes, metrics),
     ]
     if settings.etcd_port:
-        links = EtcdLinks(settings.etcd_port, metrics)
+        links = EtcdConnections(settings.etcd_port, metrics)
         controllers.append(Controller("etcd-links", links.reconcile, [], metrics, resync=0.25))
     balancing, loops = address_controllers(settings.addresses, name, membership, client, metrics)
     controllers += balancing

@@ -4,7 +4,7 @@ import posixpath
 
 from lbforge.hosts.docker import containers
 from lbforge.hosts.host import Host
-from lbforge.plan.anchors import UNMOUNTED, WAL, Launch
+from lbforge.plan.data_flags import UNMOUNTED, WAL, Launch
 from lbforge.plan.diff import Observed
 from lbforge.services import etcd
 from lbforge.state.model import State
@@ -29,7 +29,7 @@ def erase_wal(
 ) -> None:
     """etcd must have stopped. `with_corrupt` is for the logs that were set aside too."""
     if member := seen.containers.get(etcd.NAME):
-        anchors = Launch.found(etcd.NAME, member).anchors()
+        anchors = Launch.found(etcd.NAME, member).data_flags()
     else:
         anchors = state.anchors.get(etcd.NAME, {}) if state else {}
     place = next(iter(anchors.get(WAL, ())), "")

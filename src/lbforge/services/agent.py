@@ -5,12 +5,13 @@ from lbforge.balancer.haproxy import LOCAL_PORT
 from lbforge.config.model import Role
 from lbforge.config.paths import CNI_CONFIG
 from lbforge.pki.certificates import Subject
-from lbforge.services import etcd, haproxy, standing, vips
+from lbforge.services import etcd, haproxy, vips
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import agent_user, host_client, pair_files
+from lbforge.services.parts import membership
 from lbforge.services.process import FILES, Probe, Process, json_file
 
-NAME = standing.AGENT
+NAME = membership.AGENT
 GROUP = "lbforge:agents"
 LEADER_GROUP = "lbforge:control-plane-agents"
 """Those that stand for election. No other may write anything but Events."""
@@ -41,8 +42,8 @@ def process(cluster: Cluster, member: Member) -> Process:
         "key_file": f"{FILES}/client.key",
         "health_port": HEALTH_PORT,
         "cni_conf_dir": CNI_CONFIG,
-        "live_directory": standing.LIVE,
-        "nodes_file": standing.NODES_FILE,
+        "live_directory": membership.LIVE,
+        "nodes_file": membership.NODES_FILE,
         "ingress_classes": [entry.model_dump() for entry in classes],
         "network": pod_network if network.plugin == "builtin" else None,
         "etcd_port": etcd.watched_port(cluster.config) if has_remote_etcd else None,
@@ -70,12 +71,12 @@ def process(cluster: Cluster, member: Member) -> Process:
             **haproxy.check_files(cluster, member),
             **pair_files("client", host_client(cluster, subject)),
         },
-        live_files=standing.live_files(cluster),
+        live_files=membership.live_files(cluster),
         environment=(member.iptables_path,),
         binds=(
             f"{CNI_CONFIG}:{CNI_CONFIG}",
             f"{cluster.paths.files}/{haproxy.NAME}/live:{_HAPROXY_FILES}",
-            *standing.binds(cluster),
+            *membership.binds(cluster),
             haproxy.SOCKETS_BIND,
             vips.SHARED_BIND,
             *member.netfilter_binds,

@@ -11,8 +11,8 @@ from lbforge.pki.certificates import Subject
 from lbforge.services import etcd
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import pair_files
+from lbforge.services.parts.proxy import proxy_for
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process, json_file
-from lbforge.services.proxy import proxy_for
 
 NAME = "lbforge-backup"
 PROBE = Probe(6452, "/healthz")

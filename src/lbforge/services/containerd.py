@@ -4,10 +4,10 @@ import json
 
 from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, PROGRAMS, RUNTIME
 from lbforge.services.cluster import Cluster, Member
-from lbforge.services.on_host import files_directory, on_host, payload_of
+from lbforge.services.parts.host_namespace import files_directory, on_host, payload_of
+from lbforge.services.parts.proxy import behind_proxy
+from lbforge.services.parts.registries import RegistrySettings
 from lbforge.services.process import File, Probe, Process
-from lbforge.services.proxy import behind_proxy
-from lbforge.services.registries import RegistrySettings
 
 NAME = "lbforge-containerd"
 STATE = f"{RUNTIME}/containerd"

@@ -8,7 +8,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import LOOPBACK, pair_files
-from lbforge.services.etcd_checks import with_checks
+from lbforge.services.parts.etcd_checks import with_checks
 from lbforge.services.process import FILES, File, Probe, Process, command_line
 
 NAME = "etcd"

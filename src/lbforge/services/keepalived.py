@@ -3,7 +3,7 @@
 from functools import cache
 from importlib.resources import files
 
-from lbforge.agent_api.standing import STANDING_FILE
+from lbforge.agent_api.membership import MEMBERSHIP_FILE
 from lbforge.balancer import haproxy
 from lbforge.balancer.keepalived import (
     ADVERTS_TABLE,
@@ -12,8 +12,8 @@ from lbforge.balancer.keepalived import (
     render_main,
     render_peers,
 )
-from lbforge.services import standing
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.parts import membership
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
 
 NAME = "lbforge-keepalived"
@@ -56,8 +56,8 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         "ADVERTS_TO": _VRRP_GROUP if vrrp.multicast else member.ip,
         "ROUTER_ID": router_id,
         "PEERS": f"{LIVE_FILES}/{_PEERS}",
-        "NODES": standing.NODES_FILE,
-        "STANDING": f"{standing.LIVE}/{STANDING_FILE}",
+        "NODES": membership.NODES_FILE,
+        "STANDING": f"{membership.LIVE}/{MEMBERSHIP_FILE}",
     }
     return Process(
         name=NAME,
@@ -70,7 +70,7 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         files={"keepalived.conf": File(main), "run-keepalived": File(_launcher(), mode=0o700)},
         live_files={_PEERS: File(peers)},
         environment=tuple(f"{name}={value}" for name, value in environment.items()),
-        binds=tuple(f"{bind}:ro" for bind in standing.binds(cluster)),
+        binds=tuple(f"{bind}:ro" for bind in membership.binds(cluster)),
         capabilities=("NET_ADMIN", "NET_RAW"),
         stop_seconds=15,
     )

@@ -6,7 +6,7 @@ from lbforge.pki.certificates import Subject
 from lbforge.services import containerd
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.credentials import local_kubeconfig, pair_files
-from lbforge.services.on_host import files_directory, on_host
+from lbforge.services.parts.host_namespace import files_directory, on_host
 from lbforge.services.process import File, Probe, Process, command_line, json_file
 
 NAME = "kubelet"

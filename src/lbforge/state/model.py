@@ -127,7 +127,7 @@ class State:
     """planned: no host holds anything yet. formed: every etcd member has held data."""
     fixed: dict[str, str]
     anchors: dict[str, dict[str, list[str]]] = field(default_factory=dict)
-    """By process, the flags that say where data lies or who signed it: see `plan.anchors`."""
+    """By process, the flags that say where data lies or who signed it: see `plan.data_flags`."""
     software: Software
     hosts: dict[str, StoredHost] = field(default_factory=dict)
     uncleaned: dict[str, StoredHost] = field(default_factory=dict)

@@ -8,7 +8,7 @@ import pytest
 
 from lbforge.agent.network.controller import PodNetwork
 from lbforge.agent.network.topology import Node
-from lbforge.agent.settings import Ipv4Ranges, NetworkSettings
+from lbforge.agent.settings.main import Ipv4Ranges, NetworkSettings
 from tests.unit.agent.namespaces import Namespace
 
 CNI_PATH = "/usr/lib/cni"

@@ -8,7 +8,7 @@ from ipaddress import IPv6Address, IPv6Network
 
 import pytest
 
-from lbforge.agent.settings import Ipv6Ranges
+from lbforge.agent.settings.main import Ipv6Ranges
 from tests.lab.pod_network.hosts import node
 from tests.unit.agent.namespaces import Namespace, eventually
 

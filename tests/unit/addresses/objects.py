@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from lbforge.agent.addresses.plan import Objects, make_plan
-from lbforge.agent.addresses.settings import PlannerSettings, Pool, Span
 from lbforge.agent.addresses.sources import Endpoint, Node, Port, Service, Slice, VipConfigMap
+from lbforge.agent.settings.addresses import PlannerSettings, Pool, Span
 from lbforge.balancer.layout import Layout, Owner
 
 POOLS = (

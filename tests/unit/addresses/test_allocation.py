@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lbforge.agent.addresses.settings import Pool, Span
+from lbforge.agent.settings.addresses import Pool, Span
 from lbforge.balancer.layout import Layout
 from tests.unit.addresses.objects import Cluster, node, service
 

@@ -1,7 +1,7 @@
 from collections import Counter
 from itertools import combinations
 
-from lbforge.agent.addresses.settings import Pool, Span
+from lbforge.agent.settings.addresses import Pool, Span
 from tests.unit.addresses.objects import Cluster, node, pods, service
 
 A, B, C = (f"192.0.2.{number}" for number in range(10, 13))

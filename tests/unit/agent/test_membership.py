@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 from lbforge.agent.membership import Membership
-from lbforge.agent.summaries import summarize
+from lbforge.agent.node_summary import summarize
 from lbforge.agent_api.denial import REMOVED
 from lbforge.balancer.haproxy import render_backends
 from lbforge.kube.client import ApiError, ApiUnavailableError

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lbforge.agent.settings import load_settings
+from lbforge.agent.settings.main import load_settings
 from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.errors import InputError
 from lbforge.services import backup

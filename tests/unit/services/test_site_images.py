@@ -16,7 +16,7 @@ from lbforge.plan.diff import Action, diff_host
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.versions import etcd_path
 from lbforge.services.addons import coredns, metrics_server
-from lbforge.services.proxy import proxy_for
+from lbforge.services.parts.proxy import proxy_for
 from lbforge.services.system_images import pod_images
 from tests.unit.plan.clusters import as_deployed, make_cluster, make_config, processes, roles
 

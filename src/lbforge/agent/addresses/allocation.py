@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from lbforge.agent.addresses.settings import Pool, Span
 from lbforge.agent.addresses.sources import Service
 from lbforge.agent.events import Notice, Reference
+from lbforge.agent.settings.addresses import Pool, Span
 from lbforge.balancer.layout import Owner, canonical, parsed, version_of
 
 

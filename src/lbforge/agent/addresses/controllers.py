@@ -10,7 +10,6 @@ from lbforge.agent.addresses.follower import Follower
 from lbforge.agent.addresses.launcher import PARTS, Launcher
 from lbforge.agent.addresses.plan import Objects
 from lbforge.agent.addresses.planner import Planner
-from lbforge.agent.addresses.settings import DIRECTORY, AddressSettings, PlannerSettings
 from lbforge.agent.controller import Controller
 from lbforge.agent.election import Election
 from lbforge.agent.events import Events
@@ -18,6 +17,7 @@ from lbforge.agent.health import Health
 from lbforge.agent.informer import Informer
 from lbforge.agent.membership import Membership
 from lbforge.agent.metrics import Metrics
+from lbforge.agent.settings.addresses import DIRECTORY, AddressSettings, PlannerSettings
 from lbforge.balancer.layout import (
     LAYOUT_COLLECTION,
     LAYOUT_NAME,

@@ -5,14 +5,14 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import closing
 
-from lbforge.agent.addresses.duties import Abilities, duties_of, link_to
+from lbforge.agent.addresses.assignment import Abilities, assignment_of, link_to
 from lbforge.agent.addresses.ipvs import Ipvs
 from lbforge.agent.addresses.launcher import IPVS, PROXY, RULES, VRRP, Launcher
 from lbforge.agent.addresses.links import has_interface, read_links
-from lbforge.agent.addresses.settings import AddressSettings
 from lbforge.agent.events import Events
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
+from lbforge.agent.settings.addresses import AddressSettings
 from lbforge.balancer.announcing import adverts_of, render_vrrp
 from lbforge.balancer.forwarding import render_ipvs, render_proxy, render_rules
 from lbforge.balancer.layout import Layout
@@ -57,20 +57,20 @@ class Follower:
             return Health(False, "waiting for kube-proxy before announcing addresses")
 
         links, own_link = read_links(layout.node_ips[node])
-        duties = duties_of(layout, node, Abilities(links, self._ipvs.is_available))
-        interfaces = {a: chosen or link_to(a, links) or own_link for a in duties.addresses}
+        assignment = assignment_of(layout, node, Abilities(links, self._ipvs.is_available))
+        interfaces = {a: chosen or link_to(a, links) or own_link for a in assignment.addresses}
         adverts = adverts_of(layout, node, node_addresses)
         self._offer(
             {
-                IPVS: render_ipvs(duties.routes),
-                PROXY: render_proxy(duties.routes),
-                RULES: render_rules(duties.closed, duties.routes, adverts),
+                IPVS: render_ipvs(assignment.routes),
+                PROXY: render_proxy(assignment.routes),
+                RULES: render_rules(assignment.closed, assignment.routes, adverts),
                 VRRP: render_vrrp(layout, node, interfaces, self._settings.advert_interval),
             }
         )
-        self._events.report(duties.notices)
+        self._events.report(assignment.notices)
         if self._launcher.is_running():
-            self._ipvs.mend(duties.routes)
+            self._ipvs.mend(assignment.routes)
         return Health(True, "ok")
 
     def watch_launcher(self) -> Health:

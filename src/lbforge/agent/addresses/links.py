@@ -5,7 +5,7 @@ import re
 import socket
 from ipaddress import ip_interface
 
-from lbforge.agent.addresses.duties import Link
+from lbforge.agent.addresses.assignment import Link
 from lbforge.agent.commands import run_command
 from lbforge.agent.network.cni import BRIDGE
 from lbforge.agent.network.links import TUNNEL

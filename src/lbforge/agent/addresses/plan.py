@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from lbforge.agent.addresses.allocation import Allocation
-from lbforge.agent.addresses.entries import Slices, address_of, forward_for
 from lbforge.agent.addresses.placement import Candidates, place
-from lbforge.agent.addresses.settings import PlannerSettings
 from lbforge.agent.addresses.sources import Node, Service, Slice, VipConfigMap
+from lbforge.agent.addresses.vip_configmap import Slices, address_of, forward_for
 from lbforge.agent.events import Notice, Reference
+from lbforge.agent.settings.addresses import PlannerSettings
 from lbforge.balancer.layout import Forward, Layout
 
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from lbforge.agent.addresses.plan import Objects, Plan, is_ours, make_plan
-from lbforge.agent.addresses.settings import PlannerSettings
 from lbforge.agent.addresses.sources import Service, summarize_service
 from lbforge.agent.events import Events, Notice, Reference
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
+from lbforge.agent.settings.addresses import PlannerSettings
 from lbforge.balancer.layout import (
     LAYOUT_COLLECTION,
     LAYOUT_NAME,

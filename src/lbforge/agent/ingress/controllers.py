@@ -8,10 +8,10 @@ from lbforge.agent.election import Election
 from lbforge.agent.events import Events
 from lbforge.agent.informer import Informer
 from lbforge.agent.ingress import objects
-from lbforge.agent.ingress.settings import ClassSettings
 from lbforge.agent.ingress.sources import ControllerPods, PublishedService
 from lbforge.agent.ingress.writer import StatusWriter
 from lbforge.agent.metrics import Metrics
+from lbforge.agent.settings.ingress import ClassSettings
 from lbforge.kube.client import KubeClient
 
 RESYNC_SECONDS = 30

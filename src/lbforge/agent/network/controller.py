@@ -14,7 +14,7 @@ from lbforge.agent.network.guard import Guard
 from lbforge.agent.network.monitor import KernelMonitor
 from lbforge.agent.network.sysctls import ensure_ipv6_forwarding, ensure_sysctls
 from lbforge.agent.network.topology import Node, Topology, topology_of
-from lbforge.agent.settings import NetworkSettings
+from lbforge.agent.settings.main import NetworkSettings
 from lbforge.errors import LbforgeError
 
 log = logging.getLogger(__name__)

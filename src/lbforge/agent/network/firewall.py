@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lbforge.agent.commands import CommandError, run_command
 from lbforge.agent.network.topology import IpNetwork
-from lbforge.agent.settings import NetworkSettings
+from lbforge.agent.settings.main import NetworkSettings
 
 CHAIN_PREFIX = "LBFORGE-"
 KUBE_PROXY_MASQUERADE_MARK = "0x4000"

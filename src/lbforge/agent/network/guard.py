@@ -9,7 +9,7 @@ from contextlib import suppress
 from lbforge.agent.commands import CommandError, run_command
 from lbforge.agent.network.cni import BRIDGE
 from lbforge.agent.network.links import TUNNEL, VNI
-from lbforge.agent.settings import NetworkSettings
+from lbforge.agent.settings.main import NetworkSettings
 from lbforge.balancer.layout import in_order
 from lbforge.balancer.nftables import VRRP, chain, named_set, table
 from lbforge.errors import LbforgeError

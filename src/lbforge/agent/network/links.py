@@ -11,7 +11,7 @@ from typing import Any
 from pyroute2 import IPRoute, NetlinkError
 
 from lbforge.agent.network.topology import tunnel_mac
-from lbforge.agent.settings import NetworkSettings
+from lbforge.agent.settings.main import NetworkSettings
 from lbforge.errors import LbforgeError
 
 TUNNEL = "lbforge-vxlan"

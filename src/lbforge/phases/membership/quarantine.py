@@ -16,7 +16,7 @@ from lbforge.hosts.docker import containers
 from lbforge.phases.membership.moves import Moves
 from lbforge.phases.membership.quorum import reachable, read_quorum
 from lbforge.phases.membership.records import mark_corrupt
-from lbforge.plan.anchors import wal_directory
+from lbforge.plan.data_flags import wal_directory
 from lbforge.plan.diff import Action, Change, is_running
 from lbforge.plan.membership import Move, etcd_servers
 from lbforge.services import apiserver, etcd

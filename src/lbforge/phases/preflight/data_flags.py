@@ -4,18 +4,18 @@ from dataclasses import replace
 
 from lbforge.cluster.run import Run
 from lbforge.errors import RefusedError
-from lbforge.plan.anchors import (
+from lbforge.plan.container import previous_name
+from lbforge.plan.data_flags import (
     AUDIENCES,
     ISSUER,
     PROCESSES,
     SERVERS,
     WAL,
-    Anchors,
+    DataFlags,
     Launch,
     has_unmounted_wal,
     unsafe_changes,
 )
-from lbforge.plan.container import previous_name
 from lbforge.plan.diff import Action
 from lbforge.services import apiserver, etcd, kubelet
 from lbforge.services.api import encryption
@@ -80,7 +80,7 @@ def _holds_data(run: Run, process: str) -> bool:
     return _is_restore(run) or (run.state.stage == "formed" and not stalled)
 
 
-def _present(run: Run, process: str) -> list[Anchors]:
+def _present(run: Run, process: str) -> list[DataFlags]:
     """What has proved itself on the hosts. The state also has what a failed rollout asked for."""
     proven = (
         seen.containers.get(previous_name(process)) or seen.containers.get(process)
@@ -91,9 +91,9 @@ def _present(run: Run, process: str) -> list[Anchors]:
     return found or ([] if recorded is None else [recorded])
 
 
-def _anchors(run: Run, launch: Launch) -> Anchors:
+def _anchors(run: Run, launch: Launch) -> DataFlags:
     """Without the servers of the cluster's own etcd, which follow its members."""
-    anchors, services = launch.anchors(), run.config.services
+    anchors, services = launch.data_flags(), run.config.services
     hosts = (*run.state.hosts.values(), *(run.stored.hosts.values() if run.stored else ()))
     members = {etcd.client_url_at(host.ip) for host in hosts}
     is_users = SERVERS in services.kube_api.flags

@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.agent.etcd_links import silent_peers
+from lbforge.agent.etcd_connections import silent_peers
 
 
 def sockets(*connections):

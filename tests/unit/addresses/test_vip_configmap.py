@@ -2,7 +2,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from lbforge.agent.addresses.duties import Abilities, Link, duties_of
+from lbforge.agent.addresses.assignment import Abilities, Link, assignment_of
 from lbforge.agent.addresses.ipvs import parse_table, repairs
 from lbforge.agent.addresses.sources import Endpoint, Port, Slice, summarize_slice
 from lbforge.balancer.forwarding import render_ipvs, render_proxy
@@ -19,13 +19,13 @@ def served_at(address, *ports):
     return Slice(("default", "web"), ports or (HTTP, DNS), (Endpoint(address, None, True),))
 
 
-def duties(value, *slices, ipvs=True, key=VIP, web=WEB):
+def assignment(value, *slices, ipvs=True, key=VIP, web=WEB):
     cluster = Cluster(1)
     cluster.plan(web, slices=slices, entries={key: value})
     links = [Link("eth0", ip_network("198.51.100.0/24"))]
     layout = decode_layout({"binaryData": encode_layout(cluster.layout)})
     assert layout == cluster.layout
-    found = duties_of(layout, "w1", Abilities(links, lambda: ipvs))
+    found = assignment_of(layout, "w1", Abilities(links, lambda: ipvs))
     return found.routes, [notice.message.partition(": ")[2] for notice in found.notices]
 
 
@@ -38,7 +38,7 @@ def test_ports_are_matched_by_name_across_slices():
         served_at("10.42.4.2", Port("metrics", "TCP", 80), DNS._replace(number=5353)),
         other,
     ]
-    (http, dns), said = duties("default/web", *slices)
+    (http, dns), said = assignment("default/web", *slices)
     assert http.servers == (
         ("10.42.1.2", 8080, True),
         ("10.42.2.2", 9090, True),
@@ -90,18 +90,18 @@ def test_a_bad_entry_is_skipped_alone(key, value, why):
 
 
 def test_without_ipvs_only_tcp_under_nat_falls_back():
-    routes, said = duties("default/web", served_at("10.42.0.2"), ipvs=False)
+    routes, said = assignment("default/web", served_at("10.42.0.2"), ipvs=False)
     assert [(route.port, route.method) for route in routes] == [(80, "RELAY")]
     assert "send-proxy" not in render_proxy(routes)
     assert said == [
         "the kernel has no IPVS, so HAProxy stands in for NAT",
         "the kernel has no IPVS, and HAProxy cannot carry UDP",
     ]
-    assert duties("default/web:DR", served_at("198.51.100.9"), ipvs=False)[0] == []
+    assert assignment("default/web:DR", served_at("198.51.100.9"), ipvs=False)[0] == []
 
 
 def test_an_ipv6_address_reaches_ipv4_pods_through_haproxy():
-    routes, said = duties("default/web", served_at("10.42.0.2", HTTP), key="2001-db8--7")
+    routes, said = assignment("default/web", served_at("10.42.0.2", HTTP), key="2001-db8--7")
     assert "bind [2001:db8::7]:61000 transparent" in render_proxy(routes)
     assert said == ["no endpoint has an IPv6 address, so HAProxy stands in for NAT"]
 
@@ -112,7 +112,7 @@ def test_dr_leaves_out_what_it_cannot_reach():
         served_at("198.51.100.8", HTTP._replace(number=8080)),
         served_at("10.42.0.2", HTTP),
     ]
-    (http, _), said = duties("default/web:DR", *slices)
+    (http, _), said = assignment("default/web:DR", *slices)
     assert [server.address for server in http.servers] == ["198.51.100.9"]
     assert sorted(text[:16] for text in said) == ["DR cannot change", "DR needs endpoin"]
 
@@ -129,7 +129,7 @@ def test_persistence_only_with_affinity():
         ("PROXY", render_proxy, "source"),
     ):
         plain, sticky = (
-            render(duties(f"default/web:{method}", served_at("10.42.0.2"), web=web)[0])
+            render(assignment(f"default/web:{method}", served_at("10.42.0.2"), web=web)[0])
             for web in (WEB, WEB._replace(persistence=600))
         )
         assert (word in plain, word in sticky) == (False, True)
@@ -167,7 +167,7 @@ FWM  00000001 rr
 UDP  [2001:0db8:0000:0000:0000:0000:0000:0007]:0035 wlc
 """
     slices = [served_at("10.42.0.2", HTTP._replace(number=8080)), served_at("10.42.0.4", DNS)]
-    assert list(repairs(duties("default/web", *slices)[0], parse_table(text))) == [
+    assert list(repairs(assignment("default/web", *slices)[0], parse_table(text))) == [
         f"-e --tcp-service {VIP}:80 -r 10.42.0.2:8080 -m -w 1",
         f"-d --tcp-service {VIP}:80 -r 10.42.0.9:8080",
         f"-A --udp-service {VIP}:53 -s wlc",

@@ -20,7 +20,7 @@ class Abilities(NamedTuple):
     has_ipvs: Callable[[], bool]
 
 
-class Duties(NamedTuple):
+class Assignment(NamedTuple):
     addresses: list[str]
     closed: list[str]
     routes: list[Route]
@@ -31,22 +31,22 @@ def link_to(address: str, links: Sequence[Link]) -> str | None:
     return next((link.interface for link in links if parsed(address) in link.subnet), None)
 
 
-def duties_of(layout: Layout, node: str, abilities: Abilities) -> Duties:
+def assignment_of(layout: Layout, node: str, abilities: Abilities) -> Assignment:
     addresses = [a for group in layout.groups if node in group.nodes for a in group.addresses]
-    duties = Duties(addresses, [], [], [])
+    assignment = Assignment(addresses, [], [], [])
     for address in addresses:
         owner, forward = layout.owners[address], layout.forwards.get(address)
         # An address that is only held is there for the host's own ports.
         if forward or owner.kind == "Service":
-            duties.closed.append(address)
+            assignment.closed.append(address)
         for listener in forward.listeners if forward else ():
             assert forward is not None
             route, remarks = _route(address, forward, listener, abilities)
-            duties.routes.extend([route] if route else [])
+            assignment.routes.extend([route] if route else [])
             for reason, remark in remarks:
                 message = f"{address} port {listener.port}/{listener.protocol} on {node}: {remark}"
-                duties.notices.append(Notice(Reference(*owner), reason, message))
-    return duties
+                assignment.notices.append(Notice(Reference(*owner), reason, message))
+    return assignment
 
 
 def _route(

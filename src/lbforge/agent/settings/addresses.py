@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from lbforge.agent.keys import require_keys
+from lbforge.agent.settings.keys import require_keys
 from lbforge.balancer.layout import parsed, version_of
 
 DIRECTORY = Path("/run/lbforge/vips")

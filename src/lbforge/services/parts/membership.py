@@ -1,6 +1,6 @@
 """Where the agent tells keepalived whether this host is a node, and which others are."""
 
-from lbforge.agent_api.standing import ENDPOINT_FILE, MEMBER, STANDING_FILE
+from lbforge.agent_api.membership import ENDPOINT_FILE, MEMBER, MEMBERSHIP_FILE
 from lbforge.config.paths import RUNTIME
 from lbforge.services.cluster import Cluster
 from lbforge.services.process import File
@@ -22,4 +22,4 @@ def live_files(cluster: Cluster) -> dict[str, File]:
         # Behind another provider's name, the address may change at any time.
         fixed = endpoint.address if endpoint.provider == "vrrp" else None
         where = f"{fixed or endpoint.host} {endpoint.port}"
-    return {STANDING_FILE: File(f"{MEMBER}\n"), ENDPOINT_FILE: File(f"{where}\n")}
+    return {MEMBERSHIP_FILE: File(f"{MEMBER}\n"), ENDPOINT_FILE: File(f"{where}\n")}

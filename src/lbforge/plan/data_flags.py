@@ -11,10 +11,10 @@ from lbforge.plan.diff import Container
 from lbforge.services import apiserver, etcd, kubelet
 from lbforge.services.api import encryption
 from lbforge.services.controllers import CONTROLLER_MANAGER
-from lbforge.services.etcd_checks import environment_flags
+from lbforge.services.parts.etcd_checks import environment_flags
 from lbforge.services.process import FILES, Process
 
-Anchors = dict[str, list[str]]
+DataFlags = dict[str, list[str]]
 """One process's values by flag, with paths as the host has them. lbforge's own are left out."""
 Rule = Callable[[list[str], list[str]], bool]
 """Whether a flag may go from these values to those."""
@@ -112,7 +112,7 @@ class Launch:
         pairs = (map(_path, bind.split(":")[:2]) for bind in self.binds)
         return {target: source for source, target in pairs if target != _path(FILES)}
 
-    def anchors(self) -> Anchors:
+    def data_flags(self) -> DataFlags:
         flags = self.flags()
         flags[AUDIENCES] = _listed(flags.get(AUDIENCES, ())) or flags.get(ISSUER, [])
         found = {}
@@ -147,7 +147,7 @@ class Launch:
 
 
 def unsafe_changes(
-    process: str, before: Collection[Anchors], after: Anchors, *, rolling: bool
+    process: str, before: Collection[DataFlags], after: DataFlags, *, rolling: bool
 ) -> dict[str, str]:
     """By flag, in words. `before` has each host's, which differ after an interrupted rollout."""
     found = {}

@@ -6,9 +6,9 @@ from ipaddress import IPv4Address, IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Any
 
-from lbforge.agent.addresses.settings import AddressSettings, address_settings
-from lbforge.agent.ingress.settings import ClassSettings, class_settings
-from lbforge.agent.keys import require_keys
+from lbforge.agent.settings.addresses import AddressSettings, address_settings
+from lbforge.agent.settings.ingress import ClassSettings, class_settings
+from lbforge.agent.settings.keys import require_keys
 from lbforge.agent_api.version import require_version
 from lbforge.errors import InputError
 

@@ -21,7 +21,7 @@ SILENT_MILLISECONDS = 600
 log = logging.getLogger(__name__)
 
 
-class EtcdLinks:
+class EtcdConnections:
     def __init__(self, port: int, metrics: Metrics) -> None:
         self._filter = ("state", "established", "dport", "=", f":{port}")
         self._metrics = metrics

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from lbforge.agent.keys import require_keys
+from lbforge.agent.settings.keys import require_keys
 
 
 class ClassSettings(NamedTuple):

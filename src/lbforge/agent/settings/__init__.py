@@ -1,0 +1,1 @@
+"""The settings that lbforge gives the agent, and how they are read."""

@@ -1,0 +1,1 @@
+"""What the components put their processes together from."""
