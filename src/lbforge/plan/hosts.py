@@ -1,52 +1,12 @@
 """Each host's processes and files, as a pure function of the cluster."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from lbforge.config.model import Role
-from lbforge.services import (
-    agent,
-    apiserver,
-    backup,
-    containerd,
-    controllers,
-    etcd,
-    haproxy,
-    keepalived,
-    kube_proxy,
-    kubelet,
-    vips,
-)
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.components import CERTIFICATE_HOLDERS as CERTIFICATE_HOLDERS
+from lbforge.services.components import COMPONENTS
 from lbforge.services.process import Process
 from lbforge.services.system_images import in_system_image
-
-# With the role that needs it, or None for every host.
-_COMPONENTS: tuple[tuple[Callable[[Cluster, Member], Process | None], Role | None], ...] = (
-    (etcd.process, Role.ETCD),
-    (apiserver.process, Role.CONTROLPLANE),
-    (controllers.controller_manager, Role.CONTROLPLANE),
-    (controllers.scheduler, Role.CONTROLPLANE),
-    (containerd.process, None),
-    (kubelet.process, None),
-    (kube_proxy.process, None),
-    (haproxy.process, None),
-    (agent.process, None),
-    (keepalived.process, Role.CONTROLPLANE),
-    (vips.process, None),
-    (backup.process, Role.ETCD),
-)
-CERTIFICATE_HOLDERS = (
-    etcd.NAME,
-    apiserver.NAME,
-    controllers.CONTROLLER_MANAGER,
-    controllers.SCHEDULER,
-    kubelet.NAME,
-    kube_proxy.NAME,
-    haproxy.NAME,
-    agent.NAME,
-    backup.NAME,
-)
 
 
 @dataclass(frozen=True)
@@ -65,10 +25,9 @@ def plan_hosts(cluster: Cluster) -> dict[str, HostPlan]:
 
 def _plan_host(cluster: Cluster, member: Member, renewed: dict[str, Cluster]) -> HostPlan:
     processes = {}
-    for make, role in _COMPONENTS:
-        if (role is None or role in member.node.role) and (process := make(cluster, member)):
-            own = renewed.get(process.name)
-            processes[process.name] = in_system_image(
-                cluster.config, (own and make(own, member)) or process
-            )
+    for component in COMPONENTS:
+        if component.role in (None, *member.node.role) and (
+            process := component.process(renewed.get(component.name, cluster), member)
+        ):
+            processes[component.name] = in_system_image(cluster.config, process)
     return HostPlan(member, processes)

@@ -9,17 +9,9 @@ from lbforge.config.releases import Versions, completed, line, minor, versions_f
 from lbforge.config.releases import numbers as numbers
 from lbforge.errors import InputError, RefusedError
 from lbforge.plan.diff import Observed
-from lbforge.services import apiserver, containerd, etcd, kube_proxy, kubelet
-from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
+from lbforge.services import apiserver, containerd, etcd
+from lbforge.services.components import COMPONENTS
 
-# How many minors each may lag behind the version that the API servers are about to run.
-_ALLOWED_LAG = {
-    apiserver.NAME: 1,
-    CONTROLLER_MANAGER: 1,
-    SCHEDULER: 1,
-    kubelet.NAME: 3,
-    kube_proxy.NAME: 3,
-}
 # Every member needs this patch before any moves on to the next minor.
 _ETCD_GATEWAY_PATCH = {5: 32, 6: 11}
 
@@ -64,7 +56,8 @@ def check_skew(
 ) -> None:
     """`last` is the version that the state file names; it counts if no API server is left."""
     where = _setting(config, "kubernetes_version", config.system_images.kubernetes_version)
-    for process, lag in _ALLOWED_LAG.items():
+    lags = {each.name: each.max_skew for each in COMPONENTS if each.max_skew is not None}
+    for process, lag in lags.items():
         running = running_versions(observed, process)
         if process == apiserver.NAME and not running:
             running = {"the cluster": last}

@@ -7,19 +7,8 @@ from lbforge.config.model import Role
 from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
 from lbforge.plan.diff import Action, Change
-from lbforge.services import (
-    agent,
-    apiserver,
-    backup,
-    containerd,
-    etcd,
-    haproxy,
-    keepalived,
-    kube_proxy,
-    kubelet,
-    vips,
-)
-from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
+from lbforge.services.component import RolloutStage
+from lbforge.services.components import rolled_in
 
 
 @dataclass(frozen=True)
@@ -31,19 +20,21 @@ class Stage:
     canary: bool = False
 
 
-NODE_PROCESSES = (containerd.NAME, kubelet.NAME, kube_proxy.NAME)
+NODE_PROCESSES = rolled_in(RolloutStage.NODES)
 _CORDONS = "the node is cordoned; its pods keep running unless it is drained"
 
-ETCD = Stage("etcd", (etcd.NAME,), "one member stops; the leader goes last", serial=True)
+ETCD = Stage(
+    "etcd", rolled_in(RolloutStage.ETCD), "one member stops; the leader goes last", serial=True
+)
 API_SERVERS = Stage(
     "API servers",
-    (apiserver.NAME,),
+    rolled_in(RolloutStage.API_SERVERS),
     "the server leaves the load balancers, then stops",
     canary=True,
 )
 CONTROLLERS = Stage(
     "controller managers and schedulers",
-    (CONTROLLER_MANAGER, SCHEDULER),
+    rolled_in(RolloutStage.CONTROLLERS),
     "controllers and scheduling pause while the lead moves",
     canary=True,
 )
@@ -51,19 +42,19 @@ CONTROL_NODES = Stage("control-plane and etcd nodes", NODE_PROCESSES, _CORDONS, 
 WORKER_NODES = Stage("worker nodes", NODE_PROCESSES, _CORDONS)
 BALANCERS = Stage(
     "balancers and agents",
-    (haproxy.NAME, agent.NAME, backup.NAME),
+    rolled_in(RolloutStage.BALANCERS),
     "the node's open API connections move to the new HAProxy; pod traffic flows on",
     canary=True,
 )
 KEEPALIVED = Stage(
     "keepalived",
-    (keepalived.NAME,),
+    rolled_in(RolloutStage.KEEPALIVED),
     "the holder goes last and hands the address over; watches through it reconnect",
     serial=True,
 )
 VIPS = Stage(
     "load-balanced addresses",
-    (vips.NAME,),
+    rolled_in(RolloutStage.VIPS),
     "the node's addresses move to a standby and back, which resets their connections",
     canary=True,
 )

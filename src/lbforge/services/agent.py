@@ -7,6 +7,7 @@ from lbforge.config.paths import CNI_CONFIG
 from lbforge.pki.certificates import Subject
 from lbforge.services import etcd, haproxy, vips
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.credentials import agent_user, host_client, pair_files
 from lbforge.services.parts import membership
 from lbforge.services.process import FILES, Probe, Process, json_file
@@ -83,3 +84,13 @@ def process(cluster: Cluster, member: Member) -> Process:
         ),
         privileged=True,
     )
+
+
+COMPONENT = Component(
+    name=NAME,
+    aliases=("agent",),
+    process=process,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.BALANCERS,
+    has_certificate=True,
+)

@@ -7,6 +7,7 @@ from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services import etcd
 from lbforge.services.api import admission, audit, authorization, encryption
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.credentials import LOOPBACK, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line, json_file
 
@@ -156,3 +157,15 @@ def _policies(cluster: Cluster) -> dict[str, File]:
     if kubeconfig := cluster.config.authentication.webhook.config_file:
         files["webhook.yaml"] = File(kubeconfig.get_secret_value(), secret=True)
     return files
+
+
+COMPONENT = Component(
+    name=NAME,
+    aliases=("kube-api",),
+    role=Role.CONTROLPLANE,
+    process=process,
+    start=StartGroup.API,
+    rollout=RolloutStage.API_SERVERS,
+    has_certificate=True,
+    max_skew=1,
+)

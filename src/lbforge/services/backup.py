@@ -5,11 +5,12 @@ from dataclasses import asdict
 from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.backup.s3 import Bucket
-from lbforge.config.model import ClusterConfig
+from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.sections.backup import KEY, S3BackupConfig
 from lbforge.pki.certificates import Subject
 from lbforge.services import etcd
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.credentials import pair_files
 from lbforge.services.parts.proxy import proxy_for
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process, json_file
@@ -68,3 +69,13 @@ def process(cluster: Cluster, member: Member) -> Process:
         # For a directory that belongs to someone else, as on NFS.
         capabilities=("DAC_OVERRIDE", "FOWNER"),
     )
+
+
+COMPONENT = Component(
+    name=NAME,
+    role=Role.ETCD,
+    process=process,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.BALANCERS,
+    has_certificate=True,
+)

@@ -4,6 +4,7 @@ import json
 
 from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, PROGRAMS, RUNTIME
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.parts.host_namespace import files_directory, on_host, payload_of
 from lbforge.services.parts.proxy import behind_proxy
 from lbforge.services.parts.registries import RegistrySettings
@@ -84,3 +85,12 @@ Root = "{RUNTIME}/runc"
 ShimCgroup = "/lbforge-shims"
 SystemdCgroup = {json.dumps(member.traits.cgroup_driver == "systemd")}
 """
+
+
+COMPONENT = Component(
+    name=NAME,
+    aliases=("containerd",),
+    process=process,
+    start=StartGroup.BEFORE_API,
+    rollout=RolloutStage.NODES,
+)

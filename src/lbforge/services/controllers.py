@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 
-from lbforge.config.model import Service
+from lbforge.config.model import Role, Service
 from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.pki.pem import first_certificate
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.credentials import LOOPBACK, local_kubeconfig, pair_files
 from lbforge.services.process import FILES, File, Probe, Process, command_line
 
@@ -85,3 +86,27 @@ def _elected(
         environment=service.extra_env,
         binds=service.extra_binds,
     )
+
+
+CONTROLLER_MANAGER_COMPONENT = Component(
+    name=CONTROLLER_MANAGER,
+    aliases=("kube-controller",),
+    role=Role.CONTROLPLANE,
+    process=controller_manager,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.CONTROLLERS,
+    has_certificate=True,
+    max_skew=1,
+)
+
+
+SCHEDULER_COMPONENT = Component(
+    name=SCHEDULER,
+    aliases=("scheduler",),
+    role=Role.CONTROLPLANE,
+    process=scheduler,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.CONTROLLERS,
+    has_certificate=True,
+    max_skew=1,
+)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from urllib.parse import urlsplit
 
-from lbforge.config.model import ClusterConfig
+from lbforge.config.model import ClusterConfig, Role
 from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.credentials import LOOPBACK, pair_files
 from lbforge.services.parts.etcd_checks import with_checks
 from lbforge.services.process import FILES, File, Probe, Process, command_line
@@ -131,3 +132,13 @@ def joining(planned: Process, peers: Mapping[str, str]) -> Process:
     listed = ",".join(f"{name}={url}" for name, url in peers.items())
     first = (f"--initial-cluster={listed}", "--initial-cluster-state=existing")
     return replace(planned, command=(*lasting, *first))
+
+
+COMPONENT = Component(
+    name=NAME,
+    role=Role.ETCD,
+    process=process,
+    start=StartGroup.BEFORE_API,
+    rollout=RolloutStage.ETCD,
+    has_certificate=True,
+)

@@ -18,6 +18,7 @@ from lbforge.pki.certificates import Subject
 from lbforge.services import controllers
 from lbforge.services.api import denials
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.keepalived import virtual_address
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
 
@@ -85,3 +86,13 @@ def process(cluster: Cluster, member: Member) -> Process:
         stop_seconds=3,
         shares_ports=True,
     )
+
+
+COMPONENT = Component(
+    name=NAME,
+    aliases=("haproxy",),
+    process=process,
+    start=StartGroup.BEFORE_API,
+    rollout=RolloutStage.BALANCERS,
+    has_certificate=True,
+)

@@ -12,7 +12,9 @@ from lbforge.balancer.keepalived import (
     render_main,
     render_peers,
 )
+from lbforge.config.model import Role
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.parts import membership
 from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
 
@@ -79,3 +81,14 @@ def process(cluster: Cluster, member: Member) -> Process | None:
 @cache
 def _launcher() -> str:
     return files(__package__).joinpath("keepalived.sh").read_text()
+
+
+COMPONENT = Component(
+    name=NAME,
+    aliases=("keepalived",),
+    role=Role.CONTROLPLANE,
+    process=process,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.KEEPALIVED,
+    holds_addresses=True,
+)

@@ -2,6 +2,7 @@
 
 from lbforge.pki.certificates import Subject
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.credentials import local_kubeconfig
 from lbforge.services.process import FILES, Probe, Process, command_line
 
@@ -33,3 +34,14 @@ def process(cluster: Cluster, member: Member) -> Process:
         binds=(*member.netfilter_binds, *service.extra_binds),
         privileged=True,
     )
+
+
+COMPONENT = Component(
+    name=NAME,
+    aliases=("kubeproxy",),
+    process=process,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.NODES,
+    has_certificate=True,
+    max_skew=3,
+)

@@ -5,6 +5,7 @@ from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import Subject
 from lbforge.services import containerd
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.credentials import local_kubeconfig, pair_files
 from lbforge.services.parts.host_namespace import files_directory, on_host
 from lbforge.services.process import File, Probe, Process, command_line, json_file
@@ -153,3 +154,13 @@ def _configuration(cluster: Cluster, member: Member) -> dict[str, object]:
     ):
         configuration["failCgroupV1"] = False
     return configuration
+
+
+COMPONENT = Component(
+    name=NAME,
+    process=process,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.NODES,
+    has_certificate=True,
+    max_skew=3,
+)

@@ -8,6 +8,7 @@ from lbforge.config.model import Role
 from lbforge.config.paths import RUNTIME
 from lbforge.config.sections.load_balancer import span_of
 from lbforge.services.cluster import Cluster, Member
+from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.process import FILES, File, Probe, Process
 
 NAME = "lbforge-vips"
@@ -83,3 +84,13 @@ def _planner_settings(cluster: Cluster) -> dict[str, object]:
 @cache
 def _launcher() -> str:
     return files(__package__).joinpath("vips.sh").read_text()
+
+
+COMPONENT = Component(
+    name=NAME,
+    aliases=("vips",),
+    process=process,
+    start=StartGroup.AFTER_API,
+    rollout=RolloutStage.VIPS,
+    holds_addresses=True,
+)

@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+from lbforge.pki.keyring import BlankKeyring
+from lbforge.plan.hosts import plan_hosts
+from lbforge.plan.waves import STAGES
+from lbforge.services.components import ALIASES, CERTIFICATE_HOLDERS, COMPONENTS, NAMES
+from tests.unit.plan.clusters import make_cluster
+
+EVERYTHING = make_cluster(
+    control_plane_endpoint={"provider": "vrrp", "host": "192.0.2.100"},
+    load_balancer={"pools": [{"name": "main", "addresses": ["192.0.2.128/28"]}]},
+)
+PROCESSES = plan_hosts(EVERYTHING)["cp1"].processes
+
+
+def test_each_component_builds_the_process_of_its_name():
+    assert tuple(process.name for process in PROCESSES.values()) == NAMES
+
+
+def test_no_two_components_answer_to_one_name():
+    aliases = [alias for component in COMPONENTS for alias in component.aliases]
+    assert len({*NAMES, *ALIASES}) == len(NAMES) + len(aliases)
+
+
+def test_no_two_components_listen_on_one_port():
+    ports = [port for process in PROCESSES.values() for port in process.ports]
+    assert len(set(ports)) == len(ports)
+
+
+def test_every_component_has_a_turn_in_a_rollout():
+    assert {name for stage in STAGES for name in stage.processes} == set(NAMES)
+
+
+def test_the_certificate_holders_are_those_that_ask_the_keyring_for_one():
+    def asks(component):
+        subjects = []
+
+        class Recorder(BlankKeyring):
+            def issue(self, subject, authority="kubernetes"):
+                subjects.append(subject)
+                return super().issue(subject, authority)
+
+        component.process(replace(EVERYTHING, keyring=Recorder()), EVERYTHING.members[0])
+        return bool(subjects)
+
+    assert tuple(each.name for each in COMPONENTS if asks(each)) == CERTIFICATE_HOLDERS
