@@ -9,12 +9,13 @@ from lbforge.agent.addresses.placement import place
 from lbforge.agent.addresses.sources import Node
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.settings.addresses import AddressSettings
-from lbforge.balancer.layout import Layout, Owner
+from lbforge.agent_api.reference import ObjectReference
+from lbforge.balancer.layout import Layout
 from lbforge.services import vips
 from tests.lab.harness import eventually
 from tests.unit.plan.clusters import CONTROL, make_cluster, processes
 
-OWNER = Owner("ConfigMap", "default", "vips", "uid")
+OWNER = ObjectReference("ConfigMap", "default", "vips", "uid")
 
 
 class NodeAgent:

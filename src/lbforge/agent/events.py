@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from lbforge.agent_api.reference import ObjectReference
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import KubeClient
 
@@ -18,22 +19,12 @@ MOST_PER_PASS = 20
 log = logging.getLogger(__name__)
 
 
-class Reference(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
-    uid: str
-    api_version: str = "v1"
-
-    def __str__(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
 class Notice(NamedTuple):
-    about: Reference
+    about: ObjectReference
     reason: str
     message: str
     warning: bool = True
+    api_version: str = "v1"
 
 
 class Events:
@@ -57,7 +48,7 @@ class Events:
             try:
                 self._post(notice)
             except LbforgeError as error:
-                log.info("no Event for %s %s: %s", notice.about.kind, notice.about, error.message)
+                log.info("no Event for %s: %s", notice.about, error.message)
                 if getattr(error, "status", 500) >= 500:
                     return
             self._said[notice] = now
@@ -66,11 +57,11 @@ class Events:
         about, now = notice.about, datetime.now(UTC)
         stamp = now.strftime("%Y-%m-%dT%H:%M:%SZ")
         suffix = hashlib.sha256(repr((notice, self._node_name, now)).encode()).hexdigest()[:16]
-        log.info("%s %s: %s", about.kind, about, notice.message)
+        log.info("%s: %s", about, notice.message)
         event = {
             "metadata": {"name": f"{about.name[:200].rstrip('.-')}.{suffix}"},
             "involvedObject": {
-                "apiVersion": about.api_version,
+                "apiVersion": notice.api_version,
                 "kind": about.kind,
                 "namespace": about.namespace,
                 "name": about.name,

@@ -14,6 +14,7 @@ from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Any, NamedTuple
 
+from lbforge.agent_api.reference import ObjectReference
 from lbforge.errors import LbforgeError
 
 LAYOUT_NAMESPACE = "kube-system"
@@ -24,16 +25,6 @@ METHODS = ("NAT", "DR", "PROXY")
 PROTOCOLS = ("TCP", "UDP", "SCTP")
 _KEY = "layout.json.gz"
 _FORMAT = 1
-
-
-class Owner(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
-    uid: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
 
 
 class Server(NamedTuple):
@@ -73,7 +64,7 @@ class Group(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    owners: Mapping[str, Owner] = field(default_factory=dict)
+    owners: Mapping[str, ObjectReference] = field(default_factory=dict)
     forwards: Mapping[str, Forward] = field(default_factory=dict)
     groups: tuple[Group, ...] = ()
     node_ips: Mapping[str, str] = field(default_factory=dict)
@@ -114,7 +105,7 @@ def decode_layout(configmap: Mapping[str, Any]) -> Layout:
         if raw["format"] != _FORMAT:
             raise ValueError(f"its format is {raw['format']!r}, not {_FORMAT}")
         layout = Layout(
-            {canonical(a): Owner(*map(str, owner)) for a, owner in raw["owners"].items()},
+            {canonical(a): ObjectReference(*map(str, owner)) for a, owner in raw["owners"].items()},
             {canonical(a): _forward(*forward) for a, forward in raw["forwards"].items()},
             tuple(_group(*group) for group in raw["groups"]),
             {name: str(IPv4Address(ip)) for name, ip in raw["node_ips"].items()},

@@ -5,7 +5,8 @@ from dataclasses import replace
 from lbforge.agent.addresses.plan import Objects, make_plan
 from lbforge.agent.addresses.sources import Endpoint, Node, Port, Service, Slice, VipConfigMap
 from lbforge.agent.settings.addresses import PlannerSettings, Pool, Span
-from lbforge.balancer.layout import Layout, Owner
+from lbforge.agent_api.reference import ObjectReference
+from lbforge.balancer.layout import Layout
 
 POOLS = (
     Pool("main", (Span("192.0.2.10", "192.0.2.13"), Span("2001:db8::10", "2001:db8::ffff:ffff"))),
@@ -29,7 +30,7 @@ def node(number, **changes):
 
 
 def service(name, **changes):
-    owner = Owner("Service", "default", name, f"uid-{name}")
+    owner = ObjectReference("Service", "default", name, f"uid-{name}")
     return Service(owner, ports=(HTTP,))._replace(**changes)
 
 
@@ -47,7 +48,9 @@ class Cluster:
         self.layout = Layout()
 
     def plan(self, *services, slices=(), entries=None):
-        configmap = VipConfigMap(Owner("ConfigMap", "default", "vips", "uid"), entries or {})
+        configmap = VipConfigMap(
+            ObjectReference("ConfigMap", "default", "vips", "uid"), entries or {}
+        )
         objects = Objects(self.nodes, services, slices, configmap)
         self.layout, statuses, notices = make_plan(self.settings, objects, self.layout)
         self.said = [f"{n.about.name} {n.reason}: {n.message}" for n in notices]

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from lbforge.agent.addresses.sources import Service
-from lbforge.agent.events import Notice, Reference
+from lbforge.agent.events import Notice
 from lbforge.agent.settings.addresses import Pool, Span
-from lbforge.balancer.layout import Owner, canonical, parsed, version_of
+from lbforge.agent_api.reference import ObjectReference
+from lbforge.balancer.layout import canonical, parsed, version_of
 
 
 class UnmetError(Exception):
@@ -26,8 +27,8 @@ class Allocation:
         self._reserved_for = reserved_for
         self._held: dict[str, dict[int, str]] = {}
         self._unseen: dict[Span, Iterator[str]] = {}
-        self._set_aside: dict[str, Owner] = {}
-        self.owners: dict[str, Owner] = {}
+        self._set_aside: dict[str, ObjectReference] = {}
+        self.owners: dict[str, ObjectReference] = {}
         self.notices: list[Notice] = []
 
     def addresses_of(self, service: Service) -> tuple[str, ...]:
@@ -38,14 +39,14 @@ class Allocation:
         owner = self.owners.get(address) or self._set_aside.get(address)
         return str(owner) if owner else self._reserved_for(address)
 
-    def claim(self, address: str, owner: Owner) -> None:
+    def claim(self, address: str, owner: ObjectReference) -> None:
         self.owners[address] = owner
 
-    def set_aside(self, address: str, owner: Owner) -> None:
+    def set_aside(self, address: str, owner: ObjectReference) -> None:
         """Not announced, and not to be given away either."""
         self._set_aside[address] = owner
 
-    def keep(self, services: Sequence[Service], before: Mapping[str, Owner]) -> None:
+    def keep(self, services: Sequence[Service], before: Mapping[str, ObjectReference]) -> None:
         """By the last layout. A status counts after that, as when the layout was lost."""
         by_uid = {service.owner.uid: service for service in services}
         had = [(by_uid[o.uid], address) for address, o in before.items() if o.uid in by_uid]
@@ -70,7 +71,7 @@ class Allocation:
             except UnmetError as unmet:
                 kept = ", ".join(self.addresses_of(service))
                 message = f"{unmet}; it keeps {kept}" if kept else str(unmet)
-                self.notices.append(Notice(Reference(*service.owner), unmet.reason, message))
+                self.notices.append(Notice(service.owner, unmet.reason, message))
 
     def _serve(self, service: Service) -> None:
         pools = [pool for pool in self._pools if service.pool in (None, pool.name)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from ipaddress import IPv4Network, IPv6Network
 from typing import NamedTuple
 
-from lbforge.agent.events import Notice, Reference
+from lbforge.agent.events import Notice
 from lbforge.balancer.forwarding import RELAY, Route
 from lbforge.balancer.layout import Forward, Layout, Listener, parsed, version_of
 
@@ -45,7 +45,7 @@ def assignment_of(layout: Layout, node: str, abilities: Abilities) -> Assignment
             assignment.routes.extend([route] if route else [])
             for reason, remark in remarks:
                 message = f"{address} port {listener.port}/{listener.protocol} on {node}: {remark}"
-                assignment.notices.append(Notice(Reference(*owner), reason, message))
+                assignment.notices.append(Notice(owner, reason, message))
     return assignment
 
 

@@ -8,7 +8,7 @@ from lbforge.agent.addresses.allocation import Allocation
 from lbforge.agent.addresses.placement import Candidates, place
 from lbforge.agent.addresses.sources import Node, Service, Slice, VipConfigMap
 from lbforge.agent.addresses.vip_configmap import Slices, address_of, forward_for
-from lbforge.agent.events import Notice, Reference
+from lbforge.agent.events import Notice
 from lbforge.agent.settings.addresses import PlannerSettings
 from lbforge.balancer.layout import Forward, Layout
 
@@ -94,7 +94,7 @@ def _claim_entries(
                 raise
         except ValueError as error:
             message = f"{key} is skipped: {error}"
-            allocation.notices.append(Notice(Reference(*configmap.owner), "BadEntry", message))
+            allocation.notices.append(Notice(configmap.owner, "BadEntry", message))
             continue
         allocation.claim(address, configmap.owner)
         if forward:
@@ -111,7 +111,7 @@ def _beside_endpoints(
     chosen = announcers & ready or announcers & stopping or announcers
     if ready and announcers and not announcers & ready:
         message = "externalTrafficPolicy is Local, and no announcing node has a ready endpoint"
-        allocation.notices.append(Notice(Reference(*service.owner), "NoLocalEndpoint", message))
+        allocation.notices.append(Notice(service.owner, "NoLocalEndpoint", message))
     return dict.fromkeys(allocation.addresses_of(service), chosen)
 
 
@@ -127,4 +127,4 @@ def _unannounced(
         else:
             why = "all VRRP router ids are in use, for other sets of nodes"
         message = f"{address} is not announced: {why}"
-        yield Notice(Reference(*layout.owners[address]), "NotAnnounced", message)
+        yield Notice(layout.owners[address], "NotAnnounced", message)

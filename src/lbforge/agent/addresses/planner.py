@@ -7,16 +7,16 @@ from contextlib import suppress
 
 from lbforge.agent.addresses.plan import Objects, Plan, is_ours, make_plan
 from lbforge.agent.addresses.sources import Service, summarize_service
-from lbforge.agent.events import Events, Notice, Reference
+from lbforge.agent.events import Events, Notice
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.settings.addresses import PlannerSettings
+from lbforge.agent_api.reference import ObjectReference
 from lbforge.balancer.layout import (
     LAYOUT_COLLECTION,
     LAYOUT_NAME,
     LAYOUT_PATH,
     Layout,
-    Owner,
     decode_layout,
     encode_layout,
 )
@@ -84,7 +84,7 @@ class Planner:
                 return False
         return stored is not None
 
-    def _let_go(self, owner: Owner, before: Layout) -> bool:
+    def _let_go(self, owner: ObjectReference, before: Layout) -> bool:
         """Only the API's word frees an address."""
         live = self._client.find(service_path(owner.namespace, owner.name))
         if live is None or live["metadata"]["uid"] != owner.uid:
@@ -127,7 +127,7 @@ class Planner:
             publish_addresses(self._client, *service.key, service.version, addresses)
         except ApiError as error:
             if error.status not in (404, 409):
-                return Notice(Reference(*service.owner), "StatusRefused", error.message)
+                return Notice(service.owner, "StatusRefused", error.message)
         else:
             self._metrics.count("address_writes_total", kind="status")
         return None

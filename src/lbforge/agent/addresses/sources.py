@@ -5,7 +5,8 @@ from contextlib import suppress
 from sys import intern
 from typing import NamedTuple
 
-from lbforge.balancer.layout import Owner, canonical, version_of
+from lbforge.agent_api.reference import ObjectReference
+from lbforge.balancer.layout import canonical, version_of
 from lbforge.kube.client import Object
 from lbforge.kube.nodes import is_emptying, why_not_ready
 
@@ -31,7 +32,7 @@ class Port(NamedTuple):
 
 
 class Service(NamedTuple):
-    owner: Owner
+    owner: ObjectReference
     created: str = ""
     version: str = ""
     is_load_balancer: bool = True
@@ -65,7 +66,7 @@ class Slice(NamedTuple):
 
 
 class VipConfigMap(NamedTuple):
-    owner: Owner
+    owner: ObjectReference
     entries: Mapping[str, str]
 
 
@@ -122,9 +123,9 @@ def summarize_configmap(configmap: Object) -> VipConfigMap:
     return VipConfigMap(_owner("ConfigMap", configmap), configmap.get("data") or {})
 
 
-def _owner(kind: str, found: Object) -> Owner:
+def _owner(kind: str, found: Object) -> ObjectReference:
     metadata = found["metadata"]
-    return Owner(kind, metadata["namespace"], metadata["name"], metadata["uid"])
+    return ObjectReference(kind, metadata["namespace"], metadata["name"], metadata["uid"])
 
 
 def _ports(holder: Object) -> tuple[Port, ...]:

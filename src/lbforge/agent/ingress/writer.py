@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from lbforge.agent.events import Notice, Reference
+from lbforge.agent.events import Notice
 from lbforge.agent.health import Health
 from lbforge.agent.informer import Informer
 from lbforge.agent.ingress.objects import Addresses, Ingress, IngressClass
 from lbforge.agent.ingress.sources import Source
 from lbforge.agent.ingress.update import update_each
 from lbforge.agent.metrics import Metrics
+from lbforge.agent_api.reference import ObjectReference
 from lbforge.kube.client import KubeClient
 
 # Between the last pod of one rollout and the first of the next there may be none for a while.
@@ -112,10 +113,9 @@ class StatusWriter:
                 f"{', '.join(first.writers) or 'another program'} overwrote the status that "
                 f"lbforge publishes for the class {self._class_name}; turn off its status updates"
             )
-            about = Reference(
-                "Ingress", first.namespace, first.name, first.uid, "networking.k8s.io/v1"
-            )
-            self._report([Notice(about, "RivalStatusWriter", message)])
+            about = ObjectReference("Ingress", first.namespace, first.name, first.uid)
+            version = "networking.k8s.io/v1"
+            self._report([Notice(about, "RivalStatusWriter", message, api_version=version)])
 
     def _publish(self, members: dict[str, Ingress], addresses: Addresses) -> Health:
         def is_due(ingress: Ingress) -> bool:
