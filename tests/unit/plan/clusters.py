@@ -48,6 +48,14 @@ def make_cluster(hosts=None, traits=None, **settings):
     return Cluster(config, STATE.cluster_id, STATE.keyring, versions, images, members, endpoint)
 
 
+def with_every_component():
+    """Its host cp1 runs them all."""
+    return make_cluster(
+        control_plane_endpoint={"provider": "vrrp", "host": "192.0.2.100"},
+        load_balancer={"pools": [{"name": "main", "addresses": ["192.0.2.128/28"]}]},
+    )
+
+
 def processes(cluster, host="cp1"):
     return plan_hosts(cluster)[host].processes
 

@@ -4,12 +4,9 @@ from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.waves import STAGES
 from lbforge.services.components import ALIASES, CERTIFICATE_HOLDERS, COMPONENTS, NAMES
-from tests.unit.plan.clusters import make_cluster
+from tests.unit.plan.clusters import with_every_component
 
-EVERYTHING = make_cluster(
-    control_plane_endpoint={"provider": "vrrp", "host": "192.0.2.100"},
-    load_balancer={"pools": [{"name": "main", "addresses": ["192.0.2.128/28"]}]},
-)
+EVERYTHING = with_every_component()
 PROCESSES = plan_hosts(EVERYTHING)["cp1"].processes
 
 
