@@ -2,9 +2,9 @@
 
 import os
 import signal
-import sys
 
-from lbforge.errors import InputError, LbforgeError
+from lbforge.agent.entry_point import run_main
+from lbforge.errors import InputError
 
 USAGE = (
     "usage: python3 -m lbforge.agent "
@@ -46,8 +46,4 @@ def _exit_on_signals(code: int) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except LbforgeError as error:
-        print(error, file=sys.stderr)
-        sys.exit(error.exit_code)
+    run_main(main)

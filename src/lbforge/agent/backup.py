@@ -5,7 +5,6 @@ import logging
 import os
 import signal
 import ssl
-import sys
 import threading
 import time
 from dataclasses import asdict
@@ -13,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
+from lbforge.agent.entry_point import run_main
 from lbforge.agent.health import Health, health_server
 from lbforge.agent_api.version import require_version
 from lbforge.backup import database, kit
@@ -153,8 +153,4 @@ def _tls(credentials: str) -> ssl.SSLContext:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except LbforgeError as error:
-        print(error, file=sys.stderr)
-        sys.exit(error.exit_code)
+    run_main(main)

@@ -1,8 +1,5 @@
 """keepalived, which holds the control-plane endpoint's address on one control-plane host."""
 
-from functools import cache
-from importlib.resources import files
-
 from lbforge.agent_api.membership import MEMBERSHIP_FILE
 from lbforge.balancer import haproxy
 from lbforge.balancer.keepalived import (
@@ -16,7 +13,7 @@ from lbforge.config.model import Role
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.parts import membership
-from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process
+from lbforge.services.process import FILES, LIVE_FILES, File, Probe, Process, script_file
 
 NAME = "lbforge-keepalived"
 HEALTH_PORT = 6448
@@ -69,18 +66,13 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         probe=Probe(HEALTH_PORT, "/healthz"),
         ports=(HEALTH_PORT,),
         setting="control_plane_endpoint",
-        files={"keepalived.conf": File(main), "run-keepalived": File(_launcher(), mode=0o700)},
+        files={"keepalived.conf": File(main), "run-keepalived": script_file("keepalived.sh")},
         live_files={_PEERS: File(peers)},
         environment=tuple(f"{name}={value}" for name, value in environment.items()),
         binds=tuple(f"{bind}:ro" for bind in membership.binds(cluster)),
         capabilities=("NET_ADMIN", "NET_RAW"),
         stop_seconds=15,
     )
-
-
-@cache
-def _launcher() -> str:
-    return files(__package__).joinpath("keepalived.sh").read_text()
 
 
 COMPONENT = Component(

@@ -3,7 +3,8 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cache, lru_cache
+from importlib.resources import files
 from typing import Literal
 
 from lbforge.config.model import Service
@@ -69,6 +70,12 @@ def command_line(program: str, flags: Mapping[str, object], service: Service) ->
     chosen |= {name: (value,) for name, value in service.extra_args.items()}
     chosen |= service.extra_args_array
     return (program, *(f"--{name}={value}" for name in sorted(chosen) for value in chosen[name]))
+
+
+@cache
+def script_file(name: str) -> File:
+    """A shell script that lies beside this module."""
+    return File(files(__package__).joinpath(name).read_text(), mode=0o700)
 
 
 def json_file(document: Mapping[str, object], *, secret: bool = False) -> File:

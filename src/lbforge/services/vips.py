@@ -1,15 +1,12 @@
 """`lbforge-vips`, which announces and forwards the load-balanced addresses as the agent says."""
 
-from functools import cache
-from importlib.resources import files
-
 from lbforge.balancer.forwarding import RULES_TABLE
 from lbforge.config.model import Role
 from lbforge.config.paths import RUNTIME
 from lbforge.config.sections.load_balancer import span_of
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.component import Component, RolloutStage, StartGroup
-from lbforge.services.process import FILES, File, Probe, Process
+from lbforge.services.process import FILES, Probe, Process, script_file
 
 NAME = "lbforge-vips"
 HEALTH_PORT = 6449
@@ -31,7 +28,7 @@ def process(cluster: Cluster, member: Member) -> Process | None:
         probe=Probe(HEALTH_PORT, "/healthz"),
         ports=(HEALTH_PORT,),
         setting="load_balancer",
-        files={"run-vips": File(_launcher(), mode=0o700)},
+        files={"run-vips": script_file("vips.sh")},
         environment=tuple(f"{name}={value}" for name, value in environment.items()),
         binds=(SHARED_BIND,),
         # The last three are for HAProxy's workers, which run as nobody.
@@ -79,11 +76,6 @@ def _planner_settings(cluster: Cluster) -> dict[str, object]:
         "reserved": reserved,
         "api_router_id": cluster.endpoint.router_id if cluster.endpoint else None,
     }
-
-
-@cache
-def _launcher() -> str:
-    return files(__package__).joinpath("vips.sh").read_text()
 
 
 COMPONENT = Component(

@@ -1,11 +1,9 @@
 """What containerd and kubelet share: both run in the host's mount namespace."""
 
 from dataclasses import replace
-from functools import cache
-from importlib.resources import files
 
 from lbforge.config.paths import PROGRAMS, RUNTIME
-from lbforge.services.process import FILES, File, Process
+from lbforge.services.process import FILES, Process, script_file
 
 
 def files_directory(program: str) -> str:
@@ -22,14 +20,9 @@ def on_host(process: Process) -> Process:
     return replace(
         process,
         command=(f"{FILES}/on-host", *process.command),
-        files={**process.files, "on-host": File(_launcher(), mode=0o700)},
+        files={**process.files, "on-host": script_file("on-host.sh")},
         environment=(f"LBFORGE_PAYLOAD={payload_of(process.image)}", *process.environment),
         binds=(f"{PROGRAMS}:{PROGRAMS}", f"{RUNTIME}/files:{RUNTIME}/files", *process.binds),
         privileged=True,
         in_host_namespaces=True,
     )
-
-
-@cache
-def _launcher() -> str:
-    return files(__package__).joinpath("on-host.sh").read_text()
