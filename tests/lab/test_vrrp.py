@@ -10,9 +10,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from lbforge.agent.backends import Backends, Candidate
+from lbforge.agent.api_balancer.backends import Backends, Candidate
+from lbforge.agent.api_balancer.haproxy import Haproxy
 from lbforge.agent.etcd_connections import EtcdConnections
-from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.membership import contenders
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.settings.main import BalancerSettings

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from lbforge.agent.backends import Candidate, summarize_candidate
+from lbforge.agent.api_balancer.backends import Candidate, summarize_candidate
 from lbforge.agent.network.topology import Node, summarize_node
 from lbforge.kube.client import Object
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from lbforge.agent.addresses.controllers import address_controllers, withdraw
-from lbforge.agent.backends import Backends
+from lbforge.agent.api_balancer.backends import Backends
+from lbforge.agent.api_balancer.haproxy import Haproxy
 from lbforge.agent.controller import Controller, overall_health
 from lbforge.agent.etcd_connections import EtcdConnections
-from lbforge.agent.haproxy import Haproxy
 from lbforge.agent.health import Health, health_server
 from lbforge.agent.informer import Informer
 from lbforge.agent.ingress.controllers import ingress_loops

@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.agent.backends import Candidate, summarize_candidate, wanted_servers
+from lbforge.agent.api_balancer.backends import Candidate, summarize_candidate, wanted_servers
 from lbforge.balancer.haproxy import API_SERVER_LABEL
 
 SEED = {"cp1": "192.0.2.1", "cp2": "192.0.2.2"}

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
-from lbforge.agent.haproxy import Haproxy
+from lbforge.agent.api_balancer.haproxy import Haproxy
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.settings.main import BalancerSettings
