@@ -16,9 +16,9 @@ def bare(tmp_path_factory, monkeypatch):
     """Makes a World of hosts that hold nothing yet. Only the newest World can be reached."""
     sleep = time.sleep
     for target, value in {
-        "hosts.files.write": lambda host, _, tree: host.docker.write(tree),
-        "hosts.files.read": lambda host, *_: host.docker.read(),
-        "hosts.files.read_through": lambda host, *_: host.docker.read(),
+        "hosts.docker.files.write": lambda host, _, tree: host.docker.write(tree),
+        "hosts.docker.files.read": lambda host, *_: host.docker.read(),
+        "hosts.docker.files.read_through": lambda host, *_: host.docker.read(),
         "cluster.deliver.deliver": lambda *_: None,
         "phases.membership.etcd_members.deliver": lambda *_: None,
         "engine.erase.deliver": lambda *_: None,
