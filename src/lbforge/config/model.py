@@ -334,7 +334,7 @@ class ClusterConfig(Section):
     private_registries: tuple[Registry, ...] = ()
     """[Logins, CAs and mirrors](registries.md) for the images of hosts and pods."""
     proxy: Proxy | None = None
-    """An [HTTP proxy](air-gap.md#a-proxy) for pods' image pulls and recurring S3 backups."""
+    """An [HTTP proxy](proxy.md) for pods' image pulls and recurring S3 backups."""
 
     _path: Path = PrivateAttr(Path("cluster.yml"))
     _source: Source = PrivateAttr(Source("cluster.yml"))
