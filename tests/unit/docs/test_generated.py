@@ -1,89 +1,58 @@
-"""The tables in the docs come from the code. UPDATE_DOCS=1 writes them again."""
+"""The marked parts of the reference come from the code. UPDATE_DOCS=1 writes them again."""
 
 import os
 import re
 from dataclasses import astuple
-from typing import get_origin
 
 import pytest
 
-from lbforge.config.meanings import meanings
-from lbforge.config.model import ClusterConfig, Service, Services, SshTarget
-from lbforge.config.parse.keys import keys_of
-from lbforge.config.parse.references import models_in, referable_keys
 from lbforge.config.releases import RELEASES, TESTED, versions_for
-from lbforge.config.rke.keys import UNHONOURED
+from tests.unit.docs import key_reference as keys
+from tests.unit.docs.command_reference import command_reference
+from tests.unit.docs.manual import DOCS, ROOT, table
+
+MARKED = re.compile(r"<!-- generated: (.+?) -->\n.*?<!-- end -->", re.DOTALL)
 
 
-def table(header, rows):
-    lines = [header, ["---"] * len(header), *rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+def versions(rows):
+    header = ("Kubernetes", "etcd", "CoreDNS", "containerd", "runc", "CNI plugins", "Traefik")
+    return table(header, map(astuple, rows))
 
 
-def key_rows(section, prefix=""):
-    for name, field in section.model_fields.items():
-        key = field.alias or name
-        if any(
-            section is not s and issubclass(section, s) and name in s.model_fields
-            for s in (Service, SshTarget)
-        ):
-            continue
-        inner = keys_of(section)[key]
-        if meaning := meanings(section).get(key):
-            shown = isinstance(field.default, str | int | float) and field.default != ""
-            default = f"`{str(field.default).lower()}`" if shown else ""
-            yield (
-                f"`{prefix}{key}`",
-                "required" if field.is_required() else default,
-                " ".join(meaning.split()),
-            )
-        if inner not in (None, Service):
-            is_list = get_origin(field.annotation) is tuple
-            yield from key_rows(inner, f"{prefix}{key}{'[]' * is_list}.")
-
-
-def referable_rows(section, at=""):
-    if names := sorted(referable_keys(section)):
-        yield f"`{at}`", ", ".join(f"`{name}`" for name in names)
-    for name, inner in models_in(section).items():
-        if inner:
-            yield from referable_rows(inner, f"{at}.{name}".lstrip("."))
-
-
-def unhonoured_rows():
-    """One for the keys that share their places and their advice."""
-    places, rows = {}, {}
-    for place, keys in UNHONOURED.items():
-        for name, advice in keys.items():
-            places.setdefault((name, advice.instead), []).append(
-                f"`{place}`" if place else "the top"
-            )
-    for (name, instead), found in places.items():
-        where = "every service" if len(found) == len(keys_of(Services)) else ", ".join(found)
-        rows.setdefault((where, instead), []).append(f"`{name}`")
-    return [(where, ", ".join(names), instead) for (where, instead), names in rows.items()]
-
-
-KEYS = ("Key", "Default", "Meaning")
-VERSIONS = ("Kubernetes", "etcd", "CoreDNS", "containerd", "runc", "CNI plugins", "Traefik")
-UPSTREAM = [astuple(versions_for(f"v1.{n}", "upstream")) for n in RELEASES]
-TABLES = {
-    "configuration.md": [
-        *(table(KEYS, key_rows(section)) for section in (ClusterConfig, SshTarget, Service)),
-        table(("In", "Keys"), referable_rows(ClusterConfig)),
-    ],
-    "rke.md": [table(("In", "Keys", "Instead"), unhonoured_rows())],
-    "versions.md": [table(VERSIONS, UPSTREAM), table(VERSIONS, map(astuple, TESTED))],
+PARTS = {
+    "commands.md": {"commands": command_reference},
+    "configuration.md": {
+        "keys": keys.key_reference,
+        "service keys": lambda: keys.shared_keys(keys.Service),
+        "ssh keys": lambda: keys.shared_keys(keys.SshTarget),
+        "toleration keys": lambda: keys.shared_keys(keys.Toleration),
+        "references": keys.referable,
+    },
+    "limits.md": {"tested": lambda: versions(TESTED)},
+    "rke.md": {"unhonoured": keys.unhonoured},
+    "versions.md": {
+        "companions": lambda: versions(versions_for(f"v1.{n}", "upstream") for n in RELEASES)
+    },
 }
 
 
-@pytest.mark.parametrize("page", TABLES)
-def test_the_tables_are_current(pytestconfig, page):
-    path, tables = pytestconfig.rootpath / "docs/reference" / page, iter(TABLES[page])
-    current = re.sub(
-        r"(<!-- generated -->\n)(\|.*\n)*", lambda found: found[1] + next(tables), path.read_text()
+@pytest.mark.parametrize("page", PARTS)
+def test_the_generated_parts_are_current(page):
+    path, parts = DOCS / "reference" / page, PARTS[page]
+    assert MARKED.findall(path.read_text()) == list(parts)
+    current = MARKED.sub(
+        lambda found: f"<!-- generated: {found[1]} -->\n\n{parts[found[1]]()}\n\n<!-- end -->",
+        path.read_text(),
     )
     if os.environ.get("UPDATE_DOCS"):
         path.write_text(current)
-    assert next(tables, None) is None
-    assert path.read_text() == current
+    assert path.read_text() == current, "run `UPDATE_DOCS=1 pytest tests/unit/docs`"
+
+
+def test_the_packages_for_a_base_image_are_those_that_the_recipes_install():
+    recipes = (ROOT / "src/lbforge/images/recipes").glob("*.Dockerfile")
+    text = "".join(recipe.read_text() for recipe in recipes).replace("\\\n", " ")
+    installed = " ".join(re.findall(r"/install-packages\.sh ([^&\n]+)", text))
+    page = (DOCS / "reference/images.md").read_text()
+    listed = re.search(r"these packages.*?:\n(.*?)For `conda-forge`, add `(.*?)`", page, re.DOTALL)
+    assert set(" ".join(listed.groups()).split()) == set(re.findall(r"[a-z][a-z0-9-]+", installed))
