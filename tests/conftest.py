@@ -1,4 +1,5 @@
 import os
+import random
 from pathlib import Path
 
 import pytest
@@ -14,9 +15,37 @@ settings.load_profile("untimed")
 LAB_SUITES = {Path(__file__).parent / name for name in ("lab", "vm", "chaos")}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--shuffle", metavar="SEED", help="run the tests in an order drawn from SEED")
+
+
 def pytest_itemcollected(item):
     if LAB_SUITES.intersection(item.path.parents):
         item.add_marker("lab")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests that share a fixture stay together, and those that spend a lab go last among them."""
+    seed = config.getoption("shuffle")
+    nodes = dict.fromkeys(node for item in items for node in item.listchain())
+    ranks = {
+        node: random.Random(f"{seed} {node.nodeid}").random() if seed else number
+        for number, node in enumerate(nodes)
+    }
+    spenders = (item for item in items if item.get_closest_marker("spends_lab"))
+    last = {node for item in spenders for node in item.listchain()}
+    items.sort(key=lambda item: [(node in last, ranks[node]) for node in item.listchain()])
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_teardown(item):
+    """Ends all shared fixtures once a lab is not as it was, so the next test gets a new one."""
+    try:
+        return (yield)
+    finally:
+        if getattr(item.funcargs.get("lab"), "is_spent", False):
+            item.session._setupstate.teardown_exact(None)
 
 
 def pytest_runtest_setup(item):

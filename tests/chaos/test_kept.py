@@ -1,4 +1,4 @@
-"""Replays the kept rounds on one lab, so their versions must not go back a minor."""
+"""Replays the kept rounds, each on a lab of its own."""
 
 import os
 
@@ -13,11 +13,11 @@ from tests.chaos.rounds import Shape, draw
 pytestmark = pytest.mark.long
 
 
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    cluster = Cluster(tmp_path_factory.mktemp("chaos"))
+@pytest.fixture
+def cluster(tmp_path, shape):
+    cluster = Cluster(tmp_path)
     try:
-        cluster.create(Shape.parse(KEPT[0][1]))
+        cluster.create(Shape.parse(shape))
         yield cluster
     finally:
         if not os.environ.get("LBFORGE_KEEP_LABS"):

@@ -23,7 +23,7 @@ def answer(lab, kubeconfig, path, host="cp1"):
     """What one API server says to a GET: "ok", or kubectl's complaint."""
     command = ["kubectl", f"--kubeconfig={kubeconfig}", "--request-timeout=20s"]
     command += [f"--server=https://{lab.addresses[host]}:6443", "get", f"--raw={path}"]
-    done = lab.lab("exec", "--", *command, status=None)
+    done = lab.execute(None, *command, status=None)
     return done.stderr if done.returncode else "ok"
 
 

@@ -11,6 +11,10 @@ from contextlib import contextmanager
 
 import yaml
 
+from lbforge.errors import InputError
+from lbforge.lab import record
+from lbforge.lab.enter import entry_to
+
 LBFORGE = [sys.executable, "-m", "lbforge"]
 OLD, NEW = "v1.33.4", "v1.34.3"
 CTR = "/opt/lbforge/runtime-*/bin/ctr -a /run/lbforge/containerd/containerd.sock -n k8s.io"
@@ -76,6 +80,7 @@ class Lab:
         self.config = directory / "cluster.yml"
         self.state = directory / "cluster.lbstate"
         self.kubeconfig = directory / "kube_config_cluster.yml"
+        self.is_spent = False
 
     def lab(self, verb, *arguments, **options):
         return run([*LBFORGE, "lab", verb, f"--dir={self.directory}", *arguments], **options)
@@ -126,13 +131,28 @@ class Lab:
         finally:
             self.config.write_text(before)
 
+    @contextmanager
+    def reverted(self):
+        """After the block, the file is as it was before, and `up` makes the cluster match it."""
+        with self.config_restored():
+            yield
+        self.lbforge("up", "--yes")
+
+    def execute(self, host, *command, **options):
+        """What `lab exec` does, without the start of a Python for each of thousands of calls."""
+        try:
+            entry = entry_to(record.Lab.load(self.directory), host, command, terminal=False)
+        except InputError as error:
+            raise AssertionError(error) from error
+        options |= {"env": entry.environment, "cwd": entry.directory, "umask": 0o022}
+        return run([*entry.cgroup.launcher(), *entry.command], **options)
+
     def sh(self, host, script, **options):
-        where = ["--host", host] if host else []
-        return self.lab("exec", *where, "--", "sh", "-ec", script, **options).stdout.strip()
+        return self.execute(host, "sh", "-ec", script, **options).stdout.strip()
 
     def kubectl(self, *arguments, **options):
         command = ["kubectl", "--request-timeout=20s", *arguments]
-        return self.lab("exec", "--", *command, **options).stdout.strip()
+        return self.execute(None, *command, **options).stdout.strip()
 
     def get(self, *arguments):
         return json.loads(self.kubectl("get", *arguments, "--output=json"))

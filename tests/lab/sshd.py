@@ -14,6 +14,7 @@ NOISY = {"/etc/ssh/sshrc": "printf 'Last login: today\\n{\"quota\": 1}'; echo 'n
 
 
 def as_root(lab, host, script, text=""):
+    """Unlike `lab.sh`, this also enters the workstation's own files."""
     enter = ["nsenter", f"--target={lab.pid(host)}", "--mount", "--pid", "--net", "--root", "--wd"]
     return run([*enter, "sh", "-ec", f"PATH=/usr/sbin:/usr/bin; {script}"], input=text).stdout
 

@@ -72,6 +72,7 @@ def serves_damage(lab, host, name):
         return False
 
 
+@pytest.mark.spends_lab
 def test_with_no_majority_up_refuses_and_a_trusted_members_data_is_restored(lab):
     names = [damage(lab, host, "cp1", unnoticed=True) for host in ("cp2", "cp3")]
     eventually(lambda: "no majority" in lab.lbforge("status", status=1).stdout)

@@ -1,4 +1,4 @@
-"""A cluster with its own etcd, whose certificates the user signs: from its start to a restore."""
+"""A cluster with its own etcd, whose certificates the user signs."""
 
 import pytest
 import yaml
@@ -56,6 +56,7 @@ def test_only_the_issuing_authority_opens_etcd_and_the_api(lab):
     assert codes == ["000", "200", "200", "401"]
 
 
+@pytest.mark.spends_lab
 def test_a_host_joins_once_its_certificates_are_signed(lab):
     before = lab.all_containers()
     lab.config.write_text(lab.whole_file)
@@ -66,7 +67,7 @@ def test_a_host_joins_once_its_certificates_are_signed(lab):
     assert lab.nodes().keys() == {"cp1", "w1"}
 
 
-def test_a_renewal_is_a_rollout(lab):
+def test_a_renewal_is_a_rollout_and_outlasts_a_recovery_and_a_restore(lab):
     lab.lbforge("etcd", "snapshot-save", "--name=before")
     assert "generate-csr" in lab.lbforge("cert", "rotate", status=3).stderr
     before = [served_certificate(lab, "cp1"), yaml.safe_load(lab.kubeconfig.read_text())]
@@ -76,8 +77,7 @@ def test_a_renewal_is_a_rollout(lab):
     assert yaml.safe_load(lab.kubeconfig.read_text()) != before[1]
     lab.assert_settled()
 
-
-def test_recovery_and_a_restore_need_no_directory(lab):
+    # Neither needs the directory.
     current = served_certificate(lab, "cp1")
     elsewhere = lab.certificates.rename(lab.directory / "elsewhere")
     lab.state.unlink()

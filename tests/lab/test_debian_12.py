@@ -7,6 +7,7 @@ from tests.lab.workloads import SERVE_HOSTNAME, deployed, pod, service
 
 pytestmark = pytest.mark.long
 
+SHAPE = ("--control-planes=1", "--workers=0", "--debian-12=cp1")
 SOCKET = "/run/engine.sock"
 DOCKER = f"docker --host unix://{SOCKET}"
 LEGACY = "for p in iptables ip6tables; do update-alternatives --set $p /usr/sbin/$p-legacy; done"
@@ -14,8 +15,7 @@ LEGACY = "for p in iptables ip6tables; do update-alternatives --set $p /usr/sbin
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    shape = ("--control-planes=1", "--workers=0", "--debian-12=cp1")
-    with started_lab(tmp_path_factory.mktemp("debian-12"), *shape) as lab:
+    with started_lab(tmp_path_factory.mktemp("debian-12"), *SHAPE) as lab:
         lab.sh("cp1", LEGACY)
         lab.lab("stop", "cp1")
         lab.lab("start", "cp1")
@@ -45,6 +45,7 @@ def test_a_snapshot_is_saved_and_listed(lab):
     assert "on-debian-12" in lab.lbforge("etcd", "snapshot-list").stdout
 
 
+@pytest.mark.spends_lab
 def test_remove_leaves_no_container_process_or_rule(lab):
     lab.lbforge("remove", "--force")
     assert lab.sh("cp1", f"{DOCKER} ps --all --quiet") == ""
@@ -52,6 +53,7 @@ def test_remove_leaves_no_container_process_or_rule(lab):
     assert [line for line in left.splitlines() if "kube" in line or "lbforge" in line] == []
 
 
-def test_a_wipe_installs_debian_12_again(lab):
-    lab.lab("wipe", "cp1")
-    assert lab.sh("cp1", "getconf GNU_LIBC_VERSION") == "glibc 2.36"
+def test_a_wipe_installs_debian_12_again(tmp_path):
+    with started_lab(tmp_path, *SHAPE, "--no-images") as lab:
+        lab.lab("wipe", "cp1")
+        assert lab.sh("cp1", "getconf GNU_LIBC_VERSION") == "glibc 2.36"

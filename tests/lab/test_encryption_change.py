@@ -43,6 +43,7 @@ def exchange(lab, writer, reader):
     return request
 
 
+@pytest.mark.spends_lab
 def test_no_secret_is_unreadable_at_any_point(lab):
     write_secret(lab, "before")
     lab.set("services.kube-api.secrets_encryption_config", encryption("mine"))
@@ -61,8 +62,7 @@ def test_no_secret_is_unreadable_at_any_point(lab):
     assert len(lab.get("secrets")["items"]) > 1
     lab.lbforge("plan", "--check")
 
-
-def test_remove_needs_no_answer_from_metrics_server(lab):
+    # It needs no answer from metrics-server either.
     lab.lbforge("remove", "--force")
     assert not lab.state.exists()
     assert lab.all_containers() == {}

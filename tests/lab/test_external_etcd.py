@@ -57,15 +57,16 @@ class ExternalEtcd:
         return self.lab.sh(None, "\n".join(f"{etcdctl} {command}" for command in commands))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def lab(tmp_path_factory):
+    """A test outside a class gets one of its own."""
     versions = [f"--kubernetes-version={version}" for version in (OLD, NEW)]
     shape = ("--control-planes=1", "--workers=0", *versions)
     with started_lab(tmp_path_factory.mktemp("external"), *shape) as lab:
         yield lab
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def etcd(lab, tmp_path_factory):
     etcd = ExternalEtcd(lab, tmp_path_factory.mktemp("etcd"))
     etcd.start("--enable-grpc-gateway=false")
@@ -90,7 +91,7 @@ def etcd(lab, tmp_path_factory):
     etcd.stop()
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def authority(lab, etcd, tmp_path_factory):
     directory = tmp_path_factory.mktemp("ca")
     root = Authority(directory, "root", kind=["rsa:2048"])
@@ -100,7 +101,7 @@ def authority(lab, etcd, tmp_path_factory):
     return issuer
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def cluster(lab, etcd, authority):
     lab.lbforge("up", "--custom-certs")
     write_secret(lab, "kept")
@@ -123,68 +124,74 @@ def test_up_is_refused_without_an_answer_and_over_anothers_data(lab, etcd, autho
     assert lab.containers("cp1") == {}
 
 
-def test_the_cluster_runs_on_that_etcd_with_those_certificates(lab, etcd, authority, cluster):
-    assert not lab.containers("cp1").keys() & {"etcd", "lbforge-backup"}
-    assert "k8s:enc:" in etcd.ctl("get /clusters/lab/secrets/default/kept | grep -ao k8s:enc:")
-    assert served_certificate(lab, "cp1").issuer.rfc4514_string() == "CN=issuer"
-    # Through the API server to the kubelet, each with a certificate of the user's.
-    assert lab.kubectl("get", "--raw=/api/v1/nodes/cp1/proxy/healthz") == "ok"
-    assert authority.key.read_text().splitlines()[1] not in lab.state.read_text()
+class TestCluster:
+    def test_the_cluster_runs_on_that_etcd_with_those_certificates(
+        self, lab, etcd, authority, cluster
+    ):
+        assert not lab.containers("cp1").keys() & {"etcd", "lbforge-backup"}
+        assert "k8s:enc:" in etcd.ctl("get /clusters/lab/secrets/default/kept | grep -ao k8s:enc:")
+        assert served_certificate(lab, "cp1").issuer.rfc4514_string() == "CN=issuer"
+        # Through the API server to the kubelet, each with a certificate of the user's.
+        assert lab.kubectl("get", "--raw=/api/v1/nodes/cp1/proxy/healthz") == "ok"
+        assert authority.key.read_text().splitlines()[1] not in lab.state.read_text()
 
-    assert not lab.json("up")["changed"]
-    report = lab.json("status")
-    assert [(m["name"], m["healthy"]) for m in report["etcd"]["members"]] == [(etcd.urls[0], True)]
-    assert "etcd is external" in refusal(lab, "etcd", "snapshot-save")
+        assert not lab.json("up")["changed"]
+        report = lab.json("status")
+        assert [(m["name"], m["healthy"]) for m in report["etcd"]["members"]] == [
+            (etcd.urls[0], True)
+        ]
+        assert "etcd is external" in refusal(lab, "etcd", "snapshot-save")
 
+    @pytest.mark.long
+    def test_each_fault_of_an_endpoint_is_named(self, lab, etcd, authority, cluster):
+        assert "ca_cert (cluster.yml:" in refusal(lab, "plan", ca_cert=authority.bundle)
+        registry, sshd = lab.info["registry"], f"{lab.addresses['cp1']}:22"
+        said = refusal(lab, "plan", external_urls=["etcd.invalid", sshd, registry])
+        assert "lookup etcd.invalid" in said or "etcd.invalid:2379 does not answer" in said
+        assert f"{sshd} does not speak TLS" in said
+        etcd.stop()
+        assert "connection refused" in lab.lbforge("status", status=1).stdout
+        etcd.start(f"--listen-client-http-urls={etcd.urls[0].replace('12379', '12381')}")
+        eventually(lab.healthy)
 
-@pytest.mark.long
-def test_each_fault_of_an_endpoint_is_named(lab, etcd, authority, cluster):
-    assert "ca_cert (cluster.yml:" in refusal(lab, "plan", ca_cert=authority.bundle)
-    registry, sshd = lab.info["registry"], f"{lab.addresses['cp1']}:22"
-    said = refusal(lab, "plan", external_urls=["etcd.invalid", sshd, registry])
-    assert "lookup etcd.invalid" in said or "etcd.invalid:2379 does not answer" in said
-    assert f"{sshd} does not speak TLS" in said
-    etcd.stop()
-    assert "connection refused" in lab.lbforge("status", status=1).stdout
-    etcd.start(f"--listen-client-http-urls={etcd.urls[0].replace('12379', '12381')}")
-    eventually(lab.healthy)
+    @pytest.mark.long
+    def test_new_urls_and_credentials_are_a_rollout_of_the_api_server(self, lab, etcd, cluster):
+        before, (certificate, key) = lab.all_containers(), etcd.ca.issue("kubernetes")
+        with lab.reverted():
+            lab.set("services.etcd.external_urls", etcd.urls[1:])
+            lab.set("services.etcd.cert", certificate.read_text())
+            lab.set("services.etcd.key", key.read_text())
+            assert "no snapshot is taken" in lab.lbforge("up").stderr
+            changed = {name for _, name in replaced(before, lab.all_containers())}
+            assert changed == {"kube-apiserver", "lbforge-agent"}
+            assert reads_back(lab, "kept")
 
+    @pytest.mark.spends_lab
+    @pytest.mark.long
+    def test_an_upgrade_needs_no_flag(self, lab, cluster):
+        lab.set("kubernetes_version", NEW)
+        assert lab.json("upgrade", "--no-drain")["version"] == NEW
+        assert reads_back(lab, "kept")
+        lab.assert_settled()
 
-@pytest.mark.long
-def test_new_urls_and_credentials_are_a_rollout_of_the_api_server(lab, etcd, cluster):
-    before, (certificate, key) = lab.all_containers(), etcd.ca.issue("kubernetes")
-    lab.set("services.etcd.external_urls", etcd.urls[1:])
-    lab.set("services.etcd.cert", certificate.read_text())
-    lab.set("services.etcd.key", key.read_text())
-    assert "no snapshot is taken" in lab.lbforge("up").stderr
-    changed = {name for _, name in replaced(before, lab.all_containers())}
-    assert changed == {"kube-apiserver", "lbforge-agent"}
-    assert reads_back(lab, "kept")
+    @pytest.mark.spends_lab
+    @pytest.mark.long
+    def test_the_cluster_moves_to_an_authority_whose_key_it_has(
+        self, lab, authority, cluster, tmp_path
+    ):
+        new, keyed = Authority(tmp_path, "keyed", kind=["rsa:2048"]), tmp_path / "certs"
+        keyed.mkdir()
+        (lab.directory / "cluster_certs" / "kube-ca.pem").write_text(authority.bundle + new.bundle)
+        lab.lbforge("up", "--custom-certs")
+        (keyed / "kube-ca-key.pem").write_text(new.key.read_text())
+        for bundle in (authority.bundle + new.bundle, new.bundle):
+            (keyed / "kube-ca.pem").write_text(bundle)
+            lab.lbforge("up", "--custom-certs", f"--cert-dir={keyed}")
+        assert served_certificate(lab, "cp1").issuer.rfc4514_string() == "CN=keyed"
+        assert reads_back(lab, "kept")
+        lab.assert_settled()
 
-
-@pytest.mark.long
-def test_an_upgrade_needs_no_flag(lab, cluster):
-    lab.set("kubernetes_version", NEW)
-    assert lab.json("upgrade", "--no-drain")["version"] == NEW
-    assert reads_back(lab, "kept")
-    lab.assert_settled()
-
-
-@pytest.mark.long
-def test_the_cluster_moves_to_an_authority_whose_key_it_has(lab, authority, cluster, tmp_path):
-    new, keyed = Authority(tmp_path, "keyed", kind=["rsa:2048"]), tmp_path / "certs"
-    keyed.mkdir()
-    (lab.directory / "cluster_certs" / "kube-ca.pem").write_text(authority.bundle + new.bundle)
-    lab.lbforge("up", "--custom-certs")
-    (keyed / "kube-ca-key.pem").write_text(new.key.read_text())
-    for bundle in (authority.bundle + new.bundle, new.bundle):
-        (keyed / "kube-ca.pem").write_text(bundle)
-        lab.lbforge("up", "--custom-certs", f"--cert-dir={keyed}")
-    assert served_certificate(lab, "cp1").issuer.rfc4514_string() == "CN=keyed"
-    assert reads_back(lab, "kept")
-    lab.assert_settled()
-
-
-def test_remove_leaves_the_data(lab, etcd, cluster):
-    assert "stays in the external etcd" in lab.lbforge("remove", "--force").stderr
-    assert etcd.ctl("get --keys-only /clusters/lab/secrets/default/kept")
+    @pytest.mark.spends_lab
+    def test_remove_leaves_the_data(self, lab, etcd, cluster):
+        assert "stays in the external etcd" in lab.lbforge("remove", "--force").stderr
+        assert etcd.ctl("get --keys-only /clusters/lab/secrets/default/kept")

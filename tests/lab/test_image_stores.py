@@ -79,7 +79,8 @@ def unsavable(lab, registry):
         assert int(lab.sh("cp1", f"docker save {image} | wc -c")) < 1e6
         return image
 
-    return make
+    yield make
+    forget(lab)
 
 
 def forget(lab):
@@ -138,8 +139,8 @@ def test_a_server_builds_on_a_base_that_cannot_be_saved(lab, unsavable, empty_ca
     assert_all_run_the_cached(lab, built)
 
 
+@pytest.mark.spends_lab
 def test_a_cluster_takes_no_image_by_its_name(lab, empty_cache):
-    forget(lab)
     with lab.config_restored():
         with lab.edited() as document:
             spare = document["nodes"].pop(1)

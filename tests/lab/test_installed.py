@@ -66,7 +66,7 @@ class User:
         return {node["metadata"]["name"] for node in nodes if is_ready(node)}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def user(tmp_path_factory):
     scratch = tmp_path_factory.mktemp("installed")
     sources = {
@@ -89,12 +89,12 @@ def user(tmp_path_factory):
             yield User(public / "home", lab)
 
 
-def test_the_install_from_git_creates_a_cluster(user):
+def the_install_from_git_creates_a_cluster(user):
     assert user.json("up", install="git")["changed"]
     assert user.ready_nodes() == {"cp1"}
 
 
-def test_update_only_adds_a_worker_and_leaves_the_control_plane(user):
+def update_only_adds_a_worker_and_leaves_the_control_plane(user):
     before = user.lab.containers("cp1")
     user.file["nodes"].append(user.worker)
     user.file["services"]["scheduler"] = {"extra_args": {"v": "1"}}
@@ -106,7 +106,7 @@ def test_update_only_adds_a_worker_and_leaves_the_control_plane(user):
     assert user.lab.containers("cp1") == before
 
 
-def test_the_example_pipeline_needs_only_the_file_and_a_key(user):
+def the_example_pipeline_needs_only_the_file_and_a_key(user):
     pins = json.loads((user.directory / "cluster.lbstate").read_text())["host_keys"]
     (user.home / "key").unlink()
     try:
@@ -126,7 +126,7 @@ def test_the_example_pipeline_needs_only_the_file_and_a_key(user):
         os.chown(user.home / "key", int(NOBODY), -1)
 
 
-def test_a_bundle_has_what_is_left_with_the_api_and_a_host_down(user):
+def a_bundle_has_what_is_left_with_the_api_and_a_host_down(user):
     user.lab.sh("cp1", "docker kill kube-apiserver")
     user.lab.lab("stop", "w1")
     made = user.json("support-bundle", "--recover-state")
@@ -138,8 +138,16 @@ def test_a_bundle_has_what_is_left_with_the_api_and_a_host_down(user):
     assert leaks("\n".join(found.values()), secrets) == set()
 
 
-def test_the_wheel_removes_it_and_creates_another(user):
+def the_wheel_removes_it_and_creates_another(user):
     user.file["nodes"].remove(user.worker)
     assert user.json("remove", "--force")["removed"] == ["cp1"]
     assert user.json("up")["changed"]
     assert user.ready_nodes() == {"cp1"}
+
+
+def test_a_clusters_life_in_the_hands_of_that_user(user):
+    the_install_from_git_creates_a_cluster(user)
+    update_only_adds_a_worker_and_leaves_the_control_plane(user)
+    the_example_pipeline_needs_only_the_file_and_a_key(user)
+    a_bundle_has_what_is_left_with_the_api_and_a_host_down(user)
+    the_wheel_removes_it_and_creates_another(user)

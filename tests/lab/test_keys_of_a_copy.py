@@ -18,8 +18,6 @@ from tests.lab.keys import (
 )
 from tests.lab.observers import http_client
 
-pytestmark = pytest.mark.long
-
 
 def test_a_copy_from_before_the_rotations_opens_nothing(tmp_path):
     with started_lab(tmp_path, "--control-planes=1", "--workers=0") as lab:

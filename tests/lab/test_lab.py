@@ -19,6 +19,7 @@ from lbforge.lab.process import Process
 from lbforge.lab.software.builder import BASE_IMAGE, lab_builder, sweep_builder
 from lbforge.lab.system import architecture, eventually
 from lbforge.plan.versions import choose_versions
+from tests.lab.harness import started_lab
 
 ONE_HOST = ("--control-planes=1", "--workers=0", "--no-images")
 TWO_HOSTS = ("--control-planes=1", "--workers=1", "--no-images")
@@ -80,14 +81,16 @@ class Driver:
 
 
 @pytest.fixture(scope="module")
-def pair(tmp_path_factory):
+def lab(tmp_path_factory):
     # Too long for a socket address, and full of what mount options and PATH treat specially.
-    driver = Driver(tmp_path_factory.mktemp("lab") / f"it's a,b:c {'long' * 30}")
-    try:
-        driver.run("up", *TWO_HOSTS)
-        yield driver
-    finally:
-        driver.run("down")
+    directory = tmp_path_factory.mktemp("lab") / f"it's a,b:c {'long' * 30}"
+    with started_lab(directory, *TWO_HOSTS) as lab:
+        yield lab
+
+
+@pytest.fixture
+def pair(lab):
+    return Driver(lab.directory)
 
 
 @pytest.fixture
@@ -182,6 +185,7 @@ def test_a_power_cut_keeps_the_disk_and_loses_run(pair):
     assert pair.sh("w1", HOST_KEY) == key
     assert eventually(lambda: pair.succeeds("w1", "docker exec up true"), 60)
     assert eventually(lambda: pair.reaches("cp1", "w1"), 30)
+    pair.sh("w1", "docker rm --force up")
 
 
 def test_wipe_empties_the_disk_and_changes_the_host_key(pair):
@@ -201,8 +205,8 @@ def test_a_killed_dockerd_comes_back(pair):
 
 
 def test_sshd_takes_a_drop_in_on_sighup(pair):
-    drop_in = "echo SetEnv DROPPED=in > /etc/ssh/sshd_config.d/test.conf"
-    pair.sh("cp1", f"{drop_in}; kill -HUP $(cat /run/sshd.pid)")
+    drop_in, reload = "/etc/ssh/sshd_config.d/test.conf", "kill -HUP $(cat /run/sshd.pid)"
+    pair.sh("cp1", f"echo SetEnv DROPPED=in > {drop_in}; {reload}")
 
     def applied():
         with suppress(paramiko.SSHException), pair.ssh("cp1") as run:
@@ -210,6 +214,7 @@ def test_sshd_takes_a_drop_in_on_sighup(pair):
         return False
 
     assert eventually(applied, 30)
+    pair.sh("cp1", f"rm {drop_in}; {reload}")
 
 
 def test_up_again_starts_only_what_is_off(pair):

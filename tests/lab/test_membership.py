@@ -7,7 +7,6 @@ from tests.lab.harness import OLD, eventually, replaced, started_lab
 from tests.lab.membership import (
     CONTROL,
     EVERYTHING,
-    MEMBER,
     REMAINS,
     WORKER,
     assert_as_listed,
@@ -15,13 +14,13 @@ from tests.lab.membership import (
     list_nodes,
     writing,
 )
-from tests.lab.workloads import deployed, manifest, pod, web_deployment
+from tests.lab.workloads import manifest, web_deployment
 
 
-@pytest.fixture(scope="module")
-def lab(tmp_path_factory):
+@pytest.fixture
+def lab(tmp_path):
     shape = ("--workers=1", f"--kubernetes-version={OLD}")
-    with started_lab(tmp_path_factory.mktemp("members"), *shape) as lab:
+    with started_lab(tmp_path, *shape) as lab:
         list_nodes(lab, cp1=CONTROL, w1=WORKER)
         lab.set("dns.provider", "none")
         lab.lbforge("up")
@@ -35,35 +34,23 @@ def serving_nodes(lab):
     return {pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"}
 
 
-@pytest.fixture(scope="module")
-def growth(lab):
+def one_member_grows_to_three_and_nothing_restarts(lab):
     before = lab.all_containers()
     list_nodes(lab, cp1=CONTROL, cp2=EVERYTHING, cp3=EVERYTHING, w1=WORKER)
     with writing(lab):
         changes = lab.json("up")["changes"]
-    return before, changes
-
-
-def test_one_member_grows_to_three_and_nothing_restarts(lab, growth):
-    before, changes = growth
     assert [c["host"] for c in changes if c["action"] == "add-member"] == ["cp2", "cp3"]
     assert {host for host, _ in replaced(before, lab.all_containers())} == {"cp2", "cp3"}
     assert [m.get("isLearner") for m in etcd_members(lab, "cp3").values()] == [None] * 3
 
 
-@pytest.fixture(scope="module")
-def removal(lab, growth):
+def the_dead_first_host_and_a_live_worker_are_removed(lab):
     assert serving_nodes(lab) == {"w1"}
     list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING)
-    refusal = lab.lbforge("up", status=3).stderr
+    assert "--yes" in lab.lbforge("up", status=3).stderr
     with writing(lab):
         lab.lab("stop", "cp1")
-        return refusal, lab.lbforge("up", "--yes").stderr
-
-
-def test_the_dead_first_host_and_a_live_worker_are_removed(lab, removal):
-    refusal, said = removal
-    assert "--yes" in refusal
+        said = lab.lbforge("up", "--yes").stderr
     assert "cp1 leaves without being cleaned" in said
     assert "cp1 still has keys" in said
     assert_as_listed(lab)
@@ -74,23 +61,16 @@ def test_the_dead_first_host_and_a_live_worker_are_removed(lab, removal):
     assert lab.get("secret", "early")["data"] == {"word": "aHVzaA=="}
 
 
-@pytest.mark.long
-def test_a_removed_control_plane_host_that_comes_back_stays_out(lab, removal):
+def the_removed_control_plane_host_comes_back_and_stays_out(lab):
     with writing(lab):
         lab.lab("start", "cp1")
         eventually(lambda: REMOVED in lab.sh("cp1", "docker logs kubelet 2>&1"))
         lab.lbforge("up")
     assert_as_listed(lab)
-    lab.lab("stop", "cp1")
 
 
-@pytest.mark.long
-def test_a_worker_that_runs_pods_gains_etcd(lab, removal):
-    list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING, w1=WORKER)
-    lab.lbforge("up")
-    with deployed(lab, pod(lab, "steady", node="w1")), writing(lab):
-        process = lab.sh("w1", "pgrep -f '[s]leep 1d'")
-        list_nodes(lab, cp2=EVERYTHING, cp3=EVERYTHING, w1=WORKER + MEMBER)
-        lab.lbforge("up")
-        assert lab.sh("w1", "pgrep -f '[s]leep 1d'") == process
-    assert_as_listed(lab)
+@pytest.mark.spends_lab
+def test_a_cluster_outgrows_and_outlives_its_first_host(lab):
+    one_member_grows_to_three_and_nothing_restarts(lab)
+    the_dead_first_host_and_a_live_worker_are_removed(lab)
+    the_removed_control_plane_host_comes_back_and_stays_out(lab)

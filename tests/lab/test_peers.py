@@ -98,6 +98,7 @@ def test_a_firewall_that_drops_costs_one_warning(lab):
     assert servers(lab) == ""
 
 
+@pytest.mark.spends_lab
 def test_the_server_ends_with_a_command_that_is_killed(lab):
     forget(lab, *HOSTS)
     lab.kill_at("receiving 1 image from", "up")

@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -19,7 +18,7 @@ SECRETS = "/api/v1/namespaces/kube-system/secrets"
 SLEEPER = "pgrep -f '[s]leep 1d'"
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def released(tmp_path_factory):
     """The environment in which `python -m lbforge` is that release."""
     directory = tmp_path_factory.mktemp("release")
@@ -29,7 +28,7 @@ def released(tmp_path_factory):
     return os.environ | {"PYTHONPATH": str(directory / "src")}
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def lab(tmp_path_factory, released):
     shape = ("--control-planes=1", "--workers=0", f"--kubernetes-version={NEW}")
     with started_lab(tmp_path_factory.mktemp("released"), *shape) as lab:
@@ -47,19 +46,12 @@ def lab(tmp_path_factory, released):
         yield lab
 
 
-@pytest.fixture(scope="module")
-def first_up(lab):
+def status_works_and_the_first_up_ends_the_exposure_of_the_keys(lab, released):
     state = lab.state.read_text()
-    before = SimpleNamespace(exposed=objects_with_keys(lab), status=lab.json("status"))
-    before.state_was_kept = lab.state.read_text() == state
-    return before, lab.lbforge("up").stderr
-
-
-def test_status_works_and_the_first_up_ends_the_exposure_of_the_keys(lab, first_up, released):
-    before, said = first_up
-    assert before.status["healthy"]
-    assert before.state_was_kept
-    assert before.exposed == ["Secret/lbforge-state"]
+    assert objects_with_keys(lab) == ["Secret/lbforge-state"]
+    assert lab.json("status")["healthy"]
+    assert lab.state.read_text() == state
+    said = lab.lbforge("up").stderr
     assert "keys were exposed" in said
     assert "cert rotate --rotate-ca" in said
     assert objects_with_keys(lab) == []
@@ -68,7 +60,7 @@ def test_status_works_and_the_first_up_ends_the_exposure_of_the_keys(lab, first_
     lab.assert_settled()
 
 
-def test_an_upgrade_moves_to_containerd_2_with_the_pods_running(lab, first_up):
+def an_upgrade_moves_to_containerd_2_with_the_pods_running(lab):
     def runtime():
         return lab.nodes()["cp1"]["status"]["nodeInfo"]["containerRuntimeVersion"]
 
@@ -81,7 +73,7 @@ def test_an_upgrade_moves_to_containerd_2_with_the_pods_running(lab, first_up):
     lab.assert_settled()
 
 
-def test_its_snapshot_brings_back_the_data_but_no_revoked_access(lab, first_up):
+def its_snapshot_brings_back_the_data_but_no_revoked_access(lab):
     old_admin, seen = kept(lab, lab.kubeconfig.read_text()), remember(lab, "later")
     lab.lbforge("access", "revoke", "admin")
     later = granted(lab, "bob", "--role=cluster-admin")
@@ -96,3 +88,10 @@ def test_its_snapshot_brings_back_the_data_but_no_revoked_access(lab, first_up):
     assert answer(lab, later, SECRETS) == "ok"
     assert objects_with_keys(lab) == []
     lab.assert_settled()
+
+
+@pytest.mark.spends_lab
+def test_a_released_cluster_is_taken_over_upgraded_and_restored(lab, released):
+    status_works_and_the_first_up_ends_the_exposure_of_the_keys(lab, released)
+    an_upgrade_moves_to_containerd_2_with_the_pods_running(lab)
+    its_snapshot_brings_back_the_data_but_no_revoked_access(lab)

@@ -46,8 +46,8 @@ class TestOnThreeHosts:
 
     def test_new_certificates_fail_no_request(self, lab):
         before = [served_certificate(lab, host, 10250) for host in HOSTS]
-        lab.set("certificates.lifetime", "90d")
-        with observing(lab, None, pod_client(lab)) as client:
+        with lab.config_restored(), observing(lab, None, pod_client(lab)) as client:
+            lab.set("certificates.lifetime", "90d")
             lab.lbforge("cert", "rotate")
         client.assert_no_failures()
         for host, old in zip(HOSTS, before, strict=True):
@@ -74,6 +74,7 @@ class TestOnThreeHosts:
         lab.assert_settled()
 
     def test_a_new_encryption_key_after_a_kill(self, lab):
+        (old,) = keys_in_etcd(lab, "cp1")
         read = api_client(lab, ENDPOINT_ADDRESS, 6443)
         with observing(
             lab, None, lambda: read("/api/v1/namespaces/default/secrets/before")
@@ -82,7 +83,7 @@ class TestOnThreeHosts:
             lab.lbforge("encrypt", "rotate-key")
         client.assert_no_failures()
         (key,) = keys_in_etcd(lab, "cp1")
-        assert key != "key1"
+        assert key != old
         assert reads_back(lab, "before")
 
 

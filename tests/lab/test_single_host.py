@@ -42,11 +42,12 @@ def lab(tmp_path_factory):
         )
         lab.set("prefix_path", "/opt/rke")
         eventually(lambda: lab.lbforge("plan"))
-        lab.authorities = []
+        lab.keyrings = []
         for moment in KILL_POINTS:
             lab.kill_at(moment, "up")
-            lab.authorities.append(json.loads(lab.state.read_text())["keyring"])
+            lab.keyrings.append(json.loads(lab.state.read_text())["keyring"])
         lab.lbforge("up")
+        lab.final_keyring = json.loads(lab.state.read_text())["keyring"]
         yield lab
 
 
@@ -57,7 +58,7 @@ def serves_by_name(lab):
 
 
 def test_up_converges_after_being_killed_again_and_again(lab):
-    assert lab.authorities == [json.loads(lab.state.read_text())["keyring"]] * len(KILL_POINTS)
+    assert lab.keyrings == [lab.final_keyring] * len(KILL_POINTS)
     lab.assert_settled()
     assert serves_by_name(lab)
     lab.sh("cp1", "test -d /opt/rke/var/lib/etcd/member; test ! -e /var/lib/etcd")
@@ -87,31 +88,36 @@ def test_labels_taints_and_add_ons_follow_the_file(lab):
     assert node["metadata"]["labels"].keys() & {"rack", "theirs"} == {"theirs"}
     assert "taints" not in node["spec"]
     assert lab.all_containers() == before
+    lab.kubectl("label", "node", "cp1", "theirs-")
+    lab.kubectl("delete", "--ignore-not-found", "--wait=false", "namespace/extra")
 
 
 def test_extra_settings_reach_the_process_after_a_warning_of_the_outage(lab):
     text = "A=$(touch /tmp/x) 'b' \"c\""
     lab.sh("cp1", "mkdir /srv/extra; echo here >/srv/extra/file")
-    lab.set("authentication.sans", ["api.example.com"])
-    lab.set(
-        "services.kube-api",
-        {
-            "extra_args": {"event-ttl": "2h"},
-            "extra_env": [text],
-            "extra_binds": ["/srv/extra:/extra:ro"],
-        },
-    )
-    shown = lab.lbforge("plan").stdout
-    assert "--event-ttl: (none) -> 2h" in shown
-    assert "touch" not in shown
-    assert "the API will have an outage" in lab.lbforge("up").stderr
-    seen = lab.sh(
-        "cp1", "docker exec kube-apiserver sh -c 'printenv A; cat /extra/file /proc/1/cmdline'"
-    )
-    assert seen.startswith(f"{text[2:]}\nhere\n")
-    assert "--event-ttl=2h" in seen
-    lab.kubectl("--tls-server-name=api.example.com", "get", "nodes")
-    assert len(lab.sh("cp1", "ls --ignore=live /opt/rke/etc/lbforge/kube-apiserver").split()) == 1
+    with lab.reverted():
+        lab.set("authentication.sans", ["api.example.com"])
+        lab.set(
+            "services.kube-api",
+            {
+                "extra_args": {"event-ttl": "2h"},
+                "extra_env": [text],
+                "extra_binds": ["/srv/extra:/extra:ro"],
+            },
+        )
+        shown = lab.lbforge("plan").stdout
+        assert "--event-ttl: (none) -> 2h" in shown
+        assert "touch" not in shown
+        assert "the API will have an outage" in lab.lbforge("up").stderr
+        seen = lab.sh(
+            "cp1", "docker exec kube-apiserver sh -c 'printenv A; cat /extra/file /proc/1/cmdline'"
+        )
+        assert seen.startswith(f"{text[2:]}\nhere\n")
+        assert "--event-ttl=2h" in seen
+        lab.kubectl("--tls-server-name=api.example.com", "get", "nodes")
+        assert (
+            len(lab.sh("cp1", "ls --ignore=live /opt/rke/etc/lbforge/kube-apiserver").split()) == 1
+        )
 
 
 def test_a_restore_undoes_what_came_after_the_snapshot(lab, tmp_path):
@@ -160,6 +166,18 @@ def test_a_missing_or_broken_state_file_stops_the_run(lab):
     assert lab.all_containers() == before
 
 
+def test_the_state_comes_back_while_the_api_is_down(lab):
+    state, kubeconfig = lab.state.read_text(), lab.kubeconfig.read_text()
+    lab.sh("cp1", "docker pause kube-apiserver etcd")
+    try:
+        lab.state.unlink()
+        lab.kubeconfig.unlink()
+        lab.lbforge("state", "recover")
+    finally:
+        lab.sh("cp1", "docker unpause kube-apiserver etcd")
+    assert (lab.state.read_text(), lab.kubeconfig.read_text()) == (state, kubeconfig)
+
+
 def test_a_lost_kubeconfig_is_written_again(lab):
     lab.kubeconfig.unlink()
     assert lab.lbforge("kubeconfig").stdout == lab.kubeconfig.read_text()
@@ -174,7 +192,6 @@ def test_a_changed_host_key_stops_the_run_until_it_is_accepted(lab):
     lab.lbforge("status", "--strict-host-keys")
 
 
-@pytest.mark.long
 @pytest.mark.parametrize("event", ["reboot", "Docker restart"])
 def test_the_host_comes_back_by_itself(lab, event):
     before = lab.all_containers()
@@ -188,12 +205,14 @@ def test_the_host_comes_back_by_itself(lab, event):
     assert lab.all_containers() == before
 
 
+@pytest.mark.spends_lab
 def test_remove_leaves_only_what_is_not_the_clusters(lab):
     lab.sh("cp1", f"docker run --detach --name theirs {lab.image} sleep 1d; mkdir -p /srv/volume")
     volume = {"volumes": [{"name": "v", "hostPath": {"path": "/srv/volume"}}]}
     mount = {"volumeMounts": [{"name": "v", "mountPath": "/v", "subPath": "part"}]}
     lab.apply(pod(lab, "keeper", "echo kept >/v/file; sleep 1d", container=mount, **volume))
     eventually(lambda: lab.sh("cp1", "cat /srv/volume/part/file"))
+    eventually(lambda: newest(lab))
     snapshots = set(lab.sh("cp1", "ls /opt/rke/var/backups/lbforge").split())
 
     assert "--force" in lab.lbforge("remove", status=3).stderr
@@ -237,8 +256,10 @@ def test_up_builds_an_image_that_is_nowhere(lab, tmp_path, builder):
         log = lab.lbforge("up", env=environment).stderr
     assert re.search(f"{re.escape(image)} .*on {builder}", log)
     lab.assert_settled()
+    lab.sh("cp1", f"docker rmi {BASE_IMAGE}")
 
 
+@pytest.mark.spends_lab
 @pytest.mark.long
 def test_a_host_listed_by_name_gets_that_name_and_its_real_address(lab):
     name, address = "cp1.lab.test", lab.addresses["cp1"]

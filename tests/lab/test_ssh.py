@@ -142,7 +142,7 @@ def test_every_kind_of_key_logs_in_and_a_stranger_is_named(user):
     assert f"offered {user.lab_key} (SHA256:" in failure
 
 
-@pytest.mark.parametrize("kind", [ED25519, pytest.param((*RSA, "-mPEM"), marks=pytest.mark.long)])
+@pytest.mark.parametrize("kind", [ED25519, (*RSA, "-mPEM")])
 def test_a_passphrase_is_asked_for_once_and_only_on_a_terminal(user, kind):
     key = user.key("locked", *kind, passphrase="sesame")
     user.configure(
@@ -185,9 +185,7 @@ def test_an_agent_with_more_keys_than_sshd_allows_tries(user, agent, monkeypatch
         assert user.plan() == ""
 
 
-@pytest.mark.parametrize(
-    "kind", [RSA, *(pytest.param(k, marks=pytest.mark.long) for k in (ECDSA, ED25519))]
-)
+@pytest.mark.parametrize("kind", [RSA, ECDSA, ED25519])
 def test_a_certificate_from_a_file_or_the_agent(user, agent, kind):
     key = user.key("key", *kind)
     with user.trusting_an_authority():
@@ -206,7 +204,6 @@ def test_a_certificate_from_a_file_or_the_agent(user, agent, kind):
         assert user.plan(ssh_agent_auth=True) == ""
 
 
-@pytest.mark.long
 def test_a_key_that_the_agent_will_not_sign_with_leaves_the_others_their_turn(user, agent):
     guarded, free = (user.key(name, *ED25519) for name in ("guarded", "free"))
     run(["ssh-add", "-c", guarded])
@@ -385,6 +382,8 @@ def test_an_ipv6_address_directly_and_through_the_bastion(user, lab):
     steps = lab.lab("exec", "--", *LBFORGE, "plan", "--debug", user.write(**node)).stderr
     assert "cp1: connecting to [fd00:55::11]:22\n" in steps
     assert "cp1: connected" in steps
+    as_root(lab, None, "ip address delete fd00:55::1/64 dev lab0")
+    as_root(lab, "cp1", "ip address delete fd00:55::11/64 dev eth0")
 
 
 @pytest.mark.parametrize("sessions", [1, 2])
@@ -449,7 +448,6 @@ def test_a_connection_that_drops_within_a_command_is_made_anew_or_named(user, la
         assert containers.list_all(host) == {}
 
 
-@pytest.mark.long
 def test_a_drop_at_the_first_word_with_docker_is_not_blamed_on_docker(user, lab):
     """The host's `docker` ends the connection that it was started over."""
     drop = """p=$PPID
@@ -463,7 +461,6 @@ def test_a_drop_at_the_first_word_with_docker_is_not_blamed_on_docker(user, lab)
         assert "box: the SSH connection was lost" in user.plan(ssh_key_path=user.lab_key)
 
 
-@pytest.mark.long
 def test_a_host_that_is_unplugged_within_a_command_is_given_up(user, lab, monkeypatch):
     monkeypatch.setattr("lbforge.hosts.ssh.link.PROBE_SECONDS", 1)
     with user.connect() as found:

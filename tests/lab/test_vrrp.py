@@ -68,7 +68,6 @@ def test_clients_go_through_the_holders_haproxy_and_follow_the_address(segment, 
     assert group.settled() is new
 
 
-@pytest.mark.long
 def test_a_healed_partition_leaves_one_holder_that_clients_reach(segment):
     group = segment.cluster()
     for _ in range(2):
@@ -91,7 +90,6 @@ def test_a_keepalived_killed_with_sigkill_leaves_no_address(segment, generation)
     successor(group, holder)
 
 
-@pytest.mark.long
 def test_only_a_host_whose_haproxy_reaches_a_ready_server_holds_it(segment):
     group = segment.cluster(2, port=8443)
     first = group.settled()
@@ -109,7 +107,7 @@ def test_only_a_host_whose_haproxy_reaches_a_ready_server_holds_it(segment):
     assert group.ask()[0] == second.name
 
 
-@pytest.mark.parametrize("address", [VIP, pytest.param(VIP6, marks=pytest.mark.long)])
+@pytest.mark.parametrize("address", [VIP, VIP6])
 def test_a_planned_stop_fails_no_request(segment, address):
     group = segment.cluster(address=address)
     holder, done = group.settled(), threading.Event()
@@ -137,7 +135,6 @@ def test_a_planned_stop_fails_no_request(segment, address):
     assert "lbforge" not in holder.sh(f"chroot {segment.image} nft list tables")
 
 
-@pytest.mark.long
 def test_a_host_joins_without_moving_the_address_and_a_stale_host_yields(segment):
     group = segment.cluster(2)
     holder = group.settled()
@@ -165,7 +162,6 @@ def test_a_host_joins_without_moving_the_address_and_a_stale_host_yields(segment
     ],
     ids=["unicast-with-one-id", "multicast"],
 )
-@pytest.mark.long
 def test_two_clusters_share_a_segment(segment, one, other):
     first = segment.cluster(2, vrrp=one)
     second = segment.cluster(2, "192.0.2.201", vrrp={**other, "interface": "eth0"})

@@ -1,11 +1,12 @@
-"""One cluster: cp1 is made of namespaces, and the worker w1 is a virtual machine.
-
-The numbered files run in order, and the last removes the cluster.
-"""
+"""One cluster: cp1 is made of namespaces, and the worker w1 is a virtual machine."""
 
 import pytest
 
 from tests.lab.harness import NEW, OLD
+from tests.lab.sharing import (  # noqa: F401
+    _module_leaves_the_lab_as_found,
+    _test_leaves_the_lab_as_found,
+)
 from tests.vm.machine import follow, print_logs, unusual_lab
 from tests.vm.pods import deployed_pair
 

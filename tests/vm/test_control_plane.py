@@ -96,5 +96,6 @@ class TestWhileItRuns:
         assert lab.sh("cp1", "pgrep -x httpd") == server
 
 
+@pytest.mark.spends_lab
 def test_remove_leaves_the_machine_clean(lab):
     assert_removed_without_trace(lab)

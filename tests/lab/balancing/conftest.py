@@ -7,6 +7,7 @@ import pytest
 
 from tests.lab.balancing.clients import CONFIGMAP, POOL
 from tests.lab.harness import started_lab
+from tests.lab.sharing import _module_leaves_the_lab_as_found  # noqa: F401
 
 
 @pytest.fixture(scope="package")

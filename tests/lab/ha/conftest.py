@@ -1,33 +1,31 @@
-"""One cluster of 3 control-plane hosts and 2 workers, with a third worker in reserve.
+"""One cluster of 3 control-plane hosts and 3 workers, of which the last joined later."""
 
-The files run in order: the second adds that worker, and the third upgrades the cluster.
-"""
+from types import SimpleNamespace
 
 import pytest
 
 from tests.lab.delivery import uplink_bytes
-from tests.lab.harness import NEW, OLD, started_lab
+from tests.lab.harness import NEW, OLD, replaced, started_lab
 
 
 @pytest.fixture(scope="package")
 def lab(tmp_path_factory):
+    """`lab.creation` and `lab.join` tell how it came to be."""
     versions = (f"--kubernetes-version={version}" for version in (OLD, NEW))
     with started_lab(tmp_path_factory.mktemp("ha"), "--workers=3", *versions) as lab:
-        with lab.edited() as document:
-            lab.spare_worker = document["nodes"].pop()
-        lab.images_at_first = lab.sh("w1", "docker images --quiet")
+        with lab.config_restored():
+            with lab.edited() as document:
+                document["nodes"].pop()
+            images = lab.sh("w1", "docker images --quiet")
+            lab.lbforge("up")
+            lab.creation = SimpleNamespace(images_before=images, sent=uplink_bytes(lab))
+            before = lab.all_containers()
+
+        refusal, sent = lab.lbforge("upgrade", status=3).stderr, uplink_bytes(lab)
         lab.lbforge("up")
-        lab.sent_to_create = uplink_bytes(lab)
+        lab.join = SimpleNamespace(
+            refusal=refusal,
+            sent=uplink_bytes(lab) - sent,
+            replaced=replaced(before, lab.all_containers()),
+        )
         yield lab
-
-
-@pytest.fixture(scope="package")
-def three_workers(lab):
-    before = lab.all_containers()
-    with lab.edited() as document:
-        document["nodes"].append(lab.spare_worker)
-    refusal = lab.lbforge("upgrade", status=3).stderr
-    sent = uplink_bytes(lab)
-    lab.lbforge("up")
-    lab.sent_to_add_worker = uplink_bytes(lab) - sent
-    return before, refusal

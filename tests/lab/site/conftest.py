@@ -12,16 +12,17 @@ from pathlib import Path
 import pytest
 
 from tests.lab.harness import started_lab
+from tests.lab.sharing import _module_leaves_the_lab_as_found  # noqa: F401
 
 
 @pytest.fixture(scope="package")
 def lab(request, tmp_path_factory):
     here = Path(__file__).parent
-    modules = dict.fromkeys(i.module for i in request.session.items if i.path.parent == here)
+    modules = {i.path: i.module for i in request.session.items if i.path.parent == here}
     shape = ("--control-planes=1", "--workers=1", "--debian-12=w1")
     with started_lab(tmp_path_factory.mktemp("site"), *shape) as lab, ExitStack() as stack:
         lab.up_options, lab.up_environment = [], {}
-        for module in modules:
+        for _, module in sorted(modules.items()):
             if hasattr(module, "before_up"):
                 stack.enter_context(module.before_up(lab))
         lab.lbforge("up", *lab.up_options, env=os.environ | lab.up_environment)

@@ -35,6 +35,7 @@ def is_accepted(lab, token):
     return json.loads(answer)["status"].get("authenticated")
 
 
+@pytest.mark.spends_lab
 @pytest.mark.long
 def test_a_new_issuer_takes_over_in_two_runs_and_old_tokens_stay_valid(lab):
     old = new_token(lab)

@@ -107,8 +107,8 @@ def before_up(lab):
 
 def test_a_privileged_pod_is_refused_and_the_audit_policy_records_it(lab):
     privileged = pod(lab, "intruder", container={"securityContext": {"privileged": True}})
-    create = ("exec", "--", "kubectl", "create", "--namespace=guarded", "--filename=-")
-    refusal = lab.lab(*create, input=json.dumps(privileged), status=1).stderr
+    create = ("kubectl", "create", "--namespace=guarded", "--filename=-")
+    refusal = lab.execute(None, *create, input=json.dumps(privileged), status=1).stderr
     assert 'violates PodSecurity "restricted' in refusal
     events = [json.loads(line) for line in lab.sh("cp1", f"cat {AUDIT_LOG}").splitlines()]
     assert {(e["verb"], e["objectRef"]["namespace"]) for e in events} == {("create", "guarded")}
@@ -139,8 +139,11 @@ def test_a_repeated_flag_has_all_its_values(lab):
 def test_events_are_limited(lab):
     subject = {"kind": "Pod", "name": "noisy", "namespace": "default"}
     events = [manifest("v1", "Event", f"noise-{n}", involvedObject=subject) for n in range(60)]
-    create = ("exec", "--", "kubectl", "create", "--filename=-")
-    assert "limit reached" in lab.lab(*create, input=yaml.safe_dump_all(events), status=1).stderr
+    create = ("kubectl", "create", "--filename=-")
+    assert (
+        "limit reached"
+        in lab.execute(None, *create, input=yaml.safe_dump_all(events), status=1).stderr
+    )
 
 
 def test_names_are_asked_of_their_own_servers(lab):
@@ -162,16 +165,16 @@ def test_a_secret_is_stored_under_the_custom_provider(lab):
 def test_a_metrics_server_that_does_not_answer_is_in_nobodys_way(lab):
     """Its image is out of the lab's reach, so its pod is given no node."""
     ours = ("all,apiservices,clusterroles", "--all-namespaces", "--selector=k8s-app=metrics-server")
-    with lab.config_restored():
+    with lab.reverted():
         lab.set("monitoring", {"provider": "metrics-server", "node_selector": {"no": "node"}})
         assert "does not answer" in lab.lbforge("up").stderr
         kinds = {"APIService", "Deployment", "Pod"}
         eventually(lambda: kinds <= {found["kind"] for found in lab.get(*ours)["items"]})
         lab.lbforge("plan", "--check")
-    lab.lbforge("up")
     eventually(lambda: lab.get(*ours)["items"] == [])
 
 
+@pytest.mark.spends_lab
 @pytest.mark.long
 def test_encryption_changes_and_an_older_snapshot_stays_of_use(lab):
     write_secret(lab, "kept")

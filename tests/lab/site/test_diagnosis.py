@@ -79,6 +79,7 @@ def test_neither_the_bundle_nor_its_debug_log_holds_a_secret(lab, tmp_path):
     with lab.config_restored():
         lab.set("services.scheduler.extra_args.unheard-of", IN_FLAG)
         debug = lab.lbforge("support-bundle", f"--file={file}", "--debug").stderr
+    lab.kubectl("annotate", "node", "w1", "example.com/note-")
     found = members(file)
     assert file.stat().st_mode & 0o777 == 0o600
     assert leaks("\n".join([debug, *found.values()]), secrets | {IN_EVENT}) == set()

@@ -157,6 +157,7 @@ def test_pods_pull_with_no_secret_of_their_own(lab):
     ]
     with deployed(lab, *pods):
         through_proxy = lab.site.proxy_log.read_text()
+    lab.sh("w1", f"rm -r {by_hand}")
     assert f"CONNECT {OUTSIDE}:{PORT}" in through_proxy
     assert lab.site.registry not in through_proxy
     assert "hosts.toml" not in lab.sh("w1", "docker logs lbforge-containerd 2>&1")
@@ -201,7 +202,6 @@ def test_a_second_push_sends_nothing_and_a_wrong_password_is_named(lab):
     assert "refused the user pusher" in failed["error"]["message"]
 
 
-@pytest.mark.long
 def test_an_image_that_lacks_its_program_replaces_nothing(lab):
     before = lab.all_containers()
     with lab.config_restored():
@@ -238,10 +238,11 @@ def test_a_restore_and_a_defragmentation_need_no_shell_in_etcds_image(lab):
     lab.assert_settled()
 
 
+@pytest.mark.spends_lab
 @pytest.mark.long
 def test_the_registry_alone_supplies_a_host_and_traefik(lab):
     carried, balancer = lab.directory / "traefik.tar", lab.site.own["balancer"]
-    with lab.config_restored():
+    with lab.reverted():
         lab.set(
             "load_balancer.pools", [{"name": "a", "addresses": lab.info["free_addresses"][-1:]}]
         )
@@ -259,15 +260,13 @@ def test_the_registry_alone_supplies_a_host_and_traefik(lab):
         assert "building" not in said
         pods = lab.get("pods", "--namespace=kube-system")["items"]
         assert any(p["metadata"]["name"].startswith("traefik") and is_ready(p) for p in pods)
-    lab.lbforge("up")
 
 
 @pytest.mark.long
 def test_recurring_snapshots_reach_s3_through_the_proxy(lab, tmp_path):
-    with s3_server(lab, tmp_path) as s3, lab.config_restored():
+    with s3_server(lab, tmp_path) as s3, lab.reverted():
         lab.set("services.etcd.backup_config.s3backupconfig", s3)
         lab.set("services.etcd.backup_config.encrypt_to", "none")
         lab.lbforge("up")
         eventually(lambda: beside_registry(lab, "etcd", "snapshot-list", "--s3")["snapshots"], 60)
         assert f"CONNECT {s3['endpoint']}" in lab.site.proxy_log.read_text()
-    lab.lbforge("up")

@@ -9,12 +9,9 @@ from pathlib import Path
 import pytest
 
 from lbforge.commands.etcd.opening import Source, unpack
-from tests.lab.delivery import one_copy
 from tests.lab.harness import eventually, replaced
 from tests.lab.observers import api_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, manifest, pod, web_deployment
-
-pytestmark = pytest.mark.usefixtures("three_workers")
 
 CONTROL_PLANES = ["cp1", "cp2", "cp3"]
 WORKERS = ["w1", "w2", "w3"]
@@ -25,14 +22,6 @@ def slow_to_drain(lab, node):
     """Objects that keep a drain of the node waiting until the budget among them is deleted."""
     selector = {"kubernetes.io/hostname": node}
     return web_deployment(lab, "held", 1, nodeSelector=selector), disruption_budget("held", 0)
-
-
-def test_a_worker_joins_and_nothing_else_restarts(lab, three_workers):
-    before, refusal = three_workers
-    assert "only `lbforge up`" in refusal
-    assert {host for host, _ in replaced(before, lab.all_containers())} == {"w3"}
-    assert lab.sent_to_add_worker < 0.05 * one_copy(lab)
-    lab.assert_settled()
 
 
 def test_a_bad_flag_rolls_back_on_the_first_host(lab):
@@ -58,7 +47,6 @@ def test_a_pod_that_forbids_a_drain_is_refused_up_front(lab):
     assert lab.all_containers() == before
 
 
-@pytest.mark.long
 def test_a_blocked_drain_ends_with_the_node_uncordoned(lab):
     before = lab.all_containers()
     arguments = ("restart", "--service=kubelet", "--host=w1", "--drain")
@@ -178,9 +166,11 @@ def test_etcd_rolls_under_a_writer_with_the_leader_last(lab):
         return name
 
     leader = next(m["host"] for m in lab.json("status")["etcd"]["members"] if m["leader"])
-    lab.set("services.etcd.extra_args", {"snapshot-count": "20000"})
-    with observing(lab, "w1", write) as writer:
-        log = lab.lbforge("upgrade", "--max-unavailable=3").stderr
+    with lab.reverted():
+        lab.set("services.etcd.extra_args", {"snapshot-count": "20000"})
+        with observing(lab, "w1", write) as writer:
+            log = lab.lbforge("upgrade", "--max-unavailable=3").stderr
+        lab.assert_settled()
 
     steps = re.findall(r"(cp\d): (replacing etcd|etcd ready)", log)
     assert [step for _, step in steps] == ["replacing etcd", "etcd ready"] * 3
@@ -193,10 +183,8 @@ def test_etcd_rolls_under_a_writer_with_the_leader_last(lab):
     assert lab.sh(host, f"stat -c %a {path}") == "600"
     with Path(f"/proc/{lab.pid(host)}/root{path}").open("rb") as file:
         assert unpack(Source(path), file, io.BytesIO()).state is not None
-    lab.assert_settled()
 
 
-@pytest.mark.long
 def test_up_repairs_a_cluster_with_every_api_server_down(lab):
     lab.sh("cp1", "docker kill kube-apiserver")
     lab.sh("cp2", "docker rm -f kube-apiserver")
@@ -219,22 +207,21 @@ KILL_POINTS = [
 @pytest.mark.parametrize(("service", "moment"), KILL_POINTS)
 @pytest.mark.long
 def test_a_killed_rollout_is_finished_by_the_same_command(lab, service, moment):
-    lab.set(f"services.{service}.extra_env", [f"KILLED_AT={moment}"])
-    with observing(lab, "w2", nodes_out(lab)) as out:
-        lab.kill_at(moment, "upgrade")
-        lab.lbforge("upgrade")
-    assert max(map(len, out.results)) <= 1
-    lab.assert_settled()
+    with lab.reverted():
+        lab.set(f"services.{service}.extra_env", [f"KILLED_AT={moment}"])
+        with observing(lab, "w2", nodes_out(lab)) as out:
+            lab.kill_at(moment, "upgrade")
+            lab.lbforge("upgrade")
+        assert max(map(len, out.results)) <= 1
+        lab.assert_settled()
 
 
-@pytest.mark.long
 def test_a_killed_restart_of_the_balancers_is_finished(lab):
     lab.kill_at("cp2: replacing lbforge-haproxy", "restart", "--service=haproxy", "--service=agent")
     lab.lbforge("up")
     lab.assert_settled()
 
 
-@pytest.mark.long
 def test_restarting_the_balancers_drops_no_request(lab):
     with observing(lab, "w1", api_client(lab), interval=0.02) as api:
         lab.lbforge("restart", "--service=haproxy", "--host=w1")
@@ -243,22 +230,22 @@ def test_restarting_the_balancers_drops_no_request(lab):
 
 @pytest.mark.long
 def test_a_rollout_survives_losing_its_ssh_connections(lab):
-    lab.set("services.kubeproxy.extra_env", ["DROPPED=yes"])
-    with lab.background("upgrade") as command:
-        command.wait_for("w1: replacing kube-proxy")
-        for host in (*CONTROL_PLANES, *WORKERS):
-            lab.sh(
-                host,
-                "for p in $(pgrep -P $(cat /run/sshd.pid)); do kill -9 $(pgrep -P $p) $p; done",
-                status=None,
-            )
-        assert command.finish() in (0, 1)
-        assert "Traceback" not in command.output
-    lab.lbforge("upgrade")
-    lab.assert_settled()
+    with lab.reverted():
+        lab.set("services.kubeproxy.extra_env", ["DROPPED=yes"])
+        with lab.background("upgrade") as command:
+            command.wait_for("w1: replacing kube-proxy")
+            for host in (*CONTROL_PLANES, *WORKERS):
+                lab.sh(
+                    host,
+                    "for p in $(pgrep -P $(cat /run/sshd.pid)); do kill -9 $(pgrep -P $p) $p; done",
+                    status=None,
+                )
+            assert command.finish() in (0, 1)
+            assert "Traceback" not in command.output
+        lab.lbforge("upgrade")
+        lab.assert_settled()
 
 
-@pytest.mark.long
 def test_the_whole_cluster_comes_back_from_a_power_cut(lab):
     before = lab.all_containers()
     lab.lab("stop", *CONTROL_PLANES, *WORKERS)

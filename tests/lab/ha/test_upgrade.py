@@ -8,8 +8,6 @@ from tests.lab.harness import NEW, OLD, replaced
 from tests.lab.observers import api_client, http_client, nodes_out, observing
 from tests.lab.workloads import deployed, disruption_budget, service, web_deployment
 
-pytestmark = pytest.mark.usefixtures("three_workers")
-
 WORKERS = {"w1", "w2", "w3"}
 KUBERNETES = {
     "kube-apiserver",
@@ -20,6 +18,7 @@ KUBERNETES = {
 }
 
 
+@pytest.mark.spends_lab
 def test_a_minor_upgrade_drops_no_request_and_keeps_the_budget(lab):
     lab.set("kubernetes_version", "v1.35.0")
     assert "would skip a minor" in lab.lbforge("upgrade", status=3).stderr

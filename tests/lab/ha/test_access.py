@@ -33,6 +33,7 @@ def test_a_viewer_reads_no_secret_and_once_revoked_nothing(lab):
     assert "Forbidden" in answer(lab, second, "/api/v1/namespaces/default/pods")
     assert "was revoked" in answer(lab, first, PODS)
     assert replaced(before, lab.all_containers()) == set()
+    lab.lbforge("access", "revoke", "alice@example.com")
 
 
 def test_a_revoked_administrator_is_out_even_with_a_binding_of_its_own(lab):

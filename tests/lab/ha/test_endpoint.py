@@ -136,7 +136,7 @@ def test_a_worker_cannot_make_itself_a_backend(lab, tmp_path):
     as_w1 = (f"--kubeconfig={kubelet}", f"--server=https://{VIP}:6443", "label", "node", "w1")
     lab.kubectl(*as_w1, "example.com/its-own=yes")
     claim = f"{API_SERVER_LABEL}={lab.addresses['w1']}"
-    refusal = lab.lab("exec", "--", "kubectl", *as_w1, claim, status=1).stderr
+    refusal = lab.execute(None, "kubectl", *as_w1, claim, status=1).stderr
     lab.kubectl(*as_w1, "example.com/its-own-")
     assert "is not allowed to modify labels" in refusal
 
@@ -151,6 +151,7 @@ def test_agents_follow_the_nodes_and_report_a_failed_update(lab):
             eventually(lambda: all(backends(lab, host) == {"cp1", "cp2"} for host in SERVERS), 60)
             lab.kubectl("label", "namespace", "default", "--overwrite", "reloaded=yes")
             assert any('"reloaded"' in line for line in events)
+            lab.kubectl("label", "namespace", "default", "reloaded-")
 
         def complaint():
             hosts = lab.json("status", status=None)["hosts"]
@@ -200,6 +201,7 @@ def test_the_api_outlives_the_holder(lab, fault, mend):
     eventually(lab.healthy, 240)
 
 
+@pytest.mark.spends_lab
 @pytest.mark.long
 def test_a_new_control_plane_host_restarts_nothing_and_reaches_a_node_that_was_off(lab):
     with lab.edited() as document:
@@ -218,6 +220,7 @@ def test_a_new_control_plane_host_restarts_nothing_and_reaches_a_node_that_was_o
     eventually(lab.healthy, 240)
 
 
+@pytest.mark.spends_lab
 @pytest.mark.long
 def test_the_endpoint_becomes_an_ipv6_name_then_external_then_vrrp_again(lab, tmp_path):
     nodes = yaml.safe_load(lab.config.read_text())["nodes"]

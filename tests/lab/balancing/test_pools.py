@@ -119,7 +119,6 @@ def test_addresses_outlive_the_leader(lab, web):
         lab.sh(first, "docker start lbforge-agent")
 
 
-@pytest.mark.long
 def test_traffic_flows_with_no_api_and_through_an_agents_restart(lab, web):
     with (
         outside(lab, connect, web["w1"]) as connection,
@@ -148,7 +147,6 @@ def test_a_drained_node_hands_its_addresses_over_first(lab, web):
     eventually(lambda: holders(lab, web["w1"]) == ["w1"], 60)
 
 
-@pytest.mark.long
 def test_a_killed_container_leaves_no_address_behind(lab, web):
     lab.sh("w1", "docker kill lbforge-vips")
     eventually(lambda: holders(lab, web["w1"]) == ["w2"], 60)

@@ -47,10 +47,10 @@ def test_one_services_certificates_rotate_and_outdate_an_old_state(lab):
 
 def test_a_new_encryption_key_rewrites_every_secret(lab):
     write_secret(lab, "before")
-    assert keys_in_etcd(lab, "cp1") == {"key1"}
+    (old,) = keys_in_etcd(lab, "cp1")
     lab.lbforge("encrypt", "rotate-key")
     (key,) = keys_in_etcd(lab, "cp1")
-    assert key != "key1"
+    assert key != old
     assert reads_back(lab, "before")
 
 

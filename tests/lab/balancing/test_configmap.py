@@ -104,3 +104,6 @@ def test_a_service_with_no_endpoints_keeps_its_address_and_refuses(lab, entries)
     eventually(lambda: outside(lab, refuses, NAT, 80), 60)
     assert holders(lab, NAT) == [node]
     assert reloads() == before
+    lab.kubectl("scale", "deployment/pods", "--replicas=2")
+    eventually(lambda: lab.get("deployment/pods")["status"].get("readyReplicas") == 2)
+    outside(lab, who, NAT)

@@ -12,7 +12,7 @@ def test_a_former_server_keeps_no_keys_and_no_snapshot_is_lost(lab):
         lab.sh(host, f"rm {DIRECTORY}/rare.zip")
     lab.sh("cp3", "cd /var/lib/etcd; mkdir -p before-restore-1/member/snap")
 
-    with lab.config_restored():
+    with lab.reverted():
         with lab.edited() as document:
             document["nodes"][2]["role"] = ["worker"]
         lab.lbforge("up", "--yes")
@@ -29,4 +29,3 @@ def test_a_former_server_keeps_no_keys_and_no_snapshot_is_lost(lab):
         servers = "ls /etc/lbforge | grep -E 'etcd|backup|apiserver|controller|scheduler' || :"
         assert lab.sh("cp3", servers) == ""
         lab.sh("cp3", "test ! -s /etc/lbforge/state.json.gz; ls /var/log/kube-audit/*")
-    lab.lbforge("up")

@@ -1,4 +1,4 @@
-"""A minor upgrade of the virtual machine, and then a reboot."""
+"""A minor upgrade of the virtual machine, and a reboot."""
 
 import json
 
@@ -15,6 +15,7 @@ def kubelet_versions(lab):
     return {node["status"]["nodeInfo"]["kubeletVersion"] for node in lab.nodes().values()}
 
 
+@pytest.mark.spends_lab
 @pytest.mark.timeout(1500)
 def test_a_minor_upgrade_replaces_kubernetes_and_nothing_else(lab):
     assert kubelet_versions(lab) == {OLD}

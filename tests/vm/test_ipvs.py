@@ -53,7 +53,11 @@ def entries(lab):
     with deployed(lab, *objects):
         lab.apply(name_server("names", type="ClusterIP"))
         set_entries(lab, ENTRIES)
+        outside(lab, who, NAT)
+        outside(lab, who, STICKY)
         yield
+        lab.kubectl("delete", "service", "names", "--namespace=kube-system")
+    lab.sh("w1", f"ipvsadm --delete-service --tcp-service {FOREIGN}:80")
 
 
 def test_nat_carries_tcp_and_udp_to_pods_on_another_node(lab, entries):
@@ -77,6 +81,7 @@ def test_dr_keeps_the_clients_address(lab, entries):
             with served:
                 served.sendall(b"direct")
                 assert (source, client.recv(10)) == (WORKSTATION, b"direct")
+    lab.sh("cp1", f"ip address delete {DR}/32 dev lo")
     assert " -g " in table(lab, DR)[1]
     assert {"address": DR, "owner": "ConfigMap default/vips", "holders": ["w1"]} in lab.json(
         "status", status=None
@@ -105,6 +110,8 @@ def test_a_server_that_is_stopping_keeps_only_its_open_connections(lab, entries)
         eventually(lambda: outside(lab, refuses, FAR, 7000), 60)
         assert echoes(connection)
     assert "differs from the layout" not in lab.sh("w1", "docker logs lbforge-agent 2>&1")
+    set_entries(lab, ENTRIES)
+    eventually(lambda: not table(lab, f"{FAR}:7000"), 60)
 
 
 def test_an_entry_that_someone_deletes_comes_back(lab, entries):
@@ -118,7 +125,6 @@ def test_only_our_entries_go_even_after_a_kill(lab, entries):
     lab.sh("w1", "docker start lbforge-vips")
     eventually(lambda: table(lab) == table(lab, FOREIGN), 120)
     assert len(table(lab)) == 1
-    lab.sh("w1", f"ipvsadm --delete-service --tcp-service {FOREIGN}:80")
-    # For `remove` to clear.
     set_entries(lab, ENTRIES)
     outside(lab, resolve_api_service, UDP)
+    outside(lab, who, STICKY)

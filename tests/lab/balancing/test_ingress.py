@@ -1,4 +1,4 @@
-"""Traefik, and the status of Ingresses. The tests run in order, and the last turns it all off."""
+"""Traefik, and the status of Ingresses."""
 
 import http.client
 import ssl
@@ -88,7 +88,7 @@ def turned_on(lab):
     eventually(lambda: lab.get("serviceaccount", "default"))
     lab.apply(*objects)
     before, images = lab.all_containers(), pod_images(lab, "w1")
-    with lab.config_restored():
+    with lab.reverted():
         with lab.edited() as document:
             block = document["load_balancer"]
             block["pools"].append({"name": "web", "addresses": [ADDRESS], "auto_assign": False})
@@ -99,12 +99,6 @@ def turned_on(lab):
             document["ingress"] = {"provider": "traefik", "address": ADDRESS, "pool": "web"}
         lab.lbforge("up")
         yield replaced(before, lab.all_containers()), images
-        # Files that run after this one expect the package's own cluster.
-        is_on = "ingress:" in lab.config.read_text()
-    if is_on:
-        lab.lbforge("up")
-    lab.kubectl("delete", "ingresses", "--all")
-    lab.kubectl("delete", "deployment,service,pod", "--selector=app in (site,edge)", "--wait=false")
 
 
 def test_traefik_serves_an_ingress_at_the_address_in_its_status(lab):
@@ -143,12 +137,16 @@ def test_a_successor_takes_over_from_a_killed_leader(lab):
         await_status(lab, "edge", [lab.addresses["w2"]])
         assert leader(lab, EDGE_LEASE) != first
     assert replaced(before, versions(lab)) == {"edge"}
+    eventually(lambda: not lab.kubectl("get", "pod/edge-w1", "--ignore-not-found"))
+    lab.apply(edge_pod(lab, "w1"))
 
 
+@pytest.mark.spends_lab  # Traefik's log keeps what a starting API server forbade it.
 @pytest.mark.long
 def test_an_api_outage_clears_nothing_and_writing_resumes(lab):
     await_status(lab, "classless", [ADDRESS])
-    edge = eventually(lambda: published(lab)["edge"])
+    edge = [lab.addresses["w1"]]
+    await_status(lab, "edge", edge)
     before, leading = versions(lab), f'leader{{lease="{EDGE_LEASE}"}}'
     holder = leader(lab, EDGE_LEASE)
     assert metric(lab, holder, leading)
@@ -160,7 +158,6 @@ def test_an_api_outage_clears_nothing_and_writing_resumes(lab):
     assert replaced(before, versions(lab)) == {"late"}
 
 
-@pytest.mark.long
 def test_a_rival_writer_is_named(lab):
     lab.apply(ingress("contested", "edge"))
     eventually(lambda: published(lab)["contested"])
@@ -192,37 +189,38 @@ def test_new_flags_roll_traefik_with_no_failed_request(lab):
         flags = [each["spec"]["containers"][0]["args"] for each in pods if is_ready(each)]
         return len(pods) == 2 and ["--accesslog=true" in each for each in flags] == [True, True]
 
-    with observing(lab, None, lambda: fetch(ADDRESS, "rolled")) as client:
-        lab.set("ingress.extra_args", {"accesslog": "true"})
-        lab.lbforge("up")
-        eventually(has_rolled)
-    client.assert_no_failures()
-    assert versions(lab)["rolled"] == before
-    assert lab.info["workstation_address"] in lab.kubectl("logs", *OF_TRAEFIK)
+    with lab.reverted():
+        with observing(lab, None, lambda: fetch(ADDRESS, "rolled")) as client:
+            lab.set("ingress.extra_args", {"accesslog": "true"})
+            lab.lbforge("up")
+            eventually(has_rolled)
+        client.assert_no_failures()
+        assert versions(lab)["rolled"] == before
+        assert lab.info["workstation_address"] in lab.kubectl("logs", *OF_TRAEFIK)
 
 
 @pytest.mark.long
 def test_a_new_load_balancer_class_makes_the_service_again(lab):
     lab.apply(ingress("reclassed", "traefik"))
-    lab.set("load_balancer.class_name", "example.com/other")
-    lab.lbforge("up")
-    (remade,) = lab.get("services", *OF_TRAEFIK)["items"]
-    assert remade["spec"]["loadBalancerClass"] == "example.com/other"
-    assert outside(lab, fetch, ADDRESS, "reclassed").startswith("site-")
+    with lab.reverted():
+        lab.set("load_balancer.class_name", "example.com/other")
+        lab.lbforge("up")
+        (remade,) = lab.get("services", *OF_TRAEFIK)["items"]
+        assert remade["spec"]["loadBalancerClass"] == "example.com/other"
+        assert outside(lab, fetch, ADDRESS, "reclassed").startswith("site-")
 
 
+@pytest.mark.spends_lab
 def test_turning_it_off_removes_only_what_lbforge_made(lab):
     await_status(lab, "classless", [ADDRESS])
     overwrite_status(lab, "other")
     with lab.edited() as document:
         block = document["load_balancer"]
         del document["ingress"], block["ingress_status"], block["pools"][-1]
-        block.pop("class_name", None)
     lab.lbforge("up")
 
     left = {name: addresses for name, addresses in published(lab).items() if addresses}
-    assert left.pop("other") == [FOREIGN]
-    assert left in ({}, {"contested": [FOREIGN]})  # Unless the writer had its turn again.
+    assert left == {"other": [FOREIGN]}
     kinds = "ingressclass,service,deployment,pdb,clusterrole,clusterrolebinding,serviceaccount"
     assert lab.get(kinds, *OF_TRAEFIK)["items"] == []
     assert "lbforge-ingress-" not in lab.kubectl("get", "leases", "--namespace=kube-system")

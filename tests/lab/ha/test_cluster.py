@@ -16,11 +16,11 @@ from tests.lab.harness import CTR, OLD, eventually, is_ready, replaced
 from tests.lab.observers import enter_network, nodes_out, observing
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
-HOSTS = ["cp1", "cp2", "cp3", "w1", "w2"]
+HOSTS = ["cp1", "cp2", "cp3", "w1", "w2", "w3"]
 
 
 def test_hosts_without_images_become_a_healthy_cluster(lab):
-    assert lab.images_at_first == ""
+    assert lab.creation.images_before == ""
     status = lab.json("status")
     assert status["healthy"]
     assert [(h["name"], h["ready"], h["version"]) for h in status["hosts"]] == [
@@ -38,7 +38,14 @@ def test_hosts_without_images_become_a_healthy_cluster(lab):
 
 
 def test_five_hosts_cost_the_workstation_one_copy_of_the_images(lab):
-    assert 0.9 < lab.sent_to_create / one_copy(lab) < 1.3
+    assert 0.9 < lab.creation.sent / one_copy(lab) < 1.3
+
+
+def test_a_worker_joins_and_nothing_else_restarts(lab):
+    assert "only `lbforge up`" in lab.join.refusal
+    assert {host for host, _ in lab.join.replaced} == {"w3"}
+    assert lab.join.sent < 0.05 * one_copy(lab)
+    lab.assert_settled()
 
 
 def test_a_second_up_changes_nothing(lab):
@@ -215,7 +222,8 @@ def test_the_aggregation_layer_vouches_for_the_user(lab, tmp_path):
             answer = eventually(lambda: lab.kubectl("get", "--raw", "/apis/example.com/v1/things"))
     finally:
         servers[0].shutdown()
-    assert json.loads(answer) == {"user": "kube-admin"}
+    (admin,) = lab.json("access", "list")["access"]
+    assert json.loads(answer) == {"user": admin["user"]}
 
 
 def test_drift_is_shown_and_repaired(lab):

@@ -1,0 +1,1 @@
+from tests.lab.sharing import _test_leaves_the_lab_as_found  # noqa: F401
