@@ -2,13 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO ?= .demo
-LAB_TESTS := $(BIN)/pytest -m "lab and not long and not vm"
-# With the tests of the builder and of the lab itself, which use what all labs share.
-LARGE_LABS := $(addprefix tests/lab/,balancing ha test_defaults.py test_membership.py test_images.py test_lab.py)
-SMALL_LABS := $(addprefix tests/lab/,site test_external_etcd.py test_released.py)
+# With SEED=N, the tests run in an order that is drawn from N.
+PYTEST := $(BIN)/pytest $(SEED:%=--shuffle=%)
+LAB_TESTS := $(PYTEST) -m "lab and not long and not vm"
+LARGE_LABS := $(addprefix tests/lab/,balancing ha test_defaults.py test_membership.py)
 
 .PHONY: demo demo-down test test-unit test-lab lint test-long test-vm bench bench-scale chaos setup
-.PHONY: test-large-labs test-small-labs test-other-labs
+.PHONY: test-large-labs test-small-labs
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -16,14 +16,13 @@ demo: setup
 demo-down:
 	$(BIN)/lbforge lab down --dir $(DEMO)
 
-# Lab tests spend much of their time waiting. So the unit tests run beside the large labs, which
-# would starve another lab, and the small labs run two at a time.
+# Lab tests spend much of their time waiting, but two large labs would starve each other. So those
+# run one by one, and everything else runs beside them.
 test: lint
-	$(MAKE) --jobs=2 test-large-labs test-unit
-	$(MAKE) --jobs=2 test-small-labs test-other-labs
+	$(MAKE) --jobs=2 test-large-labs test-unit test-small-labs
 
 test-unit: setup
-	$(BIN)/pytest --quiet -m "not lab and not long and not vm"
+	$(PYTEST) --quiet -m "not lab and not long and not vm"
 
 test-lab: setup
 	$(LAB_TESTS)
@@ -32,10 +31,7 @@ test-large-labs: setup
 	$(LAB_TESTS) $(LARGE_LABS)
 
 test-small-labs: setup
-	$(LAB_TESTS) $(SMALL_LABS)
-
-test-other-labs: setup
-	$(LAB_TESTS) $(addprefix --ignore=,$(LARGE_LABS) $(SMALL_LABS))
+	$(LAB_TESTS) $(addprefix --ignore=,$(LARGE_LABS))
 
 lint: setup
 	$(BIN)/ruff check .
@@ -44,11 +40,11 @@ lint: setup
 	$(BIN)/lint-imports
 
 test-long: setup
-	$(BIN)/pytest -m "long and not vm"
+	$(PYTEST) -m "long and not vm"
 
 test-vm: setup
 	scripts/system-packages.sh e2fsprogs qemu-system-x86 qemu-utils
-	$(BIN)/pytest tests/vm
+	$(PYTEST) tests/vm
 
 bench: setup
 	$(BIN)/python -m benchmarks.lifecycle
