@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
 
 from lbforge.errors import InputError, LbforgeError
-from lbforge.kube.client import ApiError, KubeClient, Object
+from lbforge.kube.client import ApiError, KubeApi, Object
 from lbforge.kube.discovery import Discovery, namespace_of
 
 CRD_DEADLINE = 60.0
@@ -26,7 +26,7 @@ _LAST = {"APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfigu
 
 
 def apply_all(
-    client: KubeClient, objects: Sequence[Object], *, field_manager: str = "lbforge"
+    client: KubeApi, objects: Sequence[Object], *, field_manager: str = "lbforge"
 ) -> None:
     """Creates or updates each object, taking over the fields it sets from other managers."""
     objects = _distinct(objects)
@@ -59,7 +59,7 @@ def apply_all(
 
 
 def outdated(
-    client: KubeClient, objects: Sequence[Object], *, field_manager: str = "lbforge"
+    client: KubeApi, objects: Sequence[Object], *, field_manager: str = "lbforge"
 ) -> list[Object]:
     """The objects that `apply_all` would create or change. Changes nothing."""
     objects = _distinct(objects)
@@ -87,7 +87,7 @@ def describe(manifest: Object) -> str:
     return f"{manifest['kind']} {namespace}/{name}" if namespace else f"{manifest['kind']} {name}"
 
 
-def _would_change(client: KubeClient, path: str, manifest: Object, field_manager: str) -> bool:
+def _would_change(client: KubeApi, path: str, manifest: Object, field_manager: str) -> bool:
     for _ in range(COMPARE_ATTEMPTS):
         live = client.find(path)
         if live is None:

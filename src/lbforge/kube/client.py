@@ -1,11 +1,13 @@
 """A thread-safe Kubernetes API client that fails over between API servers."""
 
+import copy
 import http.client
 import json
 import ssl
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from lbforge.errors import LbforgeError
 from lbforge.kube.connections import MAX_KEPT, Connection, ConnectionPool, Dialer
@@ -15,6 +17,8 @@ Object = dict[str, Any]
 PatchKind = Literal["merge", "strategic", "json", "apply"]
 
 PAGE_SIZE = 500
+# These bound a server's silence. That of writes outlasts the server's own 34 s.
+READ_SECONDS, WRITE_SECONDS = 10.0, 35.0
 WATCH_SECONDS = 60
 ROUNDS_WHILE_BUSY = 3
 PAUSE_WHILE_BUSY = 0.5
@@ -56,26 +60,18 @@ def is_passing(error: Exception) -> bool:
     )
 
 
-class KubeClient:
-    """Timeouts bound a server's silence. That of writes outlasts the server's own 34 s."""
+class KubeApi(ABC):
+    """The API's verbs, over whatever connection a subclass brings."""
 
-    def __init__(
-        self,
-        dialers: Sequence[Dialer],
-        tls: ssl.SSLContext,
-        server_hostname: str = "localhost",
-        *,
-        read_timeout: float = 10.0,
-        write_timeout: float = 35.0,
-        prepare: Callable[[Request], Request] = lambda request: request,
-        width: int = MAX_KEPT,
-    ) -> None:
-        self.width = width
-        """How many requests at once it keeps connections for."""
-        self._pool = ConnectionPool(dialers, tls, server_hostname, width)
-        self._read_timeout = read_timeout
-        self._write_timeout = write_timeout
-        self._prepare = prepare
+    width = MAX_KEPT
+    """How many requests at once it keeps connections for."""
+    write_guards: tuple[Callable[[], None], ...] = ()
+
+    def guarded(self, before_write: Callable[[], None]) -> Self:
+        """On the same connections. `before_write` precedes each write, and may raise to stop it."""
+        client = copy.copy(self)
+        client.write_guards += (before_write,)
+        return client
 
     def get(self, path: str, **query: object) -> Object:
         return self._call(Request("GET", path, query))
@@ -101,8 +97,8 @@ class KubeClient:
     def items(self, path: str, **query: object) -> list[Object]:
         return [item for page in self.pages(path, **query) for item in page["items"] or ()]
 
-    def create(self, path: str, body: Object) -> Object:
-        return self._call(Request("POST", path, {}, body, repeatable=False))
+    def create(self, path: str, body: Object, **query: object) -> Object:
+        return self._call(Request("POST", path, query, body, repeatable=False))
 
     def patch(
         self, path: str, body: Object | list[Object], kind: PatchKind = "merge", **query: object
@@ -119,6 +115,40 @@ class KubeClient:
         except ApiError as error:
             if error.status != 404:
                 raise
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def _call(self, request: Request) -> Object:
+        for guard in self.write_guards if request.writes else ():
+            guard()
+        status, content = self._send(request)
+        if (answer := parse_object(content)) is None:
+            raise ApiError(f"{request}: the answer is not a JSON object", status=status)
+        return answer
+
+    @abstractmethod
+    def _send(self, request: Request) -> tuple[int, bytes]:
+        """The status and content of a successful response."""
+
+
+class KubeClient(KubeApi):
+    """Fails over between the servers that the dialers lead to."""
+
+    def __init__(
+        self,
+        dialers: Sequence[Dialer],
+        tls: ssl.SSLContext,
+        server_hostname: str = "localhost",
+        *,
+        read_timeout: float = READ_SECONDS,
+        write_timeout: float = WRITE_SECONDS,
+        width: int = MAX_KEPT,
+    ) -> None:
+        self.width = width
+        self._pool = ConnectionPool(dialers, tls, server_hostname, width)
+        self._read_timeout = read_timeout
+        self._write_timeout = write_timeout
 
     def watch(self, path: str, **query: object) -> Iterator[Object]:
         """Events ({"type", "object"}) until `timeoutSeconds` pass. An ERROR event is raised."""
@@ -143,17 +173,13 @@ class KubeClient:
     def close(self) -> None:
         self._pool.close()
 
-    def _call(self, request: Request) -> Object:
+    def _send(self, request: Request) -> tuple[int, bytes]:
         connection, response, content = self._exchange(request)
         self._pool.give_back(connection)
-        answer = parse_object(content)
-        if answer is None:
-            raise ApiError(f"{request}: the answer is not a JSON object", status=response.status)
-        return answer
+        return response.status, content
 
     def _exchange(self, request: Request) -> tuple[Connection, http.client.HTTPResponse, bytes]:
         """The first successful response and, unless it streams, its content."""
-        request = self._prepare(request)
         timeout = self._read_timeout if request.method == "GET" else self._write_timeout
         failures: dict[int, str] = {}
         busy: set[int] = set()
@@ -177,10 +203,8 @@ class KubeClient:
                 continue
             if succeeded:
                 return connection, response, content
-            status = parse_object(content)
-            text = content.decode(errors="replace").strip()[:200]
-            refusal = _refusal(request, response.status, status or {"message": text})
-            if not _another_may_serve(request, response, status):
+            refusal = refusal_in(request, response.status, content)
+            if not _another_may_serve(request, response, parse_object(content)):
                 self._pool.give_back(connection)
                 raise refusal
             connection.close()
@@ -215,6 +239,11 @@ def _another_may_serve(
     # A server that is shutting down or overloaded says so in plain text, before it looks at the
     # request. A Status is a verdict on a write (a refused eviction), or a read cache warming up.
     return status is None or request.method == "GET"
+
+
+def refusal_in(request: Request, code: int, content: bytes) -> ApiError:
+    text = content.decode(errors="replace").strip()[:200]
+    return _refusal(request, code, parse_object(content) or {"message": text})
 
 
 def _refusal(request: Request, code: int, status: Object) -> ApiError:

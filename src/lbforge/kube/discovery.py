@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from urllib.parse import quote
 
-from lbforge.kube.client import KubeClient, Object
+from lbforge.kube.client import KubeApi, Object
 
 
 def namespace_of(manifest: Object) -> str:
@@ -14,7 +14,7 @@ def namespace_of(manifest: Object) -> str:
 class Discovery:
     """Asks once for each group version, however many threads want to know."""
 
-    def __init__(self, client: KubeClient) -> None:
+    def __init__(self, client: KubeApi) -> None:
         self._client = client
         self._kinds: dict[str, dict[str, Object]] = {}
         self._locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)

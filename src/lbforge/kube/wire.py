@@ -4,7 +4,7 @@ import http.client
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
@@ -21,22 +21,31 @@ class Request:
     content_type: str = "application/json"
     repeatable: bool = True
     streams: bool = False
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __str__(self) -> str:
         return f"{self.method} {self.path}"
 
-    def send(self, connection: Connection, timeout: float) -> http.client.HTTPResponse:
+    @property
+    def writes(self) -> bool:
+        return self.method != "GET" and "dryRun" not in self.query
+
+    @property
+    def target(self) -> str:
         query = {k: str(v).lower() if isinstance(v, bool) else v for k, v in self.query.items()}
-        target = f"{self.path}?{urlencode(query)}" if query else self.path
+        return f"{self.path}?{urlencode(query)}" if query else self.path
+
+    @property
+    def headers(self) -> dict[str, str]:
         headers = {"Accept": "application/json", "User-Agent": f"lbforge/{__version__}"}
-        headers |= self.headers
-        payload = None
-        if self.body is not None:
-            headers["Content-Type"] = self.content_type
-            payload = _encode(self.body)
+        return headers if self.body is None else headers | {"Content-Type": self.content_type}
+
+    @property
+    def payload(self) -> bytes | None:
+        return None if self.body is None else _encode(self.body)
+
+    def send(self, connection: Connection, timeout: float) -> http.client.HTTPResponse:
         connection.sock.settimeout(timeout)
-        connection.request(self.method, target, payload, headers)
+        connection.request(self.method, self.target, self.payload, self.headers)
         return connection.getresponse()
 
 

@@ -2,23 +2,27 @@
 
 import base64
 import json
+import os
 import select
 import socket
 import socketserver
 import ssl
+import subprocess
 import sys
 import threading
 from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from functools import partial
 from http.server import BaseHTTPRequestHandler
 
 import pytest
 import yaml
 
-from lbforge.errors import InputError, LbforgeError
-from lbforge.kube.client import ApiUnavailableError
+from lbforge.errors import InputError, LbforgeError, RefusedError
+from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.phases.endpoint.management.connection import connect
-from lbforge.phases.endpoint.management.credentials import Credentials
 from lbforge.phases.endpoint.management.kubeconfig import read_context
+from lbforge.pki.certificates import new_authority
 from tests.unit.kube.tls_server import write_identity
 
 SECRET = "hunter2"
@@ -60,9 +64,12 @@ def serving(handler, tls=None):
 
 
 class Echo(BaseHTTPRequestHandler):
+    statuses = ()
+
     def do_GET(self):
         body = json.dumps({"path": self.path, **self.headers}).encode()
-        self.send_response(200)
+        self.send_response(self.statuses.pop(0) if self.statuses else 200)
+        self.send_header("Location", "/elsewhere")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
@@ -103,10 +110,10 @@ def test_a_missing_context_is_an_error_unless_there_is_only_one(write):
         read_context(write(), "b")
 
 
-def test_json_and_blank_fields_are_read(write):
-    path = write({"token": "t", "client-key": "", "exec": None}, {"proxy-url": ""})
+def test_json_and_blank_fields_are_read(write, cluster):
+    path = write({"token": "t", "client-key": "", "exec": None}, cluster | {"proxy-url": ""})
     path.write_text(json.dumps(yaml.safe_load(path.read_text())))
-    assert Credentials(read_context(path, None)).authorization() == "Bearer t"
+    assert seen(path)["Authorization"] == "Bearer t"
 
 
 @pytest.mark.parametrize(
@@ -135,6 +142,7 @@ def test_what_is_no_kubeconfig(tmp_path, text):
             {},
             "get it",
         ),
+        ({"exec": plugin("", args=[[SECRET]])}, {}, r"args\[0\]: "),
         ({"exec": plugin("", interactiveMode="Always")}, {}, "needs a terminal"),
         ({"exec": plugin(f"print('{SECRET}'); exit(7)")}, {}, "exit code 7"),
         ({"exec": plugin(f"print('{SECRET}')")}, {}, "did not print an ExecCredential"),
@@ -155,9 +163,9 @@ def test_a_fault_is_named_and_no_secret_with_it(write, user, cluster, message):
 def test_a_gateways_path_host_and_password_are_sent(write, cluster):
     host = cluster["server"].removeprefix("https://")
     cluster["server"] += "/k8s/clusters/c-1/"
-    request = seen(write({"username": "me", "password": SECRET}, cluster))
+    request = seen(write({"username": "me", "password": "pä€"}, cluster))
     assert (request["path"], request["Host"]) == ("/k8s/clusters/c-1/version", host)
-    assert request["Authorization"] == f"Basic {b64(f'me:{SECRET}')}"
+    assert request["Authorization"] == f"Basic {b64('me:pä€')}"
 
 
 def test_an_unknown_authority_is_refused_unless_the_file_says_otherwise(write, cluster):
@@ -172,7 +180,7 @@ def test_a_proxy_gets_its_own_password_and_not_the_token(write, cluster):
 
     class Proxy(BaseHTTPRequestHandler):
         def do_CONNECT(self):
-            asked.append(dict(self.headers))
+            asked.append(self.headers)
             with socket.create_connection(("127.0.0.1", self.path.split(":")[1])) as server:
                 self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
                 other = {server: self.connection, self.connection: server}
@@ -189,7 +197,7 @@ def test_a_proxy_gets_its_own_password_and_not_the_token(write, cluster):
         False,
     )
     assert [headers["Proxy-Authorization"] for headers in asked] == [f"Basic {b64('me:p@ss')}"]
-    assert SECRET not in str(asked)
+    assert SECRET not in str(asked[0])
 
 
 def test_a_plugin_beside_the_file_gets_its_arguments_and_the_cluster(write, cluster, tmp_path):
@@ -216,8 +224,81 @@ def test_a_plugin_beside_the_file_gets_its_arguments_and_the_cluster(write, clus
 
 
 @pytest.mark.parametrize(("year", "tokens"), [(2000, 2), (2999, 1)])
-def test_a_plugin_runs_again_only_when_its_token_has_expired(write, year, tokens):
+def test_a_plugin_runs_again_only_when_its_token_has_expired(write, cluster, year, tokens):
     status = f"{{'token': os.urandom(8).hex(), 'expirationTimestamp': '{year}-01-01T00:00:00Z'}}"
     script = f"import json, os; print(json.dumps({{'status': {status}}}))"
-    credentials = Credentials(read_context(write({"exec": plugin(script)}), None))
-    assert len({credentials.authorization(), credentials.authorization()}) == tokens
+    with closing(connect(read_context(write({"exec": plugin(script)}, cluster), None))) as client:
+        assert len({client.get("/version")["Authorization"] for _ in range(2)}) == tokens
+
+
+def test_a_plugins_prompt_is_shown_without_a_terminal(write, cluster, capfd):
+    script = (
+        """import sys; print('open this', file=sys.stderr); print('{"status": {"token": "t"}}')"""
+    )
+    assert seen(write({"exec": plugin(script)}, cluster))["Authorization"] == "Bearer t"
+    assert "open this" in capfd.readouterr().err
+
+
+def test_a_token_file_wins_and_is_read_for_each_request(write, cluster, tmp_path):
+    (tmp_path / "token").write_text("first\n")
+    path = write({"token": "stale", "tokenFile": "token"}, cluster)
+    with closing(connect(read_context(path, None))) as client:
+        assert client.get("/version")["Authorization"] == "Bearer first"
+        (tmp_path / "token").write_text("second\n")
+        assert client.get("/version")["Authorization"] == "Bearer second"
+
+
+@pytest.mark.parametrize("issued", [False, True], ids=["embedded", "from a plugin"])
+def test_a_kill_leaves_no_key_behind_and_the_kubeconfig_as_it_was(write, cluster, tmp_path, issued):
+    pair = new_authority("me", datetime.now(UTC))
+    user = {"client-certificate-data": b64(pair.certificate), "client-key-data": b64(pair.key)}
+    if issued:
+        status = {"clientCertificateData": pair.certificate, "clientKeyData": pair.key}
+        user = {"exec": plugin(f"print({json.dumps({'status': status})!r})")}
+    cluster["certificate-authority-data"] = b64(
+        (tmp_path / cluster["certificate-authority"]).read_text()
+    )
+    path = write(user, cluster)
+    before = path.read_bytes()
+    (temporary := tmp_path / "temporary").mkdir()
+    script = f"""import os, pathlib, sys
+from {connect.__module__} import connect
+from {read_context.__module__} import read_context
+connect(read_context(pathlib.Path(sys.argv[1]), None)).get("/version")
+os.kill(os.getpid(), 9)"""
+    done = subprocess.run(
+        [sys.executable, "-c", script, path], env=os.environ | {"TMPDIR": temporary}
+    )
+    assert (done.returncode, list(temporary.iterdir()), path.read_bytes()) == (-9, [], before)
+
+
+@pytest.mark.parametrize(
+    ("statuses", "outcome"), [([503, 429, 200], 200), ([302], 302), ([403], 403)]
+)
+def test_only_a_busy_server_is_asked_again(write, cluster, statuses, outcome):
+    with closing(connect(read_context(write({}, cluster), None))) as client:
+        Echo.statuses = left = list(statuses)
+        try:
+            status = client.get("/version") and 200
+        except ApiError as error:
+            status = error.status
+    assert (status, left) == (outcome, [])
+
+
+def test_the_commands_do_not_import_the_kubernetes_package():
+    script = "import sys, lbforge.commands.up; sys.exit('kubernetes' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_guard_stops_a_write_before_it_is_sent_and_lets_reads_pass(write, cluster):
+    def refuse():
+        raise RefusedError("the lock is lost")
+
+    with closing(connect(read_context(write({}, cluster), None))) as client:
+        guarded = client.guarded(refuse)
+        assert guarded.get("/version")["path"] == "/version"
+        with pytest.raises(RefusedError):
+            guarded.create("/things", {})
+        for passing in (partial(guarded.create, dryRun="All"), client.create):
+            with pytest.raises(ApiError, match="HTTP 501"):
+                passing("/things", None)

@@ -1,15 +1,14 @@
-"""Reading one context of a kubeconfig that someone else wrote. No message quotes a value of it."""
+"""Choosing one context of a kubeconfig that someone else wrote. No message quotes a value of it."""
 
-import base64
 import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from lbforge.config.parse import fields as f
 from lbforge.config.parse.documents import is_unquoted, keep_text, read_documents
@@ -19,19 +18,14 @@ from lbforge.errors import InputError
 
 MAX_BYTES = 20_000_000
 _JSON_LITERAL = r"true|false|-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?"
+_TEXT_KEYS = (
+    r"(certificate-authority|client-(certificate|key))(-data)?|token(File)?|username|password"
+)
 # Ignoring one of these would make lbforge act as someone other than kubectl does.
 _UNSUPPORTED = {
     "auth-provider": "use the provider's exec plugin",
     **dict.fromkeys(("as", "as-uid", "as-groups", "as-user-extra"), "lbforge does not impersonate"),
 }
-
-
-def _decoded(data: SecretStr) -> SecretStr:
-    try:
-        text = "".join(data.get_secret_value().split())
-        return SecretStr(base64.b64decode(text, validate=True).decode())
-    except ValueError:
-        raise ValueError("expected PEM text in base64") from None
 
 
 def _https(url: str) -> str:
@@ -59,68 +53,25 @@ def _typed(value: Any) -> Any:
     return json.loads(value) if is_literal else value
 
 
-_Pem = Annotated[SecretStr, AfterValidator(_decoded)]
-
-
-class _Entry(BaseModel):
-    model_config = ConfigDict(
-        frozen=True,
-        alias_generator=lambda name: name.replace("_", "-"),
-        hide_input_in_errors=True,
-    )
-
-
-class Named(_Entry):
-    name: str
-    value: SecretStr = SecretStr("")
-    extension: Annotated[Any, AfterValidator(_typed)] = None
-
-
-class Plugin(_Entry):
-    api_version: str = Field(alias="apiVersion")
-    command: f.Argument
-    args: tuple[SecretStr, ...] = ()
-    env: tuple[Named, ...] = ()
-    install_hint: str = Field("", alias="installHint")
-    provide_cluster_info: bool = Field(False, alias="provideClusterInfo")
-    interactive_mode: Literal["Never", "IfAvailable", "Always"] = Field(
-        "IfAvailable", alias="interactiveMode"
-    )
-
-
-class Server(_Entry):
+class Cluster(BaseModel, frozen=True, extra="allow", hide_input_in_errors=True):
     server: Annotated[f.Url, AfterValidator(_https)]
-    tls_server_name: f.Host | None = None
-    certificate_authority: f.LocalPath | None = None
-    certificate_authority_data: _Pem | None = None
-    insecure_skip_tls_verify: bool = False
-    proxy_url: SecretStr | None = None
-    extensions: tuple[Named, ...] = ()
+    tls_server_name: f.Host | None = Field(None, alias="tls-server-name")
+    insecure_skip_tls_verify: bool = Field(False, alias="insecure-skip-tls-verify")
+    proxy_url: str | None = Field(None, alias="proxy-url", repr=False)
+    extensions: Annotated[list[dict[str, Any]], AfterValidator(_typed)] = Field([], exclude=True)
 
-
-class User(_Entry):
-    client_certificate: f.LocalPath | None = None
-    client_certificate_data: _Pem | None = None
-    client_key: f.LocalPath | None = None
-    client_key_data: _Pem | None = None
-    token: SecretStr | None = None
-    token_file: f.LocalPath | None = Field(None, alias="tokenFile")
-    username: str | None = None
-    password: SecretStr = SecretStr("")
-    exec: Plugin | None = None
-
-
-class _Binding(_Entry):
-    cluster: str
-    user: str | None = None
+    @property
+    def entry(self) -> dict[str, Any]:
+        """In the file's own form, without the extensions."""
+        return self.model_dump(by_alias=True, exclude_none=True)
 
 
 @dataclass(frozen=True, repr=False)
 class Context:
     path: Path
     name: str
-    cluster: Server
-    user: User
+    cluster: Cluster
+    user: dict[str, Any]
 
     def __str__(self) -> str:
         return f"{self.path}, context {quote(self.name)}"
@@ -142,17 +93,20 @@ def read_context(path: Path, name: str | None, *, last_used: str | None = None) 
             f"{path} has no " + (f"context named {quote(name)}" if name else "current context"),
             hint=f"set control_plane_endpoint.service.context to one of {', '.join(contexts)}",
         )
-    binding = _entry(_Binding, path, document, "context", name)
-    server = _entry(Server, path, document, "cluster", binding.cluster)
-    user = _entry(User, path, document, "user", binding.user) if binding.user else User()
-    return Context(path, name, server, user)
+    binding = _entry(path, document, "context", name)
+    cluster, user = _text(binding, "cluster"), _text(binding, "user")
+    try:
+        parsed = Cluster.model_validate(_entry(path, document, "cluster", cluster))
+    except ValidationError as error:
+        failure = f"{path}: cluster {quote(cluster)} cannot be used"
+        raise InputError(failure, details=faults_in(error)) from None
+    return Context(path, name, parsed, _entry(path, document, "user", user) if user else {})
 
 
-def pem(data: SecretStr | None, path: Path | None) -> str | None:
-    """As in kubectl, what is embedded wins over a file."""
-    if data:
-        return data.get_secret_value()
-    return read_text(path, MAX_BYTES) if path else None
+def faults_in(error: ValidationError) -> list[str]:
+    return [
+        f"{key_text(e['loc'])}: {e['msg'].removeprefix('Value error, ')}" for e in error.errors()
+    ]
 
 
 def _text(mapping: dict[str, Any], key: str) -> str:
@@ -172,26 +126,17 @@ def _without_blanks(value: Any) -> Any:
     return {key: _without_blanks(item) for key, item in value.items() if item not in (None, "")}
 
 
-_Model = TypeVar("_Model", bound=_Entry)
-
-
-def _entry(
-    model: type[_Model], path: Path, document: dict[str, Any], kind: str, name: str
-) -> _Model:
+def _entry(path: Path, document: dict[str, Any], kind: str, name: str) -> dict[str, Any]:
     """Only the entries in use are checked; the rest of the file is not lbforge's concern."""
-    entries = _by_name(document, kind)
-    if name not in entries:
+    entry = _without_blanks(_by_name(document, kind).get(name))
+    if not isinstance(entry, dict):
         raise InputError(f"{path} has no {kind} named {quote(name)}")
-    entry = _without_blanks(entries[name])
-    failure = f"{path}: {kind} {quote(name)} cannot be used"
-    try:
-        parsed = model.model_validate(entry, context=path.parent)
-    except ValidationError as error:
-        faults = (
-            f"{key_text(e['loc']) or kind}: {e['msg'].removeprefix('Value error, ')}"
-            for e in error.errors()
-        )
-        raise InputError(failure, details=faults) from None
-    if refused := [f"{k} is not supported; {v}" for k, v in _UNSUPPORTED.items() if entry.get(k)]:
-        raise InputError(failure, details=refused)
-    return parsed
+    faults = [f"{k} is not supported; {v}" for k, v in _UNSUPPORTED.items() if entry.get(k)]
+    faults += [
+        f"{key}: expected text"
+        for key, value in entry.items()
+        if re.fullmatch(_TEXT_KEYS, key) and not isinstance(value, str)
+    ]
+    if faults:
+        raise InputError(f"{path}: {kind} {quote(name)} cannot be used", details=faults)
+    return entry

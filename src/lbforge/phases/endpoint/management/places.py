@@ -9,7 +9,6 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.service_endpoint import ServiceEndpoint
 from lbforge.errors import InputError
 from lbforge.kube.client import ApiError, ApiUnavailableError
-from lbforge.phases.endpoint.management.connection import connect
 from lbforge.phases.endpoint.management.kubeconfig import Context, read_context
 from lbforge.phases.endpoint.management.manifests import service_name
 from lbforge.phases.endpoint.management.site import Site
@@ -23,6 +22,9 @@ class Place:
 
     @contextmanager
     def open(self, cluster_id: str) -> Iterator[Site]:
+        # Here, so that only a cluster with this provider pays for importing `kubernetes`.
+        from lbforge.phases.endpoint.management.connection import connect
+
         with closing(connect(self.context)) as client:
             try:
                 yield Site(client, self.record.namespace, self.record.name, cluster_id)

@@ -4,13 +4,13 @@ from urllib.parse import quote
 
 from lbforge.config.sections.service_endpoint import ServiceEndpoint
 from lbforge.errors import RefusedError
-from lbforge.kube.client import ApiError, KubeClient, Object
+from lbforge.kube.client import ApiError, KubeApi, Object
 from lbforge.kube.discovery import Discovery
 
 _AVI_VERSIONS = ("v1beta1", "v1alpha1")
 
 
-def require_namespace(client: KubeClient, name: str) -> None:
+def require_namespace(client: KubeApi, name: str) -> None:
     try:
         namespace = client.find(f"/api/v1/namespaces/{name}")
     except ApiError as error:
@@ -23,7 +23,7 @@ def require_namespace(client: KubeClient, name: str) -> None:
         )
 
 
-def require_infra_setting(client: KubeClient, name: str) -> None:
+def require_infra_setting(client: KubeApi, name: str) -> None:
     """Without it, Avi would take the address from its default network, for good."""
     paths = (f"/apis/ako.vmware.com/{v}/aviinfrasettings/{quote(name)}" for v in _AVI_VERSIONS)
     setting = next(filter(None, map(client.find, paths)), None)
@@ -38,7 +38,7 @@ def require_infra_setting(client: KubeClient, name: str) -> None:
         )
 
 
-def find_owner(client: KubeClient, settings: ServiceEndpoint) -> Object | None:
+def find_owner(client: KubeApi, settings: ServiceEndpoint) -> Object | None:
     """A reference to what is not there would have the Service collected as garbage."""
     if (owner := settings.owner) is None:
         return None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lbforge.errors import RefusedError
-from lbforge.kube.client import ApiError, KubeClient, Object
+from lbforge.kube.client import ApiError, KubeApi, Object
 from lbforge.phases.endpoint.management.manifests import CLUSTER_NAME, FINALIZER, cluster_of
 
 _COLLECTIONS = {
@@ -15,7 +15,7 @@ _COLLECTIONS = {
 
 @dataclass(frozen=True)
 class Site:
-    client: KubeClient
+    client: KubeApi
     namespace: str
     name: str
     cluster_id: str
@@ -60,7 +60,7 @@ class Site:
         """A dry run. Raises if the object could not be created once its name is free."""
         collection = _COLLECTIONS[manifest["kind"]].format(self.namespace)
         try:
-            self.client.create(f"{collection}?dryRun=All", manifest)
+            self.client.create(collection, manifest, dryRun="All")
         except ApiError as error:
             if error.reason != "AlreadyExists":
                 raise
