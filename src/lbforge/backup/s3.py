@@ -1,24 +1,22 @@
 """The four S3 requests that snapshots need, signed with Signature Version 4.
 
-Our own because it also runs in the agent's image, to which botocore would add 100 MB.
+awscrt signs them. This runs in the agent's image, to which botocore would add 100 MB.
 """
 
 import base64
 import hashlib
-import hmac
 import http.client
 import ssl
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import IO
 from urllib.parse import quote, unquote, urlsplit
 from xml.etree import ElementTree
 
 from lbforge.backup.archive import CHUNK, chunks_of
-from lbforge.backup.names import SUFFIX, Entry, stamp
+from lbforge.backup.names import SUFFIX, Entry
 from lbforge.errors import LbforgeError
 
 SILENCE_SECONDS = 60
@@ -85,24 +83,20 @@ class Bucket:
         )
         path = quote(f"/{self.name}/{self._prefix}{file}" if file else f"/{self.name}")
         parameters = "&".join(f"{k}={quote(v, safe='')}" for k, v in sorted(query.items()))
+        target = f"{path}?{parameters}".rstrip("?")
         try:
             digest, size = _measure(body)
-            headers = {
-                "host": urlsplit(self.url).netloc,
-                "x-amz-content-sha256": digest,
-                "x-amz-date": stamp(time.time()),
-            }
-            headers["authorization"] = self.authorization(method, path, parameters, headers)
+            headers = self.signed_headers(method, target, digest, datetime.now(UTC))
             if body:
                 headers["content-length"] = str(size)
             if self.proxy and self.url.startswith("http:"):
                 # Proxies seldom tunnel to a port of plain HTTP, but they forward its requests.
-                path, headers = self.url + path, headers | _proxy_login(self.proxy)
+                target, headers = self.url + target, headers | _proxy_login(self.proxy)
             with closing(self._connection()) as connection:
                 connection.connect()
                 # A server that refuses an upload may hang up before its end, having said why.
                 with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
-                    connection.request(method, f"{path}?{parameters}".rstrip("?"), body, headers)
+                    connection.request(method, target, body, headers)
                 response = connection.getresponse()
                 if response.status not in (200, 204):
                     raise LbforgeError(f"{failure}: {_refusal(response)}")
@@ -110,22 +104,28 @@ class Bucket:
         except (OSError, ValueError, http.client.HTTPException, ElementTree.ParseError) as error:
             raise LbforgeError(f"{failure}: {error}") from None
 
-    def authorization(self, method: str, path: str, query: str, headers: Mapping[str, str]) -> str:
-        """`path` and `query` are encoded already; `headers` have lower-case names."""
-        names, moment = sorted(headers), headers["x-amz-date"]
-        signed, scope = ";".join(names), f"{moment[:8]}/{self.region}/s3/aws4_request"
-        listed = "".join(f"{name}:{headers[name]}\n" for name in names)
-        request = "\n".join([method, path, query, listed, signed, headers["x-amz-content-sha256"]])
-        text = (
-            f"AWS4-HMAC-SHA256\n{moment}\n{scope}\n{hashlib.sha256(request.encode()).hexdigest()}"
+    def signed_headers(
+        self, method: str, target: str, digest: str, now: datetime
+    ) -> dict[str, str]:
+        """`target` is the encoded path and query, and `digest` the body's SHA-256."""
+        # Here, so that only a process that uses a bucket holds it in memory.
+        from awscrt import auth
+        from awscrt.http import HttpHeaders, HttpRequest
+
+        config = auth.AwsSigningConfig(
+            credentials_provider=auth.AwsCredentialsProvider.new_static(
+                self.access_key, self.secret_key
+            ),
+            region=self.region,
+            service="s3",
+            date=now,
+            use_double_uri_encode=False,
+            should_normalize_uri_path=False,
+            signed_body_value=digest,
+            signed_body_header_type=auth.AwsSignedBodyHeaderType.X_AMZ_CONTENT_SHA_256,
         )
-        key = f"AWS4{self.secret_key}".encode()
-        for part in (*scope.split("/"), text):
-            key = hmac.digest(key, part.encode(), "sha256")
-        return (
-            f"AWS4-HMAC-SHA256 Credential={self.access_key}/{scope}, "
-            f"SignedHeaders={signed}, Signature={key.hex()}"
-        )
+        request = HttpRequest(method, target, HttpHeaders([("Host", urlsplit(self.url).netloc)]))
+        return dict(auth.aws_sign_request(request, config).result().headers)
 
     def _connection(self) -> http.client.HTTPConnection:
         url = urlsplit(self.url)

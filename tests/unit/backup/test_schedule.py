@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -163,12 +164,10 @@ def test_five_snapshots_from_before_rollouts_stay_and_all_of_the_last_day():
 
 def test_the_signature_is_that_of_amazons_example():
     key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"
-    bucket = Bucket("", "examplebucket", "", "us-east-1", "AKIAIOSFODNN7EXAMPLE", key)
-    headers = {
-        "host": "examplebucket.s3.amazonaws.com",
-        "x-amz-content-sha256": hashlib.sha256().hexdigest(),
-        "x-amz-date": "20130524T000000Z",
-    }
-    assert bucket.authorization("GET", "/", "max-keys=2&prefix=J", headers).endswith(
+    url = "https://examplebucket.s3.amazonaws.com"
+    bucket = Bucket(url, "examplebucket", "", "us-east-1", "AKIAIOSFODNN7EXAMPLE", key)
+    empty, day = hashlib.sha256().hexdigest(), datetime(2013, 5, 24, tzinfo=UTC)
+    headers = bucket.signed_headers("GET", "/?max-keys=2&prefix=J", empty, day)
+    assert headers["Authorization"].endswith(
         "Signature=34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"
     )

@@ -3,10 +3,10 @@ FROM ${BASE}
 ARG APT_MIRROR
 COPY install-packages.sh link-iptables.sh /usr/lib/lbforge/
 RUN /usr/lib/lbforge/install-packages.sh haproxy iproute2 iptables kmod python3 python3-pyroute2 \
-      age ca-certificates ipvsadm nftables \
+      age ca-certificates ipvsadm nftables python3-awscrt \
  && /usr/lib/lbforge/link-iptables.sh
 
 ENV PYTHONUNBUFFERED=1
 COPY lbforge/ /usr/lib/python3/dist-packages/lbforge/
 RUN python3 -m compileall -q /usr/lib/python3/dist-packages/lbforge \
- && python3 -c "import lbforge.agent.backup, lbforge.agent.clean, lbforge.agent.probe, lbforge.agent.run"
+ && python3 -c "import awscrt.auth, lbforge.agent.backup, lbforge.agent.clean, lbforge.agent.probe, lbforge.agent.run"
