@@ -60,6 +60,9 @@ class Docker:
                     {"Id": c["Id"], "Names": [f"/{name}"], "Labels": c["Config"]["Labels"]}
                     for name, c in self.containers.items()
                 ]
+            case "GET", ["inspect"]:  # For the stand-in of Docker's client.
+                ids = request.query["ids"].split(",")
+                return 200, [c for c in self.containers.values() if c["Id"] in ids]
             case "POST", ["containers", "create"]:
                 return self._create(request.query["name"], json.loads(request.body))
             case _, ["containers", key, *action]:

@@ -18,10 +18,17 @@ from tests.lab.observers import enter_network
 BASTION = IPv4Address("198.18.0.1")
 OWN_DIRECTORIES = ("run", "etc/lbforge", "var/lib")
 
-# In place of `docker --host unix://PATH system dial-stdio`.
-_DOCKER_CLIENT = """#!/bin/sh
-[ "$1 $3 $4" = "--host system dial-stdio" ] || { echo "no stand-in for docker $*" >&2; exit 1; }
-exec nc -N -U "${2#unix://}"
+# In place of `docker --host unix://PATH`, with `system dial-stdio` or `container inspect ID...`.
+_DOCKER_CLIENT = r"""#!/bin/sh
+socket=${2#unix://} verb="$1 $3 $4"
+shift 4
+IFS=,
+case $verb in
+"--host system dial-stdio") exec nc -N -U "$socket" ;;
+"--host container inspect")
+    printf 'GET /inspect?ids=%s HTTP/1.1\r\n\r\n' "$*" | nc -N -U "$socket" | tail -n 1 ;;
+*) echo "no stand-in for docker $verb" >&2; exit 1 ;;
+esac
 """
 _INSTALL = """
 mount -t tmpfs -o size=8g tmpfs "$0"

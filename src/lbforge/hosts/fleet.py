@@ -8,7 +8,9 @@ from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.hosts.errors import HostKeyError
-from lbforge.hosts.host import Host, open_host
+from lbforge.hosts.facts import gather_facts
+from lbforge.hosts.host import Host, start_opening
+from lbforge.hosts.machine import Machine
 from lbforge.hosts.ssh.client import SshConnection
 from lbforge.hosts.ssh.credentials import Credentials
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
@@ -22,8 +24,15 @@ class Fleet:
     hosts: dict[str, Host]
     unreachable: dict[str, LbforgeError]
     """Why each of the other hosts cannot be used."""
+    without_docker: dict[str, Machine] = field(default_factory=dict)
+    """Those of the unreachable on which SSH works and only Docker does not."""
 
     _lost: dict[str, Host] = field(default_factory=dict)
+
+    @property
+    def machines(self) -> dict[str, Machine]:
+        """All that SSH reaches, with Docker or without."""
+        return {**self.hosts, **self.without_docker}
 
     def lose(self, name: str, reason: LbforgeError) -> None:
         if name in self.hosts:
@@ -36,6 +45,7 @@ class Fleet:
         return Fleet(
             {name: host for name, host in self.hosts.items() if name in names},
             {name: why for name, why in self.unreachable.items() if name in names},
+            {name: machine for name, machine in self.without_docker.items() if name in names},
         )
 
     def regain(self) -> list[str]:
@@ -61,13 +71,14 @@ def connect(
     """`former` have left the file. One with a new host key is no longer the host that we knew."""
     nodes = (*config.nodes, *former)
     outcomes: dict[str, Host | LbforgeError] = {}
-    with closing(_Switchboard(config, host_keys)) as switchboard:
+    machines: dict[str, Machine] = {}
+    with closing(_Connections(config, host_keys)) as pool:
         connections = {}
         for node, route in zip(nodes, _routes(config, nodes, progress), strict=True):
             try:
                 if isinstance(route, LbforgeError):
                     raise route
-                connections[node.name] = switchboard.connection(route)
+                connections[node.name] = pool.connection(route)
             except InputError as error:
                 if node not in former:
                     raise
@@ -79,7 +90,12 @@ def connect(
             try:
                 if connection.jump and (failure := blocked.get(connection.jump)):
                     raise failure
-                host = open_host(node, connection, paths)
+                connection.connect()
+                as_host = start_opening(node, connection)
+                machines[node.name] = Machine(
+                    node, connection, gather_facts(connection, node, paths)
+                )
+                host = as_host(machines[node.name])
             except LbforgeError:
                 progress.host(node.name, "unreachable")
                 raise
@@ -95,13 +111,15 @@ def connect(
         listed = (outcomes[node.name] for node in config.nodes)
         if untrusted := dict.fromkeys(str(o) for o in listed if isinstance(o, HostKeyError)):
             raise RefusedError("SSH host keys could not be verified:", details=untrusted)
+        unreachable = {name: o for name, o in outcomes.items() if isinstance(o, LbforgeError)}
         yield Fleet(
             {name: o for name, o in outcomes.items() if isinstance(o, Host)},
-            {name: o for name, o in outcomes.items() if isinstance(o, LbforgeError)},
+            unreachable,
+            {name: machines[name] for name in unreachable if name in machines},
         )
 
 
-class _Switchboard:
+class _Connections:
     """Makes the connections, with one for each jump host however many lie behind it."""
 
     def __init__(self, config: ClusterConfig, host_keys: HostKeyPolicy) -> None:

@@ -1,4 +1,4 @@
-"""A reachable host: its SSH connection, its Docker engine and its facts."""
+"""A machine whose Docker answers."""
 
 import socket
 from collections.abc import Callable
@@ -10,10 +10,9 @@ from docker.utils import version_lt
 from paramiko import Channel
 
 from lbforge.config.model import Node
-from lbforge.config.paths import HostPaths
-from lbforge.hosts.docker.engine import SshEngine, dial_stdio
+from lbforge.hosts.docker.engine import SshAdapter, SshEngine, dial_stdio
 from lbforge.hosts.errors import DockerHungUpError, HostError
-from lbforge.hosts.facts import Facts, gather_facts
+from lbforge.hosts.machine import Machine
 from lbforge.hosts.ssh.bridge import as_socket
 from lbforge.hosts.ssh.client import ForwardingForbiddenError, SshConnection, retry_dropped
 from lbforge.parallel import meanwhile
@@ -23,26 +22,24 @@ PING_SECONDS = 10
 
 
 @dataclass
-class Host:
-    node: Node
-    ssh: SshConnection
+class Host(Machine):
     docker: SshEngine
-    facts: Facts
     info: dict[str, Any]
     """What `docker info` says."""
     newest_api: str = OLDEST_API
     forwards: bool = field(default=True, init=False)
     """Until sshd refuses. Then each connection to a port costs a session and a process."""
 
-    @property
-    def name(self) -> str:
-        return self.node.name
-
     def dial(self, port: int) -> socket.socket:
-        return as_socket(self.channel_to(port))
+        """Docker's client makes the connection where sshd forwards no TCP."""
+        if self.forwards:
+            try:
+                return super().dial(port)
+            except ForwardingForbiddenError:
+                self.forwards = False
+        return as_socket(self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}")))
 
     def channel_to(self, port: int) -> Channel:
-        """A connection to a port on the host's loopback, whether or not sshd forwards TCP."""
         if self.forwards:
             try:
                 return self.ssh.forward("127.0.0.1", port)
@@ -50,45 +47,46 @@ class Host:
                 self.forwards = False
         return self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}"))
 
-    def refresh_facts(self, paths: HostPaths) -> None:
-        self.facts = gather_facts(self.ssh, self.node, paths)
-
     @retry_dropped
     def ping(self) -> None:
         with self.docker.doing("answer"):
             self.docker.get(f"{self.docker.base_url}/_ping", timeout=PING_SECONDS)
 
 
-def open_host(node: Node, ssh: SshConnection, paths: HostPaths) -> Host:
-    ssh.connect()
-    engine = SshEngine(ssh, node.docker_socket, OLDEST_API)
-    described = meanwhile(lambda: _describe(node, engine))
-    facts = gather_facts(ssh, node, paths)
-    # First, because it says why Docker does not answer.
-    _require_docker(node, ssh.route.user, facts)
-    return Host(node, ssh, engine, facts, *described.result())
+def start_opening(node: Node, ssh: SshConnection) -> Callable[[Machine], Host]:
+    """Asks Docker in the background, while the caller gathers the machine's facts.
+
+    The function that it returns makes a Host of that machine, or raises why Docker is of no use.
+    """
+    opened = meanwhile(lambda: _open_docker(node, ssh))
+
+    def finish(machine: Machine) -> Host:
+        # First, because it says why Docker does not answer.
+        _require_docker(machine)
+        return Host(node, ssh, machine.facts, *opened.result())
+
+    return finish
 
 
-def _describe(node: Node, engine: SshEngine) -> tuple[dict[str, Any], str]:
+def _open_docker(node: Node, ssh: SshConnection) -> tuple[SshEngine, dict[str, Any], str]:
+    adapter = SshAdapter(ssh, node.docker_socket)
+    engine = SshEngine(adapter, OLDEST_API)
+
     @retry_dropped
     def ask(action: str, request: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         with engine.doing(action):
             return request()
 
-    # Most engines serve the SDK's own version, and for those a guess saves a round trip.
-    guess = ["/version", f"/v{DEFAULT_DOCKER_API_VERSION}/info"]
     try:
-        early = ask("tell its version", lambda: engine.get_at_once(guess, "/version and /info"))
-        version = early.get(guess[0]) or ask(
-            "tell its version", lambda: engine.version(api_version=False)
-        )
+        version = ask("tell its version", lambda: engine.version(api_version=False))
     except DockerHungUpError:
         raise HostError(
             f"{node.name}: Docker does not answer on {node.docker_socket}",
             hint="start it: systemctl enable --now docker",
         ) from None
-    engine.use_api_version(choose_api(version.get("MinAPIVersion") or "1.0", version["ApiVersion"]))
-    return early.get(guess[1]) or ask("describe itself", engine.info), version["ApiVersion"]
+    newest = version["ApiVersion"]
+    engine = SshEngine(adapter, choose_api(version.get("MinAPIVersion") or "1.0", newest))
+    return engine, ask("describe itself", engine.info), newest
 
 
 def choose_api(oldest: str, newest: str) -> str:
@@ -98,7 +96,8 @@ def choose_api(oldest: str, newest: str) -> str:
     return oldest if version_lt(DEFAULT_DOCKER_API_VERSION, oldest) else DEFAULT_DOCKER_API_VERSION
 
 
-def _require_docker(node: Node, user: str, facts: Facts) -> None:
+def _require_docker(machine: Machine) -> None:
+    node, user, facts = machine.node, machine.ssh.route.user, machine.facts
     if not facts.has_docker_cli:
         raise HostError(
             f"{node.name}: there is no docker command on the PATH of {user}",

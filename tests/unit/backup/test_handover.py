@@ -73,7 +73,7 @@ def cluster(tmp_path, monkeypatch):
     }.items():
         monkeypatch.setattr(f"{handover.__name__}.{target}", value)
     facts = SimpleNamespace(may_hold_snapshots=True)
-    leaver, heir = (Host(SimpleNamespace(name=n), None, None, facts, {}) for n in ("cp1", "cp2"))
+    leaver, heir = (Host(SimpleNamespace(name=n), None, facts, None, {}) for n in ("cp1", "cp2"))
     leaver.root, heir.root = tmp_path / "cp1", tmp_path / "cp2"
     run = SimpleNamespace(
         state=SimpleNamespace(

@@ -203,6 +203,6 @@ def as_host(node, machine, gate):
         conntrack_tunable=True,
         resolv_conf="/etc/resolv.conf",
     )
-    host = Host(node, None, Remote(machine, gate), facts, {"Architecture": "x86_64"})
+    host = Host(node, None, facts, Remote(machine, gate), {"Architecture": "x86_64"})
     host.refresh_facts = lambda paths: None
     return host

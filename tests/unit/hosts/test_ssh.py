@@ -10,6 +10,7 @@ from unittest.mock import MagicMock
 
 import paramiko
 import pytest
+from paramiko.common import cMSG_DISCONNECT
 from pydantic import SecretStr
 
 from lbforge.config.model import ClusterConfig, Node
@@ -17,7 +18,6 @@ from lbforge.config.paths import HostPaths
 from lbforge.hosts import fleet
 from lbforge.hosts.errors import DroppedError, HostKeyError, UnreachableError
 from lbforge.hosts.facts import gather_facts
-from lbforge.hosts.plain_http import get_once
 from lbforge.hosts.ssh import link
 from lbforge.hosts.ssh.client import ForwardingForbiddenError, SshConnection
 from lbforge.hosts.ssh.credentials import Credentials
@@ -236,42 +236,35 @@ def test_closing_ends_a_link_that_waits_to_read_and_to_write(server):
         thaw.set()
 
 
-def answered_with(server, *pieces, hang_up=False):
-    server.check_channel_direct_tcpip_request = lambda *_: paramiko.OPEN_SUCCEEDED
-    channel = connect(server)[0].forward("127.0.0.1", 80)
-    far_end = server.far_end = server.transports[-1].accept()
+def test_sshds_reason_for_hanging_up_is_kept_whatever_its_bytes(server):
+    def hang_up(*_):
+        message = paramiko.Message().add_byte(cMSG_DISCONNECT).add_int(2).add_string(b"go \xff")
+        server.transports[-1].packetizer.send_message(message.add_string("en"))
+        return paramiko.OPEN_FAILED_CONNECT_FAILED
 
-    def answer():
-        assert far_end.recv(100).startswith(b"GET /healthz HTTP/1.1\r\n")
-        for piece in pieces:
-            far_end.sendall(piece)
-        if hang_up:
-            far_end.close()
-
-    threading.Thread(target=answer, daemon=True).start()
-    return channel
+    server.check_channel_direct_tcpip_request = hang_up
+    with pytest.raises(DroppedError, match=r"SSH connection was lost .*: go \ufffd"):
+        connect(server)[0].forward("127.0.0.1", 80)
 
 
-@pytest.mark.parametrize(
-    ("rest", "hang_up"),
-    [
-        ([b"Content-Length: 4\r\n\r\n", b"si", b"ck"], False),
-        ([b"Transfer-Encoding: chunked\r\n\r\n", b"2\r\nsi\r\n", b"2\r\nck\r\n0\r\n\r\n"], False),
-        ([b"Connection: close\r\n\r\n", b"si", b"ck"], True),
-    ],
-)
-def test_a_get_over_a_channel_reads_each_kind_of_body(server, rest, hang_up):
-    channel = answered_with(server, b"HTTP/1.1 503 No\r\n", *rest, hang_up=hang_up)
-    assert get_once(channel, "/healthz", 30) == (503, "sick")
-    assert channel.closed
-
-
-@pytest.mark.parametrize(
-    ("hang_up", "seconds", "error"), [(True, 30, ConnectionError), (False, 0.1, TimeoutError)]
-)
-def test_a_get_over_a_channel_fails_as_one_over_a_socket(server, hang_up, seconds, error):
-    with pytest.raises(error):
-        get_once(answered_with(server, hang_up=hang_up), "/healthz", seconds)
+def test_a_host_without_docker_is_unreachable_but_serves_as_a_machine(server):
+    dialled = []
+    server.check_channel_direct_tcpip_request = lambda _, __, to: (
+        dialled.append(to) or paramiko.OPEN_SUCCEEDED
+    )
+    bare = connect(server)[1].model_copy(update={"hostname_override": "bare"})
+    locked = bare.model_copy(update={"hostname_override": "locked", "user": "guest"})
+    policy = HostKeyPolicy({}, accept=(), strict=False)
+    config = ClusterConfig(nodes=())
+    with fleet.connect(config, HostPaths("/"), policy, Progress(), [bare, locked]) as found:
+        assert (found.hosts, list(found.unreachable)) == ({}, ["bare", "locked"])
+        assert "docker" in found.unreachable["bare"].message
+        assert (list(found.machines), found.only(["locked"]).machines) == (["bare"], {})
+        machine = found.only(["bare"]).machines["bare"]
+        assert not machine.facts.docker_socket_exists
+        assert machine.ssh.run_script("echo hello") == "hello\n"
+        with machine.dial(80):
+            assert dialled == [("127.0.0.1", 80)]
 
 
 def test_a_revocation_holds_whatever_files_the_ssh_config_names(server, dot_ssh):

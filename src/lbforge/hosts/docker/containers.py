@@ -4,7 +4,7 @@ import io
 import secrets
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from docker.errors import APIError, NotFound
@@ -46,8 +46,7 @@ def inspect(host: Host, name_or_id: str) -> Container | None:
 
 
 def inspect_all(host: Host, ids: Sequence[str]) -> list[Container | None]:
-    with host.docker.doing("inspect containers"):
-        found = host.docker.inspect_at_once(ids) if ids else {}
+    found = host.docker.inspect_at_once(ids) if ids else {}
     return [found.get(id_) or inspect(host, id_) for id_ in ids]
 
 
@@ -142,6 +141,11 @@ def removing(host: Host, container_id: str) -> Iterator[str]:
             remove(host, container_id)
 
 
+def mounting(host: Host, bind: str) -> AbstractContextManager[str]:
+    """A temporary container that never runs, for the archive API to reach a host's directory."""
+    return removing(host, create_inert(host, temporary_name(), {TEMPORARY_LABEL: "true"}, [bind]))
+
+
 @contextmanager
 def running_task(
     host: Host,
@@ -175,13 +179,20 @@ def running_task(
 
 
 def run_task(
-    host: Host, action: str, image: str, command: list[str], seconds: int = 120, **settings: Any
+    host: Host,
+    action: str,
+    image: str,
+    command: list[str],
+    seconds: int = 120,
+    *,
+    tail: int = 10,
+    **settings: Any,
 ) -> list[str]:
     """Returns the last lines that it printed."""
     with running_task(host, image, command, **settings) as container_id:
         with host.docker.doing(action):
             status = host.docker.wait(container_id, timeout=seconds)["StatusCode"]
-        lines = log_lines(host, container_id, 10)
+        lines = log_lines(host, container_id, tail)
         if status != 0:
-            raise HostError(f"{host.name}: could not {action}", details=lines)
+            raise HostError(f"{host.name}: could not {action}", details=lines[-10:])
         return lines

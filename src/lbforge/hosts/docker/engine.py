@@ -1,8 +1,6 @@
 """The Docker SDK over `docker system dial-stdio`, which needs no forwarding from sshd."""
 
-import http.client
 import json
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -14,10 +12,9 @@ from docker.errors import APIError
 from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
-from lbforge.hosts.docker import pipelining
 from lbforge.hosts.errors import DockerHungUpError, HostError, UnreachableError
 from lbforge.hosts.ssh.bridge import as_socket
-from lbforge.hosts.ssh.client import SshConnection
+from lbforge.hosts.ssh.client import SshConnection, retry_dropped
 from lbforge.tracing import traced
 
 REQUEST_SECONDS = 60
@@ -26,20 +23,23 @@ KEPT_CONNECTIONS = 2
 _CUT_OFF = (requests.ConnectionError, requests.exceptions.ChunkedEncodingError)
 
 
-class _DialingAdapter(HTTPAdapter):
-    def __init__(self, ssh: SshConnection, command: Sequence[str]) -> None:
+class SshAdapter(HTTPAdapter):
+    """The connections to one host's Docker."""
+
+    def __init__(self, ssh: SshConnection, docker_socket: str) -> None:
         super().__init__()
-        self._ssh = ssh
+        self.ssh = ssh
+        self.url = url = f"unix://{docker_socket}"
 
         class Connection(HTTPConnection):
-            def _new_conn(self) -> socket.socket:
-                self._channel = ssh.start(command)
-                return as_socket(self._channel)
+            def connect(self) -> None:
+                self.channel = ssh.start(dial_stdio(url))
+                self.sock = as_socket(self.channel)
 
             @property
             def is_connected(self) -> bool:
                 # The socket hears of its channel's end a moment later.
-                return super().is_connected and not self._channel.closed
+                return super().is_connected and not self.channel.closed
 
         self._pool = urllib3.HTTPConnectionPool("docker", maxsize=KEPT_CONNECTIONS)
         self._pool.ConnectionCls = Connection
@@ -49,7 +49,7 @@ class _DialingAdapter(HTTPAdapter):
 
     def send(self, *arguments: Any, **options: Any) -> requests.Response:
         """Where the SSH connection is at fault, Docker is not blamed, also within a long body."""
-        blame_connection = self._ssh.suspect("during a request to Docker")
+        blame_connection = self.ssh.suspect("during a request to Docker")
         try:
             response = super().send(*arguments, **options)
         except _CUT_OFF:
@@ -67,39 +67,18 @@ class _DialingAdapter(HTTPAdapter):
         response.iter_content = chunks  # type: ignore[method-assign]
         return response
 
-    def get_all(self, paths: Sequence[str]) -> list[tuple[int, bytes]]:
-        """The answers that came before any break."""
-        answers: list[tuple[int, bytes]] = []
-        connection: Any = self._pool._get_conn()
-        try:
-            if connection.sock is None:
-                connection.connect()
-            connection.sock.settimeout(REQUEST_SECONDS)
-            for answer in pipelining.get_all(connection.sock, paths):
-                answers.append(answer)
-        except TimeoutError:
-            raise requests.Timeout from None
-        except (OSError, http.client.HTTPException):
-            pass
-        finally:
-            if len(answers) < len(paths):
-                connection.close()
-            self._pool._put_conn(connection)
-        return answers
-
     def close(self) -> None:
         self._pool.close()
 
 
 class SshEngine(docker.APIClient):
-    def __init__(self, ssh: SshConnection, docker_socket: str, api_version: str) -> None:
+    def __init__(self, adapter: SshAdapter, api_version: str) -> None:
         super().__init__("tcp://docker:2375", version=api_version, timeout=REQUEST_SECONDS)
-        self.host_name = ssh.name
+        self.host_name = adapter.ssh.name
         # The workstation's proxy settings have no say over an SSH channel.
         self.trust_env = False
-        command = dial_stdio(f"unix://{docker_socket}")
-        self._dialer = _DialingAdapter(ssh, command)
-        self.mount("http://", self._dialer)
+        self.mount("http://", adapter)
+        self._ssh, self._socket_url = adapter.ssh, adapter.url
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         # Without the query, which holds a build's proxy settings.
@@ -109,25 +88,24 @@ class SshEngine(docker.APIClient):
             trace.outcome = response.status_code
         return response
 
-    def use_api_version(self, version: str) -> None:
-        self._version = version
-
     def fetch(self, path: str, /, **query: str) -> requests.Response:
         """A whole response. The SDK's own streaming calls would wait without a deadline."""
         url = f"{self.base_url}/v{self.api_version}{path}"
         return self.get(url, params=query, timeout=self.timeout)
 
+    @retry_dropped
     def inspect_at_once(self, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
-        """In one round trip. Those that it leaves out have to be asked for singly."""
-        paths = [f"/v{self.api_version}/containers/{id_}/json" for id_ in ids]
-        found = self.get_at_once(paths, f"{len(ids)} containers")
-        return {id_: found[path] for id_, path in zip(ids, paths, strict=True) if path in found}
+        """By Docker's client, as the API would take a round trip for each container.
 
-    def get_at_once(self, paths: Sequence[str], what: str) -> dict[str, dict[str, Any]]:
-        """The successful answers, by path."""
-        with traced(f"{self.host_name}: Docker GET {what}"):
-            answers = zip(paths, self._dialer.get_all(paths), strict=False)
-        return {path: json.loads(content) for path, (status, content) in answers if status == 200}
+        One that it leaves out may still exist: only the API tells absence from failure.
+        """
+        client = _client(self._socket_url, f"DOCKER_API_VERSION={self.api_version}")
+        with traced(f"{self.host_name}: docker inspect of {len(ids)} containers"):
+            output = self._ssh.run([*client, "container", "inspect", *ids])
+        try:
+            return {container["Id"]: container for container in json.loads(output)}
+        except ValueError:
+            return {}
 
     @contextmanager
     def doing(self, action: str) -> Iterator[None]:
@@ -147,5 +125,9 @@ class SshEngine(docker.APIClient):
 
 def dial_stdio(url: str) -> list[str]:
     """A command that joins its stdin and stdout to any socket, not only to Docker's."""
+    return [*_client(url), "system", "dial-stdio"]
+
+
+def _client(url: str, *environment: str) -> list[str]:
     unset = [f"-u{name}" for name in ("DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CONTEXT")]
-    return ["env", *unset, "docker", "--host", url, "system", "dial-stdio"]
+    return ["env", *unset, *environment, "docker", "--host", url]

@@ -4,7 +4,6 @@ import io
 import tarfile
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from pathlib import PurePosixPath
 
 from lbforge.hosts.docker import containers
@@ -15,12 +14,6 @@ Tree = Mapping[str, tuple[bytes, int]]
 """Content and mode by relative path."""
 
 _MOUNT = "/mnt"
-
-
-def _window(host: Host, bind: str) -> AbstractContextManager[str]:
-    labels = {containers.TEMPORARY_LABEL: "true"}
-    name = containers.temporary_name()
-    return containers.removing(host, containers.create_inert(host, name, labels, [bind]))
 
 
 @retry_dropped
@@ -38,13 +31,13 @@ def read_through(host: Host, container_id: str, directory: str) -> Tree:
 
 
 def read(host: Host, directory: str) -> Tree:
-    with _window(host, f"{directory}:{_MOUNT}:ro") as container_id:
+    with containers.mounting(host, f"{directory}:{_MOUNT}:ro") as container_id:
         return read_through(host, container_id, _MOUNT)
 
 
 def contains(host: Host, directory: str, name: str) -> bool:
     with (
-        _window(host, f"{directory}:{_MOUNT}:ro") as container_id,
+        containers.mounting(host, f"{directory}:{_MOUNT}:ro") as container_id,
         host.docker.doing("find a file"),
     ):
         url = f"{host.docker.base_url}/containers/{container_id}/archive"
@@ -68,5 +61,8 @@ def write(host: Host, directory: str, tree: Tree) -> None:
             entry = tarfile.TarInfo(path)
             entry.size, entry.mode, entry.mtime = len(content), mode, int(time.time())
             archive.addfile(entry, io.BytesIO(content))
-    with _window(host, f"{directory}:{_MOUNT}") as container_id, host.docker.doing("write files"):
+    with (
+        containers.mounting(host, f"{directory}:{_MOUNT}") as container_id,
+        host.docker.doing("write files"),
+    ):
         host.docker.put_archive(container_id, _MOUNT, buffer.getvalue())

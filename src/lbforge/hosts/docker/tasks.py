@@ -13,7 +13,6 @@ from lbforge.hosts.host import Host
 
 INPUT = "/tmp"
 MOST_LINES = 100_000
-_LABELS = {containers.TEMPORARY_LABEL: "true"}
 _MOUNT = "/mnt"
 
 
@@ -27,42 +26,31 @@ def run_with_input(
     seconds: int,
 ) -> list[str]:
     """Returns its last lines. The files in `given` are in INPUT, and go with the container."""
-    settings = {
-        "NetworkMode": "host",
-        "LogConfig": {"Type": "json-file"},
-        "SecurityOpt": ["label=disable"],
-        "Binds": binds,
-    }
-    body = {"Image": image, "Entrypoint": command, "Labels": _LABELS, "HostConfig": settings}
-    created = containers.create(host, containers.temporary_name(), body)
-    with containers.removing(host, created), host.docker.doing(action):
-        for name, content in given.items():
-            tar = b"".join(_tar(name, len(content), chunks_of(io.BytesIO(content))))
-            host.docker.put_archive(created, INPUT, tar)
-        containers.start(host, created)
-        status = host.docker.wait(created, timeout=seconds)["StatusCode"]
-        lines = containers.log_lines(host, created, 10)
-        if status != 0:
-            raise HostError(f"{host.name}: could not {action}", details=lines)
-        return lines
+
+    def put_input(container_id: str) -> None:
+        with host.docker.doing(action):
+            for name, content in given.items():
+                tar = b"".join(_tar(name, len(content), iter([content])))
+                host.docker.put_archive(container_id, INPUT, tar)
+
+    return containers.run_task(
+        host, action, image, command, seconds, prepare=put_input, Binds=binds
+    )
 
 
 def output_of(
     host: Host, action: str, image: str, command: list[str], binds: list[str]
 ) -> list[str]:
     """All of its lines."""
-    with containers.running_task(host, image, command, Binds=binds) as task:
-        with host.docker.doing(action):
-            status = host.docker.wait(task, timeout=120)["StatusCode"]
-        lines = containers.log_lines(host, task, MOST_LINES)
-    if status != 0:
-        raise HostError(f"{host.name}: could not {action}", details=lines[-5:])
-    return lines
+    return containers.run_task(host, action, image, command, tail=MOST_LINES, Binds=binds)
 
 
 def upload(host: Host, directory: str, name: str, size: int, chunks: Iterator[bytes]) -> None:
-    with _window(host, f"{directory}:{_MOUNT}") as window, host.docker.doing(f"write {name}"):
-        host.docker.put_archive(window, _MOUNT, _tar(name, size, chunks))
+    with (
+        containers.mounting(host, f"{directory}:{_MOUNT}") as container_id,
+        host.docker.doing(f"write {name}"),
+    ):
+        host.docker.put_archive(container_id, _MOUNT, _tar(name, size, chunks))
 
 
 def download(host: Host, directory: str, name: str, target: IO[bytes]) -> None:
@@ -74,27 +62,23 @@ def copy_between(source: Host, directory: str, name: str, target: Host, into: st
     """A file or a directory, with its times and modes. The workstation keeps none of it."""
     with (
         _as_tar(source, directory, name) as chunks,
-        _window(target, f"{into}:{_MOUNT}") as window,
+        containers.mounting(target, f"{into}:{_MOUNT}") as container_id,
         target.docker.doing(f"write {name}"),
     ):
-        target.docker.put_archive(window, _MOUNT, chunks)
+        target.docker.put_archive(container_id, _MOUNT, chunks)
 
 
 @contextmanager
 def _as_tar(host: Host, directory: str, name: str) -> Iterator[Iterator[bytes]]:
-    with _window(host, f"{directory}:{_MOUNT}:ro") as window, host.docker.doing(f"read {name}"):
-        url = f"{host.docker.base_url}/containers/{window}/archive"
+    with (
+        containers.mounting(host, f"{directory}:{_MOUNT}:ro") as container_id,
+        host.docker.doing(f"read {name}"),
+    ):
+        url = f"{host.docker.base_url}/containers/{container_id}/archive"
         query = {"path": f"{_MOUNT}/{name}"}
         with host.docker.get(url, params=query, stream=True, timeout=60) as response:
             response.raise_for_status()
             yield response.iter_content(CHUNK)
-
-
-@contextmanager
-def _window(host: Host, bind: str) -> Iterator[str]:
-    created = containers.create_inert(host, containers.temporary_name(), _LABELS, [bind])
-    with containers.removing(host, created):
-        yield created
 
 
 def _tar(name: str, size: int, chunks: Iterator[bytes]) -> Iterator[bytes]:

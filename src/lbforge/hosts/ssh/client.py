@@ -123,9 +123,13 @@ class SshConnection:
 
     def run_script(self, script: str, arguments: Sequence[str] = ()) -> str:
         """A POSIX shell script's output, as the login user."""
-        channel = self.start(["sh", "-s", "--", *arguments])
-        with self._failing_as("run a script"), channel:
-            channel.sendall(script.encode())
+        return self.run(["sh", "-s", "--", *arguments], script)
+
+    def run(self, command: Sequence[str], stdin: str = "") -> str:
+        """A command's output, whatever its exit status."""
+        channel = self.start(command)
+        with self._failing_as("run a command"), channel:
+            channel.sendall(stdin.encode())
             channel.shutdown_write()
             output = channel.makefile("rb").read()
             if not channel.eof_received:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from paramiko import Channel, ChannelException, Message, SSHException, Transport
+from paramiko.common import MSG_CHANNEL_OPEN, MSG_CHANNEL_OPEN_FAILURE, MSG_DISCONNECT
 from paramiko.packet import Packetizer
 
 # As ServerAliveInterval and ServerAliveCountMax.
@@ -23,7 +24,7 @@ BROKEN = (SSHException, EOFError, OSError)
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
 
 
-class _Wire:
+class _BufferedSocket:
     """paramiko reads each packet in pieces, and each read of a socket is a switch of threads."""
 
     def __init__(self, sock: socket.socket | Channel) -> None:
@@ -44,35 +45,56 @@ class _Wire:
         self._sock.close()
 
 
-class _Listener(Packetizer):
-    messages = 0
-    first_line = ""
+class _Observer(Packetizer):
+    """Sees every message pass, and notes what paramiko does not keep."""
 
     def __init__(self, sock: socket.socket | Channel) -> None:
-        super().__init__(_Wire(sock))  # type: ignore[arg-type]
+        super().__init__(_BufferedSocket(sock))  # type: ignore[arg-type]
+        self.messages = 0
+        self.first_line = self.farewell = ""
+        self.opening = threading.local()
+        """`number` is that of the channel that this thread last asked for."""
+        self.refusals: dict[int, ChannelException] = {}
 
     def readline(self, timeout: float) -> str:
         line = super().readline(timeout)
         self.first_line = self.first_line or line
         return line
 
+    def send_message(self, data: Message) -> None:
+        if (content := data.asbytes())[0] == MSG_CHANNEL_OPEN:
+            fields = Message(content[1:])
+            fields.get_binary()  # The channel's type.
+            self.opening.number = fields.get_int()
+        super().send_message(data)
+
     def read_message(self) -> tuple[int, Message]:
-        message = super().read_message()
+        kind, message = super().read_message()
         self.messages += 1
-        return message
+        if kind == MSG_CHANNEL_OPEN_FAILURE:
+            fields = Message(message.get_remainder())
+            number, code = fields.get_int(), fields.get_int()
+            self.refusals[number] = ChannelException(code, _text(fields))
+        elif kind == MSG_DISCONNECT:
+            message.get_int()  # The reason's code.
+            self.farewell = _text(message)
+            raise EOFError
+        return kind, message
 
 
 class Link(Transport):
-    packetizer: _Listener
+    packetizer: _Observer
 
     def __init__(self, sock: Any) -> None:
-        super().__init__(sock, packetizer_class=_Listener)
-        self.farewell = ""
-        """Why it ended, if that is known."""
+        super().__init__(sock, packetizer_class=_Observer)
         self._sessions: weakref.WeakSet[Channel] = weakref.WeakSet()
-        self._refusals: dict[int, ChannelException] = {}
-        self._opening = threading.local()
+        self._sessions_lock = threading.Lock()
         self._ended = threading.Event()
+
+    @property
+    def farewell(self) -> str:
+        """Why it ended, if that is known."""
+        return self.packetizer.farewell
 
     @property
     def first_line(self) -> str:
@@ -81,7 +103,7 @@ class Link(Transport):
 
     @property
     def load(self) -> int:
-        with self.lock:
+        with self._sessions_lock:
             return sum(not session.closed for session in self._sessions)
 
     def session(self, seconds: float) -> Channel | None:
@@ -90,7 +112,7 @@ class Link(Transport):
             channel = self._open("session", timeout=seconds)
         except ChannelException:
             return None
-        with self.lock:
+        with self._sessions_lock:
             self._sessions.add(channel)
         return channel
 
@@ -125,7 +147,7 @@ class Link(Transport):
             silent = silent + 1 if self.packetizer.messages == heard else 0
             heard = self.packetizer.messages
             if silent >= MAX_SILENT_PROBES:
-                self.farewell = f"no answer for {PROBE_SECONDS * silent:.0f} s"
+                self.packetizer.farewell = f"no answer for {PROBE_SECONDS * silent:.0f} s"
                 self.close()
                 return
             # Sending may block for as long as the silence lasts.
@@ -137,26 +159,11 @@ class Link(Transport):
 
     def _open(self, *arguments: Any, timeout: float) -> Channel:
         """paramiko keeps one error for all threads, so refusals at once would get mixed up."""
-        self._opening.number = -1
+        self.packetizer.opening.number = -1
         try:
             return self.open_channel(*arguments, timeout=timeout)  # type: ignore[misc]
         except SSHException as error:
-            raise self._refusals.pop(self._opening.number, error) from None
-
-    def _next_channel(self) -> int:
-        number: int = super()._next_channel()  # type: ignore[misc]
-        self._opening.number = number
-        return number
-
-    def _parse_channel_open_failure(self, m: Message) -> None:
-        fields = Message(m.get_remainder())
-        number, code = fields.get_int(), fields.get_int()
-        self._refusals[number] = ChannelException(code, _text(fields))
-        super()._parse_channel_open_failure(m)  # type: ignore[misc]
-
-    def _parse_disconnect(self, m: Message) -> None:
-        m.get_int()
-        self.farewell = _text(m)
+            raise self.packetizer.refusals.pop(self.packetizer.opening.number, error) from None
 
 
 def _text(fields: Message) -> str:
