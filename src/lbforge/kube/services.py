@@ -1,6 +1,8 @@
-"""The addresses in a Service's status."""
+"""The addresses in the status of a Service or an Ingress."""
 
 from collections.abc import Collection, Iterable
+from ipaddress import ip_address
+from typing import Any
 
 from lbforge.kube.client import KubeClient, Object
 
@@ -10,15 +12,14 @@ def service_path(namespace: str, name: str) -> str:
 
 
 def publish_addresses(
-    client: KubeClient, namespace: str, name: str, version: str, addresses: Iterable[str]
+    client: KubeClient, path: str, version: str, addresses: Iterable[str], **query: Any
 ) -> None:
-    """Fails with 409 if the Service is no longer at this resourceVersion."""
-    ingress = [{"ip": address} for address in addresses] or None
+    """IP addresses or host names. Fails with 409 if the object has left this resourceVersion."""
     patch = {
         "metadata": {"resourceVersion": version},
-        "status": {"loadBalancer": {"ingress": ingress}},
+        "status": {"loadBalancer": {"ingress": list(map(_entry, addresses)) or None}},
     }
-    client.patch(f"{service_path(namespace, name)}/status", patch)
+    client.patch(f"{path}/status", patch, **query)
 
 
 def withdraw_addresses(client: KubeClient, service: Object, ours: Collection[str]) -> None:
@@ -26,5 +27,13 @@ def withdraw_addresses(client: KubeClient, service: Object, ours: Collection[str
     metadata, status = service["metadata"], service.get("status", {})
     shown = status.get("loadBalancer", {}).get("ingress") or ()
     if shown and all(entry.get("ip") in ours for entry in shown):
-        namespace, name = metadata["namespace"], metadata["name"]
-        publish_addresses(client, namespace, name, metadata["resourceVersion"], ())
+        path = service_path(metadata["namespace"], metadata["name"])
+        publish_addresses(client, path, metadata["resourceVersion"], ())
+
+
+def _entry(address: str) -> dict[str, str]:
+    try:
+        ip_address(address)
+    except ValueError:
+        return {"hostname": address}
+    return {"ip": address}

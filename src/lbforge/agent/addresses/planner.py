@@ -124,7 +124,7 @@ class Planner:
 
     def _write_status(self, service: Service, addresses: tuple[str, ...]) -> Notice | None:
         try:
-            publish_addresses(self._client, *service.key, service.version, addresses)
+            publish_addresses(self._client, service_path(*service.key), service.version, addresses)
         except ApiError as error:
             if error.status not in (404, 409):
                 return Notice(service.owner, "StatusRefused", error.message)

@@ -1,10 +1,10 @@
-"""What matters of an Ingress and an IngressClass, and the one change made to them."""
+"""What matters of an Ingress and an IngressClass."""
 
 from collections.abc import Iterable
 from ipaddress import ip_address
 from typing import NamedTuple
 
-from lbforge.kube.client import KubeClient, Object
+from lbforge.kube.client import Object
 
 INGRESSES = "/apis/networking.k8s.io/v1/ingresses"
 CLASSES = "/apis/networking.k8s.io/v1/ingressclasses"
@@ -82,16 +82,6 @@ def in_order(addresses: Iterable[str]) -> Addresses:
     """IPv4, IPv6, then names, each once."""
     ranks = {_rank(address) for address in addresses}
     return tuple(text for _, _, text in sorted(ranks))
-
-
-def write_status(client: KubeClient, ingress: Ingress, addresses: Addresses) -> None:
-    """Fails with 409 if the Ingress has changed since it was read."""
-    entries = [{"ip" if _rank(address)[1] else "hostname": address} for address in addresses]
-    patch = {
-        "metadata": {"resourceVersion": ingress.version},
-        "status": {"loadBalancer": {"ingress": entries or None}},
-    }
-    client.patch(f"{ingress.path}/status", patch, fieldManager=FIELD_MANAGER)
 
 
 def _rank(address: str) -> tuple[int, bytes, str]:

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from lbforge.agent.ingress.objects import Addresses, Ingress, summarize_ingress, write_status
+from lbforge.agent.ingress.objects import FIELD_MANAGER, Addresses, Ingress, summarize_ingress
 from lbforge.kube.client import ApiError, KubeClient
 from lbforge.kube.connections import MAX_KEPT
+from lbforge.kube.services import publish_addresses
 
 ATTEMPTS = 4
 
@@ -28,7 +29,9 @@ def update_each(
                     ingress = summarize_ingress(client.get(ingress.path))
                 if not is_due(ingress):
                     break
-                write_status(client, ingress, addresses)
+                publish_addresses(
+                    client, ingress.path, ingress.version, addresses, fieldManager=FIELD_MANAGER
+                )
             except ApiError as error:
                 if error.status == 404:
                     break
