@@ -1,1 +1,1 @@
-"""Snapshot archives and the places that hold them. Also runs on hosts: standard library only."""
+"""Snapshot archives and the places that hold them. Also runs in the agent's image."""

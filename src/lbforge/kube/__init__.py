@@ -1,1 +1,1 @@
-"""Access to the Kubernetes API, on the standard library alone."""
+"""Access to the Kubernetes API. What the agent uses of it needs only the standard library."""

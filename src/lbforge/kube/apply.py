@@ -1,10 +1,11 @@
-"""Server-side apply of many objects, and its dry run."""
+"""Server-side apply of many objects, and its dry run. For the workstation only."""
 
 import json
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
+
+from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import ApiError, KubeApi, Object
@@ -25,6 +26,10 @@ _SECOND = {
 _LAST = {"APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"}
 
 
+class _NotServedError(LbforgeError):
+    pass
+
+
 def apply_all(
     client: KubeApi, objects: Sequence[Object], *, field_manager: str = "lbforge"
 ) -> None:
@@ -33,26 +38,22 @@ def apply_all(
     discovery = Discovery(client)
     defined = _defined_kinds(objects)
 
+    def apply_once(manifest: Object) -> None:
+        path = discovery.path_of(manifest, refresh=_kind(manifest) in defined)
+        if path is None:
+            raise _NotServedError(
+                f"the cluster does not serve {manifest['kind']} in {manifest['apiVersion']}",
+                hint="check apiVersion and kind, and that a CustomResourceDefinition defines them",
+            )
+        client.patch(path, manifest, "apply", fieldManager=field_manager, force=True)
+
     def apply(manifest: Object) -> None:
-        deadline = time.monotonic() + CRD_DEADLINE
-        path = discovery.path_of(manifest)
-        while path is None and _kind(manifest) in defined and time.monotonic() < deadline:
-            time.sleep(CRD_POLL_INTERVAL)
-            path = discovery.path_of(manifest, refresh=True)
-        while path is not None:
-            try:
-                client.patch(path, manifest, "apply", fieldManager=field_manager, force=True)
-                return
-            except ApiError as error:
-                # After a failover, the next server may not have heard of the new kind yet.
-                is_new_kind = _kind(manifest) in defined and error.reason != "NotFound"
-                if error.status != 404 or not is_new_kind or time.monotonic() > deadline:
-                    raise
-                time.sleep(CRD_POLL_INTERVAL)
-        raise LbforgeError(
-            f"the cluster does not serve {manifest['kind']} in {manifest['apiVersion']}",
-            hint="check apiVersion and kind, and that a CustomResourceDefinition defines them",
-        )
+        Retrying(
+            retry=retry_if_exception(_is_unknown_kind),
+            stop=stop_after_delay(CRD_DEADLINE if _kind(manifest) in defined else 0),
+            wait=wait_fixed(CRD_POLL_INTERVAL),
+            reraise=True,
+        )(apply_once, manifest)
 
     for _, stage in groupby(sorted(objects, key=_stage), key=_stage):
         _for_each("apply", apply, list(stage), client.width)
@@ -85,6 +86,13 @@ def describe(manifest: Object) -> str:
     """Such as "Deployment kube-system/coredns"."""
     namespace, name = manifest["metadata"].get("namespace"), manifest["metadata"]["name"]
     return f"{manifest['kind']} {namespace}/{name}" if namespace else f"{manifest['kind']} {name}"
+
+
+def _is_unknown_kind(error: BaseException) -> bool:
+    if isinstance(error, ApiError):
+        # After a failover, the next server may not have heard of a new kind yet.
+        return error.status == 404 and error.reason != "NotFound"
+    return isinstance(error, _NotServedError)
 
 
 def _would_change(client: KubeApi, path: str, manifest: Object, field_manager: str) -> bool:
