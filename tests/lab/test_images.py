@@ -14,9 +14,9 @@ from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
 from lbforge.errors import LbforgeError
 from lbforge.images import engine, store
+from lbforge.images.binaries.programs import fetch_programs
 from lbforge.images.build import build_images
 from lbforge.images.catalog import image_set
-from lbforge.images.programs import fetch_programs
 from lbforge.images.supply import ensure_images
 from lbforge.images.tarstream import tar_stream
 from lbforge.lab.software.builder import BASE_IMAGE, lab_builder

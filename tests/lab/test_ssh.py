@@ -462,7 +462,7 @@ def test_a_drop_at_the_first_word_with_docker_is_not_blamed_on_docker(user, lab)
 
 
 def test_a_host_that_is_unplugged_within_a_command_is_given_up(user, lab, monkeypatch):
-    monkeypatch.setattr("lbforge.hosts.ssh.link.PROBE_SECONDS", 1)
+    monkeypatch.setattr("lbforge.hosts.ssh.transport.PROBE_SECONDS", 1)
     with user.connect() as found:
         host = found.hosts["box"]
         events = host.docker.get(f"{host.docker.base_url}/events", stream=True, timeout=60)

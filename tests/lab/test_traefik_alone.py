@@ -6,9 +6,9 @@ from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
 from lbforge.errors import LbforgeError
 from lbforge.images import store
+from lbforge.images.binaries.programs import fetch_programs
 from lbforge.images.build import build_images
 from lbforge.images.catalog import image_set
-from lbforge.images.programs import fetch_programs
 from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
 from lbforge.lab.system import architecture
 from lbforge.progress import Progress

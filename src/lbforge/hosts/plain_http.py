@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from paramiko import Channel, SSHException
 
-from lbforge.hosts.ssh.link import BROKEN
+from lbforge.hosts.ssh.transport import BROKEN
 
 MOST_BYTES = 1 << 20
 

@@ -13,10 +13,10 @@ from lbforge.config.model import Images
 from lbforge.config.releases import Versions
 from lbforge.errors import InputError, LbforgeError
 from lbforge.images import engine, store
+from lbforge.images.binaries.programs import fetch_programs
 from lbforge.images.catalog import Recipe, recipes
 from lbforge.images.copying import copy_trusted
 from lbforge.images.engine import Engine
-from lbforge.images.programs import fetch_programs
 from lbforge.images.store import CachedImage
 from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import run_each

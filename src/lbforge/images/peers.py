@@ -20,7 +20,7 @@ from paramiko import Channel
 from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
-from lbforge.hosts.ssh.link import BROKEN
+from lbforge.hosts.ssh.transport import BROKEN
 from lbforge.images import layer_server, store
 from lbforge.images.engine import SILENCE
 from lbforge.images.store import CachedImage

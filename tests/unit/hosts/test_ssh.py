@@ -18,7 +18,7 @@ from lbforge.config.paths import HostPaths
 from lbforge.hosts import fleet
 from lbforge.hosts.errors import DroppedError, HostKeyError, UnreachableError
 from lbforge.hosts.facts import gather_facts
-from lbforge.hosts.ssh import link
+from lbforge.hosts.ssh import transport
 from lbforge.hosts.ssh.client import ForwardingForbiddenError, SshConnection
 from lbforge.hosts.ssh.credentials import Credentials
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
@@ -81,8 +81,8 @@ def server(monkeypatch):
     yield server
     server.listener.shutdown(socket.SHUT_RDWR)
     server.listener.close()
-    for transport in server.transports:
-        transport.close()
+    for far_end in server.transports:
+        far_end.close()
 
 
 def connect(server, **settings):
@@ -200,7 +200,7 @@ def test_refusals_at_once_each_keep_their_reason(server):
 
 
 def test_a_host_that_falls_silent_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(link, "PROBE_SECONDS", 0.25)
+    monkeypatch.setattr(transport, "PROBE_SECONDS", 0.25)
     ssh, _ = connect(server)
     thaw = threading.Event()
     server.check_global_request = server.check_channel_direct_tcpip_request = lambda *_: thaw.wait()
@@ -211,13 +211,13 @@ def test_a_host_that_falls_silent_is_given_up(server, monkeypatch):
         thaw.set()
 
 
-def test_closing_ends_a_link_that_waits_to_read_and_to_write(server):
+def test_closing_ends_a_transport_that_waits_to_read_and_to_write(server):
     thaw, frozen = threading.Event(), threading.Event()
     server.check_global_request = lambda *_: frozen.set() or thaw.wait()
     (opened,) = connect(server)[0].connect()
 
     def flood():
-        with suppress(*link.BROKEN):
+        with suppress(*transport.BROKEN):
             for _ in range(10_000):
                 opened.send_ignore(30_000)
 

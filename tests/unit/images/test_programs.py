@@ -5,7 +5,7 @@ import pytest
 
 from lbforge.config.model import Images
 from lbforge.errors import InputError, LbforgeError
-from lbforge.images.programs import fetch_programs
+from lbforge.images.binaries.programs import fetch_programs
 from lbforge.progress import Progress
 from tests.unit.images.release_server import serving_releases
 

@@ -12,8 +12,8 @@ from lbforge.hosts.ssh.agent import AgentError
 from lbforge.hosts.ssh.certificates import RSA_SIGNATURES, SUFFIX, kind_of
 from lbforge.hosts.ssh.credentials import Identity, Offer
 from lbforge.hosts.ssh.known_hosts import fingerprint
-from lbforge.hosts.ssh.link import Link
 from lbforge.hosts.ssh.routes import Route
+from lbforge.hosts.ssh.transport import SshTransport
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class _Signer(PKey):
             return Message()
 
 
-def authenticate(link: Link, route: Route, offer: Offer) -> None:
+def authenticate(transport: SshTransport, route: Route, offer: Offer) -> None:
     tried: list[_Signer] = []
     further: list[str] = []
     offer = _permitted(route, offer)
@@ -51,7 +51,7 @@ def authenticate(link: Link, route: Route, offer: Offer) -> None:
         tried.append(_Signer(identity))
         asked = time.monotonic()
         try:
-            further = link.auth_publickey(route.user, tried[-1]) or further
+            further = transport.auth_publickey(route.user, tried[-1]) or further
         except BadAuthenticationType as error:
             if further:
                 break
@@ -61,25 +61,25 @@ def authenticate(link: Link, route: Route, offer: Offer) -> None:
                 hint="set PubkeyAuthentication yes in its sshd_config",
             ) from None
         except AuthenticationException:
-            if time.monotonic() - asked >= link.auth_timeout:
+            if time.monotonic() - asked >= transport.auth_timeout:
                 raise UnreachableError(f"{route.name}: sshd does not answer the login") from None
-        if link.is_authenticated():
+        if transport.is_authenticated():
             return
-        if not link.is_active() or (further and "publickey" not in further):
+        if not transport.is_active() or (further and "publickey" not in further):
             break
     if further:
         raise UnreachableError(
             f"{route.name}: sshd took the key, and also wants: {', '.join(further)}",
             hint="lbforge logs in with keys alone; see AuthenticationMethods in its sshd_config",
         )
-    if not link.is_active() and not link.farewell:
+    if not transport.is_active() and not transport.end_reason:
         # PAM explains an expired account or a host that is still booting in this way.
-        said = (link.get_banner() or b"").decode(errors="replace").strip()
+        said = (transport.get_banner() or b"").decode(errors="replace").strip()
         raise DroppedError(
             f"{route.name}: the connection ended during the login of {route.user}",
             details=said.splitlines()[-3:],
         )
-    raise _refusal(link, route, offer, tried)
+    raise _refusal(transport, route, offer, tried)
 
 
 def _permitted(route: Route, offer: Offer) -> Offer:
@@ -110,7 +110,9 @@ def _forbidding_keyword(route: Route, blob: bytes) -> str | None:
     return None
 
 
-def _refusal(link: Link, route: Route, offer: Offer, tried: list[_Signer]) -> UnreachableError:
+def _refusal(
+    transport: SshTransport, route: Route, offer: Offer, tried: list[_Signer]
+) -> UnreachableError:
     causes = [signer.failure for signer in tried if signer.failure]
     for identity in (signer.identity for signer in tried):
         certificate = identity.certificate
@@ -119,8 +121,10 @@ def _refusal(link: Link, route: Route, offer: Offer, tried: list[_Signer]) -> Un
     hint = "check the user and the key, and authorized_keys on the host"
     if any(signer.identity.certificate for signer in tried):
         hint = "check the certificate, and TrustedUserCAKeys in the host's sshd_config"
-    if link.farewell:
-        causes.append(f"it hung up after {len(tried)} of {len(offer.identities)}: {link.farewell}")
+    if transport.end_reason:
+        causes.append(
+            f"it hung up after {len(tried)} of {len(offer.identities)}: {transport.end_reason}"
+        )
         hint = "MaxAuthTries limits the tries; name the right key with ssh_key_path or IdentityFile"
     refused = f"{route.name}: sshd refused the key{'s' * (len(tried) > 1)} for user {route.user}"
     return UnreachableError(

@@ -15,9 +15,9 @@ from lbforge.errors import LbforgeError
 from lbforge.hosts.errors import DroppedError, HostError, UnreachableError
 from lbforge.hosts.ssh.credentials import Offer
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
-from lbforge.hosts.ssh.link import BROKEN, Link
 from lbforge.hosts.ssh.login import log_in
 from lbforge.hosts.ssh.routes import CONNECT_SECONDS, Route, host_and_port
+from lbforge.hosts.ssh.transport import BROKEN, SshTransport
 
 COMMAND_SECONDS = 30
 MAX_CONNECTIONS = 32
@@ -51,31 +51,31 @@ class SshConnection:
         self.jump = jump
         self._offer = offer
         self._host_keys = host_keys
-        self._links: tuple[Link, ...] = ()
+        self._transports: tuple[SshTransport, ...] = ()
         self._connecting = threading.Lock()
         self._failure: LbforgeError | None = None
         self._ended = False
 
-    def connect(self) -> tuple[Link, ...]:
+    def connect(self) -> tuple[SshTransport, ...]:
         """The open connections; a new one if there is none."""
-        if links := self._open_links():
-            return links
+        if transports := self._open_transports():
+            return transports
         earlier = self._failure
         with self._connecting:
             # Those who queued behind a login that failed need not each wait for their own.
             if self._failure and self._failure is not earlier:
                 raise self._failure
-            if not self._open_links():
+            if not self._open_transports():
                 try:
-                    self._links = (self._log_in(),)
+                    self._transports = (self._log_in(),)
                 except LbforgeError as error:
                     self._failure = error
                     raise
-            return self._links
+            return self._transports
 
     def close(self) -> None:
-        for link in self._links:
-            link.close()
+        for transport in self._transports:
+            transport.close()
 
     def end(self) -> None:
         """Close for good: work that nobody waits for must not log in again."""
@@ -84,9 +84,9 @@ class SshConnection:
 
     def forward(self, address: str, port: int, seconds: float = CONNECT_SECONDS) -> Channel:
         """A TCP connection made by sshd. Raises ConnectionError if it cannot make one."""
-        link, place = self.connect()[0], host_and_port(address, port)
+        transport, place = self.connect()[0], host_and_port(address, port)
         try:
-            return link.forward(address, port, seconds)
+            return transport.forward(address, port, seconds)
         except ChannelException as error:
             if error.code != OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED:
                 raise ConnectionRefusedError(f"no connection to {place}: {error.text}") from None
@@ -95,8 +95,8 @@ class SshConnection:
                 hint="see AllowTcpForwarding and PermitOpen in its sshd_config",
             ) from None
         except BROKEN:
-            if link.has_ended():
-                raise self._loss(link, f"while connecting to {place}") from None
+            if transport.has_ended():
+                raise self._loss(transport, f"while connecting to {place}") from None
             raise UnreachableError(f"{self.name}: no answer from {place}") from None
 
     @retry_dropped
@@ -138,20 +138,20 @@ class SshConnection:
 
     def suspect(self, when: str) -> Callable[[], None]:
         """A check to call if a channel breaks. It raises if an SSH connection has ended since."""
-        before = self._links
-        ended = {link for link in before if not link.is_active()}
+        before = self._transports
+        ended = {transport for transport in before if not transport.is_active()}
 
         def check() -> None:
-            for link in dict.fromkeys((*before, *self._links)):
-                if link not in ended and link.has_ended():
-                    raise self._loss(link, when) from None
+            for transport in dict.fromkeys((*before, *self._transports)):
+                if transport not in ended and transport.has_ended():
+                    raise self._loss(transport, when) from None
 
         return check
 
-    def _open_links(self) -> tuple[Link, ...]:
-        return tuple(link for link in self._links if link.is_active())
+    def _open_transports(self) -> tuple[SshTransport, ...]:
+        return tuple(transport for transport in self._transports if transport.is_active())
 
-    def _log_in(self) -> Link:
+    def _log_in(self) -> SshTransport:
         if self._ended:
             raise UnreachableError(f"{self.name}: the command has ended")
         forward = self._through_jump if self.jump else None
@@ -169,23 +169,23 @@ class SshConnection:
     def _open_session(self) -> Channel:
         """MaxSessions counts for each connection, so when all are full, there is one more."""
         while True:
-            links = self.connect()
-            for link in sorted(links, key=lambda link: link.load):
-                if channel := link.session(self.route.seconds):
+            transports = self.connect()
+            for transport in sorted(transports, key=lambda transport: transport.load):
+                if channel := transport.session(self.route.seconds):
                     return channel
             with self._connecting:
-                if self._open_links() != links:
+                if self._open_transports() != transports:
                     continue
-                if len(links) >= MAX_CONNECTIONS:
+                if (count := len(transports)) >= MAX_CONNECTIONS:
                     raise DroppedError(
-                        f"{self.name}: {len(links)} SSH connections are all at sshd's MaxSessions"
+                        f"{self.name}: {count} SSH connections are all at sshd's MaxSessions"
                     )
-                log.debug("%s: at MaxSessions; opening connection %d", self.name, len(links) + 1)
-                link = self._log_in()
+                log.debug("%s: at MaxSessions; opening connection %d", self.name, count + 1)
+                transport = self._log_in()
                 try:
-                    channel = link.session(self.route.seconds)
+                    channel = transport.session(self.route.seconds)
                 finally:
-                    self._links = (*links, link)
+                    self._transports = (*transports, transport)
                 if channel is None:
                     self.close()
                     raise HostError(
@@ -214,8 +214,8 @@ class SshConnection:
                 hint="check the user's shell and its profile, and any ForceCommand",
             )
 
-    def _loss(self, link: Link, when: str) -> DroppedError:
-        reason = f": {link.farewell}" if link.farewell else ""
+    def _loss(self, transport: SshTransport, when: str) -> DroppedError:
+        reason = f": {transport.end_reason}" if transport.end_reason else ""
         error = DroppedError(f"{self.name}: the SSH connection was lost {when}{reason}")
         log.debug("%s", error.message)
         return error

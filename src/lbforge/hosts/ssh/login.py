@@ -19,9 +19,9 @@ from lbforge.hosts.ssh.authentication import authenticate
 from lbforge.hosts.ssh.certificates import SUFFIX
 from lbforge.hosts.ssh.credentials import Offer
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
-from lbforge.hosts.ssh.link import BROKEN, Link
 from lbforge.hosts.ssh.proxy import ProxyCommand
 from lbforge.hosts.ssh.routes import Route
+from lbforge.hosts.ssh.transport import BROKEN, SshTransport
 
 Forward = Callable[[str, int, float], Channel]
 """Has a jump host connect to an address and a port, within some seconds."""
@@ -42,7 +42,9 @@ class _SilentProxyError(DroppedError):
     """A ProxyCommand ended without a word, as nc does for a dead host."""
 
 
-def log_in(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None) -> Link:
+def log_in(
+    route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None
+) -> SshTransport:
     failures: list[LbforgeError] = []
 
     def has_had_enough(_: object) -> bool:
@@ -56,7 +58,7 @@ def log_in(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forwar
         reraise=True,
     )
 
-    def attempt() -> Link:
+    def attempt() -> SshTransport:
         was_turned_away = failures and not isinstance(failures[-1], _SilentProxyError)
         turns = _LATER_TRIES if was_turned_away else _FIRST_TRIES
         with turns if route.command else nullcontext():
@@ -77,40 +79,47 @@ def log_in(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forwar
         raise UnreachableError(error.message, details=error.details, hint=hint) from None
 
 
-def _attempt(route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None) -> Link:
+def _attempt(
+    route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None
+) -> SshTransport:
     log.debug("%s: connecting to %s%s", route.name, route.place, _way(route))
     proxy = None
     try:
         proxy = ProxyCommand(route.command) if route.command else None
-        link = Link(proxy.socket if proxy else _open_socket(route, forward))
+        transport = SshTransport(proxy.socket if proxy else _open_socket(route, forward))
     except OSError as error:
         raise _unreached(route, error) from None
     deadline = time.monotonic() + route.seconds
     try:
-        _choose_algorithms(link, route, host_keys)
-        link.banner_timeout, link.auth_timeout = route.seconds, route.seconds + SIGN_SECONDS
-        link.start_client(timeout=route.seconds * 2)
-        shown = link.get_remote_server_key()
-        log.debug("%s: %s shows %s", route.name, link.remote_version, shown.fingerprint)
-        if not route.rules.allowed("HostKeyAlgorithms", [link.host_key_type or ""]):
+        _choose_algorithms(transport, route, host_keys)
+        transport.banner_timeout, transport.auth_timeout = (
+            route.seconds,
+            route.seconds + SIGN_SECONDS,
+        )
+        transport.start_client(timeout=route.seconds * 2)
+        shown = transport.get_remote_server_key()
+        log.debug("%s: %s shows %s", route.name, transport.remote_version, shown.fingerprint)
+        if not route.rules.allowed("HostKeyAlgorithms", [transport.host_key_type or ""]):
             # paramiko adds the certificate of each type to its offer.
             raise IncompatiblePeer("it has no host key that HostKeyAlgorithms allows")
-        host_keys.check(route, shown, link.getpeername()[0] if route.is_direct else None)
-        authenticate(link, route, offer)
+        host_keys.check(route, shown, transport.getpeername()[0] if route.is_direct else None)
+        authenticate(transport, route, offer)
     except BaseException as error:
-        link.close()
+        transport.close()
         if isinstance(error, IncompatiblePeer):
             raise UnreachableError(f"{route.name}: {error}") from None
         if isinstance(error, BROKEN):
-            raise _broken(route, link, proxy, error, late=time.monotonic() >= deadline) from None
+            raise _broken(
+                route, transport, proxy, error, late=time.monotonic() >= deadline
+            ) from None
         raise
     log.debug("%s: logged in as %s", route.name, route.user)
-    link.watch()
-    return link
+    transport.watch()
+    return transport
 
 
-def _choose_algorithms(link: Link, route: Route, host_keys: HostKeyPolicy) -> None:
-    options, allowed = link.get_security_options(), route.rules.allowed
+def _choose_algorithms(transport: SshTransport, route: Route, host_keys: HostKeyPolicy) -> None:
+    options, allowed = transport.get_security_options(), route.rules.allowed
     macs = allowed("MACs", options.digests)
     # GCM needs no separate MAC, which speeds up image delivery.
     ciphers = [cipher for cipher in allowed("Ciphers", options.ciphers) if macs or "gcm" in cipher]
@@ -125,10 +134,10 @@ def _choose_algorithms(link: Link, route: Route, host_keys: HostKeyPolicy) -> No
     }.items():
         if not chosen:
             raise IncompatiblePeer(f"lbforge supports none of the SSH config's {keyword}")
-    link.disabled_algorithms = {
+    transport.disabled_algorithms = {
         "pubkeys": [
             name
-            for name in link.preferred_pubkeys
+            for name in transport.preferred_pubkeys
             if not allowed("PubkeyAcceptedAlgorithms", [name, name + SUFFIX])
         ]
     }
@@ -158,12 +167,17 @@ def _unreached(route: Route, error: OSError) -> UnreachableError:
 
 
 def _broken(
-    route: Route, link: Link, proxy: ProxyCommand | None, error: Exception, *, late: bool
+    route: Route,
+    transport: SshTransport,
+    proxy: ProxyCommand | None,
+    error: Exception,
+    *,
+    late: bool,
 ) -> UnreachableError:
-    failed, said = f"{route.name}: the SSH handshake failed", link.first_line.strip()[:200]
+    failed, said = f"{route.name}: the SSH handshake failed", transport.first_line.strip()[:200]
     kind = UnreachableError if late else DroppedError
-    if link.remote_version:
-        reason = link.farewell or str(error) or "the connection ended"
+    if transport.remote_version:
+        reason = transport.end_reason or str(error) or "the connection ended"
         return kind(f"{failed}: {'sshd stopped answering' if late else reason}")
     if proxy and not said and (words := "; ".join(proxy.last_words())):
         kind = kind if _TURNED_AWAY.search(words) else UnreachableError

@@ -13,9 +13,9 @@ from lbforge.cache import cache_dir
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions, versions_for
 from lbforge.config.sections.versions import CompanionVersions
-from lbforge.images import conda, upstream
+from lbforge.images.binaries import conda, upstream
+from lbforge.images.binaries.programs import names_of
 from lbforge.images.files import scratch, sha256_of
-from lbforge.images.programs import names_of
 from lbforge.lab.software import testing
 from lbforge.lab.software.builder import BASE_IMAGE
 from lbforge.lab.system import architecture, locked, write_file

@@ -9,7 +9,8 @@ from pathlib import Path
 from lbforge.cache import cache_dir
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
-from lbforge.images import store, upstream
+from lbforge.images import store
+from lbforge.images.binaries import upstream
 from lbforge.images.build import build_images
 from lbforge.images.catalog import image_set
 from lbforge.images.files import scratch

@@ -51,7 +51,7 @@ class _Observer(Packetizer):
     def __init__(self, sock: socket.socket | Channel) -> None:
         super().__init__(_BufferedSocket(sock))  # type: ignore[arg-type]
         self.messages = 0
-        self.first_line = self.farewell = ""
+        self.first_line = self.end_reason = ""
         self.opening = threading.local()
         """`number` is that of the channel that this thread last asked for."""
         self.refusals: dict[int, ChannelException] = {}
@@ -77,12 +77,12 @@ class _Observer(Packetizer):
             self.refusals[number] = ChannelException(code, _text(fields))
         elif kind == MSG_DISCONNECT:
             message.get_int()  # The reason's code.
-            self.farewell = _text(message)
+            self.end_reason = _text(message)
             raise EOFError
         return kind, message
 
 
-class Link(Transport):
+class SshTransport(Transport):
     packetizer: _Observer
 
     def __init__(self, sock: Any) -> None:
@@ -92,9 +92,9 @@ class Link(Transport):
         self._ended = threading.Event()
 
     @property
-    def farewell(self) -> str:
+    def end_reason(self) -> str:
         """Why it ended, if that is known."""
-        return self.packetizer.farewell
+        return self.packetizer.end_reason
 
     @property
     def first_line(self) -> str:
@@ -125,7 +125,7 @@ class Link(Transport):
 
     def watch(self) -> None:
         """End it when the host falls silent, which TCP takes a quarter of an hour to notice."""
-        # paramiko would wake ten times a second to look for the end, on each of hundreds of links.
+        # paramiko would wake ten times a second for each of hundreds of hosts, to look for the end.
         self.sock.settimeout(None)
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -147,7 +147,7 @@ class Link(Transport):
             silent = silent + 1 if self.packetizer.messages == heard else 0
             heard = self.packetizer.messages
             if silent >= MAX_SILENT_PROBES:
-                self.packetizer.farewell = f"no answer for {PROBE_SECONDS * silent:.0f} s"
+                self.packetizer.end_reason = f"no answer for {PROBE_SECONDS * silent:.0f} s"
                 self.close()
                 return
             # Sending may block for as long as the silence lasts.

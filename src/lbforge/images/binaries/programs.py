@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from lbforge.cache import cache_dir
 from lbforge.config.model import Images
 from lbforge.errors import InputError
-from lbforge.images import conda, upstream
+from lbforge.images.binaries import conda, upstream
 from lbforge.images.files import find_sealed, publish_sealed, scratch
 from lbforge.progress import Progress
 

@@ -1,0 +1,1 @@
+"""The released programs that go into images."""
