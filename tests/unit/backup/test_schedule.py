@@ -79,8 +79,13 @@ def test_a_drill_and_its_original_share_a_bucket_and_each_expires_its_own(tmp_pa
     assert [entry.name for entry in shared.bucket.entries()] == kept
 
 
-def test_archives_from_before_encryption_never_reach_the_bucket(directory, monkeypatch):
-    monkeypatch.setattr("lbforge.backup.database.encrypted", lambda chunks, _: chunks)
+def test_archives_from_before_encryption_never_reach_the_bucket(
+    directory, tmp_path_factory, monkeypatch
+):
+    age = tmp_path_factory.mktemp("bin") / "age"
+    age.write_text("#!/bin/sh\nexec cat")
+    age.chmod(0o755)
+    monkeypatch.setenv("PATH", str(age.parent), prepend=os.pathsep)
     directory.save("by-hand", KIT, whole(), 0)
     for days in (1, 2):
         SCHEDULE.keep(directory, KIT, whole, days * DAY)

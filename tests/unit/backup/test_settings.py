@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 from pathlib import Path
 
 import pyrage
@@ -126,7 +127,7 @@ def test_flags_win_over_the_file_and_the_file_over_the_environment(monkeypatch):
 def test_bad_usage_is_refused_before_any_host_is_asked(
     tmp_path, monkeypatch, arguments, status, message
 ):
-    monkeypatch.setattr("lbforge.cluster.connection.connect", None)
+    monkeypatch.setattr(socket, "create_connection", None)
     (tmp_path / "cluster.yml").write_text(config_text())
     done = CliRunner().invoke(app, ["etcd", *arguments.split(), f"--config={tmp_path}/cluster.yml"])
     assert (done.exit_code, message in done.output) == (status, True), done.output

@@ -11,6 +11,7 @@ from lbforge.config.loader import parse_config
 from lbforge.config.paths import HostPaths
 from lbforge.errors import InputError
 from lbforge.hosts import fleet
+from lbforge.hosts.ssh.config import SshConfig
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.hosts.ssh.routes import Router
 from lbforge.progress import Progress
@@ -143,11 +144,11 @@ def test_a_proxy_that_cannot_be_used_is_left_out_and_the_rest_holds(cluster):
         only_route(cluster(text))
 
 
-def test_the_systems_config_counts_wherever_home_is(cluster, dot_ssh, monkeypatch):
+def test_the_systems_config_counts_wherever_home_is(dot_ssh):
     (dot_ssh / "system").write_text("RequiredRSASize 4096\nUser nobody")
-    monkeypatch.setattr("lbforge.hosts.ssh.config.SYSTEM_CONFIG", str(dot_ssh / "system"))
-    route = only_route(cluster(f"{ALIAS}Host other\n Port 1"))
-    assert (route.user, route.rules.least_rsa_bits) == ("ops", 4096)
+    (dot_ssh / "config").write_text("Host cp1\n User ops\nHost other\n Port 1")
+    options = SshConfig(None, str(dot_ssh / "system")).options("cp1", {})
+    assert (options["user"], options["requiredrsasize"]) == (["ops"], ["4096"])
 
 
 def test_a_user_name_never_reaches_a_shell(cluster, dot_ssh):

@@ -22,7 +22,7 @@ from lbforge.hosts.ssh import transport
 from lbforge.hosts.ssh.client import ForwardingForbiddenError, SshConnection
 from lbforge.hosts.ssh.credentials import Credentials
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
-from lbforge.hosts.ssh.login import ATTEMPTS
+from lbforge.hosts.ssh.login import ATTEMPTS, log_in
 from lbforge.hosts.ssh.routes import Router
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
@@ -99,12 +99,12 @@ def connect(server, **settings):
     return SshConnection(route, Credentials().offer_for(route), policy), node
 
 
-def failed_login(node):
+def failed_login(node, **options):
     node = node.model_copy(update={"ssh_key": SecretStr(new_private_text())})
     route = Router(ClusterConfig(nodes=()), Progress()).to(node)
     policy = HostKeyPolicy({}, accept=(), strict=False)
     with pytest.raises(UnreachableError) as failure:
-        SshConnection(route, Credentials().offer_for(route), policy).connect()
+        log_in(route, Credentials().offer_for(route), policy, None, **options)
     return failure.value
 
 
@@ -305,12 +305,11 @@ def test_a_port_from_the_ssh_config_is_a_changed_route(server, dot_ssh):
     ],
 )
 def test_only_a_proxy_command_that_was_turned_away_queues_for_retries(
-    server, dot_ssh, monkeypatch, words, runs, queued, cause
+    server, dot_ssh, words, runs, queued, cause
 ):
-    monkeypatch.setattr("lbforge.hosts.ssh.login._LATER_TRIES", queue := MagicMock())
     script = f"echo >>{dot_ssh}/runs; echo {words} >&2; exit 3"
     (dot_ssh / "config").write_text(f"ProxyCommand sh -c '{script}'")
-    error = failed_login(connect(server)[1])
+    error = failed_login(connect(server)[1], later_tries=(queue := MagicMock()))
     assert cause in error.message
     assert "MaxStartups" not in str(error)
     assert (len((dot_ssh / "runs").read_text()), queue.__enter__.call_count) == (runs, queued)

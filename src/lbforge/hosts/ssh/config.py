@@ -30,9 +30,10 @@ class SshConfigError(InputError):
 
 
 class SshConfig:
-    def __init__(self, setting: str | None) -> None:
+    def __init__(self, setting: str | None, system_config: str = SYSTEM_CONFIG) -> None:
         """`setting` is the cluster file's: a file, "none", or None for the usual files."""
         setting = os.environ.get(OVERRIDE) or setting
+        self._system_config = system_config
         self.is_named = setting is not None
         self._ssh = shutil.which("ssh")
         self._file = Path(setting or "~/.ssh/config").expanduser()
@@ -72,7 +73,7 @@ class SshConfig:
             # ssh looks in the account's home whatever HOME says; our other paths follow HOME.
             # With -F it would leave the system's config out.
             with tempfile.NamedTemporaryFile("w") as both:
-                both.write(f'Include "{self._file}" {SYSTEM_CONFIG}\n')
+                both.write(f'Include "{self._file}" {self._system_config}\n')
                 both.flush()
                 yield "-F", both.name
 

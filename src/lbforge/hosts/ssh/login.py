@@ -43,7 +43,11 @@ class _SilentProxyError(DroppedError):
 
 
 def log_in(
-    route: Route, offer: Offer, host_keys: HostKeyPolicy, forward: Forward | None
+    route: Route,
+    offer: Offer,
+    host_keys: HostKeyPolicy,
+    forward: Forward | None,
+    later_tries: threading.Semaphore = _LATER_TRIES,
 ) -> SshTransport:
     failures: list[LbforgeError] = []
 
@@ -60,7 +64,7 @@ def log_in(
 
     def attempt() -> SshTransport:
         was_turned_away = failures and not isinstance(failures[-1], _SilentProxyError)
-        turns = _LATER_TRIES if was_turned_away else _FIRST_TRIES
+        turns = later_tries if was_turned_away else _FIRST_TRIES
         with turns if route.command else nullcontext():
             try:
                 return _attempt(route, offer, host_keys, forward)
