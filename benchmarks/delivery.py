@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from benchmarks.figures import Figures
-from lbforge.cluster.deliver import deliver
+from lbforge.cluster.images.deliver import deliver
 from lbforge.progress import Progress
 from tests.lab.delivery import session_with, software_of, uplink_bytes
 from tests.lab.harness import Lab, started_lab

@@ -20,7 +20,7 @@ import docker
 from benchmarks.finish import holds
 from benchmarks.lab_hosts import disk, operator_tls, with_role
 from lbforge.balancer.haproxy import API_PORT
-from lbforge.cluster.desired import imagine_cluster
+from lbforge.cluster.desired.state import imagine_cluster
 from lbforge.config.loader import load_config
 from lbforge.parallel import run_each
 from lbforge.plan.container import CLUSTER_LABEL

@@ -4,8 +4,9 @@ import json
 from contextlib import contextmanager
 from pathlib import Path
 
-from lbforge.cluster.connection import Trust, open_session
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.connection import open_session
+from lbforge.cluster.desired.state import choose_software
+from lbforge.cluster.transport import OverSsh
 from lbforge.config.loader import load_config
 from lbforge.images import digests, store
 from lbforge.lab.network import BRIDGE
@@ -46,5 +47,5 @@ def plant(lab, host, reference):
 
 @contextmanager
 def session_with(lab, progress):
-    with open_session(load_config(lab.config), Trust(), progress) as session:
+    with open_session(load_config(lab.config), OverSsh(), progress) as session:
         yield session

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from lbforge.cluster.deliver import ARCHITECTURES
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.desired.state import choose_software
+from lbforge.cluster.images.deliver import ARCHITECTURES
 from lbforge.config.loader import load_config
 from lbforge.images import store
 from tests.authority import Authority

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from lbforge.cluster.deliver import deliver, engines_of
+from lbforge.cluster.images.deliver import deliver, engines_of
 from lbforge.images import pulls, store
 from lbforge.lab.system import architecture
 from tests.lab import registries

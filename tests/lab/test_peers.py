@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.cluster.deliver import deliver
+from lbforge.cluster.images.deliver import deliver
 from lbforge.hosts.errors import HostError
 from lbforge.images import peers, store
 from lbforge.lab.system import architecture

@@ -88,7 +88,7 @@ def a_move_needs_a_host_and_releases_the_old_service(lab, management):
     assert "would move Service first/prod-control-plane" in lab.lbforge("up", status=3).stderr
     assert management.everything("second") == []
     lab.set(f"{KEY}.host", FIRST)
-    assert "Service first/prod-control-plane (release)" in objects(lab.json("plan"))
+    assert "removal of Service first/prod-control-plane" in objects(lab.json("plan"))
     lab.lbforge("up")
     assert management.everything("first") == []
     assert address_of(management.services("second")[0]) == FIRST
@@ -197,7 +197,10 @@ class TestCluster:
         with lab.reverted(), written(path, path.read_text().replace(":16443", ":16444")):
             with lab.edited() as document:
                 document["nodes"][0]["labels"] = {"a": "b"}
-            assert "the hosts are done, but not the Service" in lab.lbforge("up", status=1).stderr
+            assert (
+                "the hosts can be changed, but not the Service"
+                in lab.lbforge("up", status=1).stderr
+            )
             assert "gone for good" in lab.lbforge("remove", "--force", status=1).stderr
             node = json.loads(lab.kubectl("--context=prod-cp1", "get", "node/cp1", "--output=json"))
             assert node["metadata"]["labels"]["a"] == "b"

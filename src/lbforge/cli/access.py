@@ -51,8 +51,10 @@ def grant(
         except ValueError as error:
             raise InputError(f"--ttl: {error}") from None
         loaded = load_config(config)
-        trust = inputs.trust(loaded, accept, strict)
-        made, document = grant_access(loaded, trust, out.progress, name, role, namespace, lifetime)
+        transport = inputs.transport(loaded, accept, strict)
+        made, document = grant_access(
+            loaded, transport, out.progress, name, role, namespace, lifetime
+        )
         out.progress.note(f"{name} has the role {role} until {_moment(made.expires)}")
         out.result(document, as_yaml(document).rstrip())
 
@@ -67,8 +69,7 @@ def list_access(
     with reporting(output) as out:
         from lbforge.cli.reports.cluster import table
         from lbforge.cluster.connection import existing_state
-        from lbforge.cluster.kubeconfig import admin_pair
-        from lbforge.commands.access import working_grants
+        from lbforge.cluster.kubeconfig import admin_pair, working_grants
         from lbforge.config.loader import load_config
         from lbforge.pki.admissions import ADMIN
         from lbforge.pki.certificates import expiry_of
@@ -104,7 +105,7 @@ def revoke(
         from lbforge.pki.rotation import NEW_REQUESTS
 
         loaded = load_config(config)
-        path = revoke_access(loaded, inputs.trust(loaded, accept, strict), out.progress, name)
+        path = revoke_access(loaded, inputs.transport(loaded, accept, strict), out.progress, name)
         text = f"Revoked {name}."
         if name == ADMIN:
             text += f" Wrote a new {path}." if path else f" For a new kubeconfig, {NEW_REQUESTS}."

@@ -116,17 +116,18 @@ def _converge(
     with reporting(output) as out:
         from lbforge.cli import inputs
         from lbforge.cli.reports.cluster import outcome_report
-        from lbforge.commands.up import Request, converge
+        from lbforge.commands.converge import converge
+        from lbforge.commands.request import Request
         from lbforge.config.loader import load_config
 
         config = inputs.bundled(load_config(path), bundle, command, out.progress)
         request = Request(
             command,
-            inputs.trust(config, accept, strict),
+            inputs.transport(config, accept, strict),
             inputs.strategy(*limits),
             inputs.restart(config, *only) if only else None,
             check_ports,
-            (lambda erasures: None) if yes else partial(_confirm_erasures, out),
+            allow_erasures=(lambda erasures: None) if yes else partial(_confirm_erasures, out),
             workers_only=workers_only,
             certificates=inputs.certificates(config, *certificates),
         )
@@ -134,7 +135,7 @@ def _converge(
 
 
 def _confirm_erasures(out: Output, erasures: Sequence[str]) -> None:
-    from lbforge.commands.up import withhold_consent
+    from lbforge.commands.request import withhold_consent
 
     if not sys.stdin.isatty():
         withhold_consent(erasures)
@@ -165,9 +166,9 @@ def remove(
         if not force:
             data = "its files" if loaded.services.etcd.is_external else "its etcd data"
             _confirm_removal(out, loaded.cluster_name, [node.name for node in loaded.nodes], data)
-        trust = inputs.trust(loaded, accept, strict)
+        transport = inputs.transport(loaded, accept, strict)
         cleaned = remove_cluster(
-            loaded, trust, out.progress, cluster_id=cluster_id, break_lock=break_lock
+            loaded, transport, out.progress, cluster_id=cluster_id, break_lock=break_lock
         )
         text = (
             f"Removed the cluster from {', '.join(cleaned)}."
@@ -209,7 +210,7 @@ def drain_node(
         loaded = load_config(config)
         name = inputs.host_name(loaded, host)
         strategy = inputs.strategy(max_unavailable, max_controlplane, max_worker)
-        drain_host(loaded, name, inputs.trust(loaded, accept, strict), strategy, out.progress)
+        drain_host(loaded, name, inputs.transport(loaded, accept, strict), strategy, out.progress)
         text = f"{name} is drained. Bring it back with `lbforge node uncordon {name}`."
         out.result({"host": name, "cordoned": True}, text)
 
@@ -229,7 +230,7 @@ def uncordon_node(
 
         loaded = load_config(config)
         name = inputs.host_name(loaded, host)
-        uncordon_host(loaded, name, inputs.trust(loaded, accept, strict), out.progress)
+        uncordon_host(loaded, name, inputs.transport(loaded, accept, strict), out.progress)
         out.result({"host": name, "cordoned": False}, f"{name} is back in service.")
 
 

@@ -32,7 +32,7 @@ def hosts(ctx: typer.Context) -> list[str]:
 
 def services(ctx: typer.Context) -> list[str]:
     """Those that the file gives to the host, if one has been named."""
-    from lbforge.cluster.desired import imagine_cluster
+    from lbforge.cluster.desired.state import imagine_cluster
     from lbforge.plan.hosts import plan_hosts
 
     if (config := _config(ctx)) is None:

@@ -58,8 +58,8 @@ def logs(
         loaded = load_config(config)
         name, process = inputs.host_name(loaded, host), inputs.process_name(service)
         query = LogQuery(follow, tail, moment, timestamps)
-        trust = inputs.trust(loaded, accept, strict)
-        batches = read_log(loaded, trust, name, process, query, within)
+        transport = inputs.transport(loaded, accept, strict)
+        batches = read_log(loaded, transport, name, process, query, within)
         if output is o.Format.JSON:
             lines = [line for batch in batches for line in batch]
             out.result({"host": name, "service": process, "lines": lines}, "")
@@ -105,15 +105,15 @@ def support_bundle(
     with reporting(output) as out:
         from lbforge.backup.names import stamp
         from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import preview_report, status_report
+        from lbforge.cli.reports.cluster import plan_report, status_report
         from lbforge.commands.support.collect import Reports, write_bundle
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
         path = file or Path(f"lbforge-support-{stamp(time.time())}.tar.gz")
-        reports = Reports(lambda s: status_report(s)[0], lambda p: preview_report(p)[0])
-        trust = inputs.trust(loaded, accept, strict)
-        bundle = write_bundle(loaded, trust, out.progress, path, tail, reports)
+        reports = Reports(lambda s: status_report(s)[0], lambda p: plan_report(p)[0])
+        transport = inputs.transport(loaded, accept, strict)
+        bundle = write_bundle(loaded, transport, out.progress, path, tail, reports)
         missing = [{"part": part, "reason": why} for part, why in sorted(bundle.missing.items())]
         for gap in missing:
             out.progress.warn(f"the bundle lacks {gap['part']}: {gap['reason']}")

@@ -14,8 +14,8 @@ from lbforge.cli.output import Output, reporting
 from lbforge.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
-    from lbforge.commands.etcd.opening import Snapshot
     from lbforge.config.model import ClusterConfig
+    from lbforge.phases.restore.snapshot import Snapshot
 
 
 def _text(name: str, metavar: str, summary: str) -> object:
@@ -64,9 +64,9 @@ def snapshot_save(
             raise InputError(f"--file {file}: expected a file's name, in a directory that exists")
         loaded = load_config(config)
         flags = S3Flags(s3, endpoint, ca, bucket_name, folder, region, access_key, secret_key)
-        trust = inputs.trust(loaded, accept, strict)
+        transport = inputs.transport(loaded, accept, strict)
         bucket = flags.bucket(loaded)
-        saved = save_snapshot(loaded, trust, out.progress, name, file, bucket, force=force)
+        saved = save_snapshot(loaded, transport, out.progress, name, file, bucket, force=force)
         lines = [f"Saved {name}:", *(f"  {place}" for place in saved.places)]
         if not saved.encrypted:
             lines.append("It holds the cluster's keys, and is not encrypted.")
@@ -111,11 +111,11 @@ def snapshot_list(
 
         loaded = load_config(config)
         flags = S3Flags(s3, endpoint, ca, bucket_name, folder, region, access_key, secret_key)
-        bucket, trust = flags.bucket(loaded), inputs.trust(loaded, accept, strict)
+        bucket, transport = flags.bucket(loaded), inputs.transport(loaded, accept, strict)
         copies, gaps = (
             (in_bucket(bucket), [])
             if s3 and bucket
-            else list_snapshots(loaded, trust, out.progress, bucket)
+            else list_snapshots(loaded, transport, out.progress, bucket)
         )
         for gap in gaps:
             out.progress.warn(gap)
@@ -176,7 +176,7 @@ def snapshot_restore(
             raise RefusedError("there is no terminal to ask on", hint="pass --yes to restore")
         done = restore_snapshot(
             inputs.bundled(loaded, bundle, "restore", out.progress),
-            inputs.trust(loaded, accept, strict),
+            inputs.transport(loaded, accept, strict),
             out.progress,
             Source(file.name if file else str(name), file, bucket if s3 else None, keys),
             lambda snapshot, dropped: None if yes else _ask(out, loaded, snapshot, dropped),
@@ -221,7 +221,7 @@ def defrag(
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        done = defragment(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        done = defragment(loaded, inputs.transport(loaded, accept, strict), out.progress)
         rows = [(m.host, megabytes(m.bytes_before), megabytes(m.bytes_after)) for m in done]
         out.result(
             {"members": list(map(asdict, done))}, table([("HOST", "BEFORE", "AFTER"), *rows])

@@ -88,8 +88,8 @@ def save(
         from lbforge.config.loader import load_config
 
         cluster = load_config(config)
-        trust = inputs.trust(cluster, accept, strict)
-        saved = save_bundle(cluster, file, _names(arch) or ["amd64"], trust, out.progress)
+        transport = inputs.transport(cluster, accept, strict)
+        saved = save_bundle(cluster, file, _names(arch) or ["amd64"], transport, out.progress)
         images = [{"reference": image.reference, "arch": image.arch} for image in saved.images]
         size = saved.file.stat().st_size
         out.result(
@@ -124,8 +124,11 @@ def push(
         from lbforge.config.loader import load_config
 
         cluster = load_config(config)
-        target, trust = _target(cluster, registry, user), inputs.trust(cluster, accept, strict)
-        pushed = push_images(cluster, target, bundle, _names(arch), trust, out.progress)
+        target, transport = (
+            _target(cluster, registry, user),
+            inputs.transport(cluster, accept, strict),
+        )
+        pushed = push_images(cluster, target, bundle, _names(arch), transport, out.progress)
         rows = [
             (p.name, ", ".join(p.architectures), f"{p.bytes_sent / 1e6:.0f} MB") for p in pushed
         ]

@@ -5,16 +5,17 @@ from collections.abc import Collection
 from pathlib import Path
 
 from lbforge.cluster.certificates.directory import CertDirectory
-from lbforge.cluster.connection import Trust
-from lbforge.cluster.strategy import Strategy
+from lbforge.cluster.connection import Transport
+from lbforge.cluster.desired.restart import Restart
+from lbforge.cluster.desired.strategy import Strategy
+from lbforge.cluster.transport import OverSsh
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import certificates_path, earlier_certificates_path
 from lbforge.errors import InputError
-from lbforge.phases.processes import Restart
 from lbforge.pki.rotation import NEW_REQUESTS
-from lbforge.plan.hosts import CERTIFICATE_HOLDERS
 from lbforge.plan.waves import STAGES
 from lbforge.progress import Progress
+from lbforge.services.components import CERTIFICATE_HOLDERS
 
 # RKE's names in the cluster file, beside the containers' own.
 _SERVICE_ALIASES = {
@@ -37,9 +38,11 @@ def host_name(config: ClusterConfig, given: str) -> str:
     return names[_known("host", given.lower(), names)]
 
 
-def trust(config: ClusterConfig, accept: list[str] | None, strict: bool) -> Trust:
+def transport(config: ClusterConfig, accept: list[str] | None, strict: bool) -> Transport:
     bastion = {"bastion", config.bastion_host.address} if config.bastion_host else set()
-    return Trust(tuple(h if h in bastion else host_name(config, h) for h in accept or ()), strict)
+    return OverSsh(
+        tuple(h if h in bastion else host_name(config, h) for h in accept or ()), strict
+    )
 
 
 def bundled(

@@ -33,9 +33,12 @@ def plan(
     """Show what `up` would do. Changes nothing."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import preview_report
-        from lbforge.commands.plan import preview, preview_offline
+        from lbforge.cli.reports.cluster import offline_report, plan_report
+        from lbforge.commands.converge import preview
+        from lbforge.commands.offline_plan import offline_plan
+        from lbforge.commands.request import Request
         from lbforge.config.loader import load_config
+        from lbforge.engine.steps import Undecided, alterations
 
         if offline and check:
             raise InputError("--check compares with the hosts, so it cannot go with --offline")
@@ -43,21 +46,19 @@ def plan(
             raise InputError("certificates are checked against the hosts, so not with --offline")
         loaded = load_config(config)
         if offline:
-            found = preview_offline(loaded, out.progress)
-        else:
-            strategy = inputs.strategy(max_unavailable, max_controlplane, max_worker, drain)
-            found = preview(
-                loaded,
-                inputs.trust(loaded, accept, strict),
-                strategy,
-                out.progress,
-                refresh=upgrade,
-                certificates=inputs.certificates(loaded, custom_certs, cert_dir),
-            )
-        out.result(*preview_report(found))
-    if check and (found.changes or found.objects or found.steps):
+            out.result(*offline_report(offline_plan(loaded, out.progress)))
+            return
+        request = Request(
+            "upgrade" if upgrade else "up",
+            inputs.transport(loaded, accept, strict),
+            inputs.strategy(max_unavailable, max_controlplane, max_worker, drain),
+            certificates=inputs.certificates(loaded, custom_certs, cert_dir),
+        )
+        found = preview(loaded, request, out.progress)
+        out.result(*plan_report(found))
+    if check and alterations(found.steps):
         raise typer.Exit(CHANGES_FOUND)
-    if check and found.unreachable:
+    if check and (found.seen.unreachable or any(isinstance(s, Undecided) for s in found.steps)):
         raise typer.Exit(1)
 
 
@@ -75,7 +76,7 @@ def status(
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        found = cluster_status(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        found = cluster_status(loaded, inputs.transport(loaded, accept, strict), out.progress)
         out.result(*status_report(found))
     raise typer.Exit(0 if found.healthy else 1)
 
@@ -115,7 +116,7 @@ def version(
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        found = server_version(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        found = server_version(loaded, inputs.transport(loaded, accept, strict), out.progress)
         out.result({"version": found}, f"Server Version: {found}")
 
 

@@ -49,8 +49,8 @@ def generate_csr(
 
         loaded = load_config(config)
         directory = CertDirectory(cert_dir or certificates_path(loaded.path))
-        trust = inputs.trust(loaded, accept, strict)
-        requests = generate_requests(loaded, trust, out.progress, directory)
+        transport = inputs.transport(loaded, accept, strict)
+        requests = generate_requests(loaded, transport, out.progress, directory)
         out.result(*requests_report(directory.path, requests))
 
 
@@ -104,8 +104,8 @@ def _rotate(
     with reporting(output) as out:
         from lbforge.cli import inputs
         from lbforge.cli.reports.cluster import outcome_report
+        from lbforge.commands.request import Request
         from lbforge.commands.rotate import rotate
-        from lbforge.commands.up import Request
         from lbforge.config.loader import load_config
 
         if services and kind == "authorities":
@@ -113,7 +113,9 @@ def _rotate(
         if services and kind == "tokens":
             raise InputError("--service-account-key takes no --service")
         config, processes = load_config(path), inputs.certificate_holders(services)
-        request = Request(command, inputs.trust(config, accept, strict), inputs.strategy(*limits))
+        request = Request(
+            command, inputs.transport(config, accept, strict), inputs.strategy(*limits)
+        )
         out.result(*outcome_report(rotate(config, request, out.progress, kind, processes)))
 
 

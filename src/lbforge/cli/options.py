@@ -86,7 +86,7 @@ AcceptHostKey = Annotated[
     typer.Option(
         "--accept-host-key",
         metavar="HOST",
-        help="Trust this host's changed SSH key.",
+        help="Transport this host's changed SSH key.",
         autocompletion=completion.hosts,
     ),
 ]

@@ -24,7 +24,7 @@ def recover(
         from lbforge.config.paths import kubeconfig_path, state_path
 
         loaded = load_config(config)
-        found = recover_state(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        found = recover_state(loaded, inputs.transport(loaded, accept, strict), out.progress)
         if found is None:
             raise RefusedError(
                 "the hosts hold no copy of the state",
@@ -58,7 +58,7 @@ def claim(
         from lbforge.config.paths import state_path
 
         loaded = load_config(config)
-        state = claim_state(loaded, inputs.trust(loaded, accept, strict), out.progress)
+        state = claim_state(loaded, inputs.transport(loaded, accept, strict), out.progress)
         path = state_path(loaded.path)
         out.result(
             {"state": str(path), "cluster_id": state.cluster_id, "hosts": list(state.hosts)},
@@ -91,7 +91,7 @@ def recover_first(path: Path, output: o.Format, accept: list[str] | None, strict
         from lbforge.config.loader import load_config
 
         config = load_config(path)
-        found = recover_state(config, inputs.trust(config, accept, strict), out.progress)
+        found = recover_state(config, inputs.transport(config, accept, strict), out.progress)
         if found and found.replaced:
             out.progress.note(f"recovered generation {found.state.generation} of the state")
 

@@ -7,11 +7,10 @@ from dataclasses import replace
 from functools import partial
 
 from lbforge.balancer.haproxy import API_PORT
-from lbforge.cluster.remembering_client import RememberingKubeClient
+from lbforge.cluster.traced_client import TracedKubeClient
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import Post
-from lbforge.hosts import plain_http
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
@@ -28,7 +27,7 @@ API_CONNECTIONS = 8
 _NO_ANSWER = (OSError, http.client.HTTPException)
 
 
-class Access:
+class Clients:
     def __init__(
         self, config: ClusterConfig, fleet: Fleet, keyring: Keyring, outgoing: Sequence[Host] = ()
     ) -> None:
@@ -41,7 +40,7 @@ class Access:
         servers = [n.name for n in config.with_role(Role.CONTROLPLANE) if n.name in fleet.hosts]
         dialers = [partial(self._dial_api, name) for name in servers]
         dialers += [partial(host.dial, API_PORT) for host in outgoing]
-        self.kube = RememberingKubeClient(dialers, self._tls["kubernetes"], width=API_CONNECTIONS)
+        self.kube = TracedKubeClient(dialers, self._tls["kubernetes"], width=API_CONNECTIONS)
 
     def ailment(self, host: Host, probe: Probe) -> str | None:
         """Why a process is not well, or None. Raises if the host cannot be asked."""
@@ -85,14 +84,13 @@ class Access:
         return status, text
 
     def _exchange(self, host: Host, probe: Probe, body: bytes | None) -> tuple[int, str]:
-        if not probe.authority:
-            return plain_http.get_once(host.channel_to(probe.port), probe.path, PROBE_SECONDS)
         connection = http.client.HTTPConnection("localhost", probe.port)
         connection.sock = host.dial(probe.port)
         try:
             connection.sock.settimeout(PROBE_SECONDS)
-            tls = self._tls[probe.authority]
-            connection.sock = tls.wrap_socket(connection.sock, server_hostname="localhost")
+            if probe.authority:
+                tls = self._tls[probe.authority]
+                connection.sock = tls.wrap_socket(connection.sock, server_hostname="localhost")
             connection.request("GET" if body is None else "POST", probe.path, body)
             response = connection.getresponse()
             return response.status, response.read(1 << 20).decode(errors="replace")

@@ -1,32 +1,64 @@
 """One command's connection to a cluster."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Protocol
 
+from lbforge.cluster.clients import Clients
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths, state_path
+from lbforge.config.releases import Versions
 from lbforge.errors import RefusedError
-from lbforge.hosts.fleet import Fleet, connect
+from lbforge.hosts.fleet import Fleet
+from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.images.ledger import Ledger
-from lbforge.pki.keyring import now
+from lbforge.pki.keyring import Keyring, now
 from lbforge.plan.expiry import keyring_warnings
 from lbforge.progress import Progress
 from lbforge.state.model import State
 from lbforge.state.ownership import own_state
 
+Needs = Mapping[str, Collection[str]]
+"""Image references by host."""
 
-@dataclass(frozen=True)
-class Trust:
-    """The command line's say on SSH host keys."""
 
-    accept: tuple[str, ...] = ()
-    strict: bool = False
+class Effort(IntEnum):
+    """What it takes to get images onto hosts."""
+
+    NONE = 0
+    COPY = 1
+    BUILD = 2
+
+
+class Transport(Protocol):
+    """How a command reaches hosts. Tests pass one whose hosts are in memory."""
+
+    def host_key_policy(self, pins: Mapping[str, str]) -> HostKeyPolicy: ...
+
+    def connect(
+        self,
+        config: ClusterConfig,
+        paths: HostPaths,
+        host_keys: HostKeyPolicy,
+        progress: Progress,
+        former: Sequence[Node],
+    ) -> AbstractContextManager[Fleet]: ...
+
+    def clients(
+        self, session: "Session", keyring: Keyring, outgoing: Sequence[Host]
+    ) -> Clients: ...
+
+    def effort(self, session: "Session", needed: Needs) -> Effort: ...
+
+    def deliver(self, session: "Session", versions: Versions, needed: Needs) -> None: ...
 
 
 @dataclass(frozen=True)
 class Session:
+    transport: Transport
     config: ClusterConfig
     paths: HostPaths
     fleet: Fleet
@@ -37,6 +69,13 @@ class Session:
     unaided: set[str] = field(default_factory=set)
     """The hosts that could not get images from others, and so get them from the workstation."""
     ledger: Ledger = field(default_factory=Ledger)
+
+    def clients(self, keyring: Keyring, outgoing: Sequence[Host] = ()) -> Clients:
+        return self.transport.clients(self, keyring, outgoing)
+
+    def deliver(self, versions: Versions, needed: Needs) -> None:
+        """Images are a cache on the hosts, so delivering them does not count as a change."""
+        self.transport.deliver(self, versions, needed)
 
     def of_former(self) -> "Session":
         return replace(self, fleet=self.former)
@@ -49,7 +88,7 @@ class Session:
 @contextmanager
 def open_session(
     config: ClusterConfig,
-    trust: Trust,
+    transport: Transport,
     progress: Progress,
     former: Sequence[Node] = (),
     *,
@@ -62,15 +101,13 @@ def open_session(
     live = state is not None and state.stage != "planned"
     warn_of_keys(state, progress)
     paths = HostPaths(state.fixed["prefix_path"] if state and live else config.prefix_path)
-    policy = HostKeyPolicy(
-        state.host_keys if state else {}, accept=trust.accept, strict=trust.strict
-    )
+    policy = transport.host_key_policy(state.host_keys if state else {})
     asked = tuple(node for node in config.nodes if only in (None, node.name))
-    with connect(
+    with transport.connect(
         config.model_copy(update={"nodes": asked}), paths, policy, progress, former
     ) as fleet:
         listed, left = (fleet.only({n.name for n in nodes}) for nodes in (config.nodes, former))
-        yield Session(config, paths, listed, policy.pins, progress, left)
+        yield Session(transport, config, paths, listed, policy.pins, progress, left)
 
 
 def warn_of_keys(state: State | None, progress: Progress) -> None:

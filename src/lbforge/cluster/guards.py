@@ -4,27 +4,26 @@ from collections.abc import Mapping
 
 from lbforge.cluster.connection import Session
 from lbforge.cluster.members import departures, voters
-from lbforge.cluster.observe import cluster_ids
+from lbforge.cluster.observed import ObservedHost
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import state_path
 from lbforge.errors import RefusedError
 from lbforge.pki.keyring import now
-from lbforge.plan.diff import Observed
 from lbforge.plan.expiry import renewal_advice
 from lbforge.state.model import State, StoredHost, fixed_settings
 
 
-def clusters_on_hosts(session: Session, observed: Mapping[str, Observed]) -> dict[str, list[str]]:
+def clusters_on_hosts(observed: Mapping[str, ObservedHost]) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
     for name, seen in observed.items():
-        for cluster_id in cluster_ids(session.fleet.hosts[name], seen):
+        for cluster_id in seen.cluster_ids:
             found.setdefault(cluster_id, []).append(name)
     return found
 
 
-def require_state_for_hosts(session: Session, observed: Mapping[str, Observed]) -> None:
+def require_state_for_hosts(session: Session, observed: Mapping[str, ObservedHost]) -> None:
     """Without its state file, a cluster must not be mistaken for none and get a new CA."""
-    if found := clusters_on_hosts(session, observed):
+    if found := clusters_on_hosts(observed):
         raise RefusedError(
             f"the hosts hold a cluster, but {state_path(session.config.path)} is missing",
             details=[f"cluster {key} is on {', '.join(names)}" for key, names in found.items()],
@@ -33,7 +32,7 @@ def require_state_for_hosts(session: Session, observed: Mapping[str, Observed]) 
         )
 
 
-def require_nothing_started(session: Session, observed: Mapping[str, Observed]) -> None:
+def require_nothing_started(session: Session, observed: Mapping[str, ObservedHost]) -> None:
     if any(seen.containers for seen in observed.values()):
         raise RefusedError(
             f"{state_path(session.config.path)} is from before the cluster on these hosts started",
@@ -147,3 +146,14 @@ def require_same_roster(config: ClusterConfig, before: State | None, locked: Sta
 
 def _machine(host: StoredHost) -> str:
     return f"{host.address} port {host.login.port if host.login else 22}"
+
+
+def require_planes(session: Session) -> None:
+    """One that was left out would come back with the old history."""
+    needed = [node.name for node in session.config.nodes if node.role != (Role.WORKER,)]
+    if missing := [name for name in needed if name not in session.fleet.hosts]:
+        raise RefusedError(
+            "a restore needs every etcd and control-plane host that the file lists:",
+            details=dict.fromkeys(str(session.fleet.unreachable[name]) for name in missing),
+            hint="bring them back, or take those that are gone for good out of the file",
+        )

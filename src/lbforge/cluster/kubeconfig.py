@@ -11,9 +11,9 @@ from lbforge.config.parse.values import as_ip
 from lbforge.config.paths import kubeconfig_path
 from lbforge.errors import InputError, RefusedError
 from lbforge.hosts.ssh.routes import Router
-from lbforge.pki.admissions import FIRST_ADMIN
+from lbforge.pki.admissions import FIRST_ADMIN, Grant
 from lbforge.pki.certificates import KeyPair
-from lbforge.pki.keyring import slot_of
+from lbforge.pki.keyring import now, slot_of
 from lbforge.pki.rotation import NEW_REQUESTS
 from lbforge.progress import Progress
 from lbforge.services.credentials import admin_subject, client_certificate, kubeconfig
@@ -86,3 +86,8 @@ def write_kubeconfig(config: ClusterConfig, state: State, usable: list[str]) -> 
     if admin_pair(state):
         write_private(path, as_yaml(admin_kubeconfig(config, state, usable)))
     return path
+
+
+def working_grants(state: State) -> list[Grant]:
+    signers = state.keyring.signers()
+    return [grant for grant in state.admissions.grants if grant.works(now(), signers)]

@@ -162,6 +162,19 @@ def cluster_lock(
 
     With a `state`, the majority is that of its etcd hosts, whatever the file makes of them.
     """
+    lock = lock_for(session, command, force=force, state=state)
+    try:
+        lock.acquire(session, force=force)
+        tend_folder(session.config, session.progress)
+        yield lock
+    finally:
+        lock.release()
+
+
+def lock_for(
+    session: Session, command: str, *, force: bool = False, state: State | None = None
+) -> ClusterLock:
+    """Not yet taken. Refuses if too few hosts can be reached to take it."""
     external = session.config.services.etcd.is_external
     role, reachable = (
         voting_role(external_etcd=external),
@@ -184,13 +197,7 @@ def cluster_lock(
             details=dict.fromkeys(map(str, missing)),
             hint="bring them back" + (", or pass --break-lock" if command == "remove" else remedy),
         )
-    lock = ClusterLock(hosts, () if force else names, command, lost)
-    try:
-        lock.acquire(session, force=force)
-        tend_folder(session.config, session.progress)
-        yield lock
-    finally:
-        lock.release()
+    return ClusterLock(hosts, () if force else names, command, lost)
 
 
 def _outwait(session: Session, hosts: list[Host]) -> None:

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lbforge.config.model import ClusterConfig, Node, Role
+from lbforge.hosts.ssh.routes import pin_name
 from lbforge.state.model import Login, State, StoredHost
 
 # keepalived's socket fills up with adverts for dead peers, so only the latest stay peers.
 UNCLEANED_PEERS = 2
+UNCLEANED_KEPT = 20
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,20 @@ def in_transition(stored: State, desired: State) -> State:
     ips = {host.ip for host in hosts.values()}
     uncleaned = {n: h for n, h in stored.uncleaned.items() if n not in hosts and h.ip not in ips}
     return replace(desired, hosts=hosts, uncleaned=uncleaned)
+
+
+def without_host(state: State, name: str, *, cleaned: bool) -> State:
+    """With its host key, as the address may go to another machine."""
+    host = state.hosts[name]
+    pin = pin_name(host.address, host.login.port if host.login else 22)
+    uncleaned = state.uncleaned if cleaned else state.uncleaned | {name: host}
+    return replace(
+        state,
+        hosts={other: known for other, known in state.hosts.items() if other != name},
+        host_keys={other: key for other, key in state.host_keys.items() if other != pin},
+        uncleaned=dict(list(uncleaned.items())[-UNCLEANED_KEPT:]),
+        admissions=state.admissions.without_hosts([name]),
+    )
 
 
 def former_servers(config: ClusterConfig, state: State) -> tuple[str, ...]:

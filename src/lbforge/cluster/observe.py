@@ -5,19 +5,19 @@ from dataclasses import replace
 
 from lbforge.cluster.connection import Session
 from lbforge.cluster.lock import LOCK_LABEL
+from lbforge.cluster.observed import ObservedHost
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers, files
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.parallel import attempt_each
 from lbforge.plan.container import CLUSTER_LABEL
-from lbforge.plan.diff import Observed
 from lbforge.services import kubelet
 
 
 def observe(
     session: Session, cluster_id: str | None, names: Iterable[str] | None = None
-) -> dict[str, Observed]:
+) -> dict[str, ObservedHost]:
     """Each reachable host's containers and files. A host that fails now becomes unreachable."""
     reachable = session.fleet.hosts
     hosts = [
@@ -33,7 +33,7 @@ def observe(
     return observed
 
 
-def _observe_host(session: Session, host: Host, cluster_id: str | None) -> Observed:
+def _observe_host(session: Session, host: Host, cluster_id: str | None) -> ObservedHost:
     ids, foreign, leftovers = {}, {}, []
     for name, summary in containers.list_all(host).items():
         labels = summary.get("Labels") or {}
@@ -47,7 +47,16 @@ def _observe_host(session: Session, host: Host, cluster_id: str | None) -> Obser
     ours = {name: details for name, details in inspected if details}
     holds_files = bool(ours) or (cluster_id is not None and host.facts.cluster_id == cluster_id)
     tree = _read_files(session, host, ours.get(kubelet.NAME)) if holds_files else {}
-    return Observed(ours, tree, foreign, tuple(leftovers))
+    return ObservedHost(
+        ours,
+        tree,
+        foreign,
+        tuple(leftovers),
+        node=host.node,
+        facts=host.facts,
+        info=host.info,
+        newest_api=host.newest_api,
+    )
 
 
 def _read_files(session: Session, host: Host, window: containers.Container | None) -> files.Tree:
@@ -59,14 +68,6 @@ def _read_files(session: Session, host: Host, window: containers.Container | Non
         except HostError:
             pass  # Docker cannot mount it, as when the source of another of its mounts is gone.
     return files.read(host, session.paths.files)
-
-
-def cluster_ids(host: Host, observed: Observed) -> set[str]:
-    """The clusters that the host shows signs of, apart from our own containers."""
-    labels = (
-        (summary.get("Labels") or {}).get(CLUSTER_LABEL) for summary in observed.foreign.values()
-    )
-    return {found for found in (host.facts.cluster_id, *labels) if found}
 
 
 def has_etcd_data(session: Session, host: Host) -> bool:

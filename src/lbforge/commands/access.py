@@ -1,52 +1,45 @@
 """`access grant` and `access revoke`. They work whatever the cluster file has yet to change."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.parse import quote
 
-from lbforge.agent_api.version import SETTINGS_VERSION
-from lbforge.backup import kit
-from lbforge.cluster.connection import Trust, existing_state, open_session
-from lbforge.cluster.kubeconfig import admin_pair, kubeconfig_for, write_kubeconfig
+from lbforge.cluster.begin import begin_as_stored
+from lbforge.cluster.connection import Transport, existing_state, open_session
+from lbforge.cluster.kubeconfig import admin_pair, kubeconfig_for, working_grants, write_kubeconfig
 from lbforge.cluster.lock import cluster_lock
 from lbforge.cluster.members import former_nodes
-from lbforge.cluster.run import Run, run_as_stored
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import kubeconfig_path
-from lbforge.engine.snapshot_inputs import publish_kit
+from lbforge.engine.effects import Effects, effects_of
+from lbforge.engine.runner import take_turn
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.apply import apply_all
 from lbforge.kube.client import KubeClient
 from lbforge.parallel import attempt_each
-from lbforge.phases.denials import confirm_denials, delete_revoked_objects, publish_denials
-from lbforge.phases.state_secret import delete_state_secret
+from lbforge.phases.access.denials import confirm_denials, publish_denials
+from lbforge.phases.access.revoked import RevokedAccess
+from lbforge.phases.access.state_secret import StateSecret
+from lbforge.phases.snapshots.inputs import has_present_settings, publish_snapshot_inputs
 from lbforge.pki.admissions import ADMIN, Admissions, Grant, new_id
 from lbforge.pki.certificates import Subject, expiry_of
 from lbforge.pki.keyring import new_issuance, now
 from lbforge.pki.pem import key_id
 from lbforge.progress import Progress
-from lbforge.services import backup
 from lbforge.services.addons import rbac
 from lbforge.services.api import access
 from lbforge.services.credentials import client_certificate
-from lbforge.state.model import State
 
 # The API issues no token for less.
 _SHORTEST_TOKEN = timedelta(minutes=10)
-_KIT = f"{backup.NAME}/live/{kit.FILE}"
-
-
-def working_grants(state: State) -> list[Grant]:
-    signers = state.keyring.signers()
-    return [grant for grant in state.admissions.grants if grant.works(now(), signers)]
 
 
 def grant_access(
     config: ClusterConfig,
-    trust: Trust,
+    transport: Transport,
     progress: Progress,
     name: str,
     role: str,
@@ -54,12 +47,12 @@ def grant_access(
     ttl: timedelta,
 ) -> tuple[Grant, dict[str, object]]:
     """With its kubeconfig, of which no copy is kept."""
-    with _locked_run(config, trust, progress, "access grant") as run:
-        kube, keyring = run.access.kube, run.state.keyring
+    with _locked(config, transport, progress, "access grant") as effects:
+        kube, keyring = effects.kube, effects.want.state.keyring
         _require_role(kube, role, namespace)
-        if any(grant.name == name for grant in working_grants(run.state)):
+        if any(grant.name == name for grant in working_grants(effects.want.state)):
             progress.warn(f"{name} has access already, and keeps it; a revocation ends both")
-        delete_state_secret(run)  # Or a role that reads Secrets could never be taken back.
+        take_turn(StateSecret(), effects)  # Or a role that reads Secrets could never be taken back.
         by_token = bool(keyring.supplied)
         signer = keyring.service_account_key if by_token else keyring.authorities["kubernetes"].key
         grant = Grant(
@@ -71,87 +64,83 @@ def grant_access(
             namespace=namespace,
             expires=now() + (max(ttl, _SHORTEST_TOKEN) if by_token else ttl),
         )
-        others = _without_expired(run)
+        others = _without_expired(effects)
         # Recorded before it gives anything, so that nothing can be left that no revocation finds.
-        _save(run, replace(others, grants=(*others.grants, grant)))
+        _save(effects, replace(others, grants=(*others.grants, grant)))
         apply_all(kube, list(access.objects(grant).values()))
-        credential, expires = (_token if by_token else _certificate)(run, grant)
+        credential, expires = (_token if by_token else _certificate)(effects, grant)
         grant = replace(grant, expires=expires)
-        _save(run, replace(others, grants=(*others.grants, grant)))
-        publish_denials(run)
-        _update_kit(run)
-        return grant, kubeconfig_for(config, run.state, list(run.hosts), name, credential)
+        _save(effects, replace(others, grants=(*others.grants, grant)))
+        publish_denials(effects)
+        _update_snapshot_inputs(effects)
+        return grant, kubeconfig_for(
+            config, effects.want.state, list(effects.seen.hosts), name, credential
+        )
 
 
 def revoke_access(
-    config: ClusterConfig, trust: Trust, progress: Progress, name: str
+    config: ClusterConfig, transport: Transport, progress: Progress, name: str
 ) -> Path | None:
     """For the administrator, returns the new kubeconfig, unless the user has yet to sign it."""
-    with _locked_run(config, trust, progress, "access revoke") as run:
-        if name not in (ADMIN, *(grant.name for grant in run.state.admissions.grants)):
+    with _locked(config, transport, progress, "access revoke") as effects:
+        if name not in (ADMIN, *(grant.name for grant in effects.want.state.admissions.grants)):
             raise InputError(f"{name} has no access", hint="see `lbforge access list`")
-        _save(run, run.state.admissions.without_access([name]))
+        _save(effects, effects.want.state.admissions.without_access([name]))
         path = kubeconfig_path(config.path)
-        if name == ADMIN and admin_pair(run.state):
-            write_kubeconfig(config, run.state, list(run.hosts))
+        if name == ADMIN and admin_pair(effects.want.state):
+            write_kubeconfig(config, effects.want.state, list(effects.seen.hosts))
         elif name == ADMIN:
             path.unlink(missing_ok=True)
         # Each of the first two ends the access, so neither waits for the other to succeed.
-        steps = (_deny, _take_roles_away, _update_kit)
-        if failures := [*filter(None, attempt_each(lambda step: step(run), steps, workers=1))]:
+        steps = (_deny, _take_roles_away, _update_snapshot_inputs)
+        if failures := [*filter(None, attempt_each(lambda step: step(effects), steps, workers=1))]:
             raise LbforgeError(
                 "the revocation is recorded, but not complete:",
                 details=map(str, failures),
                 hint="run the same command again, or `lbforge up`",
             )
-        for reason in run.session.fleet.unreachable.values():
+        for reason in effects.seen.unreachable.values():
             progress.warn(f"{reason.message}; run `lbforge up` when it is back")
         return path if name == ADMIN and path.exists() else None
 
 
-def _deny(run: Run) -> None:
-    publish_denials(run)
-    if deaf := confirm_denials(run):
-        run.progress.warn(
+def _deny(effects: Effects) -> None:
+    if deaf := confirm_denials(effects, confirmed=publish_denials(effects)):
+        effects.progress.warn(
             f"until `lbforge up` has replaced the API server on {', '.join(deaf)}, "
             "bindings that others made for this user still hold there"
         )
 
 
-def _take_roles_away(run: Run) -> None:
-    apply_all(run.access.kube, [rbac.admin_binding(run.state.admissions)])
-    delete_revoked_objects(run)
-    delete_state_secret(run)
+def _take_roles_away(effects: Effects) -> None:
+    apply_all(effects.kube, [rbac.admin_binding(effects.want.state.admissions)])
+    take_turn(RevokedAccess(), effects)
+    take_turn(StateSecret(), effects)
 
 
-def _update_kit(run: Run) -> None:
+def _update_snapshot_inputs(effects: Effects) -> None:
     """So that later snapshots know. A change of the backups' settings is left to `up`."""
-    kits = (kit.Kit.load(seen.files.get(_KIT, (b"",))[0]) for seen in run.observed.values())
-    recipients = run.config.services.etcd.backup_config.recipients
-    if (
-        run.state.software.agent_settings == SETTINGS_VERSION
-        and backup.is_recurring(run.config)
-        and {tuple(each.recipients) for each in kits if each} == {tuple(recipients)}
-    ):
-        publish_kit(run)
+    if has_present_settings(effects.want, effects.seen):
+        publish_snapshot_inputs(effects)
 
 
 @contextmanager
-def _locked_run(
-    config: ClusterConfig, trust: Trust, progress: Progress, command: str
-) -> Iterator[Run]:
+def _locked(
+    config: ClusterConfig, transport: Transport, progress: Progress, command: str
+) -> Iterator[Effects]:
     """On the etcd and control-plane hosts alone, so that a dead worker delays nothing."""
     state, worker = existing_state(config), (Role.WORKER,)
     servers = {name for name, host in state.hosts.items() if host.roles != worker}
     listed = tuple(node for node in config.nodes if node.name in servers)
     former = [node for node in former_nodes(config, state) if node.name in servers]
     with (
-        open_session(config.model_copy(update={"nodes": listed}), trust, progress, former) as found,
+        open_session(
+            config.model_copy(update={"nodes": listed}), transport, progress, former
+        ) as found,
         cluster_lock(found, command, state=state) as lock,
+        effects_of(begin_as_stored(replace(found, config=config)), lock) as effects,
     ):
-        run = run_as_stored(replace(found, config=config), lock.check)
-        with closing(run.access.kube):
-            yield run
+        yield effects
 
 
 def _require_role(kube: KubeClient, role: str, namespace: str | None) -> None:
@@ -165,27 +154,27 @@ def _require_role(kube: KubeClient, role: str, namespace: str | None) -> None:
         raise InputError(f"the cluster has no namespace named {namespace}")
 
 
-def _without_expired(run: Run) -> Admissions:
+def _without_expired(effects: Effects) -> Admissions:
     # A day later, as the hosts' clocks may be behind ours.
-    admissions, since = run.state.admissions, now() - timedelta(days=1)
+    admissions, since = effects.want.state.admissions, now() - timedelta(days=1)
     for grant in admissions.grants:
         for path in access.objects(grant) if grant.expires < since else ():
-            run.access.kube.delete(path)
+            effects.kube.delete(path)
     return replace(admissions, grants=tuple(g for g in admissions.grants if g.expires >= since))
 
 
-def _certificate(run: Run, grant: Grant) -> tuple[dict[str, str], datetime]:
-    keyring = replace(run.state.keyring, **vars(new_issuance(grant.expires - now())))
+def _certificate(effects: Effects, grant: Grant) -> tuple[dict[str, str], datetime]:
+    keyring = replace(effects.want.state.keyring, **vars(new_issuance(grant.expires - now())))
     pair = keyring.issue(Subject("workstation", access.user_of(grant)))
     return client_certificate(pair), expiry_of(pair.certificate)
 
 
-def _token(run: Run, grant: Grant) -> tuple[dict[str, str], datetime]:
+def _token(effects: Effects, grant: Grant) -> tuple[dict[str, str], datetime]:
     seconds = max(grant.expires - now(), _SHORTEST_TOKEN).total_seconds()
     request = {"spec": {"expirationSeconds": int(seconds)}}
-    issued = run.access.kube.create(f"{access.account_path(grant)}/token", request)["status"]
+    issued = effects.kube.create(f"{access.account_path(grant)}/token", request)["status"]
     return {"token": issued["token"]}, datetime.fromisoformat(issued["expirationTimestamp"])
 
 
-def _save(run: Run, admissions: Admissions) -> None:
-    run.save_only(lambda state: replace(state, admissions=admissions))
+def _save(effects: Effects, admissions: Admissions) -> None:
+    effects.amend(lambda state: replace(state, admissions=admissions))

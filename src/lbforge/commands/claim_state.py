@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lbforge.cluster.connection import Trust
+from lbforge.cluster.connection import Transport
 from lbforge.commands.recover import copy_from_hosts
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
@@ -13,12 +13,12 @@ from lbforge.state.ownership import named_after, require_no_rival
 from lbforge.state.store import load_state, state_text, write_private
 
 
-def claim_state(config: ClusterConfig, trust: Trust, progress: Progress) -> State:
+def claim_state(config: ClusterConfig, transport: Transport, progress: Progress) -> State:
     """The local one, so that it works with every host dead; without one, the hosts' copy."""
     path = state_path(config.path)
     if state := load_state(path):
         require_no_rival(config, state)
-    elif not (state := copy_from_hosts(config, trust, progress, None)):
+    elif not (state := copy_from_hosts(config, transport, progress, None)):
         raise RefusedError(f"{path} does not exist, and the hosts hold no copy of a state")
     state = named_after(config, replace(state, folder=None))
     # Not counted as a write, or an outdated state could outrank the hosts' copies.

@@ -7,9 +7,9 @@ from itertools import product
 from pathlib import Path
 
 from lbforge import __version__
-from lbforge.cluster.connection import Trust, open_session
-from lbforge.cluster.deliver import engines_of
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.connection import Transport, open_session
+from lbforge.cluster.desired.state import choose_software
+from lbforge.cluster.images.deliver import engines_of
 from lbforge.config.image_names import ImageName, image_name
 from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import Versions
@@ -47,7 +47,7 @@ def save_bundle(
     config: ClusterConfig,
     file: Path | None,
     architectures: Sequence[str],
-    trust: Trust,
+    transport: Transport,
     progress: Progress,
 ) -> Saved:
     versions = choose_software(config, _live_state(config), refresh=True).versions
@@ -63,7 +63,7 @@ def save_bundle(
         progress.warn(f"{image} is left for the hosts to pull: a loaded image has no digest")
         del origins[image]
     builds = _fetch(config, origins, architectures, progress)
-    builds += _gather(config, architectures, trust, progress)
+    builds += _gather(config, architectures, transport, progress)
     progress.phase(f"Writing {file}")
     return Saved(file, bundle.write(file, versions, builds), builds)
 
@@ -91,7 +91,7 @@ def push_images(
     registry: Registry,
     file: Path | None,
     architectures: Sequence[str],
-    trust: Trust,
+    transport: Transport,
     progress: Progress,
 ) -> list[Pushed]:
     with Client(registry) as client:
@@ -103,7 +103,7 @@ def push_images(
             wanted = architectures or ["amd64"]
             copies = {name: origin for name, origin in pod_images(config).items() if name != origin}
             builds = _fetch(config, copies, wanted, progress)
-            builds += _gather(config, wanted, trust, progress)
+            builds += _gather(config, wanted, transport, progress)
         progress.phase(f"Pushing to {registry.url}")
         by_name: dict[ImageName, dict[str, CachedImage]] = {}
         for image in builds:
@@ -132,7 +132,7 @@ def _on_the_way(config: ClusterConfig, state: State | None, goal: Versions) -> l
 
 
 def _gather(
-    config: ClusterConfig, architectures: Sequence[str], trust: Trust, progress: Progress
+    config: ClusterConfig, architectures: Sequence[str], transport: Transport, progress: Progress
 ) -> list[CachedImage]:
     """What `upgrade` would run, and what `up` would, which keeps to the state's pins."""
     state = _live_state(config)
@@ -154,7 +154,7 @@ def _gather(
         needs_hosts = any(i in older or not local or local.arch != arch for i, arch in uncached)
         if needs_hosts or elsewhere:
             try:
-                session = stack.enter_context(open_session(config, trust, progress))
+                session = stack.enter_context(open_session(config, transport, progress))
                 hosts, ledger = engines_of(session), session.ledger
             except LbforgeError as error:
                 if needs_hosts:

@@ -6,7 +6,7 @@ from collections.abc import Generator
 from dataclasses import replace
 from datetime import timedelta
 
-from lbforge.cluster.connection import Trust, open_session
+from lbforge.cluster.connection import Transport, open_session
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import InputError
 from lbforge.hosts.docker import containers
@@ -18,13 +18,13 @@ from lbforge.progress import Progress
 
 def read_log(
     config: ClusterConfig,
-    trust: Trust,
+    transport: Transport,
     name: str,
     process: str,
     query: LogQuery,
     within: timedelta | None = None,
 ) -> Generator[list[str], None, None]:
-    with open_session(config, trust, Progress(), only=name) as session:
+    with open_session(config, transport, Progress(), only=name) as session:
         if name in session.fleet.unreachable:
             raise session.fleet.unreachable[name]
         host = session.fleet.hosts[name]

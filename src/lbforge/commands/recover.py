@@ -5,16 +5,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lbforge.backup.names import stamp
-from lbforge.cluster.connection import Trust, existing_state, warn_of_keys
+from lbforge.cluster.connection import Transport, existing_state, warn_of_keys
 from lbforge.cluster.kubeconfig import admin_kubeconfig, as_yaml, write_kubeconfig
 from lbforge.cluster.members import former_nodes
-from lbforge.cluster.state_copies import copy_on
+from lbforge.cluster.store import copy_on
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.paths import HostPaths, kubeconfig_path, state_path
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.docker import files
-from lbforge.hosts.fleet import connect
-from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.parallel import attempt_each
 from lbforge.progress import Progress
 from lbforge.state.copies import is_behind, newest
@@ -29,10 +27,12 @@ class Recovery(NamedTuple):
     set_aside: Path | None
 
 
-def recover_state(config: ClusterConfig, trust: Trust, progress: Progress) -> Recovery | None:
+def recover_state(
+    config: ClusterConfig, transport: Transport, progress: Progress
+) -> Recovery | None:
     """None if there is no copy."""
     path, local = state_path(config.path), _readable_state(config, progress)
-    copy = copy_from_hosts(config, trust, progress, local)
+    copy = copy_from_hosts(config, transport, progress, local)
     if copy is None:
         return None
     if local and local.cluster_id != copy.cluster_id and local.stage != "planned":
@@ -78,17 +78,17 @@ def _readable_state(config: ClusterConfig, progress: Progress) -> State | None:
 
 
 def copy_from_hosts(
-    config: ClusterConfig, trust: Trust, progress: Progress, local: State | None
+    config: ClusterConfig, transport: Transport, progress: Progress, local: State | None
 ) -> State | None:
     live = local if local and local.stage != "planned" else None
     paths = HostPaths(live.fixed["prefix_path"] if live else config.prefix_path)
     pins = local.host_keys if local else {}
-    policy = HostKeyPolicy(pins, accept=trust.accept, strict=trust.strict)
+    policy = transport.host_key_policy(pins)
     # A host that the file has just taken the role from may be the only one with a copy.
     asked = tuple(node for node in config.nodes if node.role != (Role.WORKER,))
     former = [node for node in former_nodes(config, local) if Role.CONTROLPLANE in node.role]
     narrowed = config.model_copy(update={"nodes": asked})
-    with connect(narrowed, paths, policy, progress, former) as fleet:
+    with transport.connect(narrowed, paths, policy, progress, former) as fleet:
         marked = [host for host in fleet.hosts.values() if host.facts.cluster_id]
         found = attempt_each(lambda h: copy_on(h.name, files.read(h, paths.files)), marked)
         failures = [*fleet.unreachable.values(), *(f for f in found if isinstance(f, LbforgeError))]

@@ -1,34 +1,42 @@
 """`cert rotate` and `encrypt rotate-key`. Each step is saved, and then rolled out as `up` would."""
 
 from collections.abc import Collection
-from contextlib import ExitStack
 from dataclasses import replace
 
 from lbforge.cluster import guards
+from lbforge.cluster.begin import begin
 from lbforge.cluster.connection import existing_state, open_session
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.kubeconfig import working_grants
 from lbforge.cluster.lock import cluster_lock
-from lbforge.cluster.run import Run, begin_run
-from lbforge.commands.access import working_grants
-from lbforge.commands.up import Outcome, Request, require_same_members, run_phases
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.snapshot_uploads import require_safe_schedule
+from lbforge.commands.converge import take_over
+from lbforge.commands.request import Outcome, Request
+from lbforge.commands.up import UP
 from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.addons import read_addons
 from lbforge.config.sections.certificates import duration_of
-from lbforge.engine.snapshot_inputs import publish_kit
+from lbforge.engine.effects import Effects, effects_of
+from lbforge.engine.runner import run
+from lbforge.engine.steps import Step
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.phases.encryption.rewrite import rewrite_all
-from lbforge.phases.encryption.tokens import renew_tokens
+from lbforge.phases.encryption.rotation import RenewTokens, RewriteSecrets, SaveKeys
+from lbforge.phases.membership.same_members import SameMembers
 from lbforge.phases.restore.marker import require_no_restore
-from lbforge.phases.snapshots.uploads import require_safe_schedule
+from lbforge.phases.snapshots.inputs import publish_snapshot_inputs
 from lbforge.pki import rotation
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Keyring, Rotation, RotationKind, now
-from lbforge.plan.diff import Change
 from lbforge.progress import Progress
 from lbforge.services import backup, etcd
 from lbforge.services.api.encryption import FLAG
 from lbforge.state.model import State
 
 _SIGNING_FLAG = "service-account-signing-key-file"
+
+
+ROTATION_STEP = (SameMembers(), SaveKeys(), *UP, RenewTokens(), RewriteSecrets())
 
 
 def rotate(
@@ -38,7 +46,7 @@ def rotate(
     kind: RotationKind,
     processes: Collection[str] = (),
 ) -> Outcome:
-    addons, applied = read_addons(config), list[Change]()
+    addons, done, confirm = read_addons(config), list[Step](), request.allow_outages
     require_safe_schedule(config)
     _require_ours_to_rotate(existing_state(config), kind)
     if config.services.etcd.is_external and {etcd.NAME, backup.NAME} & {*processes}:
@@ -48,33 +56,38 @@ def rotate(
             "services.etcd.key, and run `lbforge up`",
         )
     with (
-        open_session(config, request.trust, progress) as session,
+        open_session(config, request.transport, progress) as session,
         cluster_lock(session, request.command) as lock,
-        ExitStack() as stack,
     ):
-        run = begin_run(session, lock.check)
-        _require_ready(run, kind)
-        keyring, granted = _first_keyring(run, kind, processes), working_grants(run.state)
-        while keyring.rotation:
-            run.save_keyring(keyring)
-            progress.phase(f"Rotating: {rotation.TITLES[keyring.rotation]}")
-            run = begin_run(session, lock.check)
-            stack.callback(run.access.kube.close)
-            try:
-                outcome = run_phases(run, request, addons)
-                if keyring.rotation.step == 2 and keyring.other_service_account_key:
-                    renew_tokens(run, request.strategy, keyring.other_service_account_key)
-                if keyring.rotation == Rotation("encryption", 2):
-                    rewrite_all(run, "secrets")
-            except LbforgeError as error:
-                raise _unfinished(error, keyring.rotation) from None
-            applied += run.applied
+        with effects_of(begin(session), lock) as effects:
+            require_no_restore(effects.seen.hosts)
+            _require_ready(effects.want, effects.seen, kind)
+            keyring = _first_keyring(effects.want, progress, kind, processes)
+            granted = working_grants(effects.want.state)
+            if effects.want.state.keyring.first_expiry() <= now():
+                # `up` refuses expired certificates, so no refusal may keep the new ones from it.
+                _save(effects, keyring)
+        while step := keyring.rotation:
+            progress.phase(f"Rotating: {rotation.TITLES[step]}")
+            want, observer = begin(session, keyring=keyring)
+            with effects_of((request.applied_to(want, addons), observer), lock) as effects:
+                try:
+                    take_over(effects)
+                    run(ROTATION_STEP, effects, confirm)
+                except LbforgeError as error:
+                    has_begun = effects.seen.stored and effects.seen.stored.keyring.rotation
+                    raise _unfinished(error, step) if has_begun else error from None
+            done, confirm = done + effects.done, None
             keyring = rotation.advance(keyring, duration_of(config.certificates.lifetime))
-        run.save_keyring(keyring)
-        publish_kit(run)
-    for grant in (each for each in granted if each not in working_grants(run.state)):
+        _save(effects, keyring)
+        publish_snapshot_inputs(effects)
+    for grant in (each for each in granted if each not in working_grants(effects.want.state)):
         progress.warn(f"the kubeconfig of {grant.name} has ended; grant that access again")
-    return replace(outcome, changes=applied)
+    return replace(Outcome.of(effects), steps=done)
+
+
+def _save(effects: Effects, keyring: Keyring) -> None:
+    effects.amend(lambda state: replace(state, keyring=keyring))
 
 
 def _require_ours_to_rotate(state: State, kind: RotationKind) -> None:
@@ -97,30 +110,26 @@ def _require_ours_to_rotate(state: State, kind: RotationKind) -> None:
         guards.require_unexpired(state)
 
 
-def _require_ready(run: Run, kind: RotationKind) -> None:
-    assert run.stored is not None
-    require_no_restore(run.observed)
-    if run.state.software.versions != run.stored.software.versions:
+def _require_ready(want: Desired, seen: Observed, kind: RotationKind) -> None:
+    assert seen.stored is not None
+    if want.state.software.versions != seen.stored.software.versions:
         raise RefusedError(
             "the file asks for other versions than the cluster runs",
             hint="put the present ones back for the rotation, or upgrade first",
         )
-    keyring = run.state.keyring
-    # `up` refuses expired certificates, so their rescue cannot wait for it to change the members.
-    if keyring.first_expiry() > now():
-        require_same_members(run)
+    keyring = want.state.keyring
     in_steps = kind != "certificates" and keyring.authorities_expire() > now()
-    if in_steps and (missing := run.session.fleet.unreachable):
+    if in_steps and (missing := seen.unreachable):
         raise RefusedError(
             "this rotation needs every host:",
             details=dict.fromkeys(map(str, missing.values())),
             hint="bring them back, or remove them from the cluster first",
         )
-    if kind == "tokens" and _SIGNING_FLAG in run.config.services.kube_api.flags:
+    if kind == "tokens" and _SIGNING_FLAG in want.config.services.kube_api.flags:
         raise RefusedError(f"services.kube-api sets {_SIGNING_FLAG}, so the key is yours")
-    if kind == "encryption" and FLAG in run.config.services.kube_api.flags:
+    if kind == "encryption" and FLAG in want.config.services.kube_api.flags:
         raise RefusedError(f"services.kube-api sets {FLAG}, so the key is yours")
-    if kind == "encryption" and run.state.encryption != Encryption() and not keyring.rotation:
+    if kind == "encryption" and want.state.encryption != Encryption() and not keyring.rotation:
         raise RefusedError(
             "Secrets are not, or not only, encrypted with lbforge's own key",
             hint="put a key with a new name into secrets_encryption_config.custom_config, or "
@@ -128,8 +137,10 @@ def _require_ready(run: Run, kind: RotationKind) -> None:
         )
 
 
-def _first_keyring(run: Run, kind: RotationKind, processes: Collection[str]) -> Keyring:
-    keyring, settings = run.state.keyring, run.config.certificates
+def _first_keyring(
+    want: Desired, progress: Progress, kind: RotationKind, processes: Collection[str]
+) -> Keyring:
+    keyring, settings = want.state.keyring, want.config.certificates
     lifetime, pending = duration_of(settings.lifetime), keyring.rotation
     if keyring.authorities_expire() <= now():
         if kind != "authorities":
@@ -146,9 +157,7 @@ def _first_keyring(run: Run, kind: RotationKind, processes: Collection[str]) -> 
             hint=f"run `{rotation.finishing_command(keyring)}` first",
         )
     elif pending and (kind != "certificates" or _covers(keyring, processes)):
-        run.progress.note(
-            "going on with the keys that are under way; if those leaked, run it again"
-        )
+        progress.note("going on with the keys that are under way; if those leaked, run it again")
         return keyring
     if kind == "certificates":
         return rotation.begin_certificates(keyring, lifetime, processes)

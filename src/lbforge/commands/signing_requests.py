@@ -7,8 +7,8 @@ from cryptography import x509
 
 from lbforge.cluster.certificates.adopt import require_known_endpoint
 from lbforge.cluster.certificates.directory import CERTIFICATE, KEY, REQUEST, CertDirectory
-from lbforge.cluster.connection import Trust, open_session
-from lbforge.cluster.desired import describe_cluster, desired_state, imagine_cluster
+from lbforge.cluster.connection import Transport, open_session
+from lbforge.cluster.desired.state import describe_cluster, desired_state, imagine_cluster
 from lbforge.config.model import ClusterConfig
 from lbforge.config.parse.values import as_ip
 from lbforge.errors import InputError, LbforgeError, RefusedError
@@ -34,10 +34,10 @@ class Requested:
 
 
 def generate_requests(
-    config: ClusterConfig, trust: Trust, progress: Progress, directory: CertDirectory
+    config: ClusterConfig, transport: Transport, progress: Progress, directory: CertDirectory
 ) -> list[Requested]:
     require_known_endpoint(config)
-    needed = identities(_addressed_cluster(config, trust, progress))
+    needed = identities(_addressed_cluster(config, transport, progress))
     # All is read first, so that a damaged file stops it before it writes.
     keys = {each.name: _existing_key(directory, each.name) for each in needed}
     try:
@@ -47,13 +47,13 @@ def generate_requests(
     return [_request(directory, each, keys[each.name]) for each in needed]
 
 
-def _addressed_cluster(config: ClusterConfig, trust: Trust, progress: Progress) -> Cluster:
+def _addressed_cluster(config: ClusterConfig, transport: Transport, progress: Progress) -> Cluster:
     """Asks the hosts only for the addresses behind names, which they alone can tell."""
     stored = own_state(config)
     cluster = imagine_cluster(config, stored)
     if all(as_ip(member.ip) for member in cluster.members):
         return cluster
-    with open_session(config, trust, progress) as session:
+    with open_session(config, transport, progress) as session:
         cluster = describe_cluster(session, desired_state(session, stored, refresh=False))
         if unknown := [member.name for member in cluster.members if not as_ip(member.ip)]:
             raise RefusedError(

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from lbforge.cluster.clients import Access
-from lbforge.cluster.connection import Session, Trust, existing_state, open_session
-from lbforge.cluster.desired import imagine_cluster
+from lbforge.cluster.clients import Clients
+from lbforge.cluster.connection import Session, Transport, existing_state, open_session
+from lbforge.cluster.desired.state import imagine_cluster
 from lbforge.cluster.members import voters
 from lbforge.commands.etcd.status import Snapshots, snapshot_status
 from lbforge.config.model import ClusterConfig, Node, Role
+from lbforge.engine.addresses import AddressStatus, address_statuses, read_layout
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import member_names, member_status
 from lbforge.hosts.docker import containers
@@ -16,7 +17,6 @@ from lbforge.kube.nodes import is_cordoned, kubelet_version, nodes_by_name, why_
 from lbforge.parallel import meanwhile, run_each
 from lbforge.phases.endpoint.status import EndpointStatus, endpoint_status
 from lbforge.phases.external_etcd.endpoints import Answer, ask_endpoints
-from lbforge.phases.load_balancer import AddressStatus, address_statuses, read_layout
 from lbforge.phases.membership.corruption import NO_MAJORITY_HINT, Soundness, examine
 from lbforge.plan.container import CLUSTER_LABEL
 from lbforge.plan.hosts import HostPlan, plan_hosts
@@ -66,25 +66,25 @@ class Status:
         return hosts_well and all(member.healthy for member in self.members) and not self.problems
 
 
-def cluster_status(config: ClusterConfig, trust: Trust, progress: Progress) -> Status:
+def cluster_status(config: ClusterConfig, transport: Transport, progress: Progress) -> Status:
     state = existing_state(config)
-    with open_session(config, trust, progress) as session:
+    with open_session(config, transport, progress) as session:
         return status_in(session, state)
 
 
 def status_in(session: Session, state: State) -> Status:
     config = session.config
     plans = plan_hosts(imagine_cluster(config, state))
-    access = Access(config, session.fleet, state.keyring)
+    clients = session.clients(state.keyring)
     own_voters = [] if state.has_external_etcd else voters(state)
     examined = meanwhile(
-        lambda: examine(access, session.fleet.hosts, own_voters, state.corrupt_members)
+        lambda: examine(clients, session.fleet.hosts, own_voters, state.corrupt_members)
     )
     hosts = run_each(
-        lambda n: _host_status(session, access, plans[n.name], state.cluster_id), config.nodes
+        lambda n: _host_status(session, clients, plans[n.name], state.cluster_id), config.nodes
     )
-    members = run_each(lambda node: _member(session, access, node), config.with_role(Role.ETCD))
-    members += _unexpected_members(session, access, members)
+    members = run_each(lambda node: _member(session, clients, node), config.with_role(Role.ETCD))
+    members += _unexpected_members(session, clients, members)
     problems = [
         f"{name} is in the cluster, but not in the file"
         for name in state.hosts
@@ -97,8 +97,8 @@ def status_in(session: Session, state: State) -> Status:
         problems += [str(answer) for answer in answers if answer.ailment]
     addresses = []
     try:
-        nodes = nodes_by_name(access.kube)
-        layout = read_layout(access.kube)
+        nodes = nodes_by_name(clients.kube)
+        layout = read_layout(clients.kube)
     except LbforgeError as error:
         problems.append(f"the API cannot be read: {error.message}")
     else:
@@ -116,17 +116,17 @@ def status_in(session: Session, state: State) -> Status:
     return Status(hosts, members, problems, endpoint, addresses, snapshots, external)
 
 
-def server_version(config: ClusterConfig, trust: Trust, progress: Progress) -> str:
+def server_version(config: ClusterConfig, transport: Transport, progress: Progress) -> str:
     state = existing_state(config)
     servers = config.model_copy(update={"nodes": config.with_role(Role.CONTROLPLANE)})
-    with open_session(servers, trust, progress) as session:
+    with open_session(servers, transport, progress) as session:
         if not session.fleet.hosts:
             reasons = dict.fromkeys(map(str, session.fleet.unreachable.values()))
             raise LbforgeError("no control-plane host can be reached:", details=reasons)
-        return str(Access(config, session.fleet, state.keyring).kube.get("/version")["gitVersion"])
+        return str(session.clients(state.keyring).kube.get("/version")["gitVersion"])
 
 
-def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: str) -> HostStatus:
+def _host_status(session: Session, clients: Clients, plan: HostPlan, cluster_id: str) -> HostStatus:
     node = plan.member.node
     host = session.fleet.hosts.get(node.name)
     status = HostStatus(node.name, node.address, list(node.role), reachable=host is not None)
@@ -140,7 +140,7 @@ def _host_status(session: Session, access: Access, plan: HostPlan, cluster_id: s
                 status.problems.append(f"{name} is missing")
             elif summary["State"] != "running":
                 status.problems.append(f"{name} is {summary['State']}")
-            elif ailment := access.ailment(host, process.probe):
+            elif ailment := clients.ailment(host, process.probe):
                 status.problems.append(f"{name}: {ailment}")
     except LbforgeError as error:
         status.reachable = False
@@ -156,13 +156,13 @@ def _add_node(status: HostStatus, node: Object | None) -> None:
         status.version = kubelet_version(node)
 
 
-def _member(session: Session, access: Access, node: Node) -> EtcdMember:
+def _member(session: Session, clients: Clients, node: Node) -> EtcdMember:
     name = etcd.member_name(node.name)
     if (host := session.fleet.hosts.get(node.name)) is None:
         return EtcdMember(name, node.name)
     try:
-        found = member_status(access.etcd(host))
-        healthy = not found.alarms and access.ailment(host, etcd.PROBE) is None
+        found = member_status(clients.etcd(host))
+        healthy = not found.alarms and clients.ailment(host, etcd.PROBE) is None
     except LbforgeError:
         return EtcdMember(name, node.name)
     return EtcdMember(
@@ -189,13 +189,13 @@ def _external_member(url: str, answers: list[Answer]) -> EtcdMember:
 
 
 def _unexpected_members(
-    session: Session, access: Access, known: list[EtcdMember]
+    session: Session, clients: Clients, known: list[EtcdMember]
 ) -> list[EtcdMember]:
     """Those that count towards the quorum although the file does not have them."""
     for member in known:
         if member.healthy and member.host:
             try:
-                listed = member_names(access.etcd(session.fleet.hosts[member.host]))
+                listed = member_names(clients.etcd(session.fleet.hosts[member.host]))
             except LbforgeError:
                 continue
             return [

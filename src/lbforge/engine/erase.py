@@ -1,15 +1,16 @@
 """Erasing the cluster from one host."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from importlib.resources import files
 
 from lbforge.cluster.connection import Session
-from lbforge.cluster.deliver import deliver
-from lbforge.cluster.desired import choose_software, traits_of_host
+from lbforge.cluster.desired.state import choose_software, traits_of_host
 from lbforge.config.paths import PROGRAMS, RUNTIME
+from lbforge.engine.effects import Effects
 from lbforge.engine.wal import erase_wal
 from lbforge.hosts.docker import containers
-from lbforge.plan.diff import Observed, is_running
+from lbforge.parallel import run_each
+from lbforge.plan.diff import Deployed, is_running
 from lbforge.services import agent, etcd, keepalived, kubelet, vips
 from lbforge.services.cluster import Member
 from lbforge.state.model import State
@@ -17,24 +18,12 @@ from lbforge.state.model import State
 _POD_DIRECTORIES = ("/var/log/pods", "/var/log/containers", "/var/lib/cni")
 
 
-def holding(
-    session: Session, cluster_id: str | None, observed: Mapping[str, Observed]
-) -> dict[str, Observed]:
-    """Of the observed hosts, those that hold anything of the cluster."""
-    return {
-        name: seen
-        for name, seen in observed.items()
-        if seen.containers
-        or (cluster_id and session.fleet.hosts[name].facts.cluster_id == cluster_id)
-    }
-
-
-def runs_etcd(observed: Observed) -> bool:
+def runs_etcd(observed: Deployed) -> bool:
     return any(path.startswith(f"{etcd.NAME}/") for path in observed.files)
 
 
 def tool_images(
-    session: Session, state: State | None, ours: Mapping[str, Observed]
+    session: Session, state: State | None, ours: Mapping[str, Deployed]
 ) -> dict[str, str]:
     """An agent image on each host, to clean up with: the one that it runs, or a verified one."""
     software = choose_software(session.config, state, refresh=False)
@@ -46,32 +35,29 @@ def tool_images(
         else:
             is_there = pinned in containers.image_tags(hosts[name])
             needed[name] = pinned if is_there else software.images["agent"]
-    deliver(session, software.versions, {name: (image,) for name, image in needed.items()})
+    session.deliver(software.versions, {name: (image,) for name, image in needed.items()})
     return running | needed
 
 
-def clean_host(
-    session: Session, check_lock: Callable[[], None], host_name: str, observed: Observed, image: str
-) -> None:
+def clean_host(effects: Effects, host_name: str, image: str) -> None:
     """Snapshots and the audit log stay."""
-    host = session.fleet.hosts[host_name]
-    check_lock()
-    session.progress.host(host.name, "removing containers")
+    host, session = effects.on(host_name), effects.observer.session
+    observed = host.seen
+    host.say("removing containers")
     # The kubelet first, or it would start pods again.
     for name in sorted(
         observed.containers, key=lambda n: (n != kubelet.NAME, n == keepalived.NAME)
     ):
         if name in (keepalived.NAME, vips.NAME):
-            containers.stop(host, observed.containers[name])  # So that it drops its addresses.
-        containers.remove(host, observed.containers[name]["Id"])
+            host.stop(observed.containers[name])  # So that it drops its addresses.
+        host.remove(observed.containers[name]["Id"])
     for container_id in observed.leftovers:
-        containers.remove(host, container_id)
+        host.remove(container_id)
 
-    session.progress.host(host.name, "removing links and rules")
-    member = Member(host.node, "", traits_of_host(host))
+    host.say("removing links and rules")
+    member = Member(observed.node, "", traits_of_host(effects.observer.host(host.name)))
     command = ["env", member.iptables_path, *agent.COMMAND, "clean"]
-    containers.run_task(
-        host,
+    host.run(
         "remove the pod network",
         image,
         command,
@@ -79,7 +65,7 @@ def clean_host(
         Binds=list(member.netfilter_binds),
     )
 
-    session.progress.host(host.name, "removing pods and data")
+    host.say("removing pods and data")
     paths = session.paths
     directories = [
         paths.kubelet,
@@ -90,7 +76,7 @@ def clean_host(
     ]
     if runs_etcd(observed):
         directories.append(paths.etcd)
-        erase_wal(host, observed, session.stored_state(), image, with_corrupt=True)
+        erase_wal(host, effects.seen.stored, image, with_corrupt=True)
     script = files(__package__).joinpath("erase.sh").read_text()
     command = [
         "nsenter",
@@ -104,8 +90,7 @@ def clean_host(
         paths.files,
         *directories,
     ]
-    containers.run_task(
-        host,
+    host.run(
         "erase the cluster's data",
         image,
         command,
@@ -114,4 +99,18 @@ def clean_host(
         PidMode="host",
         CgroupnsMode="host",
     )
-    session.progress.host(host.name, "clean")
+    host.say("clean")
+
+
+def remove_leftovers(effects: Effects) -> None:
+    """The temporary containers of a run that was killed. A port check's would hold our ports."""
+
+    def sweep(name: str) -> None:
+        host = effects.on(name)
+        for container_id in host.seen.leftovers:
+            host.remove(container_id)
+        effects.observer.host(name).refresh_facts(effects.want.cluster.paths)
+
+    littered = [name for name, host in effects.seen.hosts.items() if host.leftovers]
+    run_each(sweep, littered)
+    effects.look_again(littered)

@@ -2,9 +2,12 @@
 
 import threading
 import time
+from collections.abc import Iterable, Mapping
 from functools import partial
 
-from lbforge.cluster.run import Run
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observer import Observer
+from lbforge.engine.effects import Effects
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers
 from lbforge.hosts.host import Host
@@ -19,48 +22,52 @@ LOG_LINES = 5
 # Hosts take turns to pause, so that polling fifty costs no more than polling six.
 _PAUSES = threading.Semaphore(6)
 
+Ailments = Mapping[str, Mapping[str, str]]
+"""By host and process, what is wrong now."""
+
 
 class UnhealthyError(LbforgeError):
     """The host can be asked, and says that the process does not work."""
 
 
 def wait_healthy(
-    run: Run, host: Host, process: Process, container_id: str, seconds: float = READY_SECONDS
+    effects: Effects, name: str, process: Process, container_id: str, seconds: float = READY_SECONDS
 ) -> None:
+    host = effects.observer.host(name)
     deadline = time.monotonic() + seconds
     first_count = None
     while True:
-        ailment = run.access.ailment(host, process.probe)
+        ailment = effects.observer.ailment(name, process.probe)
         container = containers.inspect(host, container_id)
         if container is None:
-            raise UnhealthyError(f"{host.name}: {process.name} was deleted by someone else")
+            raise UnhealthyError(f"{name}: {process.name} was deleted by someone else")
         if ailment is None and is_running(container):
             return
         first_count = container["RestartCount"] if first_count is None else first_count
         if container["RestartCount"] - first_count >= CRASH_LOOP_RESTARTS:
-            raise unhealthy(run, host, process, container_id, "keeps crashing")
+            raise unhealthy(effects, name, process, container_id, "keeps crashing")
         if container["State"]["Status"] in ("exited", "dead"):
-            raise unhealthy(run, host, process, container_id, "has stopped")
+            raise unhealthy(effects, name, process, container_id, "has stopped")
         if time.monotonic() > deadline:
             failure = f"did not become ready in {seconds:g} s"
-            raise unhealthy(run, host, process, container_id, failure, ailment)
+            raise unhealthy(effects, name, process, container_id, failure, ailment)
         with _PAUSES:
             time.sleep(POLL_SECONDS)
 
 
 def unhealthy(
-    run: Run,
-    host: Host,
+    effects: Effects,
+    name: str,
     process: Process,
     container_id: str,
     failure: str,
     ailment: str | None = None,
 ) -> UnhealthyError:
-    lines = telling_lines(containers.log_lines(host, container_id, 500))
+    lines = telling_lines(containers.log_lines(effects.observer.host(name), container_id, 500))
     return UnhealthyError(
-        f"{host.name}: {process.name} {failure}",
+        f"{name}: {process.name} {failure}",
         details=[*filter(None, [ailment]), *(f"log: {line[:400]}" for line in lines)],
-        hint=f"check {process.setting} ({run.config.locate(process.setting)}), "
+        hint=f"check {process.setting} ({effects.want.config.locate(process.setting)}), "
         "then run the same command again",
     )
 
@@ -72,36 +79,47 @@ def telling_lines(log: list[str]) -> list[str]:
     return causes[-1:] + last[-1:] if causes and causes[-1] not in last else last
 
 
+def process_health(want: Desired, observer: Observer) -> Ailments:
+    """A fact: how the processes of the hosts that have any are."""
+    started = [name for name, host in observer.seen.hosts.items() if host.containers]
+    return ailments(want, observer, started)
+
+
 def ailments(
-    run: Run, names: list[str], only: tuple[str, ...] | None = None
-) -> dict[str, dict[str, str]]:
-    """By host and process, what is wrong now. A host that cannot be asked becomes unreachable."""
+    want: Desired, observer: Observer, names: Iterable[str], only: tuple[str, ...] | None = None
+) -> Ailments:
+    """A host that cannot be asked becomes unreachable."""
 
     def examine(host: Host) -> dict[str, str]:
         processes = [
-            p for p in run.plans[host.name].processes.values() if only is None or p.name in only
+            p for p in want.plans[host.name].processes.values() if only is None or p.name in only
         ]
-        verdicts = meanwhile(lambda: _probe(run, host, processes, at_once if host.forwards else 1))
+        verdicts = meanwhile(
+            lambda: _probe(observer, host, processes, at_once if host.forwards else 1)
+        )
         host.ping()
         return verdicts.result()
 
-    hosts = [run.hosts[name] for name in names if name in run.hosts]
+    fleet = observer.session.fleet
+    hosts = list(fleet.only({*names}).hosts.values())
     at_once = max(1, MAX_WORKERS // max(1, len(hosts)))
     found = {}
     for host, outcome in zip(hosts, attempt_each(examine, hosts), strict=True):
         if isinstance(outcome, LbforgeError):
-            run.session.fleet.lose(host.name, outcome)
-            run.progress.host(host.name, "unreachable")
+            fleet.lose(host.name, outcome)
+            observer.session.progress.host(host.name, "unreachable")
         else:
             found[host.name] = outcome
     return found
 
 
-def _probe(run: Run, host: Host, processes: list[Process], at_once: int) -> dict[str, str]:
+def _probe(
+    observer: Observer, host: Host, processes: list[Process], at_once: int
+) -> dict[str, str]:
     found: dict[str, str] = {}
     # In rounds, so that a host that has died is waited for only once.
     for start in range(0, len(processes), at_once):
         batch = processes[start : start + at_once]
-        asked = {p.name: meanwhile(partial(run.access.ailment, host, p.probe)) for p in batch}
+        asked = {p.name: meanwhile(partial(observer.ailment, host.name, p.probe)) for p in batch}
         found |= {name: ailment for name, answer in asked.items() if (ailment := answer.result())}
     return found

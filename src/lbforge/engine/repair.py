@@ -3,24 +3,27 @@
 None of it disrupts anything that works, so it needs no budget, no cordon and no API.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from lbforge.cluster.deliver import deliver_for
-from lbforge.cluster.run import Run
-from lbforge.config.releases import minor
-from lbforge.engine.health import UnhealthyError, ailments, wait_healthy
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed, ObservedHost
+from lbforge.config.releases import minor, numbers
+from lbforge.engine.effects import Effects
+from lbforge.engine.health import Ailments, UnhealthyError, ailments, process_health, wait_healthy
+from lbforge.engine.nodes import node_objects
+from lbforge.engine.objects import grant_rights
 from lbforge.engine.replace import swapping, write_files
-from lbforge.kube.apply import apply_all
-from lbforge.kube.client import ApiError, ApiUnavailableError
-from lbforge.kube.nodes import nodes_by_name
+from lbforge.engine.steps import Task
 from lbforge.parallel import run_each
 from lbforge.pki.keyring import now
 from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.expiry import holds_expired
-from lbforge.plan.versions import numbers, running_versions
+from lbforge.plan.versions import running_versions
 from lbforge.services import (
     agent,
     apiserver,
@@ -33,7 +36,6 @@ from lbforge.services import (
     kubelet,
     vips,
 )
-from lbforge.services.addons import rbac
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 from lbforge.waiting import DeadlineError, wait_until
 
@@ -55,89 +57,102 @@ _API_CLIENTS = (
 )
 NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
 
-Needs = dict[str, dict[str, Change]]
+REPAIR_FACTS = (process_health, node_objects)
 
 
-def revive(run: Run, names: list[str]) -> bool:
-    """Whether there was anything to do."""
-    needs = _needs(run, names)
-    if not needs:
-        return False
-    _prepare(run, needs)
-    _bring_up(run, "Starting etcd, load balancers and containerd", needs, _FOUNDATIONS)
-    if run.state.stage == "started" and all(m.name in run.hosts for m in run.cluster.etcd_members):
-        run.save(replace(run.state, stage="formed"))
-    _bring_up(run, "Starting API servers", needs, _API)
-    if not run.state.encryption.used:
+@dataclass(frozen=True)
+class Suspect(Task):
+    """A process that runs but is not well. It is replaced only if it does not recover."""
+
+    change: Change = field(kw_only=True)
+
+
+Repairs = Sequence[Change | Suspect]
+
+
+def due_repairs(want: Desired, seen: Observed, names: Iterable[str]) -> list[Change | Suspect]:
+    """`seen` must have the REPAIR_FACTS."""
+    return list(_repairs(want, seen, names, seen[process_health], seen.get(node_objects)))
+
+
+def repairs_of(
+    want: Desired, seen: Observed, names: Iterable[str], unwell: Ailments, only: Collection[str]
+) -> list[Change | Suspect]:
+    """For processes that need no API."""
+    return [r for r in _repairs(want, seen, names, unwell) if change_of(r).process.name in only]
+
+
+def change_of(repair: Change | Suspect) -> Change:
+    return repair.change if isinstance(repair, Suspect) else repair
+
+
+def repair(effects: Effects, repairs: Repairs) -> None:
+    """Each group of processes starts once those that it depends on are well."""
+    _prepare(effects, repairs)
+    _bring_up(effects, "Starting etcd, load balancers and containerd", repairs, _FOUNDATIONS)
+    state, members = effects.want.state, effects.want.cluster.etcd_members
+    if state.stage == "started" and all(m.name in effects.seen.hosts for m in members):
+        effects.save(replace(state, stage="formed"))
+    _bring_up(effects, "Starting API servers", repairs, _API)
+    if not (state := effects.want.state).encryption.used:
         # Until now, settings that no API server starts with could simply be corrected.
-        run.save(replace(run.state, encryption=run.state.encryption.advanced()))
-    grant_rights(run)
-    _bring_up(run, "Starting controllers and nodes", needs, _API_CLIENTS)
-    run.look_again(needs)
-    return True
+        effects.save(replace(state, encryption=state.encryption.advanced()))
+    grant_rights(effects)
+    _bring_up(effects, "Starting controllers and nodes", repairs, _API_CLIENTS)
+    effects.look_again({change_of(each).host for each in repairs})
 
 
-def grant_rights(run: Run) -> None:
-    apply_all(run.access.kube, rbac.objects(run.cluster))
-
-
-def revive_etcd(run: Run, names: list[str]) -> None:
+def repair_etcd(effects: Effects, names: Collection[str]) -> None:
     """etcd alone, so that its members can be read and changed before all else."""
-    needs = _needs(run, names, only=(etcd.NAME,))
-    _prepare(run, needs)
-    _bring_up(run, "Starting etcd", needs, (etcd.NAME,))
-    run.look_again(needs)
+    only, hosts = (etcd.NAME,), effects.seen.hosts
+    started = [name for name in names if name in hosts and hosts[name].containers]
+    unwell = ailments(effects.want, effects.observer, started, only)
+    repairs = repairs_of(effects.want, effects.seen, names, unwell, only)
+    _prepare(effects, repairs)
+    _bring_up(effects, "Starting etcd", repairs, only)
+    effects.look_again({change_of(each).host for each in repairs})
 
 
-def _prepare(run: Run, needs: Needs) -> None:
-    deliver_for(run, [change for own in needs.values() for change in own.values()])
-    if run.state.stage == "planned":
-        run.save(replace(run.state, stage="started"))
-    run_each(
-        lambda n: write_files(run, run.hosts[n], [c.process for c in needs[n].values()]), needs
-    )
+def api_is_older(want: Desired, seen: Observed) -> bool:
+    running = running_versions(seen.hosts, apiserver.NAME).values()
+    return any(minor(version) < minor(want.cluster.versions.kubernetes) for version in running)
 
 
-def _needs(run: Run, names: list[str], only: tuple[str, ...] | None = None) -> Needs:
-    started = [name for name in names if name in run.hosts and run.observed[name].containers]
-    unwell = ailments(run, started, only)
-    names = [name for name in names if name in run.hosts]
-    changes = {(change.host, change.process.name): change for change in run.changes(names)}
-    unregistered = set() if only else _unregistered(run, started)
-    api_lags = api_is_older(run)
-
-    needs: Needs = {}
-    for name in names:
-        for process in run.plans[name].processes.values():
-            if only and process.name not in only:
-                continue
-            change = changes.get((name, process.name))
+def _repairs(
+    want: Desired,
+    seen: Observed,
+    names: Iterable[str],
+    unwell: Ailments,
+    nodes: Collection[str] | None = None,
+) -> Iterator[Change | Suspect]:
+    api_lags = api_is_older(want, seen)
+    for host in (seen.hosts[name] for name in names if name in seen.hosts):
+        changes = {change.process.name: change for change in want.changes(seen, [host.name])}
+        for name, process in want.plans[host.name].processes.items():
+            change, ailment = changes.get(name), None
             if change is None or (change.running and change.action is not Action.CONFIRM):
                 # A kubelet registers its Node only when it starts.
-                deleted = process.name == kubelet.NAME and name in unregistered
-                expired = bool(change) and holds_expired(run.observed[name], process.name, now())
-                if process.name not in unwell.get(name, ()) and not (deleted or expired):
+                deleted = name == kubelet.NAME and nodes is not None and host.name not in nodes
+                expired = bool(change) and holds_expired(host, name, now())
+                if not (deleted or expired or (ailment := unwell.get(host.name, {}).get(name))):
                     continue
                 change = replace(
-                    change or Change(name, process, Action.REPLACE),
+                    change or Change(host.name, process, Action.REPLACE),
                     action=Action.REPLACE,
-                    running=not (deleted or expired),
+                    running=bool(ailment),
                 )
-            if _is_premature(run, change, api_lags):
-                if change.action is Action.CREATE:
-                    continue
-                # As it is, for now; its wave will bring it to the new version.
-                change = Change(name, process, Action.START)
-            needs.setdefault(name, {})[process.name] = change
-    return needs
+            if _is_premature(host, change, api_lags):
+                if change.action is not Action.CREATE:
+                    # As it is, for now; its wave will bring it to the new version.
+                    yield Change(host.name, process, Action.START)
+            elif ailment:
+                text = f"{host.name}: replace {name} unless it recovers ({ailment})"
+                yield Suspect(text, routine=False, change=change)
+            else:
+                yield change
 
 
-def api_is_older(run: Run) -> bool:
-    running = running_versions(run.observed, apiserver.NAME).values()
-    return any(minor(version) < minor(run.cluster.versions.kubernetes) for version in running)
-
-
-def _is_premature(run: Run, change: Change, api_lags: bool) -> bool:
+def _is_premature(host: ObservedHost, change: Change, api_lags: bool) -> bool:
     """Whether repairing it at the planned version would jump the rollout's order."""
     if change.process.name != etcd.NAME:
         return (
@@ -146,59 +161,64 @@ def _is_premature(run: Run, change: Change, api_lags: bool) -> bool:
             and change.action is not Action.CONFIRM
         )
     # A new etcd minor cannot be undone, so it waits for the snapshot.
-    current = run.observed[change.host].containers.get(etcd.NAME)
+    current = host.containers.get(etcd.NAME)
     version = current["Config"]["Labels"][VERSION_LABEL] if current else change.process.version
     return numbers(version)[:2] != numbers(change.process.version)[:2]
 
 
-def _unregistered(run: Run, names: Collection[str]) -> set[str]:
-    try:
-        return set(names) - nodes_by_name(run.access.kube).keys() if names else set()
-    except (ApiError, ApiUnavailableError):
-        return set()
+def _prepare(effects: Effects, repairs: Repairs) -> None:
+    changes = [change_of(each) for each in repairs]
+    effects.deliver_for(changes)
+    if effects.want.state.stage == "planned":
+        effects.save(replace(effects.want.state, stage="started"))
+    processes = defaultdict(list)
+    for change in changes:
+        processes[change.host].append(change.process)
+    run_each(lambda name: write_files(effects, name, processes[name]), processes)
 
 
-def _bring_up(run: Run, title: str, needs: Needs, processes: tuple[str, ...]) -> None:
-    due = {name: [own[p] for p in processes if p in own] for name, own in needs.items()}
-    if hosts := [name for name in due if due[name]]:
-        run.progress.phase(title)
-        run_each(lambda name: _bring_up_host(run, name, due[name]), hosts)
+def _bring_up(effects: Effects, title: str, repairs: Repairs, processes: Sequence[str]) -> None:
+    due = defaultdict(list)
+    for process in processes:
+        for each in (each for each in repairs if change_of(each).process.name == process):
+            due[change_of(each).host].append(each)
+    if due:
+        effects.progress.phase(title)
+        run_each(lambda name: _bring_up_host(effects, name, due[name]), due)
 
 
-def _bring_up_host(run: Run, name: str, changes: list[Change]) -> None:
-    with swapping(run, run.hosts[name]) as swap:
+def _bring_up_host(effects: Effects, name: str, repairs: Repairs) -> None:
+    with swapping(effects, name) as swap:
         begun = []
-        for change in changes:
-            doubtful = change.running and change.action is Action.REPLACE
-            if not (doubtful and _recovers(run, change)):
+        for each in repairs:
+            change = change_of(each)
+            if not (isinstance(each, Suspect) and _recovers(effects, change)):
                 swap.begin(replace(change, running=False))
                 begun.append(change.process)
                 if change.process.name == CONTROLLER_MANAGER and change.action is Action.CREATE:
-                    _give_head_start(run, change)
+                    _give_head_start(effects, change)
         for process in begun:
             swap.prove(process)
         swap.prove_node(ready=False)
 
 
-def _give_head_start(run: Run, change: Change) -> None:
+def _give_head_start(effects: Effects, change: Change) -> None:
     """Every Node waits for its pod range from the controller manager.
 
     Once that answers, it spends seconds on its own rate limit, which the others can use to start.
     """
-    host, probe = run.hosts[change.host], change.process.probe
+    silent = partial(effects.observer.ailment, change.host, change.process.probe)
     with suppress(DeadlineError):
-        wait_until(
-            lambda: run.access.ailment(host, probe), seconds=HEAD_START_SECONDS, failure="slow"
-        )
+        wait_until(silent, seconds=HEAD_START_SECONDS, failure="slow")
 
 
-def _recovers(run: Run, change: Change) -> bool:
-    container = run.observed[change.host].containers[change.process.name]
-    run.progress.host(
-        change.host, f"{change.process.name} is not well; giving it {GRACE_SECONDS} s"
-    )
+def _recovers(effects: Effects, change: Change) -> bool:
+    host, process = effects.on(change.host), change.process
+    host.say(f"{process.name} is not well; giving it {GRACE_SECONDS} s")
     try:
-        wait_healthy(run, run.hosts[change.host], change.process, container["Id"], GRACE_SECONDS)
+        wait_healthy(
+            effects, host.name, process, host.seen.containers[process.name]["Id"], GRACE_SECONDS
+        )
     except UnhealthyError:
         return False
     return True

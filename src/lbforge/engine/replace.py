@@ -4,19 +4,20 @@ Nothing is remembered between runs: a container named NAME-previous means that N
 """
 
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
-from lbforge.cluster.run import Run
 from lbforge.config.paths import MARKER_NAME
+from lbforge.config.releases import numbers
 from lbforge.engine.containerd_downgrade import would_kill_pods
+from lbforge.engine.effects import Effects
 from lbforge.engine.health import UnhealthyError, unhealthy, wait_healthy
+from lbforge.engine.leaders import handing_over
 from lbforge.engine.nodes import wait_for_report
 from lbforge.errors import LbforgeError
-from lbforge.hosts.docker import containers, files
+from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError, UnreachableError
-from lbforge.hosts.host import Host
 from lbforge.plan.container import (
     VERSION_LABEL,
     container_body,
@@ -25,16 +26,18 @@ from lbforge.plan.container import (
     seed_files,
 )
 from lbforge.plan.diff import Action, Change, is_running
-from lbforge.plan.versions import numbers
-from lbforge.services import containerd, etcd, haproxy, kubelet
+from lbforge.plan.waves import CONTROLLERS
+from lbforge.services import apiserver, containerd, etcd, haproxy, kubelet
 from lbforge.services.process import Process
 
 OVERLAP_SECONDS = 1.0
 RECOVERY_SECONDS = 60
+# HAProxy checks every second, then once more, before it uses a server again.
+REJOIN_SECONDS = 1.5
 
 
 @dataclass
-class _Step:
+class _Replacement:
     change: Change
     new: str | None = None
     old: containers.Container | None = None
@@ -42,44 +45,43 @@ class _Step:
 
 
 class Swap:
-    def __init__(self, run: Run, host: Host) -> None:
-        self._run = run
-        self._host = host
-        self._steps: dict[str, _Step] = {}
+    def __init__(self, effects: Effects, name: str) -> None:
+        self._effects = effects
+        self._host = effects.on(name)
+        self._steps: dict[str, _Replacement] = {}
 
     def begin(self, change: Change) -> None:
         """Get the process running as planned. Does not wait for it."""
-        run, host, process = self._run, self._host, change.process
-        run.check_lock()
-        seen = run.observed[host.name].containers
+        want, host, process = self._effects.want, self._host, change.process
+        seen = host.seen.containers
         current, previous = seen.get(process.name), seen.get(previous_name(process.name))
         if process.name == containerd.NAME and would_kill_pods(host, current, process.version):
             raise LbforgeError(
                 f"{host.name}: going back to containerd {process.version} would kill newer pods",
                 hint="set `images` back to what brought containerd 2, and run the command again",
             )
-        step = self._steps[process.name] = _Step(change, old=previous)
-        run.progress.host(host.name, f"{_doing(change)} {process.name}")
+        step = self._steps[process.name] = _Replacement(change, old=previous)
+        host.say(f"{_doing(change)} {process.name}")
 
         if current and change.action in (Action.START, Action.CONFIRM):
             step.new = current["Id"]
             if change.action is Action.START:
                 # Paused, or between two crashes, it would ignore a start.
-                containers.stop(host, current)
-                containers.start(host, current["Id"])
+                host.stop(current)
+                host.start(current["Id"])
             return
         if current and previous:
-            containers.stop(host, current)
-            containers.remove(host, current["Id"])
+            host.stop(current)
+            host.remove(current["Id"])
         elif current:
             step.old, step.was_serving = current, change.running
             if not (process.shares_ports and is_running(current)):
-                containers.stop(host, current)
-            containers.rename(host, current["Id"], previous_name(process.name))
-        body = container_body(run.cluster, run.plans[host.name].member, process)
-        step.new = containers.create(host, process.name, body)
+                host.stop(current)
+            host.rename(current["Id"], previous_name(process.name))
+        body = container_body(want.cluster, want.plans[host.name].member, process)
+        step.new = host.create(process.name, body)
         try:
-            containers.start(host, step.new)
+            host.start(step.new)
         except HostError as error:
             error.message = error.message.replace("a container", process.name)
             raise
@@ -91,14 +93,14 @@ class Swap:
             # Until the old one has stopped, either may be the one that answers the check.
             time.sleep(OVERLAP_SECONDS)
             self._require_steady(step)
-            containers.stop(self._host, step.old)
-        self._run.progress.host(self._host.name, f"waiting for {process.name}")
-        wait_healthy(self._run, self._host, process, step.new)
+            self._host.stop(step.old)
+        self._host.say(f"waiting for {process.name}")
+        wait_healthy(self._effects, self._host.name, process, step.new)
         if step.was_serving and process.name == haproxy.NAME:
             # Running is not enough for a replacement: it has to reach an API server.
             wait_healthy(
-                self._run,
-                self._host,
+                self._effects,
+                self._host.name,
                 replace(process, probe=haproxy.THROUGH),
                 step.new,
                 RECOVERY_SECONDS,
@@ -107,10 +109,10 @@ class Swap:
     def prove_node(self, *, ready: bool) -> None:
         """If the kubelet was replaced, wait until the new one has reported its Node."""
         step = self._steps.get(kubelet.NAME)
-        if step and step.old and step.new and (new := containers.inspect(self._host, step.new)):
-            self._run.progress.host(self._host.name, "waiting for the Node")
+        if step and step.old and step.new and (new := self._host.inspect(step.new)):
+            self._host.say("waiting for the Node")
             version, since = new["Config"]["Labels"][VERSION_LABEL], new["State"]["StartedAt"]
-            wait_for_report(self._run, self._host.name, version, since, ready=ready)
+            wait_for_report(self._effects, self._host.name, version, since, ready=ready)
 
     def require_no_crash(self) -> None:
         for step in self._steps.values():
@@ -120,26 +122,29 @@ class Swap:
     def commit(self) -> None:
         for step in self._steps.values():
             if step.old:
-                self._run.check_lock()
-                containers.remove(self._host, step.old["Id"])
-            self._run.applied.append(step.change)
+                self._host.remove(step.old["Id"])
+            self._effects.record(step.change)
         if self._steps:
-            self._run.progress.host(self._host.name, f"{', '.join(self._steps)} ready")
+            self._host.say(f"{', '.join(self._steps)} ready")
 
     def roll_back(self) -> list[str]:
         """Says for each process where it stands now."""
         reversible = [step for step in self._steps.values() if step.old]
         return [self._restore(step) for step in reversible]
 
-    def _require_steady(self, step: _Step) -> None:
+    def _require_steady(self, step: _Replacement) -> None:
         assert step.new is not None
-        container = containers.inspect(self._host, step.new)
+        container = self._host.inspect(step.new)
         if not container or not is_running(container) or container["RestartCount"]:
             raise unhealthy(
-                self._run, self._host, step.change.process, step.new, "crashed after it started"
+                self._effects,
+                self._host.name,
+                step.change.process,
+                step.new,
+                "crashed after it started",
             )
 
-    def _restore(self, step: _Step) -> str:
+    def _restore(self, step: _Replacement) -> str:
         assert step.old is not None
         host, process = self._host, step.change.process
         version = step.old["Config"]["Labels"].get(VERSION_LABEL)
@@ -147,33 +152,33 @@ class Swap:
         if process.name == etcd.NAME and numbers(version)[:2] != numbers(process.version)[:2]:
             return f"not rolled back to {was}: the new minor may have changed the data"
         if process.name == containerd.NAME and would_kill_pods(
-            host, containers.inspect(host, process.name), version
+            host, host.inspect(process.name), version
         ):
             return f"not rolled back to {was}, which would kill the pods that the new one started"
-        self._run.progress.host(host.name, f"rolling back {process.name}")
+        host.say(f"rolling back {process.name}")
         try:
             if step.new:
-                containers.remove(host, step.new)
-            if containers.inspect(host, process.name) is None:
-                containers.rename(host, step.old["Id"], process.name)
-            containers.start(host, step.old["Id"])
-            wait_healthy(self._run, host, process, step.old["Id"], RECOVERY_SECONDS)
+                host.remove(step.new)
+            if host.inspect(process.name) is None:
+                host.rename(step.old["Id"], process.name)
+            host.start(step.old["Id"])
+            wait_healthy(self._effects, host.name, process, step.old["Id"], RECOVERY_SECONDS)
         except UnhealthyError:
             return f"rolled back to the earlier {was}, which is not healthy either"
         return f"rolled back to the earlier {was}, which is healthy"
 
 
 @contextmanager
-def swapping(run: Run, host: Host) -> Iterator[Swap]:
+def swapping(effects: Effects, name: str) -> Iterator[Swap]:
     """Commits when the block ends, and rolls back if it fails."""
-    swap = Swap(run, host)
+    swap = Swap(effects, name)
     try:
         yield swap
         swap.require_no_crash()
     except UnreachableError:
         raise
     except LbforgeError as error:
-        run.check_lock()
+        effects.lock.check()
         try:
             outcome = swap.roll_back()
         except LbforgeError as second:
@@ -184,10 +189,25 @@ def swapping(run: Run, host: Host) -> Iterator[Swap]:
     swap.commit()
 
 
-def write_files(run: Run, host: Host, processes: Iterable[Process]) -> None:
+def replace_processes(effects: Effects, name: str, changes: Sequence[Change]) -> None:
+    """One host's turn in a rollout."""
+    write_files(effects, name, [change.process for change in changes])
+    with swapping(effects, name) as swap:
+        for change in changes:
+            elected = change.process.name in CONTROLLERS.processes
+            with handing_over(effects, name, change.process.name) if elected else nullcontext():
+                swap.begin(change)
+            swap.prove(change.process)
+            if change.process.name == apiserver.NAME:
+                time.sleep(REJOIN_SECONDS)
+        swap.prove_node(ready=True)
+
+
+def write_files(effects: Effects, name: str, processes: Iterable[Process]) -> None:
     """Write those of the processes' files that differ, and the mark that the host is ours."""
-    wanted = {MARKER_NAME: (f"{run.state.cluster_id}\n".encode(), 0o644)}
-    seen = run.observed[host.name]
+    wanted = {MARKER_NAME: (f"{effects.want.state.cluster_id}\n".encode(), 0o644)}
+    host = effects.on(name)
+    seen = host.seen
     present = seen.files
     for process in processes:
         is_new = process.name not in seen.containers
@@ -197,8 +217,7 @@ def write_files(run: Run, host: Host, processes: Iterable[Process]) -> None:
         planned = host_files(process) | seeds
         wanted |= {path: (f.content.encode(), f.mode) for path, f in planned.items()}
     if differing := {path: file for path, file in wanted.items() if present.get(path) != file}:
-        run.check_lock()
-        files.write(host, run.cluster.paths.files, differing)
+        host.write(differing)
 
 
 def _doing(change: Change) -> str:

@@ -1,24 +1,20 @@
-"""The one way in which running processes are replaced: in waves, within the budget."""
+"""The one way in which hosts are taken out of service: in turns, within the budget."""
 
 import queue
 import threading
 import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 
-from lbforge.cluster.run import Run
-from lbforge.cluster.strategy import Strategy, changing_kubelet_minor
-from lbforge.config.model import Role
-from lbforge.engine.budget import hosts_out, require_budget, require_drainable, shortfalls
-from lbforge.engine.leaders import etcd_leader, lease_holder, wait_for_leaders
-from lbforge.engine.node_out import replace_node_processes, replace_processes
+from lbforge.engine.budget import read_hosts_out, shortfalls
+from lbforge.engine.effects import Effects
+from lbforge.engine.leaders import wait_for_leaders
+from lbforge.engine.node_out import node_out
+from lbforge.engine.steps import Rollout, Work
 from lbforge.errors import LbforgeError
 from lbforge.parallel import raise_together
-from lbforge.phases.endpoint.vrrp import current_holder
-from lbforge.plan import waves as stages
 from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
-from lbforge.plan.waves import Wave
 from lbforge.services.controllers import CONTROLLER_MANAGER
 
 PATIENCE_SECONDS = 120
@@ -26,56 +22,26 @@ PATIENCE_SECONDS = 120
 POLL_SECONDS = 1.0
 
 
-def check_rollout(run: Run, waves: Collection[Wave], strategy: Strategy) -> None:
-    """Everything that can be refused before the first disruption."""
-    run.progress.phase("Checking the rollout")
-    budget, out = strategy.budget(run), hosts_out(run)
-    due = dict.fromkeys(host for wave in waves for host in wave.changes if host in run.hosts)
-    require_budget(budget, due, out)
-    stopped = {wave.stage for wave in waves}
-    for role, stage in ((Role.ETCD, stages.ETCD), (Role.CONTROLPLANE, stages.API_SERVERS)):
-        only_about_outage = sum(role in roles for roles in budget.roles.values()) < 3
-        if role in budget.remarks and (stage in stopped or not only_about_outage):
-            run.progress.warn(budget.remarks[role])
-    drained = [host for wave in waves for host in strategy.drained_in(run, wave)]
-    if {host for wave in waves for host in changing_kubelet_minor(run, wave)} - set(drained):
-        run.progress.warn(
-            "drain is off, but Kubernetes supports a new kubelet minor only after one"
-        )
-    require_drainable(run, drained)
-
-
-def roll_wave(run: Run, wave: Wave, strategy: Strategy) -> None:
-    run.progress.phase(f"Rolling {wave.stage.title}")
-    drained = strategy.drained_in(run, wave)
-    if drained:
+def roll(
+    effects: Effects, rollout: Rollout[Work], take_turn: Callable[[str, Sequence[Work]], None]
+) -> None:
+    """`take_turn` does one host's work, and returns once that has proved itself."""
+    effects.progress.phase(f"Rolling {rollout.title}")
+    if rollout.drained:
         # Evicted pods are replaced, and leave their Services, only while one leads.
-        wait_for_leaders(run, [CONTROLLER_MANAGER])
+        wait_for_leaders(effects, [CONTROLLER_MANAGER])
 
     def work(name: str) -> None:
-        if wave.cordons:
-            replace_node_processes(run, name, wave.changes[name], drains=name in drained)
-        else:
-            replace_processes(run, name, wave.changes[name])
+        drains = name in rollout.drained
+        with node_out(effects, name, drains=drains) if rollout.cordons else nullcontext():
+            take_turn(name, rollout.turns[name])
 
-    budget = strategy.budget(run)
-    coordinate(run, budget, wave.coordinator(budget, last=leader_of(run, wave)), work)
-    run.look_again(wave.changes)
-    if wave.stage is stages.CONTROLLERS:
-        replaced = {change.process.name for own in wave.changes.values() for change in own}
-        wait_for_leaders(run, replaced)
-
-
-def leader_of(run: Run, wave: Wave) -> str | None:
-    if wave.stage is stages.CONTROLLERS:
-        return lease_holder(run, CONTROLLER_MANAGER)[0]
-    if wave.stage is stages.KEEPALIVED:
-        return current_holder(run)
-    return etcd_leader(run) if wave.stage is stages.ETCD else None
+    coordinate(effects, rollout.budget, rollout.coordinator(), work)
+    effects.look_again(rollout.turns)
 
 
 def coordinate(
-    run: Run, budget: Budget, coordinator: Coordinator, work: Callable[[str], None]
+    effects: Effects, budget: Budget, coordinator: Coordinator, work: Callable[[str], None]
 ) -> None:
     """This thread alone admits. The budget, at most 50 a role, is what bounds the other threads."""
     done: queue.SimpleQueue[tuple[str, BaseException | None]] = queue.SimpleQueue()
@@ -101,19 +67,20 @@ def coordinate(
     last_activity = time.monotonic()
     try:
         while not coordinator.finished:
-            run.check_lock()
+            effects.lock.check()  # No host is disturbed for work that could not be done.
             if coordinator.has_room():
-                out, obstacles = _look(run, budget, coordinator)
-                coordinator.skip(run.session.fleet.unreachable)
-                run.check_lock()
+                out, obstacles = _look(effects, budget, coordinator)
+                coordinator.skip(effects.seen.unreachable)
                 # A host that failed while we were looking must stop the next one.
                 collect(0)
                 for name in coordinator.admit(out):
                     threads.append(threading.Thread(target=execute, args=(name,), daemon=True))
                     threads[-1].start()
                 if coordinator.pending and not coordinator.in_flight and not coordinator.failed:
-                    run.progress.host(coordinator.pending[0], f"waiting: {'; '.join(obstacles)}")
-                    run.look_again(run.session.fleet.regain())
+                    effects.progress.host(
+                        coordinator.pending[0], f"waiting: {'; '.join(obstacles)}"
+                    )
+                    effects.look_again(effects.observer.session.fleet.regain())
                     if time.monotonic() - last_activity > PATIENCE_SECONDS:
                         raise LbforgeError(
                             f"the rollout stopped before {', '.join(coordinator.pending)}:",
@@ -125,16 +92,16 @@ def coordinate(
             if not coordinator.finished:
                 collect(POLL_SECONDS)
     except (KeyboardInterrupt, LbforgeError):
-        run.cancelled.set()
+        effects.cancelled.set()
         if any(thread.is_alive() for thread in threads):
-            run.progress.warn(
+            effects.progress.warn(
                 "stopping once the hosts in flight are safe; interrupt again to leave now"
             )
         for thread in threads:
             thread.join()
         collect(0)
         for failure in failures:
-            run.progress.warn(str(failure))
+            effects.progress.warn(str(failure))
         raise
     for failure in failures:
         if not isinstance(failure, LbforgeError):
@@ -143,10 +110,10 @@ def coordinate(
 
 
 def _look(
-    run: Run, budget: Budget, coordinator: Coordinator
+    effects: Effects, budget: Budget, coordinator: Coordinator
 ) -> tuple[dict[str, str] | None, list[str]]:
     try:
-        out = hosts_out(run, busy=coordinator.in_flight)
+        out = read_hosts_out(effects.want, effects.observer, busy=coordinator.in_flight)
     except LbforgeError as error:
         return None, [f"the cluster cannot be read: {error.message}"]
     return out, shortfalls(budget, coordinator.pending, out)

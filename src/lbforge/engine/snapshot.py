@@ -1,13 +1,13 @@
 """Taking an etcd snapshot on one host, as before every rollout."""
 
 import time
+from collections.abc import Iterable
 
 from lbforge.backup import kit
 from lbforge.backup.kit import Kit
 from lbforge.backup.names import SUFFIX, rollout_name
-from lbforge.cluster import deliver
 from lbforge.cluster.connection import Session
-from lbforge.cluster.run import Run
+from lbforge.engine.effects import Effects
 from lbforge.engine.snapshot_inputs import as_running, pack
 from lbforge.errors import RefusedError
 from lbforge.hosts.docker.containers import Container
@@ -15,31 +15,32 @@ from lbforge.hosts.docker.tasks import INPUT, run_with_input
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.plan.container import FILES_LABEL
-from lbforge.plan.diff import is_running
 from lbforge.services import backup, etcd
 from lbforge.services.process import FILES
 
 
-def take_snapshot(run: Run) -> str | None:
-    """Returns where it is, as HOST:PATH."""
-    if run.config.services.etcd.is_external:
-        run.progress.warn("etcd is external, so no snapshot is taken before this rollout")
+def take_snapshot(effects: Effects, names: Iterable[str]) -> str | None:
+    """On the first of these hosts that can. Returns where it is, as HOST:PATH."""
+    want, seen, session = effects.want, effects.seen, effects.observer.session
+    if want.config.services.etcd.is_external:
+        effects.progress.warn("etcd is external, so no snapshot is taken before this rollout")
         return None
-    run.check_lock()
-    run.progress.phase("Taking an etcd snapshot")
-    name, image, failures = rollout_name(time.time()), run.cluster.images["agent"], []
-    packed = pack(run.config, as_running(run.config, run.state, run.observed))
-    for host in run.hosts.values():
-        member = run.observed[host.name].containers.get(etcd.NAME)
-        if member is None or not is_running(member):
+    effects.progress.phase("Taking an etcd snapshot")
+    name, image, failures = rollout_name(time.time()), want.cluster.images["agent"], []
+    packed = pack(want.config, as_running(want.config, want.state, {**seen.leaving, **seen.hosts}))
+    for host in map(effects.on, names):
+        if not host.seen.runs(etcd.NAME):
             continue
         try:
-            deliver.deliver(run.session, run.cluster.versions, {host.name: (image,)})
-            place = save_on(run.session, host, member, image, packed, name, replace=True)
+            effects.deliver({host.name: (image,)})
+            member = host.seen.containers[etcd.NAME]
+            place = save_on(
+                session, host.for_one_write(), member, image, packed, name, replace=True
+            )
         except HostError as error:
             failures.append(str(error))
         else:
-            run.progress.note(f"etcd snapshot: {place}")
+            effects.progress.note(f"etcd snapshot: {place}")
             return place
     raise RefusedError(
         "no etcd snapshot could be taken, so the rollout did not start:", details=failures

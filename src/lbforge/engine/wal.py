@@ -2,10 +2,8 @@
 
 import posixpath
 
-from lbforge.hosts.docker import containers
-from lbforge.hosts.host import Host
+from lbforge.engine.host_effects import HostEffects
 from lbforge.plan.data_flags import UNMOUNTED, WAL, Launch
-from lbforge.plan.diff import Observed
 from lbforge.services import etcd
 from lbforge.state.model import State
 
@@ -24,11 +22,9 @@ fi
 """
 
 
-def erase_wal(
-    host: Host, seen: Observed, state: State | None, image: str, *, with_corrupt: bool
-) -> None:
+def erase_wal(host: HostEffects, state: State | None, image: str, *, with_corrupt: bool) -> None:
     """etcd must have stopped. `with_corrupt` is for the logs that were set aside too."""
-    if member := seen.containers.get(etcd.NAME):
+    if member := host.seen.containers.get(etcd.NAME):
         anchors = Launch.found(etcd.NAME, member).data_flags()
     else:
         anchors = state.anchors.get(etcd.NAME, {}) if state else {}
@@ -37,4 +33,4 @@ def erase_wal(
         parent, name = posixpath.split(place)
         aside = f".{etcd.CORRUPT_PREFIX}" if with_corrupt else ""
         command = ["sh", "-ec", _ERASE, "wal", name, aside]
-        containers.run_task(host, "erase etcd's log", image, command, Binds=[f"{parent}:/mnt"])
+        host.run("erase etcd's log", image, command, Binds=[f"{parent}:/mnt"])

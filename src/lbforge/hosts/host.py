@@ -7,7 +7,6 @@ from typing import Any
 
 from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.utils import version_lt
-from paramiko import Channel
 
 from lbforge.config.model import Node
 from lbforge.hosts.docker.engine import SshAdapter, SshEngine, dial_stdio
@@ -38,14 +37,6 @@ class Host(Machine):
             except ForwardingForbiddenError:
                 self.forwards = False
         return as_socket(self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}")))
-
-    def channel_to(self, port: int) -> Channel:
-        if self.forwards:
-            try:
-                return self.ssh.forward("127.0.0.1", port)
-            except ForwardingForbiddenError:
-                self.forwards = False
-        return self.ssh.start(dial_stdio(f"tcp://127.0.0.1:{port}"))
 
     @retry_dropped
     def ping(self) -> None:

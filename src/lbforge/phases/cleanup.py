@@ -1,35 +1,40 @@
-"""Clearing away what earlier runs left on the hosts."""
+"""Deleting the files of containers that were replaced or rolled back. Some of them are keys."""
 
-from lbforge.cluster.run import Run
-from lbforge.hosts.docker import containers
+from collections.abc import Iterator, Sequence
+
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed
+from lbforge.engine.effects import Effects
+from lbforge.engine.host_effects import HostEffects
+from lbforge.engine.phase import Phase
+from lbforge.engine.steps import Task
 from lbforge.parallel import run_each
 from lbforge.plan.diff import stale_directories
 from lbforge.services import kubelet
 
 
-def remove_leftovers(run: Run) -> None:
-    """The temporary containers of a run that was killed. A port check's would hold our ports."""
+class Cleanup(Phase[Task]):
+    title = "old files"
 
-    def sweep(name: str) -> None:
-        for container_id in run.observed[name].leftovers:
-            containers.remove(run.hosts[name], container_id)
-        run.hosts[name].refresh_facts(run.session.paths)
+    def decide(self, want: Desired, seen: Observed) -> Iterator[Task]:
+        if _stale(want, seen):
+            yield Task("delete the files that no container uses")
 
-    run_each(sweep, [name for name in run.hosts if run.observed[name].leftovers])
+    def act(self, steps: Sequence[Task], effects: Effects) -> None:
+        stale = _stale(effects.want, effects.seen)
+
+        def sweep(host: HostEffects) -> None:
+            host.run(
+                "remove old files",
+                host.seen.containers[kubelet.NAME]["Image"],
+                ["rm", "-rf", "--", *(f"/mnt/{directory}" for directory in stale[host.name])],
+                Binds=[f"{effects.want.cluster.paths.files}:/mnt"],
+            )
+
+        run_each(sweep, map(effects.on, stale))
 
 
-def remove_stale_files(run: Run) -> None:
-    """The files of containers that were replaced or rolled back. Some of them are keys."""
-
-    def sweep(name: str) -> None:
-        run.check_lock()
-        containers.run_task(
-            run.hosts[name],
-            "remove old files",
-            run.observed[name].containers[kubelet.NAME]["Image"],
-            ["rm", "-rf", "--", *(f"/mnt/{directory}" for directory in stale[name])],
-            Binds=[f"{run.cluster.paths.files}:/mnt"],
-        )
-
-    stale = {name: stale_directories(run.plans[name], run.observed[name]) for name in run.hosts}
-    run_each(sweep, [name for name in stale if stale[name]])
+def _stale(want: Desired, seen: Observed) -> dict[str, list[str]]:
+    return {
+        n: found for n, h in seen.hosts.items() if (found := stale_directories(want.plans[n], h))
+    }

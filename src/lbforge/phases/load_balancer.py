@@ -1,94 +1,37 @@
-"""The load-balanced addresses' part in a run, and in `status`."""
+"""Releasing Services' addresses once the file no longer asks for any."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from lbforge.balancer.layout import LAYOUT_NAME, LAYOUT_PATH, Layout, decode_layout, in_order
-from lbforge.cluster.run import Run
-from lbforge.engine.api_wait import wait_on_api
-from lbforge.errors import LbforgeError
-from lbforge.hosts.host import Host
-from lbforge.kube.client import KubeClient
-from lbforge.kube.nodes import is_emptying, mark_draining, nodes_by_name, why_not_ready
+from lbforge.balancer.layout import LAYOUT_NAME, LAYOUT_PATH
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.observer import Observer
+from lbforge.engine.addresses import read_layout
+from lbforge.engine.effects import Effects
+from lbforge.engine.phase import Phase
+from lbforge.engine.steps import ObjectChange
 from lbforge.kube.services import service_path, withdraw_addresses
-from lbforge.waiting import DeadlineError
-
-# Long enough for another agent to be elected first.
-HANDOVER_SECONDS = 30
 
 
-class AddressStatus(NamedTuple):
-    address: str
-    owner: str
-    holders: list[str]
+def abandoned_layout(want: Desired, observer: Observer) -> bool:
+    is_unwanted = not (want.config.load_balancer.has_addresses or observer.seen.is_new)
+    return is_unwanted and observer.kube.find(LAYOUT_PATH) is not None
 
 
-def read_layout(kube: KubeClient) -> Layout:
-    """A damaged one is the elected agent's to write anew, and stops no command."""
-    stored = kube.find(LAYOUT_PATH)
-    with suppress(LbforgeError):
-        return decode_layout(stored or {})
-    return Layout()
-
-
-def address_statuses(layout: Layout, hosts: Mapping[str, Host]) -> list[AddressStatus]:
-    """The holders are read from the hosts' interfaces."""
-
-    def holders(address: str) -> list[str]:
-        forward = layout.forwards.get(address)
-        # Under DR, the endpoints have the address too.
-        listeners = forward.listeners if forward and forward.method == "DR" else ()
-        servers = {server.address for listener in listeners for server in listener.servers}
-        return [
-            name
-            for name, host in hosts.items()
-            if host.facts.has_address(address) and not any(map(host.facts.has_address, servers))
-        ]
-
-    return [AddressStatus(a, str(layout.owners[a]), holders(a)) for a in in_order(layout.owners)]
-
-
-def hand_over_addresses(run: Run, name: str) -> None:
-    """Before a cordoned node is drained. What no other node can serve stays where it is."""
-    kube = run.access.kube
-    if not run.config.load_balancer.has_addresses:
-        return
-    mark_draining(kube, name)
-
-    def obstacle() -> str | None:
-        layout, nodes = read_layout(kube), nodes_by_name(kube)
-        fit = {n for n, node in nodes.items() if not (why_not_ready(node) or is_emptying(node))}
-        movable = [a for g in layout.groups if fit & {*g.nodes} - {name} for a in g.addresses]
-        if not movable or not (host := run.hosts.get(name) or run.session.former.hosts.get(name)):
-            return None
-        host.refresh_facts(run.session.paths)
-        held = [s.address for s in address_statuses(layout, {name: host}) if s.holders]
-        if staying := in_order({*held} & {*movable}):
-            run.progress.host(name, f"handing over {len(staying)} address(es)")
-        return ", ".join(staying[:5]) or None
-
-    try:
-        wait_on_api(obstacle, seconds=HANDOVER_SECONDS, failure=f"{name} kept its addresses")
-    except DeadlineError as error:
-        run.progress.warn(f"{error.message} ({' '.join(error.details)}); draining it all the same")
-
-
-def abandoned_layout(run: Run) -> list[str]:
-    """How to name its removal in a report, if the file no longer asks for addresses."""
-    is_left = not run.config.load_balancer.has_addresses and run.access.kube.find(LAYOUT_PATH)
-    return [f"removal of ConfigMap {LAYOUT_NAME} and its addresses"] if is_left else []
-
-
-def release_addresses(run: Run) -> None:
+class ReleaseAddresses(Phase[ObjectChange]):
     """Once no agent plans any more, so that no Service goes on showing a dead address."""
-    if not (removal := abandoned_layout(run)):
-        return
-    kube = run.access.kube
-    layout = read_layout(kube)
-    run.check_lock()
-    for owner in sorted({owner for owner in layout.owners.values() if owner.kind == "Service"}):
-        if service := kube.find(service_path(owner.namespace, owner.name)):
-            withdraw_addresses(kube, service, layout.owners)
-    kube.delete(LAYOUT_PATH)
-    run.objects += removal
+
+    title = "Services' addresses"
+    facts = (abandoned_layout,)
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange]:
+        if seen[abandoned_layout]:
+            yield ObjectChange(f"ConfigMap {LAYOUT_NAME} and its addresses", removal=True)
+
+    def act(self, steps: Sequence[ObjectChange], effects: Effects) -> None:
+        kube, layout = effects.kube, read_layout(effects.kube)
+        for owner in sorted({owner for owner in layout.owners.values() if owner.kind == "Service"}):
+            if service := kube.find(service_path(owner.namespace, owner.name)):
+                withdraw_addresses(kube, service, layout.owners)
+        kube.delete(LAYOUT_PATH)
+        effects.record(*steps)

@@ -17,7 +17,7 @@ Container = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Observed:
+class Deployed:
     """What one host holds of this cluster."""
 
     containers: Mapping[str, Container] = field(default_factory=dict)
@@ -62,13 +62,13 @@ def is_running(container: Container | None) -> bool:
     return container is not None and container["State"]["Status"] == "running"
 
 
-def diff_host(cluster: Cluster, plan: HostPlan, observed: Observed) -> list[Change]:
+def diff_host(cluster: Cluster, plan: HostPlan, observed: Deployed) -> list[Change]:
     changes = (_diff_process(cluster, plan, p, observed) for p in plan.processes.values())
     return [change for change in changes if change]
 
 
 def _diff_process(
-    cluster: Cluster, plan: HostPlan, process: Process, observed: Observed
+    cluster: Cluster, plan: HostPlan, process: Process, observed: Deployed
 ) -> Change | None:
     host, actual = plan.member.name, observed.containers.get(process.name)
     if actual is None:
@@ -157,7 +157,7 @@ def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
 
 
 def _file_differences(
-    wanted: Mapping[str, File], directory: str, observed: Observed
+    wanted: Mapping[str, File], directory: str, observed: Deployed
 ) -> Iterator[Difference]:
     for name, file in sorted(wanted.items()):
         label = f"file {name}"
@@ -180,7 +180,7 @@ def _changed_lines(before: str, after: str) -> tuple[str | None, str | None]:
     return "\n".join(removed) or None, "\n".join(added) or None
 
 
-def stale_directories(plan: HostPlan, observed: Observed) -> list[str]:
+def stale_directories(plan: HostPlan, observed: Deployed) -> list[str]:
     """Directories of files that no container mounts any more."""
     kept = {found["Config"]["Labels"].get(c.FILES_LABEL) for found in observed.containers.values()}
     kept |= {c.live_directory(process) for process in plan.processes.values()}

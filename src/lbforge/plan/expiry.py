@@ -9,7 +9,7 @@ from lbforge.pki.certificates import expiry_of
 from lbforge.pki.keyring import Keyring
 from lbforge.pki.rotation import COMMANDS, CUSTOM_COMMAND, finishing_command
 from lbforge.plan.container import FILES_LABEL
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Deployed
 
 WARNING_PERIOD = timedelta(days=30)
 
@@ -35,7 +35,7 @@ def keyring_warnings(keyring: Keyring, at: datetime) -> list[str]:
     return warnings
 
 
-def holds_expired(observed: Observed, process: str, at: datetime) -> bool:
+def holds_expired(observed: Deployed, process: str, at: datetime) -> bool:
     """Such a process may pass its health check, but it can open no new connection."""
     container = observed.containers.get(process)
     directory = container["Config"]["Labels"].get(FILES_LABEL) if container else None

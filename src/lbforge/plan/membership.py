@@ -7,7 +7,7 @@ from enum import StrEnum
 
 from lbforge.errors import RefusedError
 from lbforge.plan.container import previous_name
-from lbforge.plan.diff import Action, Change, Difference, Observed, is_running
+from lbforge.plan.diff import Action, Change, Deployed, Difference, is_running
 from lbforge.plan.hosts import HostPlan
 from lbforge.services import apiserver, etcd
 from lbforge.services.cluster import Cluster
@@ -23,7 +23,7 @@ class Move(StrEnum):
 
 
 @dataclass(frozen=True)
-class Step:
+class MemberChange:
     host: str
     action: Move
     detail: str
@@ -51,10 +51,10 @@ class Seat:
 class EtcdMoves:
     """In this order: etcd takes no new member beside a dead one, and the healthy are its safety."""
 
-    evict: tuple[Step, ...] = ()
-    join: tuple[Step, ...] = ()
-    retire: tuple[Step, ...] = ()
-    mend: tuple[Step, ...] = ()
+    evict: tuple[MemberChange, ...] = ()
+    join: tuple[MemberChange, ...] = ()
+    retire: tuple[MemberChange, ...] = ()
+    mend: tuple[MemberChange, ...] = ()
     """Before all those: what corruption calls for."""
 
     def __bool__(self) -> bool:
@@ -63,25 +63,37 @@ class EtcdMoves:
 
 def plan_etcd(seats: Sequence[Seat], *, alarm: bool = False) -> EtcdMoves:
     mend = [
-        Step(s.host, Move.SET_ASIDE, "it differs from the majority's") for s in seats if s.corrupt
+        MemberChange(s.host, Move.SET_ASIDE, "it differs from the majority's")
+        for s in seats
+        if s.corrupt
     ]
     seats = [replace(s, healthy=False, has_data=False) if s.corrupt else s for s in seats]
     if alarm:
-        mend.append(Step(etcd.NAME, Move.LIFT_ALARM, "CORRUPT; a majority has the same data"))
+        mend.append(
+            MemberChange(etcd.NAME, Move.LIFT_ALARM, "CORRUPT; a majority has the same data")
+        )
     joining = [s for s in seats if s.wanted and s.reachable and not (s.votes and s.has_data)]
     evict, retire, staying = [], [], []
     for seat in (seat for seat in seats if seat.listed):
         # etcd has room for one learner.
         if seat.learner and (joining or not seat.wanted):
-            evict.append(Step(seat.host, Move.REMOVE_MEMBER, "an earlier join did not finish"))
+            evict.append(
+                MemberChange(seat.host, Move.REMOVE_MEMBER, "an earlier join did not finish")
+            )
         elif seat.corrupt:
-            evict.append(Step(seat.host, Move.REMOVE_MEMBER, "it is corrupt; after a snapshot"))
+            evict.append(
+                MemberChange(seat.host, Move.REMOVE_MEMBER, "it is corrupt; after a snapshot")
+            )
         elif seat in joining:
-            evict.append(Step(seat.host, Move.REMOVE_MEMBER, "its data is gone; after a snapshot"))
+            evict.append(
+                MemberChange(seat.host, Move.REMOVE_MEMBER, "its data is gone; after a snapshot")
+            )
         elif not seat.wanted and not seat.healthy:
-            evict.append(Step(seat.host, Move.REMOVE_MEMBER, "it is down; after a snapshot"))
+            evict.append(
+                MemberChange(seat.host, Move.REMOVE_MEMBER, "it is down; after a snapshot")
+            )
         elif not seat.wanted:
-            retire.append(Step(seat.host, Move.REMOVE_MEMBER, "after a snapshot"))
+            retire.append(MemberChange(seat.host, Move.REMOVE_MEMBER, "after a snapshot"))
         elif seat.votes:
             staying.append(seat)
 
@@ -94,7 +106,7 @@ def plan_etcd(seats: Sequence[Seat], *, alarm: bool = False) -> EtcdMoves:
         # Those that can be reached are repaired first.
         survivors = [seat.host for seat in (*staying, *joining)]
         require_quorum(survivors, [s.host for s in (*staying, *joining) if s.reachable])
-    join = (Step(s.host, Move.ADD_MEMBER, "as a learner, then promoted") for s in joining)
+    join = (MemberChange(s.host, Move.ADD_MEMBER, "as a learner, then promoted") for s in joining)
     return EtcdMoves(tuple(evict), tuple(join), tuple(retire), tuple(mend))
 
 
@@ -109,19 +121,19 @@ def require_quorum(survivors: Collection[str], healthy: Collection[str]) -> None
         )
 
 
-def processes_with_files(observed: Observed) -> set[str]:
+def processes_with_files(observed: Deployed) -> set[str]:
     found = (re.fullmatch(r"([^/]+)/[0-9a-f]{12}/[^/]+", path) for path in observed.files)
     return {match[1] for match in found if match}
 
 
-def unplanned(plan: HostPlan, observed: Observed) -> set[str]:
+def unplanned(plan: HostPlan, observed: Deployed) -> set[str]:
     """The processes of which the host has a container or files, although its plan has none."""
     contained = {name.removesuffix(previous_name("")) for name in observed.containers}
     return (contained | processes_with_files(observed)) - plan.processes.keys()
 
 
 def with_etcd_servers(
-    cluster: Cluster, plan: HostPlan, observed: Observed, changes: list[Change]
+    cluster: Cluster, plan: HostPlan, observed: Deployed, changes: list[Change]
 ) -> list[Change]:
     """An API server keeps the members that it started with, until too few of them are left."""
     process, actual = plan.processes.get(apiserver.NAME), observed.containers.get(apiserver.NAME)

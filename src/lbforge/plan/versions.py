@@ -8,7 +8,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import Versions, completed, line, minor, versions_for
 from lbforge.config.releases import numbers as numbers
 from lbforge.errors import InputError, RefusedError
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Deployed
 from lbforge.services import apiserver, containerd, etcd
 from lbforge.services.components import COMPONENTS
 
@@ -46,13 +46,13 @@ def choose_versions(config: ClusterConfig, pinned: Versions | None, *, refresh: 
     return replace(offered, **ahead)
 
 
-def running_versions(observed: Mapping[str, Observed], process: str) -> dict[str, str]:
+def running_versions(observed: Mapping[str, Deployed], process: str) -> dict[str, str]:
     found = {host: seen.version_of(process) for host, seen in observed.items()}
     return {host: version for host, version in found.items() if version}
 
 
 def check_skew(
-    config: ClusterConfig, target: str, observed: Mapping[str, Observed], last: str
+    config: ClusterConfig, target: str, observed: Mapping[str, Deployed], last: str
 ) -> None:
     """`last` is the version that the state file names; it counts if no API server is left."""
     where = _setting(config, "kubernetes_version", config.system_images.kubernetes_version)
@@ -89,7 +89,7 @@ def is_major_step_back(old: str, new: str) -> bool:
     return numbers(new)[0] < numbers(old)[0]
 
 
-def check_containerd(config: ClusterConfig, target: str, observed: Mapping[str, Observed]) -> None:
+def check_containerd(config: ClusterConfig, target: str, observed: Mapping[str, Deployed]) -> None:
     """containerd 1 cannot talk to the shims of 2, and kills their containers."""
     for host, version in running_versions(observed, containerd.NAME).items():
         if is_major_step_back(version, target):

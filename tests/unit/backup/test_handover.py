@@ -11,6 +11,7 @@ import pytest
 
 from lbforge.backup.directory import Directory
 from lbforge.config.paths import HostPaths
+from lbforge.engine.host_effects import HostEffects
 from lbforge.errors import LbforgeError
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
@@ -61,9 +62,8 @@ def copied(source, directory, name, target, into):
 
 @pytest.fixture
 def cluster(tmp_path, monkeypatch):
-    """A host that leaves, one that stays, and the run."""
+    """A host that leaves, one that stays, and the effects on them."""
     for target, value in {
-        "deliver.deliver": lambda *_: None,
         "containers.run_task": task,
         "tasks.output_of": task,
         "tasks.copy_between": copied,
@@ -75,23 +75,26 @@ def cluster(tmp_path, monkeypatch):
     facts = SimpleNamespace(may_hold_snapshots=True)
     leaver, heir = (Host(SimpleNamespace(name=n), None, facts, None, {}) for n in ("cp1", "cp2"))
     leaver.root, heir.root = tmp_path / "cp1", tmp_path / "cp2"
-    run = SimpleNamespace(
+    want = SimpleNamespace(
         state=SimpleNamespace(
             has_external_etcd=False, cluster_id=KIT.cluster_id, snapshot_series=KIT.series
         ),
-        cluster=SimpleNamespace(
-            etcd_members=[heir], images={"agent": ""}, paths=PATHS, versions=None
-        ),
-        hosts={"cp2": heir},
-        session=None,
-        progress=Progress(),
-        check_lock=lambda: None,
+        cluster=SimpleNamespace(etcd_members=[heir], images={"agent": ""}, paths=PATHS),
     )
-    return leaver, heir, run
+    observer = SimpleNamespace(host={"cp1": leaver, "cp2": heir}.get, session=None)
+    effects = SimpleNamespace(
+        want=want,
+        seen=SimpleNamespace(hosts={"cp2": heir}),
+        observer=observer,
+        on=lambda name: HostEffects(name, observer, lambda: None),
+        deliver=lambda _: None,
+        progress=Progress(),
+    )
+    return leaver, heir, effects
 
 
 def test_only_copies_move_and_nothing_of_the_cluster_stays(cluster):
-    leaver, heir, run = cluster
+    leaver, heir, effects = cluster
     for name, there, here in (("both", 10, 11), (RECURRING, 10, DAY), ("saved-anew", 10, DAY)):
         snapshots(heir).save(name, KIT, whole(), there)
         snapshots(leaver).save(name, KIT, whole(), here)
@@ -107,7 +110,7 @@ def test_only_copies_move_and_nothing_of_the_cluster_stays(cluster):
         (path_on(host, f"{PATHS.etcd}/before-restore-{name}/member") / host.name).touch()
     (path_on(leaver, f"{PATHS.etcd}/corrupt-1/member") / "db").touch()
 
-    handover.hand_over(run, leaver)
+    handover.hand_over(effects, "cp1")
 
     assert held(heir) == {
         "both": 10,
@@ -124,24 +127,24 @@ def test_only_copies_move_and_nothing_of_the_cluster_stays(cluster):
 
 
 def test_without_room_elsewhere_the_only_copy_stays(cluster, monkeypatch):
-    leaver, heir, run = cluster
+    leaver, heir, effects = cluster
     snapshots(leaver).save("only", KIT, whole(), 5)
     monkeypatch.setattr(handover, "RESERVE_BYTES", 1 << 60)
     with pytest.raises(LbforgeError, match=r"(?s)only copy.*disk is full"):
-        handover.hand_over(run, leaver)
+        handover.hand_over(effects, "cp1")
     assert (held(leaver), held(heir)) == ({"only": 5}, {})
 
 
 def test_a_directory_that_the_hosts_share_is_left_alone(cluster):
-    leaver, heir, run = cluster
+    leaver, heir, effects = cluster
     snapshots(heir).save("shared", KIT, whole(), 5)
     (path_on(leaver, "/var/backups") / "lbforge").symlink_to(snapshots(heir).path)
-    handover.hand_over(run, leaver)
+    handover.hand_over(effects, "cp1")
     assert [path.name for path in snapshots(heir).path.iterdir()] == ["shared.zip"]
 
 
 def test_a_damaged_copy_does_not_stand_in_for_a_good_one(cluster):
-    leaver, heir, run = cluster
+    leaver, heir, effects = cluster
     for host in (leaver, heir):
         snapshots(host).save("both", KIT, whole(), 5)
     good, damaged = ((snapshots(host).path / "both.zip") for host in (leaver, heir))
@@ -151,18 +154,18 @@ def test_a_damaged_copy_does_not_stand_in_for_a_good_one(cluster):
         file.seek(at)
         file.write(b"XXXX")
     assert snapshots(heir).manifest("both.zip")
-    handover.hand_over(run, leaver)
+    handover.hand_over(effects, "cp1")
     assert (snapshots(heir).path / "both-from-cp1-5.zip").read_bytes() == content
 
 
 def test_a_drill_leaves_the_originals_archives_where_they_are(cluster):
-    leaver, heir, run = cluster
-    warnings, run.state.snapshot_series = [], "d1d1d1d1"
-    run.progress = SimpleNamespace(warn=warnings.append)
+    leaver, heir, effects = cluster
+    warnings, effects.want.state.snapshot_series = [], "d1d1d1d1"
+    effects.progress = SimpleNamespace(warn=warnings.append)
     snapshots(leaver).save("production", KIT, whole(), 5)
     for name in ("plain.db", ".partial"):
         (snapshots(leaver).path / name).touch()
-    handover.hand_over(run, leaver)
+    handover.hand_over(effects, "cp1")
     assert (len(list(snapshots(leaver).path.iterdir())), held(heir)) == (3, {})
     assert "hold keys" in warnings[0]
     assert warnings[0].endswith("plain.db, production.zip")

@@ -39,7 +39,7 @@ def test_the_docker_flag_reaches_the_operation_for_that_run_only(lbforge, monkey
         seen.append(config.ignore_docker_version)
         raise RefusedError("enough")
 
-    monkeypatch.setattr("lbforge.commands.up.converge", converge)
+    monkeypatch.setattr("lbforge.commands.converge.converge", converge)
     lbforge("up", "--ignore-docker-version")
     lbforge("up")
     assert seen == [True, False]

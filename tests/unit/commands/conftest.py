@@ -13,26 +13,17 @@ issue_once = cache(issue)
 
 @pytest.fixture
 def bare(tmp_path_factory, monkeypatch):
-    """Makes a World of hosts that hold nothing yet. Only the newest World can be reached."""
+    """Makes a World of hosts that hold nothing yet."""
     sleep = time.sleep
     for target, value in {
         "hosts.docker.files.write": lambda host, _, tree: host.docker.write(tree),
         "hosts.docker.files.read": lambda host, *_: host.docker.read(),
         "hosts.docker.files.read_through": lambda host, *_: host.docker.read(),
-        "cluster.deliver.deliver": lambda *_: None,
-        "phases.membership.etcd_members.deliver": lambda *_: None,
-        "engine.erase.deliver": lambda *_: None,
-        "engine.repair.apply_all": lambda *_: None,
-        "commands.up.apply_addons": lambda *_: [],
-        "commands.read_ahead.meanwhile": lambda *_: None,
         "engine.rollout.POLL_SECONDS": 0.002,
         "kube.drain.POLL_SECONDS": 0.002,
         "pki.keyring.issue": issue_once,
         "state.model.new_keyring": lambda *_: STATE.keyring,
-        "commands.rotate.renew_tokens": lambda *_: None,
-        "phases.encryption.rewrite._paths": lambda *_: (),
-        "commands.etcd.restore.apply_all": lambda *_: None,
-        "commands.access.apply_all": lambda *_: None,
+        "phases.encryption.rotation.renew_tokens": lambda *_: None,
     }.items():
         monkeypatch.setattr(f"lbforge.{target}", value)
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(seconds / 1000))
@@ -40,11 +31,7 @@ def bare(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LBFORGE_SSH_CONFIG", "none")
 
     def make(hosts=None):
-        world = World(tmp_path_factory.mktemp("world"), hosts or roles())
-        monkeypatch.setattr("lbforge.cluster.connection.connect", world.connect)
-        monkeypatch.setattr("lbforge.commands.recover.connect", world.connect)
-        monkeypatch.setattr("lbforge.cluster.run.Access", world.access)
-        return world
+        return World(tmp_path_factory.mktemp("world"), hosts or roles())
 
     return make
 

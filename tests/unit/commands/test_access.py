@@ -7,12 +7,11 @@ from datetime import timedelta
 import pyrage
 import pytest
 
-from lbforge.cluster.connection import Trust
-from lbforge.cluster.strategy import Strategy
-from lbforge.commands.access import grant_access, revoke_access, working_grants
-from lbforge.commands.plan import preview
+from lbforge.cluster.kubeconfig import working_grants
+from lbforge.commands.access import grant_access, revoke_access
+from lbforge.engine.steps import alterations
 from lbforge.errors import InputError, LbforgeError
-from lbforge.phases.state_secret import SECRET_PATH
+from lbforge.phases.access.state_secret import SECRET_PATH
 from lbforge.pki.keyring import now
 from lbforge.pki.pem import certificates_in
 from lbforge.services.api.access import objects, user_of
@@ -24,11 +23,11 @@ VIEW = "/apis/rbac.authorization.k8s.io/v1/clusterroles/view"
 
 def grant(world, name, role="view", namespace=None):
     world.api.objects[VIEW] = {"kind": "ClusterRole"}
-    return grant_access(world.config, Trust(), world, name, role, namespace, timedelta(days=2))
+    return grant_access(world.config, world, world, name, role, namespace, timedelta(days=2))
 
 
 def revoke(world, name):
-    return revoke_access(world.config, Trust(), world, name)
+    return revoke_access(world.config, world, world, name)
 
 
 def test_each_grant_has_a_user_and_a_key_of_its_own_that_the_state_does_not_hold(running):
@@ -117,11 +116,10 @@ def test_a_name_that_goes_to_another_machine_shuts_the_first_one_out(running):
 
 
 def test_the_secret_with_the_state_is_planned_deleted_and_explained(running, monkeypatch):
-    monkeypatch.setattr("lbforge.commands.pending.pending_addons", lambda *_: [])
     world = running(roles(1, 0))
     world.api.objects[SECRET_PATH] = {"data": {}}
     removal = "removal of Secret kube-system/lbforge-state"
-    assert removal in preview(world.config, Trust(), Strategy(), world).objects
+    assert removal in [step.name for step in alterations(world.plan().steps)]
     assert removal in world.run().objects
     assert SECRET_PATH not in world.api.objects
     assert [w for w in world.warnings if "--rotate-ca" in w and "rotate-key" in w]
@@ -152,7 +150,7 @@ def test_a_revocation_fails_until_each_server_goes_by_it_but_takes_the_role_anyw
     world = running(roles(1, 0))
     alice, _ = grant(world, "alice")
     world.api.objects |= objects(alice)
-    monkeypatch.setattr("lbforge.phases.denials.RELOAD_SECONDS", 0)
+    monkeypatch.setattr("lbforge.phases.access.denials.RELOAD_SECONDS", 0)
     monkeypatch.setattr(world, "denials_on", lambda _: "")
     for _ in range(2):
         with pytest.raises(LbforgeError, match="did not take its new list"):

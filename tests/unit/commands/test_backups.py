@@ -9,11 +9,9 @@ import pytest
 
 from lbforge.backup.kit import Kit
 from lbforge.backup.layout import SCHEDULE_FILE
-from lbforge.cluster.connection import Trust
-from lbforge.cluster.strategy import Strategy
-from lbforge.commands.plan import preview, preview_offline
+from lbforge.commands.offline_plan import offline_plan
+from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
-from lbforge.commands.up import Request
 from lbforge.config.paths import state_path
 from lbforge.config.rke.convert import migrate
 from lbforge.errors import RefusedError
@@ -43,9 +41,9 @@ def test_nothing_sets_up_uploads_until_the_file_says_who_may_read_them(running, 
         world.run,
         lambda: world.run("upgrade"),
         lambda: world.restart("kubelet"),
-        lambda: rotate(world.config, Request("cert rotate"), world, "certificates"),
+        lambda: rotate(world.config, Request("cert rotate", world), world, "certificates"),
         lambda: restore(world, state),
-        lambda: preview(world.config, Trust(), Strategy(), world),
+        lambda: world.plan(),
     ):
         world.events = []
         with pytest.raises(RefusedError, match=r"encrypt_to: age1\.\.\..*\n *encrypt_to: none"):
@@ -60,7 +58,7 @@ def test_nothing_sets_up_uploads_until_the_file_says_who_may_read_them(running, 
 def test_the_offline_commands_report_the_missing_choice_and_succeed(bare):
     world = bare(roles(1, 0))
     world.settings["services"] = backups()
-    keeper = preview_offline(world.config, world).plans["cp1"].processes["lbforge-backup"]
+    keeper = offline_plan(world.config, world)["cp1"].processes["lbforge-backup"]
     assert json.loads(keeper.live_files[SCHEDULE_FILE].content)["bucket"] is None
     for said in (world.warnings, migrate(config_text(services=backups()), world.path).notes):
         assert [line for line in said if "`encrypt_to: none`" in line]

@@ -3,8 +3,7 @@ import threading
 
 import pytest
 
-from lbforge.cluster.connection import Trust
-from lbforge.cluster.strategy import Strategy
+from lbforge.cluster.desired.strategy import Strategy
 from lbforge.commands.node import drain_host, uncordon_host
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import ApiError
@@ -94,22 +93,22 @@ def test_an_administrators_cordon_outlives_a_rollout_and_the_next_run(world):
     world.run("upgrade", Strategy(max_unavailable_worker="2"), kubernetes_version=NEW)
     world.run()
     with pytest.raises(RefusedError, match="someone else"):
-        uncordon_host(world.config, "w1", Trust(), world)
+        uncordon_host(world.config, "w1", world, world)
     assert (world.versions("kubelet"), world.api.cordoned()) == ({NEW}, {"w1"})
 
 
 def test_a_host_drained_for_upkeep_stays_out_and_spends_the_budget(world):
-    drain_host(world.config, "w1", Trust(), Strategy(), world)
+    drain_host(world.config, "w1", world, Strategy(), world)
     world.run()
     assert (world.api.pods, world.api.cordoned()) == ([], {"w1"})
     with pytest.raises(RefusedError, match=r"w1 \(cordoned\) \+ w2"):
-        drain_host(world.config, "w2", Trust(), Strategy(), world)
-    uncordon_host(world.config, "w1", Trust(), world)
+        drain_host(world.config, "w2", world, Strategy(), world)
+    uncordon_host(world.config, "w1", world, world)
     assert world.api.cordoned() == set()
 
 
 def test_a_failed_drain_for_upkeep_lifts_the_cordon(world):
     world.api.on_eviction = refuse_with(403)
     with pytest.raises(LbforgeError, match="ns/web"):
-        drain_host(world.config, "w1", Trust(), Strategy(), world)
+        drain_host(world.config, "w1", world, Strategy(), world)
     assert (world.hosts_that("cordon"), world.api.cordoned()) == (["w1"], set())

@@ -71,13 +71,13 @@ def test_a_corrupt_leader_is_replaced_and_gives_no_snapshot(running, monkeypatch
         "lbforge.engine.snapshot.save_on",
         lambda _, host, *rest, **options: sources.append((host.name, list(world.etcd.alarms))),
     )
-    steps = [step.action for step in world.run().steps]
+    steps = [step.action for step in world.run().moves]
     assert steps == [Move.SET_ASIDE, Move.LIFT_ALARM, Move.REMOVE_MEMBER, Move.ADD_MEMBER]
     assert (set_aside(world), sources) == ({"cp1": data}, [("cp2", ["NOSPACE"])])
     assert world.leader != "cp1"
     assert world.etcd.hosts() == ["cp1", "cp2", "cp3"]
     assert world.hosts_that("start", SERVER) == ["cp1"]
-    assert not world.run().steps
+    assert not world.run().moves
 
 
 def test_api_servers_that_read_from_every_member_forget_what_they_read(running):
@@ -127,7 +127,7 @@ def test_a_silent_member_is_replaced_only_on_its_own_word(running, log, replaced
 def test_an_alarm_that_has_outlived_its_cause_is_lifted(running):
     world = running(roles(3, 0))
     world.etcd.alarms = ["CORRUPT"]
-    assert [step.action for step in world.run().steps] == [Move.LIFT_ALARM]
+    assert [step.action for step in world.run().moves] == [Move.LIFT_ALARM]
     assert (world.etcd.alarms, world.hosts_that("stop")) == ([], [])
 
 
@@ -192,7 +192,7 @@ def test_a_member_that_was_stopped_as_corrupt_is_not_started_again(running, monk
     world.run()
     assert (set_aside(world), world.etcd.alarms) == ({"cp3": data}, [])
     assert (world.etcd.hosts(), world.state.corrupt_members) == (["cp1", "cp2", "cp3"], ())
-    assert not world.run().steps
+    assert not world.run().moves
 
 
 def test_a_marked_member_is_replaced_when_its_host_is_back(running):

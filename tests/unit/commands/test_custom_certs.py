@@ -7,11 +7,11 @@ import pytest
 
 from lbforge.cli.reports.certificates import certificates_report
 from lbforge.cluster.certificates.directory import CertDirectory
-from lbforge.cluster.connection import Trust
+from lbforge.commands.converge import converge
 from lbforge.commands.recover import recover_state
+from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
 from lbforge.commands.signing_requests import generate_requests
-from lbforge.commands.up import Request, converge
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.pki import keyring
 from lbforge.pki.pem import certificates_in
@@ -43,7 +43,9 @@ class Site:
         self.path = world.path.with_name("cluster_certs")
 
     def request(self):
-        return generate_requests(self.world.config, Trust(), self.world, CertDirectory(self.path))
+        return generate_requests(
+            self.world.config, self.world, self.world, CertDirectory(self.path)
+        )
 
     def sign(self, *, again=False):
         names = [request.name for request in self.request() if again or not request.signed]
@@ -58,7 +60,9 @@ class Site:
 
     def up(self, **options):
         self.world.warnings = []
-        request = Request("up", check_ports=False, certificates=CertDirectory(self.path), **options)
+        request = Request(
+            "up", self.world, check_ports=False, certificates=CertDirectory(self.path), **options
+        )
         return converge(self.world.config, request, self.world)
 
     def killed_up(self):
@@ -70,7 +74,7 @@ class Site:
             machine.by_name.pop("lbforge-lock", None)
 
     def rotate(self, kind):
-        return rotate(self.world.config, Request("cert rotate"), self.world, kind)
+        return rotate(self.world.config, Request("cert rotate", self.world), self.world, kind)
 
     def file(self, process, name, host="cp1"):
         machine = self.world.machines[host]
@@ -137,7 +141,7 @@ def test_the_cluster_gets_them_and_keeps_them_without_the_flag(site, cas):
     shutil.rmtree(site.path)
     state = world.state
     world.path.with_suffix(".lbstate").unlink()
-    assert recover_state(world.config, Trust(), world).state == state
+    assert recover_state(world.config, world, world).state == state
     assert not world.run().changes
     listed = certificates_report(world.config, state)[0]["certificates"]
     assert {entry["name"]: entry["days_left"] for entry in listed}[SERVER] in (364, 365)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.commands.world import NEW
+from tests.unit.commands.world import NEW, World
 from tests.unit.plan.clusters import roles
 
 
@@ -11,13 +11,13 @@ def asked(bare, monkeypatch):
     """Each host and image that is delivered."""
     pairs = set()
 
-    def deliver(session, versions, needed):
+    def deliver(_, session, versions, needed):
         for host, images in needed.items():
             for image in images:
                 pairs.add((host, image))
                 session.ledger.record(image, "amd64", f"digest of {image}")
 
-    monkeypatch.setattr("lbforge.cluster.deliver.deliver", deliver)
+    monkeypatch.setattr(World, "deliver", deliver)
     return pairs
 
 

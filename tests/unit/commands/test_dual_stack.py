@@ -3,9 +3,10 @@ from ipaddress import IPv6Address, ip_network
 
 import pytest
 
+from lbforge.cluster.desired.state import node_ipv6
 from lbforge.errors import RefusedError
 from lbforge.hosts.subnets import Subnet, parse_ipv6_addresses, parse_lasting_addresses
-from lbforge.phases.preflight.dual_stack import ipv6_problems, node_ipv6
+from lbforge.phases.preflight.dual_stack import ipv6_problems
 from lbforge.state.model import StoredHost
 from tests.unit.commands.fake_hosts import Machine, as_host
 from tests.unit.plan.clusters import flags, make_cluster, make_config, processes, roles

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.cluster.desired_encryption import with_encryption
+from lbforge.cluster.desired.encryption import with_encryption
+from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
-from lbforge.commands.up import Request
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.pki.encryption import Encryption
 from lbforge.plan.container import FILES_LABEL
@@ -214,4 +214,4 @@ def test_a_key_that_served_in_an_interrupted_first_up_is_not_forgotten(bare, mon
 def test_only_lbforges_own_key_is_rotated(running):
     world = running(roles(1, 0), services=A)
     with pytest.raises(RefusedError, match="own key"):
-        rotate(world.config, Request("rotate", check_ports=False), world, "encryption")
+        rotate(world.config, Request("rotate", world, check_ports=False), world, "encryption")

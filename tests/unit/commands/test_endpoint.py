@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.phases.endpoint.vrrp_checks import free_router_id
-from tests.unit.commands.world import BACKENDS
+from lbforge.phases.endpoint.vrrp_claim import free_router_id
+from tests.unit.commands.fake_kube import BACKENDS
 from tests.unit.plan.clusters import CONTROL, roles
 
 VIP = "192.0.2.200"
@@ -23,8 +23,7 @@ def network(monkeypatch):
         return [(0, 0, 0, "", (address, 0)) for address in network["names"][name]]
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    monkeypatch.setattr("lbforge.phases.endpoint.vrrp_checks.deliver", lambda *_: None)
-    monkeypatch.setattr("lbforge.phases.endpoint.vrrp_checks._survey", lambda *_: network)
+    monkeypatch.setattr("lbforge.phases.endpoint.vrrp_claim._survey", lambda *_: network)
     monkeypatch.setattr("lbforge.phases.endpoint.vrrp.holders", lambda *_: network["holders"])
     monkeypatch.setattr("lbforge.phases.endpoint.vrrp.HOLDER_SECONDS", 0)
     return network

@@ -10,14 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from lbforge.cluster.connection import Trust
 from lbforge.cluster.lock import LOCK_NAME
 from lbforge.commands.etcd.defrag import defragment
 from lbforge.commands.etcd.restore import restore_snapshot
 from lbforge.commands.etcd.save import list_snapshots, save_snapshot
 from lbforge.commands.remove import remove_cluster
+from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
-from lbforge.commands.up import Request
 from lbforge.errors import InputError, RefusedError
 from lbforge.hosts.errors import HostError
 from lbforge.phases.external_etcd import claim, endpoints
@@ -110,7 +109,6 @@ def site(bare, monkeypatch):
 
     monkeypatch.setattr(endpoints, "ask", ask)
     monkeypatch.setattr(claim, "run_with_input", etcdctl)
-    monkeypatch.setattr(claim, "deliver", lambda *_: None)
     made = bare({"cp1": CP, "cp2": CP, "w1": WORKER})
     made.stores = dict.fromkeys((A, B), {"/production/secrets/x": "a neighbour's"})  # noqa: RUF024
     made.settings["services"] = services()
@@ -226,17 +224,17 @@ def test_control_plane_hosts_can_be_replaced_dead_or_alive(site, dead, hosts):
 
 def test_what_is_the_etcd_owners_job_is_refused_and_remove_leaves_the_data(site):
     site.run()
-    start = (site.config, Trust(), site)
+    start = (site.config, site, site)
     for command in (
         lambda: save_snapshot(*start, "name", None, None),
         lambda: list_snapshots(*start, None),
         lambda: restore_snapshot(*start, None, None),
         lambda: defragment(*start),
-        lambda: rotate(site.config, Request("cert rotate"), site, "certificates", ["etcd"]),
+        lambda: rotate(site.config, Request("cert rotate", site), site, "certificates", ["etcd"]),
     ):
         with pytest.raises(RefusedError, match="etcd is external"):
             command()
-    assert rotate(site.config, Request("cert rotate"), site, "certificates").changes
+    assert rotate(site.config, Request("cert rotate", site), site, "certificates").changes
     data = dict(site.stores[A])
     remove_cluster(*start, cluster_id=None, break_lock=False)
     assert (site.ids(), site.stores[A]) == (set(), data)

@@ -5,7 +5,6 @@ from contextlib import suppress
 
 import pytest
 
-from lbforge.cluster.connection import Trust
 from lbforge.commands.etcd.defrag import defragment
 from lbforge.commands.etcd.save import save_snapshot
 from lbforge.errors import LbforgeError
@@ -27,8 +26,6 @@ def strays(world):
 )
 def test_the_next_run_removes_the_task_of_one_that_was_killed(running, monkeypatch, command):
     world = running(roles(3, 1))
-    monkeypatch.setattr("lbforge.commands.etcd.save.Access", world.access)
-    monkeypatch.setattr("lbforge.commands.etcd.save.deliver", lambda *_: None)
     monkeypatch.setattr("lbforge.commands.etcd.save.on_host", lambda *_: [])
 
     def hook(host, action, subject):
@@ -37,12 +34,12 @@ def test_the_next_run_removes_the_task_of_one_that_was_killed(running, monkeypat
 
     world.hook = hook
     with pytest.raises(Killed):
-        command(world.config, Trust(), world)
+        command(world.config, world, world)
     assert any("-task-" in name for _, name in strays(world))
 
     world.hook = lambda *_: None
     monkeypatch.setattr("lbforge.cluster.lock._died_here", lambda _: True)
-    command(world.config, Trust(), world)
+    command(world.config, world, world)
     assert strays(world) == []
 
 

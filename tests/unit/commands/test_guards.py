@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.desired.state import choose_software
 from lbforge.config.paths import state_path
 from lbforge.errors import InputError, RefusedError
 from tests.unit.commands.world import NEW, OLD

@@ -5,10 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from lbforge.cluster.connection import Trust
 from lbforge.commands.recover import recover_state
+from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
-from lbforge.commands.up import Request
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.pki.keyring import now
@@ -19,11 +18,11 @@ from tests.unit.plan.clusters import roles
 
 def rotated(world, kind, *processes):
     world.events = []
-    return rotate(world.config, Request("rotate", check_ports=False), world, kind, processes)
+    return rotate(world.config, Request("rotate", world, check_ports=False), world, kind, processes)
 
 
 def recovered(world):
-    return recover_state(world.config, Trust(), world)
+    return recover_state(world.config, world, world)
 
 
 def kill_at(world, wanted, times=1):

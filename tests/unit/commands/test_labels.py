@@ -1,6 +1,7 @@
 import pytest
 
-from lbforge.engine.nodes import MANAGED, label_patch, report_obstacle
+from lbforge.engine.nodes import report_obstacle
+from lbforge.phases.nodes import MANAGED, label_patch
 from tests.unit.kube.fake_api import merged
 from tests.unit.plan.clusters import CONTROL, make_config
 

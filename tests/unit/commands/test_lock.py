@@ -3,7 +3,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from lbforge.cluster import lock as module
-from lbforge.cluster.connection import Trust, open_session
+from lbforge.cluster.connection import open_session
 from lbforge.cluster.lock import LOCK_LABEL, LOCK_NAME, cluster_lock
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.waiting import wait_until
@@ -21,7 +21,7 @@ def world(bare, monkeypatch):
 @contextmanager
 def locked(world, command="upgrade", force=False):
     with (
-        open_session(world.config, Trust(), world) as session,
+        open_session(world.config, world, world) as session,
         cluster_lock(session, command, force=force) as lock,
     ):
         yield lock

@@ -2,15 +2,14 @@
 
 import itertools
 import json
+import re
 from dataclasses import replace
 
 import pytest
 
-from lbforge.cli.reports.cluster import preview_report
-from lbforge.cluster.connection import Trust
+from lbforge.cli.reports.cluster import plan_report
+from lbforge.cluster.desired.strategy import Strategy
 from lbforge.cluster.lock import LOCK_NAME
-from lbforge.cluster.strategy import Strategy
-from lbforge.commands.plan import preview
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError, RefusedError
 from tests.unit.commands.fake_hosts import as_host
@@ -29,7 +28,7 @@ def etcd_calls(world):
 
 
 def steps(outcome):
-    return [(step.host, step.action) for step in outcome.steps]
+    return [(step.host, step.action) for step in outcome.moves]
 
 
 def assert_matches(world):
@@ -49,7 +48,7 @@ def assert_matches(world):
             assert ("kube-apiserver" in machine.by_name) == has_keys == ("controlplane" in held)
             assert bool(machine.by_name) == bool(machine.files) == bool(held)
     again = world.run()
-    assert (again.changes, again.steps, again.objects) == ([], [], [])
+    assert (again.changes, again.moves, again.objects) == ([], [], [])
 
 
 def test_members_join_one_at_a_time_as_learners_and_restart_nothing(running):
@@ -258,7 +257,7 @@ def test_members_are_not_wiped_to_join_a_founder_that_started_afresh(running):
 def test_an_unknown_member_is_never_removed(running):
     world = running(roles(3, 1))
     world.etcd.enrol("https://192.0.2.4:2380", learner=True)
-    assert world.run().steps == []
+    assert world.run().moves == []
     world.edit(roles(2, 1))
     with pytest.raises(RefusedError, match="neither the file nor the state"):
         world.run(yes=True)
@@ -362,7 +361,7 @@ def test_a_pod_that_blocks_the_drain_is_a_refusal(running):
 
 @pytest.mark.parametrize(("alive", "evictions"), [(True, 1), (False, 0)])
 def test_a_host_without_ssh_is_drained_only_if_it_lives(running, monkeypatch, alive, evictions):
-    monkeypatch.setattr("lbforge.phases.membership.departures.LEASE_SECONDS", 2 if alive else 0.05)
+    monkeypatch.setattr("lbforge.phases.membership.leave.LEASE_SECONDS", 2 if alive else 0.05)
     world = running(roles(1, 1))
     world.api.pods.append(pod("web"))
     world.machines["w1"].powered, world.api.renewing = False, {"w1"} if alive else set()
@@ -423,14 +422,13 @@ def test_a_state_from_before_logins_were_kept_borrows_one(running):
     assert_matches(world)
 
 
-def test_plan_shows_the_steps_and_takes_none(running, monkeypatch):
-    monkeypatch.setattr("lbforge.commands.pending.pending_addons", lambda *_: [])
+def test_plan_shows_the_steps_and_takes_none(running):
     world = running()
     world.machines["cp1"].powered = False
     world.edit({"cp2": CONTROL, "cp3": MEMBER, "cp4": CONTROL, "w1": WORKER})
     world.events = []
-    document, text = preview_report(preview(world.config, Trust(), Strategy(), world))
-    assert text.splitlines()[:5] == [
+    document, text = plan_report(world.plan())
+    assert [line for line in text.splitlines() if re.search("-(member|host|role) ", line)] == [
         "cp1: remove-member (it is down; after a snapshot)",
         "cp4: add-member (as a learner, then promoted)",
         "cp1: remove-host (not cleaned)",

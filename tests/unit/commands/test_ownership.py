@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.cluster.connection import Trust
 from lbforge.commands.claim_state import claim_state
 from lbforge.commands.etcd.opening import Source
 from lbforge.commands.etcd.restore import restore_snapshot
-from lbforge.commands.plan import preview_offline
+from lbforge.commands.offline_plan import offline_plan
 from lbforge.commands.recover import recover_state
 from lbforge.commands.remove import remove_cluster
 from lbforge.config.paths import certificates_path, state_path
@@ -21,10 +20,10 @@ from tests.unit.plan.clusters import CONTROL, roles
 COMMANDS = {
     "up": lambda w: w.run(yes=True),
     "upgrade": lambda w: w.run("upgrade"),
-    "plan --offline": lambda w: preview_offline(w.config, w),
-    "remove": lambda w: remove_cluster(w.config, Trust(), w, cluster_id=None, break_lock=True),
-    "restore": lambda w: restore_snapshot(w.config, Trust(), w, Source("any"), print),
-    "recover": lambda w: recover_state(w.config, Trust(), w),
+    "plan --offline": lambda w: offline_plan(w.config, w),
+    "remove": lambda w: remove_cluster(w.config, world, w, cluster_id=None, break_lock=True),
+    "restore": lambda w: restore_snapshot(w.config, world, w, Source("any"), print),
+    "recover": lambda w: recover_state(w.config, world, w),
 }
 OTHER_HOSTS = {"other": [*CONTROL, "worker"]}
 
@@ -72,8 +71,6 @@ def test_files_that_differ_in_their_ending_have_a_cluster_each(
     assert staging.state.cluster_id != cluster_id
     assert certificates_path(staging.path) != certificates_path(prod)
 
-    monkeypatch.setattr("lbforge.cluster.connection.connect", world.connect)
-    monkeypatch.setattr("lbforge.cluster.run.Access", world.access)
     assert own_state(world.config).cluster_id == cluster_id
     assert world.run().changes == []
     assert (world.state.cluster_id, world.state.file_name) == (cluster_id, prod.name)
@@ -89,7 +86,7 @@ def test_a_second_file_for_the_same_state_file_is_refused(world, released):
     use(world, "cluster.yaml")
     assert_all_refuse(world, "belongs to cluster.yml, not to cluster.yaml")
     with pytest.raises(ForeignStateError):
-        claim_state(world.config, Trust(), world)
+        claim_state(world.config, world, world)
 
 
 def test_a_backup_of_the_file_does_not_take_a_state_that_names_no_file(world):
@@ -111,7 +108,7 @@ def test_a_copied_folder_with_other_hosts_is_refused(world, tmp_path, released):
     assert own_state(world.config) == world.state
     world.edit(OTHER_HOSTS)
     assert_all_refuse(world, "of a cluster on cp1, which cluster.yml lacks")
-    claim_state(world.config, Trust(), world)
+    claim_state(world.config, world, world)
     assert own_state(world.config) == world.state
 
 
@@ -142,11 +139,11 @@ def test_a_cluster_is_renamed_by_a_claim_and_the_next_pipeline_follows(world, ha
     if not has_state:
         state_path(world.path).unlink()
         with pytest.raises(ForeignStateError, match="the state on the hosts belongs to"):
-            recover_state(world.config, Trust(), world)
-    claim_state(world.config, Trust(), world)
+            recover_state(world.config, world, world)
+    claim_state(world.config, world, world)
     world.run()
     use(world, "pipeline.yml")
-    assert recover_state(world.config, Trust(), world).state.cluster_name == "new"
+    assert recover_state(world.config, world, world).state.cluster_name == "new"
     assert world.run().changes == []
 
 
@@ -157,7 +154,7 @@ def test_claims_do_not_make_an_outdated_state_current(world):
     world.run()
     state_path(world.path).write_text(outdated)
     for _ in range(5):
-        claim_state(world.config, Trust(), world)
+        claim_state(world.config, world, world)
     with pytest.raises(RefusedError, match="out of date"):
         world.run()
 

@@ -27,20 +27,26 @@ def test_a_port_is_blocked_only_if_it_stays_so_once_all_listen(monkeypatch, fail
         blocked = [target | {"reason": "refused"} for target in dialled if next(outcomes)]
         return nullcontext(json.dumps({"blocked": blocked}))
 
-    def routes(run, source, *_):
+    def routes(want, seen, source, *_):
         return [("slow", 10250, "tcp")] if source.name == "fast" else []
 
     monkeypatch.setattr(portcheck.containers, "running_task", running_task)
     monkeypatch.setattr(portcheck.containers, "log_lines", lambda host, task, count: [task])
-    monkeypatch.setattr(portcheck, "engines_of", lambda session: ADDRESSES)
-    monkeypatch.setattr(portcheck, "deliver", lambda *_: None)
     monkeypatch.setattr(portcheck, "_routes", routes)
     members = [SimpleNamespace(name=name, ip=ip) for name, ip in ADDRESSES.items()]
-    run = SimpleNamespace(
-        hosts={m.name: SimpleNamespace(facts=SimpleNamespace(addresses={m.ip})) for m in members},
-        observed={name: SimpleNamespace(containers={}) for name in ADDRESSES},
-        cluster=SimpleNamespace(members=members, images={"agent": "agent"}, versions=None),
-        session=None,
-        progress=Progress(),
+    hosts = {
+        m.name: SimpleNamespace(
+            facts=SimpleNamespace(addresses={m.ip}), containers={}, info={"Architecture": "x86_64"}
+        )
+        for m in members
+    }
+    want = SimpleNamespace(
+        check_ports=True, cluster=SimpleNamespace(members=members, images={"agent": "agent"})
     )
-    assert portcheck.blocked_ports(run, may_build=True) == problems
+    observer = SimpleNamespace(
+        seen=SimpleNamespace(hosts=hosts),
+        host=hosts.get,
+        provide=lambda *_: True,
+        session=SimpleNamespace(progress=Progress()),
+    )
+    assert portcheck.blocked_ports(want, observer) == problems

@@ -9,12 +9,12 @@ import pytest
 
 from lbforge.backup.kit import Kit
 from lbforge.cluster.config_copy import travelling_copy
-from lbforge.cluster.connection import Trust
-from lbforge.commands.etcd.opening import Snapshot, Source
+from lbforge.commands.etcd.opening import Source
 from lbforge.commands.etcd.restore import restore_snapshot
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.errors import HostError
+from lbforge.phases.restore.snapshot import Snapshot
 from lbforge.state.store import load_state, parse_state
 from tests.unit.commands.test_access import grant, revoke
 from tests.unit.commands.test_keys import rotated
@@ -30,13 +30,11 @@ def restore(monkeypatch):
         snapshot = Snapshot("good", io.BytesIO(b"data"), state, 0)
         for target, value in {
             "restore.opened": lambda *_: nullcontext(snapshot),
-            "restore.deliver": lambda *_: None,
-            "restored_state.Access": world.access,
         }.items():
             monkeypatch.setattr(f"lbforge.commands.etcd.{target}", value)
         monkeypatch.setattr("lbforge.commands.etcd.restored_state.obtainable", lambda _, same: same)
         world.events = []
-        arguments = (world.config, Trust(), world, Source("good"), lambda *_: None)
+        arguments = (world.config, world, world, Source("good"), lambda *_: None)
         return restore_snapshot(*arguments, check_ports=False, **options)
 
     return run
@@ -214,10 +212,9 @@ def test_the_archives_copy_of_the_file_keeps_the_versions_and_drops_a_mirrors_lo
 def test_a_drill_at_another_address_sends_no_adverts_to_the_original(
     running, restore, monkeypatch, address, is_peer
 ):
-    monkeypatch.setattr("lbforge.commands.up.await_holder", lambda _: None)
-    monkeypatch.setattr("lbforge.phases.endpoint.vrrp_checks.deliver", lambda *_: None)
+    monkeypatch.setattr("lbforge.phases.endpoint.vrrp.holders", lambda *_: ["any"])
     monkeypatch.setattr(
-        "lbforge.phases.endpoint.vrrp_checks._survey", lambda *_: {"routers": [], "owners": []}
+        "lbforge.phases.endpoint.vrrp_claim._survey", lambda *_: {"routers": [], "owners": []}
     )
     world = running(roles(1, 0), control_plane_endpoint={"host": "192.0.2.200"})
     archived = world.state

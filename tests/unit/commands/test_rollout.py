@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from lbforge.cluster.strategy import Strategy
+from lbforge.cluster.desired.strategy import Strategy
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.errors import HostError
 from lbforge.kube.client import ApiUnavailableError
@@ -219,12 +219,12 @@ def test_an_outage_or_a_lowered_limit_is_announced(running, members, warning):
     assert any(warning in line for line in world.warnings)
 
 
-def test_a_version_whose_images_are_refused_is_not_pinned(running, monkeypatch):
+def test_a_version_whose_images_are_refused_is_not_pinned(running):
     def refuse(*_):
         raise RefusedError("the bundle lacks these for arm64")
 
     world = running()
-    monkeypatch.setattr("lbforge.cluster.deliver.deliver", refuse)
+    world.deliver = refuse
     with pytest.raises(RefusedError):
         world.run("upgrade", kubernetes_version=NEW)
     assert world.state.software.versions.kubernetes == OLD

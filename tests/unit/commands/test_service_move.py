@@ -1,7 +1,10 @@
+from contextlib import nullcontext
+from unittest.mock import MagicMock
+
 import pytest
 
 from lbforge.errors import RefusedError
-from lbforge.phases.endpoint import claim as providers
+from lbforge.phases.endpoint import service
 
 
 def endpoint(host):
@@ -11,8 +14,13 @@ def endpoint(host):
 
 def test_the_service_keeps_its_address_if_the_rollout_would_be_refused(running, monkeypatch):
     asked = []
-    monkeypatch.setitem(providers._CLAIMS, "service", lambda _, e: asked.append(e.address) or e)
-    monkeypatch.setattr("lbforge.commands.up.settle_services", lambda _: None)
+    target = MagicMock(retired=(), insecure=False)
+    monkeypatch.setattr(service, "open_target", lambda *_: nullcontext(target))
+    monkeypatch.setattr(
+        service,
+        "_keep",
+        lambda effects, _: asked.append(effects.want.state.endpoint.address) or asked[-1],
+    )
     world = running(control_plane_endpoint=endpoint("192.0.2.200"))
     world.machines["cp2"].powered = False
     with pytest.raises(RefusedError, match="over the limit"):

@@ -4,7 +4,6 @@ import subprocess
 
 import pytest
 
-from lbforge.cluster.connection import Trust
 from lbforge.commands.remove import remove_cluster
 from lbforge.hosts.docker import containers
 from tests.unit.commands.test_anchors import wal
@@ -57,5 +56,5 @@ def test_a_member_that_joins_again_keeps_what_was_set_aside(world):
 
 
 def test_it_goes_with_the_cluster(world):
-    remove_cluster(world.config, Trust(), world, cluster_id=None, break_lock=False)
+    remove_cluster(world.config, world, world, cluster_id=None, break_lock=False)
     assert [left_on(world, name) for name in world.machines] == [USERS] * 3

@@ -7,7 +7,8 @@ import pytest
 
 from lbforge.cli.reports.cluster import outcome_report
 from lbforge.cluster.lock import LOCK_NAME
-from lbforge.commands.up import Request, converge
+from lbforge.commands.converge import converge
+from lbforge.commands.request import Request
 from lbforge.errors import LbforgeError, RefusedError
 from tests.unit.commands.world import NEW, OLD, Killed
 from tests.unit.plan.clusters import CONTROL, roles
@@ -15,15 +16,12 @@ from tests.unit.plan.clusters import CONTROL, roles
 pytestmark = pytest.mark.timeout(180)
 
 
-@pytest.fixture(autouse=True)
-def no_objects(monkeypatch):
-    monkeypatch.setattr("lbforge.commands.pending.pending_addons", lambda *_: [])
-
-
 def update_only(world, **settings):
     world.settings |= settings
     world.events, world.warnings = [], []
-    request = Request("up", check_ports=False, consent=lambda _: None, workers_only=True)
+    request = Request(
+        "up", world, check_ports=False, allow_erasures=lambda _: None, workers_only=True
+    )
     return converge(world.config, request, world)
 
 
@@ -47,7 +45,7 @@ def test_a_worker_leaves_and_nothing_else_is_repaired(running):
     world = running(roles(1, 2))
     world.machines["cp1"].stop("kube-scheduler")
     world.edit(roles(1, 1))
-    assert update_only(world).undone == ["cp1: start kube-scheduler"]
+    assert outcome_report(update_only(world))[0]["left_undone"] == ["cp1: start kube-scheduler"]
     assert (world.machines["w2"].by_name, sorted(world.api.nodes)) == ({}, ["cp1", "w1"])
     assert not world.machines["cp1"].serves("kube-scheduler")
 
@@ -68,7 +66,7 @@ def test_no_worker_gets_certificates_that_the_state_would_not_keep(running, monk
         return replace(state, keyring=replace(state.keyring, seed="another"))
 
     world = running(roles(1, 0))
-    monkeypatch.setattr("lbforge.cluster.run.with_encryption", with_other_keys)
+    monkeypatch.setattr("lbforge.cluster.begin.with_encryption", with_other_keys)
     world.edit(roles(1, 1))
     with pytest.raises(RefusedError, match="would change the certificates"):
         update_only(world)

@@ -2,25 +2,25 @@
 
 import json
 import threading
-import time
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
 
-from lbforge.balancer.haproxy import API_SERVER_LABEL, render_backends
-from lbforge.cluster.strategy import Strategy
-from lbforge.commands.up import Request, converge, withhold_consent
+from lbforge.cluster.connection import Effort
+from lbforge.cluster.desired.restart import Restart
+from lbforge.cluster.desired.strategy import Strategy
+from lbforge.commands.converge import converge, preview
+from lbforge.commands.request import Request, withhold_consent
 from lbforge.config.paths import state_path
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
+from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.kube.client import ApiUnavailableError
-from lbforge.phases.processes import Restart
 from lbforge.progress import Progress
-from lbforge.services.process import FILES
 from lbforge.state.store import load_state
 from tests.unit.commands.fake_etcd import Etcd
 from tests.unit.commands.fake_hosts import Machine, Remote, as_host
-from tests.unit.kube.fake_api import FakeApi
+from tests.unit.commands.fake_kube import Api, Client
 from tests.unit.plan.clusters import make_config
 
 OLD, NEW = "v1.33.4", "v1.34.3"
@@ -38,7 +38,6 @@ _PORTS = {
     10257: "kube-controller-manager",
     10259: "kube-scheduler",
 }
-BACKENDS = "lbforge-haproxy/live/backends.cfg"
 _ACTIONS = {
     "create_container_from_config": "create",
     "remove_container": "remove",
@@ -50,44 +49,11 @@ class Killed(BaseException):
     """SIGKILL: this call and all later ones of the run have no effect."""
 
 
-class Api(FakeApi):
-    def __init__(self, machines):
-        super().__init__()
-        self._machines, self.renewing = machines, set()
-        self.remembers = False
-
-    def remember(self, seconds):
-        self.remembers = True
-
-    def forget(self):
-        self.remembers = False
-
-    close = forget
-
-    def patch(self, path, body, fieldManager="unknown"):
-        """The agents follow the Nodes' labels."""
-        super().patch(path, body, fieldManager)
-        if API_SERVER_LABEL in body["metadata"].get("labels", {}):
-            labels = {name: n["metadata"].get("labels", {}) for name, n in self.nodes.items()}
-            servers = {
-                n: own[API_SERVER_LABEL] for n, own in labels.items() if API_SERVER_LABEL in own
-            }
-            for machine in self._machines.values():
-                if machine.serves("lbforge-agent"):
-                    machine.files[BACKENDS] = (render_backends(servers, FILES).encode(), 0o600)
-
-    def delete(self, path):
-        super().delete(path)
-        self.objects.pop(path, None)
-
-    def find(self, path):
-        if "/kube-system/leases/" in path or path.rpartition("/leases/")[2] in self.renewing:
-            return {"spec": {"holderIdentity": "cp1", "renewTime": time.monotonic()}}
-        return super().find(path)
-
-
 class World(Progress):
-    """`hook(host, action, subject)` runs before each event; a "list" of Nodes is one too."""
+    """The commands' Transport and Progress.
+
+    `hook(host, action, subject)` runs before each event; a "list" of Nodes is one too.
+    """
 
     def __init__(self, directory, hosts):
         self.path, self.hosts = directory / "cluster.yml", hosts
@@ -128,12 +94,19 @@ class World(Progress):
         self.events, self.warnings = [], []
         request = Request(
             command,
+            self,
             strategy=strategy or Strategy(),
             restart=restart,
             check_ports=False,
-            consent=(lambda _: None) if yes else withhold_consent,
+            allow_erasures=(lambda _: None) if yes else withhold_consent,
         )
         return converge(self.config, request, self)
+
+    def plan(self, command="up", strategy=None, **settings):
+        self.settings |= settings
+        self.events, self.warnings = [], []
+        request = Request(command, self, strategy or Strategy(), check_ports=False)
+        return preview(self.config, request, self)
 
     def restart(self, process, hosts=(), **strategy):
         only = Restart(frozenset({process}), frozenset(hosts))
@@ -168,14 +141,23 @@ class World(Progress):
                     raise ApiUnavailableError("no API server")
                 yield
 
-        self._kube = Remote(self.api, gate)
+        self._kube = Client(Remote(self.api, gate))
         machines = {node.name: self.machines[node.name] for node in nodes}
         yield Fleet(
             {n.name: as_host(n, machines[n.name], gate) for n in nodes if machines[n.name].powered},
             {n: UnreachableError(f"{n}: no answer") for n, m in machines.items() if not m.powered},
         )
 
-    def access(self, *_):
+    def host_key_policy(self, pins):
+        return HostKeyPolicy(pins, accept=(), strict=False)
+
+    def effort(self, session, needed):
+        return Effort.NONE
+
+    def deliver(self, session, versions, needed):
+        """The hosts have every image."""
+
+    def clients(self, *_):
         def etcd(host):
             return lambda path, body: host.docker.ask_etcd(path.split("/")[-1], json.loads(body))
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.desired.state import choose_software
 from lbforge.cluster.kubeconfig import admin_kubeconfig
 from lbforge.cluster.members import former_nodes, login_of
 from lbforge.config.loader import parse_config

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from lbforge.cli.main import app
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.desired.state import choose_software
 from lbforge.commands.images import with_bundle
 from lbforge.config.loader import load_config
 from lbforge.errors import InputError, RefusedError

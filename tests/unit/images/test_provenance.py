@@ -8,14 +8,15 @@ from types import SimpleNamespace
 import pytest
 
 from lbforge.cluster.connection import Session
-from lbforge.cluster.deliver import deliver
-from lbforge.cluster.desired import choose_software
-from lbforge.cluster.obtainable_images import obtainable
+from lbforge.cluster.desired.state import choose_software
+from lbforge.cluster.images.deliver import deliver
+from lbforge.cluster.images.obtainable import obtainable
 from lbforge.commands import images as air_gap
 from lbforge.config.model import Role
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError
 from lbforge.hosts.fleet import Fleet
+from lbforge.cluster.transport import OverSsh
 from lbforge.images import bundle, digests, peers, store
 from lbforge.state.model import StoredHost
 from lbforge.state.ownership import named_after
@@ -68,7 +69,7 @@ class Cluster:
         save_state(state_path(self.path), named_after(config, state))
         self.progress = Recorded()
         fleet = Fleet({node.name: self._host(node) for node in config.nodes}, {})
-        self.session = Session(config, None, fleet, {}, self.progress)
+        self.session = Session(OverSsh(), config, None, fleet, {}, self.progress)
         return self.session
 
     def _host(self, node):

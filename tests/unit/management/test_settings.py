@@ -10,7 +10,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.desired.state import choose_software
 from lbforge.config.loader import parse_config
 from lbforge.errors import InputError
 from lbforge.phases.endpoint.management.manifests import granted, service_name

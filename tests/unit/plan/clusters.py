@@ -4,11 +4,11 @@ import json
 from copy import deepcopy
 from pathlib import Path
 
-from lbforge.cluster.desired_endpoint import known_endpoint, planned_endpoint
+from lbforge.cluster.desired.endpoint import known_endpoint, planned_endpoint
 from lbforge.config.loader import parse_config
 from lbforge.images.catalog import image_set
 from lbforge.plan.container import container_body, host_files, seed_files
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Deployed
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.versions import choose_versions
 from lbforge.services.cluster import Cluster, Member, Traits
@@ -92,5 +92,5 @@ def as_deployed(cluster):
             containers[process.name] = inspected(process.name, body)
             planned = host_files(process) | seed_files(process)
             files |= {path: (f.content.encode(), f.mode) for path, f in planned.items()}
-        observed[name] = Observed(containers, files)
+        observed[name] = Deployed(containers, files)
     return observed

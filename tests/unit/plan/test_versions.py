@@ -5,7 +5,7 @@ import pytest
 from lbforge.config.releases import DEFAULT_KUBERNETES, RELEASES, Versions, versions_for
 from lbforge.errors import InputError, RefusedError
 from lbforge.plan.container import VERSION_LABEL
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Deployed
 from lbforge.plan.versions import (
     check_containerd,
     check_etcd_flags,
@@ -52,7 +52,7 @@ def test_the_file_can_move_etcd_alone():
 
 def running(versions):
     labelled = {name: {"Config": {"Labels": {VERSION_LABEL: v}}} for name, v in versions.items()}
-    return {"cp1": Observed(labelled)}
+    return {"cp1": Deployed(labelled)}
 
 
 @pytest.mark.parametrize(

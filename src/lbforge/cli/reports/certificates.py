@@ -6,15 +6,15 @@ from datetime import datetime
 from pathlib import Path
 
 from lbforge.cli.reports.cluster import Report, table
-from lbforge.cluster.desired import imagine_cluster
+from lbforge.cluster.desired.state import imagine_cluster
 from lbforge.commands.signing_requests import Requested
 from lbforge.config.model import ClusterConfig
 from lbforge.pki.keyring import now
 from lbforge.pki.pem import earliest_expiry
 from lbforge.pki.rotation import CUSTOM_COMMAND
-from lbforge.plan.hosts import CERTIFICATE_HOLDERS
 from lbforge.plan.identities import identities
 from lbforge.services import backup, etcd
+from lbforge.services.components import CERTIFICATE_HOLDERS
 from lbforge.state.model import State
 
 

@@ -1,63 +1,69 @@
 """Results as JSON documents and as text. The JSON fields are a contract."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
 from lbforge.cli.reports.snapshots import newest_report
-from lbforge.commands.plan import Preview
+from lbforge.commands.request import Outcome
 from lbforge.commands.status import Status
-from lbforge.commands.up import Outcome
+from lbforge.engine.runner import Plan
+from lbforge.engine.steps import Alteration, ObjectChange, Rollout, alterations
 from lbforge.phases.endpoint.status import EndpointStatus
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.hosts import HostPlan
 from lbforge.plan.masking import masked_argument
-from lbforge.plan.membership import Step
-from lbforge.services import etcd
+from lbforge.plan.membership import MemberChange
 
 Report = tuple[dict[str, object], str]
 
 
 def outcome_report(outcome: Outcome) -> Report:
-    changes = [*map(asdict, outcome.steps), *_change_documents(outcome.changes, outcome.objects)]
-    done = f"Changed {len(outcome.changes)} container(s) and {len(outcome.objects)} object(s)."
-    text = "".join(f"{_step_line(step)}\n" for step in outcome.steps) + (
-        f"{done if changes else 'Nothing changed.'} "
-        f"The cluster runs Kubernetes {outcome.version}.\nkubeconfig: {outcome.kubeconfig}"
-    )
-    if outcome.undone:
-        text += "\n  ".join(["\nLeft for `lbforge up` without --update-only:", *outcome.undone])
+    done = alterations(outcome.steps)
+    counted = f"Changed {len(outcome.changes)} container(s) and {len(outcome.objects)} object(s)."
+    summary = counted if done else "Nothing changed."
+    lines = [*map(_line, outcome.moves)]
+    lines += [
+        f"{summary} The cluster runs Kubernetes {outcome.version}.",
+        f"kubeconfig: {outcome.kubeconfig}",
+    ]
+    undone = [_line(step) for step in outcome.undone or ()]
+    if undone:
+        lines.append("\n  ".join(["Left for `lbforge up` without --update-only:", *undone]))
     return {
-        **({} if outcome.undone is None else {"left_undone": list(outcome.undone)}),
-        "changed": bool(changes),
-        "changes": changes,
+        **({} if outcome.undone is None else {"left_undone": undone}),
+        "changed": bool(done),
+        "changes": [_change_document(step) for step in done],
         "version": outcome.version,
         "kubeconfig": str(outcome.kubeconfig),
-    }, text
+    }, "\n".join(lines)
 
 
-def preview_report(preview: Preview) -> Report:
+def offline_report(plans: Mapping[str, HostPlan]) -> Report:
+    lines = (line for plan in plans.values() for line in _host_lines(plan))
+    return {"hosts": [_host_document(plan) for plan in plans.values()]}, "\n".join(lines)
+
+
+def plan_report(plan: Plan) -> Report:
+    due = alterations(plan.steps)
+    waves = [step for step in plan.steps if isinstance(step, Rollout)]
     document: dict[str, object] = {
-        "hosts": [_host_document(plan) for plan in preview.plans.values()]
-    }
-    if preview.changes is None:
-        return document, "\n".join(
-            line for plan in preview.plans.values() for line in _host_lines(plan)
-        )
-    document |= {
-        "changes": [
-            *map(asdict, preview.steps),
-            *_change_documents(preview.changes, preview.objects),
+        "hosts": [_host_document(each) for each in plan.want.plans.values()],
+        "changes": [_change_document(step) for step in due],
+        "waves": [
+            {"title": w.title, "disrupts": w.disrupts, "batches": w.batches, "drained": w.drained}
+            for w in waves
         ],
-        "waves": [asdict(wave) for wave in preview.waves],
-        "unreachable": list(preview.unreachable),
+        "unreachable": list(plan.seen.unreachable),
     }
-    lines = [*map(_step_line, preview.steps)]
-    lines += [line for change in preview.changes for line in _change_lines(change)]
-    lines += [f"apply {name}" for name in preview.objects]
-    if preview.waves:
-        own_etcd = any(etcd.NAME in plan.processes for plan in preview.plans.values())
+    lines = [
+        line
+        for step in due
+        for line in (_change_lines(step) if isinstance(step, Change) else [_line(step)])
+    ]
+    if waves:
+        own_etcd = not plan.want.config.services.etcd.is_external
         lines += ["", "Rollout, after an etcd snapshot:" if own_etcd else "Rollout:"]
-    for number, wave in enumerate(preview.waves, 1):
+    for number, wave in enumerate(waves, 1):
         lines.append(
             f"{number}. {wave.title}: {', then '.join(' + '.join(b) for b in wave.batches)}"
         )
@@ -172,21 +178,25 @@ def _host_lines(plan: HostPlan) -> list[str]:
     return [f"{node.name} ({node.address}): {', '.join(node.role)}", table(rows)]
 
 
-def _change_documents(changes: Sequence[Change], objects: Sequence[str]) -> list[dict[str, object]]:
-    documents: list[dict[str, object]] = [
-        {
-            "host": change.host,
-            "process": change.process.name,
-            "action": change.action,
-            "differences": [asdict(difference) for difference in change.differences],
-        }
-        for change in changes
-    ]
-    return documents + [{"object": name, "action": "apply"} for name in objects]
+def _change_document(step: Alteration) -> dict[str, object]:
+    if isinstance(step, MemberChange):
+        return asdict(step)
+    if isinstance(step, ObjectChange):
+        return {"object": step.name, "action": "apply"}
+    return {
+        "host": step.host,
+        "process": step.process.name,
+        "action": step.action,
+        "differences": [asdict(difference) for difference in step.differences],
+    }
 
 
-def _step_line(step: Step) -> str:
-    return f"{step.host}: {step.action} ({step.detail})"
+def _line(step: Alteration) -> str:
+    if isinstance(step, MemberChange):
+        return f"{step.host}: {step.action} ({step.detail})"
+    if isinstance(step, ObjectChange):
+        return f"apply {step.name}"
+    return f"{step.host}: {step.action} {step.process.name}"
 
 
 def _change_lines(change: Change) -> list[str]:

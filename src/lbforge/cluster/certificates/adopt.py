@@ -6,7 +6,7 @@ from dataclasses import replace
 from lbforge.cluster.certificates.directory import CERTIFICATE, KEY, CertDirectory
 from lbforge.cluster.certificates.loading import load_keyring
 from lbforge.cluster.connection import Session
-from lbforge.cluster.desired import describe_cluster
+from lbforge.cluster.desired.state import describe_cluster
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import certificates_path
 from lbforge.config.sections.certificates import duration_of

@@ -1,20 +1,19 @@
 """`etcd defrag`: giving the space of old revisions back, a member at a time."""
 
-from contextlib import closing
 from dataclasses import dataclass
 
 from lbforge.cluster import guards
-from lbforge.cluster.connection import Trust, existing_state, open_session
+from lbforge.cluster.begin import begin
+from lbforge.cluster.connection import Transport, existing_state, open_session
 from lbforge.cluster.lock import cluster_lock
-from lbforge.cluster.run import Run, begin_run
 from lbforge.config.model import ClusterConfig
+from lbforge.engine.effects import Effects, effects_of
+from lbforge.engine.erase import remove_leftovers
 from lbforge.engine.health import ailments, wait_healthy
 from lbforge.engine.leaders import etcd_leader
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.client import lift_space_alarms, member_status, revision, space_alarms
-from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError
-from lbforge.phases.cleanup import remove_leftovers
 from lbforge.phases.restore.marker import require_no_restore
 from lbforge.plan.container import FILES_LABEL
 from lbforge.progress import Progress
@@ -35,54 +34,60 @@ class Defragmented:
     bytes_after: int
 
 
-def defragment(config: ClusterConfig, trust: Trust, progress: Progress) -> list[Defragmented]:
+def defragment(
+    config: ClusterConfig, transport: Transport, progress: Progress
+) -> list[Defragmented]:
     guards.require_own_etcd(config)
     existing_state(config)
     with (
-        open_session(config, trust, progress) as session,
+        open_session(config, transport, progress) as session,
         cluster_lock(session, "etcd defrag") as lock,
+        effects_of(begin(session), lock) as effects,
     ):
-        run = begin_run(session, lock.check)
-        with closing(run.access.kube):
-            return _phases(run)
+        return _in_turn(effects)
 
 
-def _phases(run: Run) -> list[Defragmented]:
-    require_no_restore(run.observed)
-    remove_leftovers(run)
-    leader = etcd_leader(run)
-    names = sorted((m.name for m in run.cluster.etcd_members), key=lambda name: name == leader)
-    if unwell := _unwell(run, names):
+def _in_turn(effects: Effects) -> list[Defragmented]:
+    require_no_restore(effects.seen.hosts)
+    remove_leftovers(effects)
+    leader = etcd_leader(effects.want, effects.observer)
+    names = sorted(
+        (m.name for m in effects.want.cluster.etcd_members), key=lambda name: name == leader
+    )
+    if unwell := _unwell(effects, names):
         raise RefusedError(
             "a member serves nothing while it is defragmented, so all must be well:",
             details=unwell,
             hint="bring them back, then run it again",
         )
-    run.progress.phase("Defragmenting etcd")
-    post = run.access.etcd(run.hosts[names[0]])
+    if len(names) < 3:
+        effects.progress.warn("with fewer than three members, the API stalls meanwhile")
+    effects.progress.phase("Defragmenting etcd")
+    post = effects.etcd(names[0])
     if space_alarms(post):
         # The API server compacts by way of a write, which a full etcd refuses.
-        run.progress.note("etcd is full; dropping its old revisions")
-        _compact(run, names[0], revision(post))
+        effects.progress.note("etcd is full; dropping its old revisions")
+        _compact(effects, names[0], revision(post))
     done = []
     for name in names:
-        if unwell := _unwell(run, names):
+        if unwell := _unwell(effects, names):
             raise LbforgeError(f"stopped before {name}:", details=unwell)
-        host = run.hosts[name]
-        before = member_status(run.access.etcd(host)).database_bytes
-        run.progress.host(name, "defragmenting")
-        _etcdctl(run, name, "defragment etcd", "defrag")
-        member = run.observed[name].containers[etcd.NAME]
-        wait_healthy(run, host, run.plans[name].processes[etcd.NAME], member["Id"])
-        run.progress.host(name, "defragmented")
-        done.append(Defragmented(name, before, member_status(run.access.etcd(host)).database_bytes))
+        before = member_status(effects.observer.etcd(name)).database_bytes
+        effects.progress.host(name, "defragmenting")
+        _etcdctl(effects, name, "defragment etcd", "defrag")
+        member = effects.seen.hosts[name].containers[etcd.NAME]
+        wait_healthy(effects, name, effects.want.plans[name].processes[etcd.NAME], member["Id"])
+        effects.progress.host(name, "defragmented")
+        done.append(
+            Defragmented(name, before, member_status(effects.observer.etcd(name)).database_bytes)
+        )
     # If it is still too full, the next write raises the alarm again.
     lift_space_alarms(post)
     return done
 
 
-def _unwell(run: Run, names: list[str]) -> list[str]:
-    found = ailments(run, names, only=(etcd.NAME,))
+def _unwell(effects: Effects, names: list[str]) -> list[str]:
+    found = ailments(effects.want, effects.observer, names, only=(etcd.NAME,))
     return [
         f"{name}: {found[name][etcd.NAME] if name in found else 'unreachable'}"
         for name in names
@@ -90,22 +95,20 @@ def _unwell(run: Run, names: list[str]) -> list[str]:
     ]
 
 
-def _compact(run: Run, name: str, up_to: int) -> None:
+def _compact(effects: Effects, name: str, up_to: int) -> None:
     try:
-        _etcdctl(run, name, "compact etcd", "compaction", "--physical", str(up_to))
+        _etcdctl(effects, name, "compact etcd", "compaction", "--physical", str(up_to))
     except HostError as error:
         # The API server may have compacted to there already.
         if not any("has been compacted" in line for line in error.details):
             raise
 
 
-def _etcdctl(run: Run, name: str, action: str, *arguments: str) -> None:
+def _etcdctl(effects: Effects, name: str, action: str, *arguments: str) -> None:
     """In the member's own image, which may have no other program."""
-    run.check_lock()
-    member = run.observed[name].containers[etcd.NAME]
-    credentials = f"{run.cluster.paths.files}/{member['Config']['Labels'][FILES_LABEL]}"
-    containers.run_task(
-        run.hosts[name],
+    member = effects.seen.hosts[name].containers[etcd.NAME]
+    credentials = f"{effects.want.cluster.paths.files}/{member['Config']['Labels'][FILES_LABEL]}"
+    effects.on(name).run(
         action,
         member["Image"],
         ["etcdctl", *_CONNECTION, f"--command-timeout={DEFRAG_SECONDS}s", *arguments],

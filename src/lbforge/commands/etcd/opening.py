@@ -17,8 +17,8 @@ from lbforge.cluster.connection import Session
 from lbforge.config.parse.problems import closest
 from lbforge.config.parse.text import read_text
 from lbforge.errors import InputError, LbforgeError, RefusedError
+from lbforge.phases.restore.snapshot import Snapshot
 from lbforge.phases.snapshots.places import Copy, in_bucket, on_hosts, spool
-from lbforge.state.model import State
 from lbforge.state.store import parse_state
 
 Identities = Sequence[pyrage.x25519.Identity]
@@ -34,16 +34,6 @@ class Source:
     bucket: Bucket | None = None
     """The bucket to look in, instead of on the hosts."""
     identities: Identities = field(default=(), repr=False)
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    name: str
-    data: IO[bytes]
-    """As `etcdctl snapshot save` writes it."""
-    state: State | None = None
-    created: int | None = None
-    """Both are None for a plain snapshot, which is the data alone."""
 
 
 def read_identities(path: Path) -> Identities:

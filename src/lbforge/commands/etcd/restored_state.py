@@ -1,32 +1,33 @@
 """The cluster that a restore makes: the archive's data on the file's hosts."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from lbforge.cluster import guards
 from lbforge.cluster.certificates.adopt import with_certificates
 from lbforge.cluster.certificates.directory import CertDirectory
-from lbforge.cluster.clients import Access
 from lbforge.cluster.connection import Session
-from lbforge.cluster.desired import choose_software, describe_cluster, desired_state
-from lbforge.cluster.desired_encryption import with_encryption
+from lbforge.cluster.desired.data_flags import with_data_flags
+from lbforge.cluster.desired.encryption import with_encryption
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.desired.state import choose_software, describe_cluster, desired_state
+from lbforge.cluster.guards import require_planes
+from lbforge.cluster.images.obtainable import obtainable
 from lbforge.cluster.observe import observe
-from lbforge.cluster.obtainable_images import obtainable
-from lbforge.cluster.run import Run
-from lbforge.cluster.state_copies import newest_copy
-from lbforge.commands.etcd.opening import Snapshot
+from lbforge.cluster.observer import Observer
+from lbforge.cluster.store import newest_copy
 from lbforge.commands.etcd.restored_trust import with_present_trust, without_access
-from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
-from lbforge.config.releases import Versions
+from lbforge.config.releases import Versions, numbers
 from lbforge.config.sections.certificates import duration_of
 from lbforge.engine.snapshot_inputs import series_after_restore
 from lbforge.errors import RefusedError
+from lbforge.phases.restore.snapshot import Snapshot
 from lbforge.pki.rotation import renewed
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Deployed
 from lbforge.plan.hosts import plan_hosts
-from lbforge.plan.versions import numbers
 from lbforge.state.copies import newest
 from lbforge.state.model import State
 
@@ -85,17 +86,6 @@ def _require_readable(config: ClusterConfig, written: Versions, wanted: Versions
             )
 
 
-def require_planes(session: Session) -> None:
-    """One that was left out would come back with the old history."""
-    needed = [node.name for node in session.config.nodes if node.role != (Role.WORKER,)]
-    if missing := [name for name in needed if name not in session.fleet.hosts]:
-        raise RefusedError(
-            "a restore needs every etcd and control-plane host that the file lists:",
-            details=dict.fromkeys(str(session.fleet.unreachable[name]) for name in missing),
-            hint="bring them back, or take those that are gone for good out of the file",
-        )
-
-
 def _as_trusted_now(
     session: Session, base: State, snapshot: Snapshot, copy: State | None, *, keep_access: bool
 ) -> State:
@@ -113,7 +103,7 @@ def _as_trusted_now(
 
 
 def _without_former_hosts(
-    config: ClusterConfig, base: State, snapshot: Snapshot, observed: Mapping[str, Observed]
+    config: ClusterConfig, base: State, snapshot: Snapshot, observed: Mapping[str, Deployed]
 ) -> State:
     """Also those whose name has gone to another machine."""
     listed, removed = {node.name for node in config.nodes}, base.admissions.removals
@@ -135,15 +125,14 @@ def _keeps_address(before: State, after: State) -> bool:
     return bool(old) and old == new
 
 
-def plan_restore(
+def begin_restore(
     session: Session,
     base: State,
     snapshot: Snapshot,
-    check_lock: Callable[[], None],
     certificates: CertDirectory | None = None,
     *,
     keep_access: bool = False,
-) -> Run:
+) -> tuple[Desired, Observer]:
     """Observe and plan. Changes nothing."""
     observed = observe(session, base.cluster_id)
     require_planes(session)
@@ -180,14 +169,7 @@ def plan_restore(
     cluster = describe_cluster(session, state)
     # On hosts that are all new, the API's address is checked anew: the old ones may still have it.
     all_new = not any(seen.containers for seen in observed.values())
-    return Run(
-        session=session,
-        stored=replace(base, endpoint=None) if all_new else base,
-        state=state,
-        cluster=cluster,
-        plans=plan_hosts(cluster),
-        observed=observed,
-        access=Access(session.config, session.fleet, state.keyring),
-        newcomers=frozenset(),
-        check_lock=check_lock,
-    )
+    stored = replace(base, endpoint=None) if all_new else base
+    observer = Observer(session, session.clients(state.keyring), state.cluster_id, stored, observed)
+    want = Desired(state=state, cluster=cluster, plans=plan_hosts(cluster))
+    return with_data_flags(want, observer.seen), observer

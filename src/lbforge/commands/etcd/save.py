@@ -11,14 +11,13 @@ from lbforge.backup.archive import Archive, DamagedError
 from lbforge.backup.names import SUFFIX
 from lbforge.backup.s3 import Bucket
 from lbforge.cluster import guards
-from lbforge.cluster.clients import Access
-from lbforge.cluster.connection import Session, Trust, existing_state, open_session
-from lbforge.cluster.deliver import deliver
-from lbforge.cluster.desired import choose_software
+from lbforge.cluster.connection import Session, Transport, existing_state, open_session
+from lbforge.cluster.desired.state import choose_software
 from lbforge.cluster.lock import cluster_lock
 from lbforge.cluster.members import voters
 from lbforge.cluster.observe import observe
-from lbforge.cluster.state_copies import require_current
+from lbforge.cluster.snapshot_uploads import require_encryption_choice
+from lbforge.cluster.store import require_current
 from lbforge.commands.etcd.overwriting import require_free_name
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.engine.snapshot import save_on
@@ -29,8 +28,7 @@ from lbforge.hosts.host import Host
 from lbforge.parallel import attempt_each
 from lbforge.phases.membership.corruption import examine
 from lbforge.phases.snapshots.places import Copy, in_bucket, on_host, on_hosts, spool
-from lbforge.phases.snapshots.uploads import require_encryption_choice
-from lbforge.plan.diff import Observed, is_running
+from lbforge.plan.diff import Deployed, is_running
 from lbforge.progress import Progress
 from lbforge.services import etcd
 from lbforge.state.model import State
@@ -46,7 +44,7 @@ class Saved:
 
 def save_snapshot(
     config: ClusterConfig,
-    trust: Trust,
+    transport: Transport,
     progress: Progress,
     name: str,
     file: Path | None,
@@ -63,7 +61,7 @@ def save_snapshot(
             f"{file} already exists", hint="name another with --file, or pass --force to replace it"
         )
     existing_state(config)
-    with open_session(config, trust, progress) as session:
+    with open_session(config, transport, progress) as session:
         members = [node.name for node in config.with_role(Role.ETCD)]
         # With no majority no other run can start either, and a survivor's data is worth the most.
         lockable = 2 * len(session.fleet.hosts.keys() & members) > len(members)
@@ -109,11 +107,11 @@ def _save_on_hosts(
     software = choose_software(config, state, refresh=False)
     understood = state.software.agent_settings == software.agent_settings
     image = (state.software if understood else software).images["agent"]
-    deliver(session, software.versions, {host.name: (image,) for host in hosts})
+    session.deliver(software.versions, {host.name: (image,) for host in hosts})
     members = {node.name for node in config.with_role(Role.ETCD)}
     holders = [session.fleet.hosts[each] for each in observed if each in members]
     try:
-        deliver(session, software.versions, {h.name: (image,) for h in holders if h not in hosts})
+        session.deliver(software.versions, {h.name: (image,) for h in holders if h not in hosts})
     except LbforgeError:  # A member that is not well must not cost the snapshot.
         holders = hosts  # What the others have under the image's name is not verified.
     packed = pack(config, as_running(config, state, observed))
@@ -143,10 +141,10 @@ def _save_on_hosts(
     return saved
 
 
-def _best_members(session: Session, state: State, observed: Mapping[str, Observed]) -> list[Host]:
+def _best_members(session: Session, state: State, observed: Mapping[str, Deployed]) -> list[Host]:
     """The healthy ones, as one that is cut off has old data. Failing that, those that run."""
-    access = Access(session.config, session.fleet, state.keyring)
-    soundness = examine(access, session.fleet.hosts, voters(state), state.corrupt_members)
+    clients = session.clients(state.keyring)
+    soundness = examine(clients, session.fleet.hosts, voters(state), state.corrupt_members)
     for problem in soundness.problems():
         session.progress.warn(problem)
     running = [
@@ -154,7 +152,7 @@ def _best_members(session: Session, state: State, observed: Mapping[str, Observe
         for name, seen in observed.items()
         if is_running(seen.containers.get(etcd.NAME)) and name not in soundness.odd
     ]
-    verdicts = attempt_each(lambda host: access.ailment(host, etcd.PROBE), running)
+    verdicts = attempt_each(lambda host: clients.ailment(host, etcd.PROBE), running)
     healthy = [host for host, ailment in zip(running, verdicts, strict=True) if ailment is None]
     if running and not healthy:
         session.progress.warn("etcd has no quorum, so the snapshot may lack the latest writes")
@@ -184,11 +182,11 @@ def _copy_out(
 
 
 def list_snapshots(
-    config: ClusterConfig, trust: Trust, progress: Progress, bucket: Bucket | None
+    config: ClusterConfig, transport: Transport, progress: Progress, bucket: Bucket | None
 ) -> tuple[list[Copy], list[str]]:
     """The copies, and why some places could not be asked."""
     guards.require_own_etcd(config)
-    with open_session(config, trust, progress) as session:
+    with open_session(config, transport, progress) as session:
         copies, gaps = on_hosts(session)
     try:
         copies += in_bucket(bucket) if bucket else ()

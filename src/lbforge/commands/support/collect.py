@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lbforge import __version__
-from lbforge.cluster.clients import Access
-from lbforge.cluster.connection import Session, Trust, existing_state, open_session
-from lbforge.cluster.strategy import Strategy
+from lbforge.cluster.connection import Session, Transport, existing_state, open_session
+from lbforge.commands.converge import plan_in
 from lbforge.commands.logs import our_containers
-from lbforge.commands.plan import Preview, preview_in
+from lbforge.commands.request import Request
 from lbforge.commands.status import Status, status_in
 from lbforge.commands.support import harmless, views
 from lbforge.commands.support.bundle import Bundle
@@ -22,6 +21,7 @@ from lbforge.commands.support.secrets import known_secrets
 from lbforge.commands.support.sieve import Sieve
 from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.addons import read_addons
+from lbforge.engine.runner import Plan
 from lbforge.errors import InputError, LbforgeError
 from lbforge.hosts.docker import containers
 from lbforge.hosts.docker.logs import LogQuery, stream_log
@@ -41,11 +41,16 @@ class Reports(NamedTuple):
     """The JSON documents of these commands."""
 
     status: Callable[[Status], Mapping[str, object]]
-    plan: Callable[[Preview], Mapping[str, object]]
+    plan: Callable[[Plan], Mapping[str, object]]
 
 
 def write_bundle(
-    config: ClusterConfig, trust: Trust, progress: Progress, path: Path, tail: int, reports: Reports
+    config: ClusterConfig,
+    transport: Transport,
+    progress: Progress,
+    path: Path,
+    tail: int,
+    reports: Reports,
 ) -> Bundle:
     if path.exists():
         raise InputError(f"{path} already exists", hint="name another file with --file")
@@ -60,7 +65,7 @@ def write_bundle(
         bundle.add_document("cluster.json", views.settings(sieve, config, addons))
         if state:
             bundle.add_document("state.json", sieve.pick(state_document(state), harmless.STATE))
-        with bundle.trying("hosts"), open_session(config, trust, progress) as session:
+        with bundle.trying("hosts"), open_session(config, transport, progress) as session:
             progress.phase("Reading the hosts")
             for name, why in session.fleet.unreachable.items():
                 bundle.note_missing(f"hosts/{name}", why)
@@ -71,7 +76,8 @@ def write_bundle(
                 status = status_in(session, existing_state(config))
                 bundle.add_document("status.json", reports.status(status))
             with bundle.trying("plan.json"):
-                plan = preview_in(session, Strategy(), addons)
+                plan = plan_in(session, Request("up", transport), addons)
+                plan.refuse(progress.warn)
                 bundle.add_document("plan.json", views.plan(sieve, reports.plan(plan)))
             if state:
                 _add_kubernetes(bundle, session, state)
@@ -118,8 +124,8 @@ def _add_logs(
 
 
 def _add_kubernetes(bundle: Bundle, session: Session, state: State) -> None:
-    access = Access(session.config, session.fleet, state.keyring)
-    with bundle.trying("kubernetes"), closing(access.kube) as kube:
+    clients = session.clients(state.keyring)
+    with bundle.trying("kubernetes"), closing(clients.kube) as kube:
         bundle.add_document("kubernetes/version.json", kube.get("/version"))
         for kind, view in {"nodes": views.node, "events": views.event}.items():
             shown = [view(bundle.sieve, item) for item in _listed(kube, kind)]

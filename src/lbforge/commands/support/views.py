@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, SecretBytes, SecretStr
 
-from lbforge.cluster.desired import imagine_cluster
+from lbforge.cluster.desired.state import imagine_cluster
 from lbforge.commands.support import harmless
 from lbforge.commands.support.sieve import Sieve
 from lbforge.config.model import ClusterConfig, Service

@@ -1,21 +1,21 @@
 """Waiting for the Deployment of one of lbforge's own add-ons."""
 
-from lbforge.cluster.run import Run
 from lbforge.engine.api_wait import wait_on_api
+from lbforge.engine.effects import Effects
 from lbforge.kube.client import Object
 
 READY_SECONDS = 180
 
 
-def wait_for_deployment(run: Run, title: str, path: str) -> None:
+def wait_for_deployment(effects: Effects, title: str, path: str) -> None:
     # Under someone else's pod network, we cannot know when pods will be able to start.
-    if run.config.network.plugin == "builtin":
+    if effects.want.config.network.plugin == "builtin":
         failure = f"{title} did not become ready"
-        wait_on_api(lambda: _obstacle(run, path), seconds=READY_SECONDS, failure=failure)
+        wait_on_api(lambda: _obstacle(effects, path), seconds=READY_SECONDS, failure=failure)
 
 
-def _obstacle(run: Run, path: str) -> str | None:
-    deployment = run.access.kube.get(path)
+def _obstacle(effects: Effects, path: str) -> str | None:
+    deployment = effects.kube.get(path)
     status = deployment.get("status", {})
     current = status.get("observedGeneration") == deployment["metadata"]["generation"]
     # One is enough: the other may have nowhere to go while a node is out.
@@ -24,7 +24,7 @@ def _obstacle(run: Run, path: str) -> str | None:
         return None
     namespace, labels = deployment["metadata"]["namespace"], deployment["spec"]["selector"]
     selector = ",".join(f"{key}={value}" for key, value in labels["matchLabels"].items())
-    pods = run.access.kube.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
+    pods = effects.kube.items(f"/api/v1/namespaces/{namespace}/pods", labelSelector=selector)
     advice = f"see `kubectl -n {namespace} describe pods -l {selector}`"
     return "\n".join([*map(_pod_state, pods), advice])
 

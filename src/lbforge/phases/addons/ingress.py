@@ -1,11 +1,19 @@
 """Installing and removing Traefik, and clearing the status of classes no longer published."""
 
+from collections.abc import Iterator, Sequence
+
 from lbforge.agent.ingress import objects
 from lbforge.agent.ingress.update import update_each
-from lbforge.cluster.run import Run
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.observer import Observer
 from lbforge.engine.api_wait import wait_on_api
+from lbforge.engine.effects import Effects
+from lbforge.engine.objects import Apply, Delete, applying, change_objects, deleting, existing
+from lbforge.engine.phase import Phase, Problem
+from lbforge.engine.steps import Task
 from lbforge.errors import LbforgeError
-from lbforge.kube.apply import apply_all, describe, outdated
+from lbforge.kube.apply import describe, outdated
 from lbforge.kube.client import Object
 from lbforge.parallel import raise_together
 from lbforge.phases.addons.deployments import wait_for_deployment
@@ -15,67 +23,112 @@ from lbforge.services.addons import traefik
 ADDRESS_SECONDS = 60
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{objects.LEASE_NAMESPACE}/leases"
 _SERVICE = traefik.PATHS["Service"]
+_REMAKE = Task("make Traefik's Service again, which drops its address for a moment", routine=False)
 
 
-def pending_ingress(run: Run) -> list[str]:
-    """What `retire_ingress` and `install_ingress` would change."""
-    return [
-        *map(_cleared, retired_classes(run)),
-        *map(_removed, _unwanted(run)),
-        *map(describe, _outdated(run)),
-    ]
+def traefik_objects(want: Desired, observer: Observer) -> dict[str, Object]:
+    """A fact: those of any Traefik, by path."""
+    return {} if observer.seen.is_new else existing(observer.kube, traefik.PATHS.values())
 
 
-def retire_ingress(run: Run) -> list[str]:
-    """After the rollout, when no agent publishes these classes any more. Returns what changed."""
-    kube, classes, unwanted = run.access.kube, retired_classes(run), _unwanted(run)
-    if classes:
-        run.check_lock()
-        _clear_status(run)
-    # The Leases last: until they are gone, the next run knows that there is clearing to do.
-    for name in classes:
-        kube.delete(f"{_LEASES}/{objects.LEASE_PREFIX}{name}")
-    for found in unwanted:
-        run.check_lock()
-        kube.delete(traefik.PATHS[found["kind"]])
-    if unwanted:
-        prune_pod_images(run, traefik.NAME, everywhere=True)
-    return [*map(_cleared, classes), *map(_removed, unwanted)]
+def outdated_traefik(want: Desired, observer: Observer) -> list[Object]:
+    """A fact."""
+    if not (wanted := traefik.objects(want.cluster)) or observer.seen.is_new:
+        return wanted
+    seen = observer.gather(want, [traefik_objects])
+    # The API would refuse even a dry run of that change.
+    remade = [m for m in wanted if m["kind"] == "Service"] if _has_other_class(want, seen) else []
+    return [*outdated(observer.kube, [m for m in wanted if m not in remade]), *remade]
 
 
-def install_ingress(run: Run) -> list[str]:
-    """Returns what it created or changed."""
-    if run.config.ingress.provider != traefik.NAME:
-        return []
-    run.progress.phase("Applying Traefik")
-    due = _outdated(run)
-    supply_pod_image(run, traefik.NAME, {node.name for node in traefik.homes(run.config)})
-    if due:
-        run.check_lock()
-    if _has_other_class(run):
-        run.progress.warn("making Traefik's Service again, as its loadBalancerClass cannot change")
-        run.access.kube.delete(_SERVICE)
-    apply_all(run.access.kube, due)
-    wait_for_deployment(run, "Traefik", traefik.PATHS["Deployment"])
-    failure = "Traefik did not get its address"
-    wait_on_api(lambda: _address_obstacle(run), seconds=ADDRESS_SECONDS, failure=failure)
-    if _has_rolled_out(run):
-        prune_pod_images(run, traefik.NAME)
-    return [describe(manifest) for manifest in due]
+def retired_classes(want: Desired, observer: Observer) -> list[str]:
+    """A fact: those that have a writer's Lease and no entry in the file."""
+    leases = [] if observer.seen.is_new else observer.kube.items(_LEASES)
+    names, prefix = (lease["metadata"]["name"] for lease in leases), objects.LEASE_PREFIX
+    leased = {name.removeprefix(prefix) for name in names if name.startswith(prefix)}
+    return sorted(leased - {entry.class_name for entry in want.config.ingress_classes})
 
 
-def retired_classes(run: Run) -> list[str]:
-    """Those that have a writer's Lease and no entry in the file."""
-    leases = (lease["metadata"]["name"] for lease in run.access.kube.items(_LEASES))
-    prefix = objects.LEASE_PREFIX
-    leased = {name.removeprefix(prefix) for name in leases if name.startswith(prefix)}
-    return sorted(leased - {entry.class_name for entry in run.config.ingress_classes})
+class RetireIngress(Phase[Delete]):
+    """After the rollout, when no agent publishes these classes any more."""
+
+    title = "ingress that is no longer needed"
+    facts = (traefik_objects, retired_classes)
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[Delete]:
+        for name in seen[retired_classes]:
+            subject = f"the status of the Ingresses of class {name}"
+            yield Delete(subject, removal=True, path=f"{_LEASES}/{objects.LEASE_PREFIX}{name}")
+        if want.config.ingress.provider != traefik.NAME:
+            yield from deleting({p: f for p, f in seen[traefik_objects].items() if _is_ours(f)})
+
+    def act(self, steps: Sequence[Delete], effects: Effects) -> None:
+        # Before the Leases go: until then, the next run knows that there is clearing to do.
+        if any(step.path.startswith(_LEASES) for step in steps):
+            _clear_status(effects)
+        change_objects(effects, steps)
+        if any(step.path in traefik.PATHS.values() for step in steps):
+            prune_pod_images(effects, traefik.NAME, everywhere=True)
 
 
-def _clear_status(run: Run) -> None:
-    kube = run.access.kube
+class Traefik(Phase[Apply | Task]):
+    title = "Traefik"
+    facts = (traefik_objects, outdated_traefik)
+
+    def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
+        foreign = [
+            describe(found) for found in seen[traefik_objects].values() if not _is_ours(found)
+        ]
+        if foreign and want.config.ingress.provider == traefik.NAME:
+            yield LbforgeError(
+                "Traefik cannot be installed, as these exist and are not lbforge's:",
+                details=foreign,
+                hint="remove that installation, or keep it with `ingress.provider: none` and an "
+                "entry in load_balancer.ingress_status",
+            )
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[Apply | Task]:
+        if want.config.ingress.provider == traefik.NAME:
+            if _has_other_class(want, seen):
+                yield _REMAKE
+            yield from applying(seen[outdated_traefik])
+            yield Task("wait for Traefik and its address")
+
+    def act(self, steps: Sequence[Apply | Task], effects: Effects) -> None:
+        effects.progress.phase("Applying Traefik")
+        homes = {node.name for node in traefik.homes(effects.want.config)}
+        supply_pod_image(effects, traefik.NAME, homes)
+        if _REMAKE in steps:
+            effects.progress.warn(
+                "making Traefik's Service again, as its loadBalancerClass cannot change"
+            )
+            effects.kube.delete(_SERVICE)
+        change_objects(effects, steps)
+        wait_for_deployment(effects, "Traefik", traefik.PATHS["Deployment"])
+        failure = "Traefik did not get its address"
+        wait_on_api(lambda: _address_obstacle(effects), seconds=ADDRESS_SECONDS, failure=failure)
+        if _has_rolled_out(effects):
+            prune_pod_images(effects, traefik.NAME)
+
+
+class TraefikImage(Phase[Task]):
+    """For workers that join while all else stays as it is."""
+
+    title = "Traefik's image"
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[Task]:
+        is_wanted = want.config.ingress.provider == traefik.NAME
+        if want.only and is_wanted and traefik.NAME in want.state.software.images:
+            yield Task("give the new workers Traefik's image")
+
+    def act(self, steps: Sequence[Task], effects: Effects) -> None:
+        supply_pod_image(effects, traefik.NAME, effects.want.only or ())
+
+
+def _clear_status(effects: Effects) -> None:
+    kube = effects.kube
     classes = [objects.summarize_class(found) for found in kube.items(objects.CLASSES)]
-    published = [entry.class_name for entry in run.config.ingress_classes]
+    published = [entry.class_name for entry in effects.want.config.ingress_classes]
 
     def is_due(ingress: objects.Ingress) -> bool:
         return ingress.is_ours and not any(ingress.belongs_to(name, classes) for name in published)
@@ -84,57 +137,25 @@ def _clear_status(run: Run) -> None:
     raise_together([error for _, error in update_each(kube, ingresses, (), is_due) if error])
 
 
-def _existing(run: Run) -> list[Object]:
-    return [found for path in traefik.PATHS.values() if (found := run.access.kube.find(path))]
-
-
 def _is_ours(found: Object) -> bool:
     return traefik.OWNER_LABEL in found["metadata"].get("labels", {})
 
 
-def _unwanted(run: Run) -> list[Object]:
-    is_wanted = run.config.ingress.provider == traefik.NAME
-    return [] if is_wanted else list(filter(_is_ours, _existing(run)))
-
-
-def _outdated(run: Run) -> list[Object]:
-    if not (wanted := traefik.objects(run.cluster)):
-        return []
-    if foreign := [describe(found) for found in _existing(run) if not _is_ours(found)]:
-        raise LbforgeError(
-            "Traefik cannot be installed, as these exist and are not lbforge's:",
-            details=foreign,
-            hint="remove that installation, or keep it with `ingress.provider: none` and an "
-            "entry in load_balancer.ingress_status",
-        )
-    # The API would refuse even a dry run of that change.
-    remade = [m for m in wanted if m["kind"] == "Service"] if _has_other_class(run) else []
-    return [*outdated(run.access.kube, [m for m in wanted if m not in remade]), *remade]
-
-
-def _has_other_class(run: Run) -> bool:
-    service, wanted = run.access.kube.find(_SERVICE), run.config.load_balancer.class_name
+def _has_other_class(want: Desired, seen: Observed) -> bool:
+    service, wanted = seen[traefik_objects].get(_SERVICE), want.config.load_balancer.class_name
     return service is not None and service["spec"].get("loadBalancerClass") != wanted
 
 
-def _address_obstacle(run: Run) -> str | None:
-    given = objects.addresses_in_status(run.access.kube.get(_SERVICE))
-    if given and run.config.ingress.address in (None, *given):
+def _address_obstacle(effects: Effects) -> str | None:
+    given = objects.addresses_in_status(effects.kube.get(_SERVICE))
+    if given and effects.want.config.ingress.address in (None, *given):
         return None
     return f"see the Events in `kubectl -n {traefik.NAMESPACE} describe service {traefik.NAME}`"
 
 
-def _has_rolled_out(run: Run) -> bool:
+def _has_rolled_out(effects: Effects) -> bool:
     """Until then, an old pod may need its image to start again."""
-    deployment = run.access.kube.get(traefik.PATHS["Deployment"])
+    deployment = effects.kube.get(traefik.PATHS["Deployment"])
     status = deployment.get("status", {})
     is_current = status.get("observedGeneration") == deployment["metadata"]["generation"]
     return bool(is_current and status.get("replicas") == status.get("updatedReplicas"))
-
-
-def _cleared(class_name: str) -> str:
-    return f"removal of the status of the Ingresses of class {class_name}"
-
-
-def _removed(found: Object) -> str:
-    return f"removal of {describe(found)}"

@@ -1,79 +1,86 @@
 """The objects that lbforge keeps in the cluster: its roles, its own add-ons and the user's."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from lbforge.cluster.run import Run
+from lbforge.cluster.desired.departed import after_departures
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.observer import Observer
+from lbforge.engine.effects import Effects
+from lbforge.engine.objects import applying, change_objects, deleting, existing
+from lbforge.engine.phase import Phase, Problem
+from lbforge.engine.steps import ObjectChange, Task
 from lbforge.errors import LbforgeError
-from lbforge.kube.apply import apply_all, describe, outdated
+from lbforge.kube.apply import describe, outdated
 from lbforge.kube.client import Object
 from lbforge.phases.addons.deployments import wait_for_deployment
 from lbforge.services.addons import coredns, metrics_server, pods, rbac
 
 
-def pending_addons(run: Run, addons: Sequence[Object]) -> list[str]:
-    """What `apply_addons` would change."""
-    return _changes(_unwanted(run), _outdated(run, addons))
+def metrics_objects(want: Desired, observer: Observer) -> dict[str, Object]:
+    """A fact: those of any metrics-server, by path."""
+    return {} if observer.seen.is_new else existing(observer.kube, metrics_server.PATHS)
 
 
-def apply_addons(run: Run, addons: Sequence[Object]) -> list[str]:
-    """Returns what it created, changed or removed."""
-    run.progress.phase("Applying add-ons")
-    # First, so that an add-on can take the place of our metrics-server.
-    unwanted = _unwanted(run)
-    for path in unwanted:
-        run.check_lock()
-        run.access.kube.delete(path)
-    if due := _outdated(run, addons):
-        run.check_lock()
-        apply_all(run.access.kube, due)
-    if run.config.dns.provider == "coredns":
-        wait_for_deployment(run, "CoreDNS", coredns.DEPLOYMENT)
-    if run.config.monitoring.provider == metrics_server.NAME:
-        _report_metrics(run)
-    return _changes(unwanted, due)
+def outdated_addons(want: Desired, observer: Observer) -> list[Object]:
+    """A fact."""
+    cluster = after_departures(want, observer.seen).cluster
+    ours = [*rbac.objects(cluster), *coredns.objects(cluster), *metrics_server.objects(want.config)]
+    wanted = [*ours, *want.addons]
+    if observer.seen.is_new:
+        return wanted
+    # An add-on can take the place of our metrics-server, and must not be compared with that.
+    names = set(map(describe, want.addons))
+    doomed = _unwanted(want, observer.gather(want, [metrics_objects])) if names else {}
+    heirs = names.intersection(map(describe, doomed.values()))
+    compared = [manifest for manifest in wanted if describe(manifest) not in heirs]
+    return [*outdated(observer.kube, compared), *(m for m in wanted if describe(m) in heirs)]
 
 
-def wanted_objects(run: Run, addons: Sequence[Object]) -> list[Object]:
-    metrics = metrics_server.objects(run.config)
-    return [*rbac.objects(run.cluster), *coredns.objects(run.cluster), *metrics, *addons]
+class Addons(Phase[ObjectChange | Task]):
+    title = "add-ons"
+    facts = (metrics_objects, outdated_addons)
 
-
-def _changes(unwanted: dict[str, Object], due: list[Object]) -> list[str]:
-    return [*(f"removal of {describe(found)}" for found in unwanted.values()), *map(describe, due)]
-
-
-def _outdated(run: Run, addons: Sequence[Object]) -> list[Object]:
-    if run.config.monitoring.provider == metrics_server.NAME:
-        others = {describe(found) for found in _metrics_objects(run, ours=False).values()}
-        if foreign := sorted(others - set(map(describe, addons))):
-            raise LbforgeError(
+    def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
+        others = {
+            describe(found) for found in seen[metrics_objects].values() if not _is_ours(found)
+        }
+        foreign = sorted(others - set(map(describe, want.addons)))
+        if foreign and want.config.monitoring.provider == metrics_server.NAME:
+            yield LbforgeError(
                 "metrics-server cannot be installed, as these exist and are not lbforge's:",
                 details=foreign,
                 hint="remove that installation, or keep it with `monitoring.provider: none`",
             )
-    return outdated(run.access.kube, wanted_objects(run, addons))
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange | Task]:
+        yield from deleting(_unwanted(want, seen))
+        yield from applying(seen[outdated_addons])
+        yield Task("wait for lbforge's own add-ons")
+
+    def act(self, steps: Sequence[ObjectChange | Task], effects: Effects) -> None:
+        effects.progress.phase("Applying add-ons")
+        change_objects(effects, steps)
+        if effects.want.config.dns.provider == "coredns":
+            wait_for_deployment(effects, "CoreDNS", coredns.DEPLOYMENT)
+        if effects.want.config.monitoring.provider == metrics_server.NAME:
+            _report_metrics(effects)
 
 
-def _unwanted(run: Run) -> dict[str, Object]:
-    is_wanted = run.config.monitoring.provider == metrics_server.NAME
-    return {} if is_wanted else _metrics_objects(run, ours=True)
+def _unwanted(want: Desired, seen: Observed) -> dict[str, Object]:
+    is_wanted = want.config.monitoring.provider == metrics_server.NAME
+    return {path: f for path, f in seen[metrics_objects].items() if _is_ours(f) and not is_wanted}
 
 
-def _metrics_objects(run: Run, *, ours: bool) -> dict[str, Object]:
-    """By path."""
-    return {
-        path: found
-        for path in metrics_server.PATHS
-        if (found := run.access.kube.find(path))
-        and (pods.OWNER_LABEL in found["metadata"].get("labels", {})) == ours
-    }
+def _is_ours(found: Object) -> bool:
+    return pods.OWNER_LABEL in found["metadata"].get("labels", {})
 
 
-def _report_metrics(run: Run) -> None:
+def _report_metrics(effects: Effects) -> None:
     """No waiting: its image comes from a registry, and nothing of ours depends on it."""
-    conditions = run.access.kube.get(metrics_server.API_SERVICE)["status"].get("conditions", ())
+    conditions = effects.kube.get(metrics_server.API_SERVICE)["status"].get("conditions", ())
     if not any(c["type"] == "Available" and c["status"] == "True" for c in conditions):
-        run.progress.warn(
+        effects.progress.warn(
             "metrics-server does not answer yet, and until it does no namespace can finish its "
             "deletion; see `kubectl -n kube-system describe pods -l k8s-app=metrics-server`"
         )

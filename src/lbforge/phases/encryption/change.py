@@ -1,49 +1,69 @@
 """Taking a cluster through the steps from one scheme of encryption to another."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from lbforge.cluster.run import Run
-from lbforge.cluster.strategy import Strategy
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed
 from lbforge.config.model import Role
-from lbforge.engine.snapshot_inputs import publish_kit
+from lbforge.engine.effects import Effects
+from lbforge.engine.phase import Phase
+from lbforge.engine.runner import take_turn
+from lbforge.engine.steps import ObjectChange, Step, Task, alterations
 from lbforge.phases.encryption.rewrite import rewrite_all
-from lbforge.phases.processes import update
+from lbforge.phases.processes.outages import outages
+from lbforge.phases.processes.repair import Repair
+from lbforge.phases.processes.rollout import Processes
+from lbforge.phases.snapshots.inputs import publish_snapshot_inputs
+from lbforge.plan.waves import API_SERVERS
 from lbforge.services import apiserver
 from lbforge.services.api.encryption import FLAG
 
 
-def pending_encryption(run: Run) -> list[str]:
-    """What `settle_encryption` would change."""
-    if run.state.encryption.is_settled or FLAG in run.config.services.kube_api.flags:
-        return []
-    return [f"encryption of {', '.join(run.state.encryption.resources(run.state.keyring))}"]
-
-
-def settle_encryption(run: Run, strategy: Strategy) -> list[str]:
+class EncryptionChange(Phase[Step]):
     """After the rollout of the present step, and once departing API servers are gone."""
-    due = pending_encryption(run)
-    while due and not (present := run.state.encryption).is_settled:
-        if lagging := _lagging(run):
-            run.progress.warn(f"the change of encryption waits for {', '.join(lagging)}")
-            return []
-        if not present.coming:
-            for resource in present.resources(run.state.keyring):
-                rewrite_all(run, resource)
-        following = present.advanced()
-        title = "writing with the new" if present.coming else "dropping the old"
-        run.progress.phase(f"Changing the encryption: {title} settings")
-        run.state = replace(run.state, encryption=following)
-        # First, so that no snapshot holds data without the key to it.
-        publish_kit(run)
-        run.save()
-        run.aim_at(replace(run.cluster, encryption=following))
-        update(run, strategy, None)
-        publish_kit(run)
-    return due
+
+    title = "the encryption of stored data"
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[Step]:
+        state = want.state
+        # A new cluster's first API server writes with the file's settings.
+        if (
+            state.encryption.is_settled
+            or seen.is_new
+            or FLAG in want.config.services.kube_api.flags
+        ):
+            return
+        yield ObjectChange(f"encryption of {', '.join(state.encryption.resources(state.keyring))}")
+        yield Task(
+            "rewrite those objects, and roll the API servers again for each step", routine=False
+        )
+        yield from outages(want, seen, {API_SERVERS})
+
+    def act(self, steps: Sequence[Step], effects: Effects) -> None:
+        while not (present := effects.want.state.encryption).is_settled:
+            if lagging := _lagging(effects.want, effects.seen):
+                effects.progress.warn(f"the change of encryption waits for {', '.join(lagging)}")
+                return
+            if not present.coming:
+                for resource in present.resources(effects.want.state.keyring):
+                    rewrite_all(effects, resource)
+            title = "writing with the new" if present.coming else "dropping the old"
+            effects.progress.phase(f"Changing the encryption: {title} settings")
+            want, following = effects.want, present.advanced()
+            want = replace(want, state=replace(want.state, encryption=following))
+            effects.aim(want.at(replace(want.cluster, encryption=following)))
+            # First, so that no snapshot holds data without the key to it.
+            publish_snapshot_inputs(effects)
+            effects.save()
+            take_turn(Repair(), effects)
+            take_turn(Processes(), effects)
+            publish_snapshot_inputs(effects)
+        effects.record(*alterations(steps))
 
 
-def _lagging(run: Run) -> list[str]:
+def _lagging(want: Desired, seen: Observed) -> list[str]:
     """An etcd host counts too: it packs the keys into its snapshots."""
-    needed = {node.name for node in run.config.nodes if node.role != (Role.WORKER,)}
-    behind = {c.host for c in run.changes(run.hosts) if c.process.name == apiserver.NAME}
-    return sorted(behind | (needed - run.hosts.keys()))
+    needed = {node.name for node in want.config.nodes if node.role != (Role.WORKER,)}
+    behind = {c.host for c in want.changes(seen, seen.hosts) if c.process.name == apiserver.NAME}
+    return sorted(behind | (needed - seen.hosts.keys()))

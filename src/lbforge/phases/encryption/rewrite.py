@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from urllib.parse import quote
 
-from lbforge.cluster.run import Run
 from lbforge.engine.api_wait import wait_on_api
+from lbforge.engine.effects import Effects
 from lbforge.kube.client import ApiError, KubeClient, Object
 from lbforge.parallel import run_each
 
 REWRITE_SECONDS = 60
 
 
-def rewrite_all(run: Run, resource: str) -> None:
+def rewrite_all(effects: Effects, resource: str) -> None:
     """The API server stores anew what it has read with an old key, even after an empty patch."""
-    kube = run.access.kube
+    kube = effects.kube
     paths = list(_paths(kube, resource))
     what = "Secret(s)" if resource == "secrets" else resource
-    run.progress.phase(f"Rewriting {len(paths)} {what}")
+    effects.progress.phase(f"Rewriting {len(paths)} {what}")
 
     def rewrite(path: str) -> None:
         def patch() -> None:
@@ -26,7 +26,6 @@ def rewrite_all(run: Run, resource: str) -> None:
                 if error.status != 404:
                     raise
 
-        run.check_lock()
         wait_on_api(patch, seconds=REWRITE_SECONDS, failure=f"{path} was not rewritten")
 
     run_each(rewrite, paths, workers=4)

@@ -3,13 +3,13 @@
 import base64
 import time
 from contextlib import suppress
-from dataclasses import replace
 
-from lbforge.cluster.run import Run
-from lbforge.cluster.strategy import Strategy
+from lbforge.cluster.desired.restart import Restart, with_restart
+from lbforge.engine.effects import Effects
+from lbforge.engine.runner import take_turn
 from lbforge.hosts.docker import containers
 from lbforge.parallel import run_each
-from lbforge.phases.processes import Restart, update
+from lbforge.phases.processes.rollout import Processes
 from lbforge.pki.pem import token_prefix
 from lbforge.services import kubelet
 from lbforge.waiting import DeadlineError, wait_until
@@ -26,27 +26,27 @@ holders() {
 echo "$(holders eyJhbGci | wc -l)" $(holders "$0")"""
 
 
-def renew_tokens(run: Run, strategy: Strategy, old_key: str) -> None:
-    run.progress.phase("Renewing service-account tokens")
-    renew_token_secrets(run, old_key)
+def renew_tokens(effects: Effects, old_key: str) -> None:
+    effects.progress.phase("Renewing service-account tokens")
+    renew_token_secrets(effects, old_key)
     stale: dict[str, list[str]] = {}
     in_use: set[str] = set()
 
     def search(name: str) -> None:
-        image = run.observed[name].containers[kubelet.NAME]["Image"]
+        image = effects.on(name).seen.containers[kubelet.NAME]["Image"]
         lines = containers.run_task(
-            run.hosts[name],
+            effects.observer.host(name),
             "look for old tokens",
             image,
             ["sh", "-c", _SEARCH, token_prefix(old_key)],
-            Binds=[f"{run.cluster.paths.kubelet}:/mnt:ro"],
+            Binds=[f"{effects.want.cluster.paths.kubelet}:/mnt:ro"],
         )
         count, *stale[name] = lines[-1].split() if lines else ["0"]
         in_use.update([name] if int(count) else [])
 
     def obstacle() -> str | None:
-        run_each(search, [name for name in run.hosts if stale.get(name, True)])
-        return ", ".join(_pods(run, stale)) or None
+        run_each(search, [name for name in effects.seen.hosts if stale.get(name, True)])
+        return ", ".join(_pods(effects, stale)) or None
 
     def wait(seconds: int) -> None:
         failure = "these pods did not get rid of their old tokens"
@@ -56,41 +56,41 @@ def renew_tokens(run: Run, strategy: Strategy, old_key: str) -> None:
         wait(SETTLE_SECONDS)
     if behind := frozenset(name for name in stale if stale[name]):
         # A kubelet keeps each token for most of an hour, but only in memory.
-        # A restart passes over what its run has replaced already.
-        again = replace(run, applied=[])
-        update(again, strategy, Restart(frozenset({kubelet.NAME}), behind))
-        run.applied += again.applied
+        restart = Restart(frozenset({kubelet.NAME}), behind)
+        effects.aim(with_restart(effects.want, effects.seen, restart))
+        take_turn(Processes(), effects)
         try:
             wait(RENEW_SECONDS)
         except DeadlineError as error:
             error.hint = "delete them, or replace the token that was copied into their Secret"
             raise
     if in_use:
-        run.progress.note(f"giving pods {REREAD_SECONDS} s to read their new tokens")
+        effects.progress.note(f"giving pods {REREAD_SECONDS} s to read their new tokens")
         time.sleep(REREAD_SECONDS)
 
 
-def renew_token_secrets(run: Run, old_key: str) -> None:
+def renew_token_secrets(effects: Effects, old_key: str) -> None:
     """The controller manager fills in a token that is missing."""
-    kube, prefix = run.access.kube, token_prefix(old_key).encode()
+    kube, prefix = effects.kube, token_prefix(old_key).encode()
     selector = "type=kubernetes.io/service-account-token"
     for secret in kube.items("/api/v1/secrets", fieldSelector=selector):
         if base64.b64decode(secret.get("data", {}).get("token", "")).startswith(prefix):
             namespace, name = secret["metadata"]["namespace"], secret["metadata"]["name"]
             if secret.get("immutable"):
-                run.progress.warn(f"the Secret {namespace}/{name} is immutable; create it anew")
+                effects.progress.warn(f"the Secret {namespace}/{name} is immutable; create it anew")
                 continue
-            run.check_lock()
             kube.patch(f"/api/v1/namespaces/{namespace}/secrets/{name}", {"data": {"token": None}})
-            run.progress.warn(f"the Secret {namespace}/{name} gets a new token; update its copies")
+            effects.progress.warn(
+                f"the Secret {namespace}/{name} gets a new token; update its copies"
+            )
 
 
-def _pods(run: Run, stale: dict[str, list[str]]) -> list[str]:
+def _pods(effects: Effects, stale: dict[str, list[str]]) -> list[str]:
     """By name. What is left on a disk of a pod that is gone does not count."""
     return [
         "{namespace}/{name}".format_map(pod["metadata"])
         for host, ids in stale.items()
         if ids
-        for pod in run.access.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={host}")
+        for pod in effects.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={host}")
         if pod["metadata"]["uid"] in ids
     ]

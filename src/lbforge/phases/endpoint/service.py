@@ -1,78 +1,125 @@
-"""The `service` provider's part in `up` and `remove`."""
+"""The `service` provider: a Service in a management cluster, in front of the API servers."""
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from lbforge.cluster.desired_endpoint import KEY
-from lbforge.cluster.run import Run
-from lbforge.cluster.strategy import Strategy
-from lbforge.config.model import ClusterConfig
-from lbforge.engine.rollout import check_rollout
+from lbforge.cluster.desired.endpoint import KEY, with_endpoint
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.observer import Observer
+from lbforge.config.sections.endpoint import family_of
+from lbforge.engine.effects import Effects
+from lbforge.engine.phase import Caution, Phase, Problem
+from lbforge.engine.steps import ObjectChange, Task
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import ApiUnavailableError
+from lbforge.phases.endpoint.management.manifests import granted
 from lbforge.phases.endpoint.management.places import (
     configured_place,
     remembered_place,
     service_settings,
 )
 from lbforge.phases.endpoint.service_target import Target, last_service, open_target
-from lbforge.phases.processes import due_waves
-from lbforge.progress import Progress
-from lbforge.state.model import State, StoredEndpoint, StoredService
+from lbforge.state.model import StoredEndpoint, StoredService
 
 
-def check_service_move(run: Run, strategy: Strategy) -> None:
-    """The old address goes before the rollout that certifies the new one, so that must be due."""
-    before, after = run.stored.endpoint if run.stored else None, run.state.endpoint
-    if before and after and before.provider == after.provider == "service":
-        moves = run.state.stage == "formed" and before.host != after.host
-        if moves and (waves := due_waves(run, strategy)):
-            check_rollout(run, waves, strategy)
+@dataclass(frozen=True)
+class ServiceView:
+    outdated: Sequence[str] = ()
+    """The objects that have to be created, changed or deleted."""
+    retired: Sequence[StoredService] = ()
+    address: str | None = None
+    """The one that it has, if that is as wanted and the state knows it."""
+    insecure: bool = False
+    outage: ApiUnavailableError | None = None
 
 
-def claim_service(run: Run, endpoint: StoredEndpoint) -> StoredEndpoint:
-    """Before any host changes, so a host is listed before it serves and dropped before it goes."""
-    block = run.config.control_plane_endpoint
-    assert block
-    assert block.service
-    run.progress.phase("Checking the Service in the management cluster")
+def managed_service(want: Desired, observer: Observer) -> ServiceView:
+    """A fact."""
+    if not (settings := service_settings(want.config)):
+        return ServiceView(retired=want.state.services)
     try:
-        with open_target(run.config, block.service, run.state) as target:
-            if target.insecure:
-                run.progress.warn("the management kubeconfig has insecure-skip-tls-verify")
-            address = _keep(run, target)
+        with open_target(want.config, settings, want.state) as target:
+            outdated = [target.site.describe(kind) for kind in target.keeper.pending()]
     except ApiUnavailableError as error:
-        if not _can_wait(run, endpoint):
-            raise
-        # An outage there must not stand in the way of a repair here.
-        run.progress.warn(f"{error.message}; going on with {endpoint.address}")
-        return endpoint
-    return replace(endpoint, host=block.host or address, address=address)
+        return ServiceView(outage=error)
+    address, is_known = target.record.address, want.state.services[-1:] == (target.record,)
+    if not (is_known and address and address == target.keeper.address):
+        address = None
+    has_it = address and address in granted(target.keeper.live, family_of(address))
+    return ServiceView(outdated, target.retired, address if has_it else None, target.insecure)
 
 
-def settle_services(run: Run) -> None:
+class ManagedService(Phase[ObjectChange | Task]):
+    """Before any host changes, so a host is listed before it serves and dropped before it goes."""
+
+    title = "the Service in the management cluster"
+    facts = (managed_service,)
+
+    def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
+        view, endpoint = seen[managed_service], want.state.endpoint
+        if view.insecure:
+            yield Caution("the management kubeconfig has insecure-skip-tls-verify")
+        if (outage := view.outage) and endpoint and _can_wait(want, seen, endpoint):
+            # An outage there must not stand in the way of a repair here.
+            yield Caution(f"{outage.message}; going on with {endpoint.address}")
+        elif outage:
+            yield LbforgeError(outage.message, details=outage.details, hint=outage.hint)
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange | Task]:
+        view, endpoint = seen[managed_service], want.state.endpoint
+        if not (endpoint and service_settings(want.config)) or view.outage:
+            return
+        yield from map(ObjectChange, view.outdated)
+        if endpoint.host is None and want.state.stage == "formed":
+            text = "once the Service has an address, roll the API servers to certify it"
+            yield Task(text, routine=False)
+        elif not view.address or endpoint != _completed(want, view.address):
+            yield Task("wait until the Service has its address")
+
+    def act(self, steps: Sequence[ObjectChange | Task], effects: Effects) -> None:
+        effects.progress.phase("Checking the Service in the management cluster")
+        settings = service_settings(effects.want.config)
+        assert settings is not None
+        with open_target(effects.want.config, settings, effects.want.state) as target:
+            address = _keep(effects, target)
+        effects.aim(with_endpoint(effects.want, _completed(effects.want, address)))
+
+
+class RetireServices(Phase[ObjectChange]):
     """Last in a run: the kubeconfig has left the Services that the file no longer asks for."""
-    current: tuple[StoredService, ...] = ()
-    uid = None
-    if settings := service_settings(run.config):
-        try:
-            with open_target(run.config, settings, run.state) as target:
-                _keep(run, target)
-        except ApiUnavailableError as error:
-            error.message = f"the hosts are done, but not the Service: {error.message}"
-            error.hint = "run the same command again when the management cluster is back"
-            raise
-        current, uid = run.state.services[-1:], _uid(target)
-    retired = [record for record in run.state.services if record not in current]
-    _remember(run, [*_retire(run, retired, uid), *current])
+
+    title = "Services that are no longer needed"
+    facts = (managed_service,)
+
+    def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
+        if outage := seen[managed_service].outage:
+            yield LbforgeError(
+                f"the hosts can be changed, but not the Service: {outage.message}",
+                details=outage.details,
+                hint="run the same command again when the management cluster is back",
+            )
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange]:
+        yield from map(ObjectChange, seen[managed_service].outdated)
+        yield from map(_release_of, seen[managed_service].retired)
+
+    def act(self, steps: Sequence[ObjectChange], effects: Effects) -> None:
+        current: tuple[StoredService, ...] = ()
+        uid = None
+        if settings := service_settings(effects.want.config):
+            with open_target(effects.want.config, settings, effects.want.state) as target:
+                _keep(effects, target)
+            current, uid = effects.want.state.services[-1:], _uid(target)
+        retired = [record for record in effects.want.state.services if record not in current]
+        _remember(effects, [*_retire(effects, retired, uid), *current])
 
 
-def release_services(
-    config: ClusterConfig, state: State | None, cluster_id: str | None, progress: Progress
-) -> None:
+def release_services(effects: Effects) -> None:
     """For `remove`. Only a Service that the file still asks for can hold it up."""
-    if cluster_id is None or (state and not state.services):
-        return
+    config, state, progress = effects.want.config, effects.seen.stored, effects.progress
+    cluster_id = effects.want.state.cluster_id
+    effects.before_write()
     records = state.services if state else ()
     if settings := service_settings(config):
         try:
@@ -93,63 +140,77 @@ def release_services(
             progress.warn(_left_behind(record, error))
 
 
-def _keep(run: Run, target: Target) -> str:
+def _completed(want: Desired, address: str) -> StoredEndpoint:
+    block, endpoint = want.config.control_plane_endpoint, want.state.endpoint
+    assert block
+    assert endpoint
+    return replace(endpoint, host=block.host or address, address=address)
+
+
+def _release_of(record: StoredService) -> ObjectChange:
+    return ObjectChange(f"Service {record.namespace}/{record.name}", removal=True)
+
+
+def _keep(effects: Effects, target: Target) -> str:
     def changed(kind: str) -> None:
-        if (name := target.site.describe(kind)) not in run.objects:
-            run.objects.append(name)
+        effects.record(ObjectChange(target.site.describe(kind)))
 
     keeper, retired = target.keeper, list(target.retired)
-    run.check_lock()
     # Remembered first, so that no crash leaves a Service that `remove` would not know of.
-    _remember(run, [*retired, target.record])
+    _remember(effects, [*retired, target.record])
+    effects.before_write()
     keeper.apply(changed)
     # A controller gives an address only once.
     rivals = [record for record in retired if record.address and record.address == keeper.address]
-    kept = _retire(run, rivals, _uid(target))
+    kept = _retire(effects, rivals, _uid(target))
     address = keeper.await_address(changed)
     if address != target.record.address:
-        run.progress.note(f"{target.site.describe()} has the address {address}")
+        effects.progress.note(f"{target.site.describe()} has the address {address}")
     retired = [record for record in retired if record not in rivals or record in kept]
-    _remember(run, [*retired, replace(target.record, address=address)])
+    _remember(effects, [*retired, replace(target.record, address=address)])
     return address
 
 
-def _retire(run: Run, records: Collection[StoredService], spare: str | None) -> list[StoredService]:
+def _retire(
+    effects: Effects, records: Collection[StoredService], spare: str | None
+) -> list[StoredService]:
     """Returns those to try again. `spare` is the uid in use: two URLs may lead to one cluster."""
     kept = []
     for record in records:
-        run.check_lock()
+        effects.before_write()
         try:
-            with remembered_place(run.config, record).open(run.state.cluster_id) as site:
+            with remembered_place(effects.want.config, record).open(
+                effects.want.state.cluster_id
+            ) as site:
                 if (live := site.find_ours()) and live["metadata"]["uid"] == spare:
                     continue
                 if site.release():
-                    run.objects.append(site.describe())
-                    run.progress.note(f"released {record}")
+                    effects.record(_release_of(record))
+                    effects.progress.note(f"released {record}")
         except InputError as error:
-            run.progress.warn(_left_behind(record, error))
+            effects.progress.warn(_left_behind(record, error))
         except LbforgeError as error:
-            run.progress.warn(f"{record} is not released yet: {error.message}")
+            effects.progress.warn(f"{record} is not released yet: {error.message}")
             kept.append(record)
     return kept
 
 
-def _remember(run: Run, records: Collection[StoredService]) -> None:
+def _remember(effects: Effects, records: Collection[StoredService]) -> None:
     """Saves these alone: the rest of what the run wants may yet be refused."""
-    if run.stored and run.stored.services != tuple(records):
-        run.save_only(lambda state: replace(state, services=tuple(records)))
+    if effects.seen.stored and effects.seen.stored.services != tuple(records):
+        effects.amend(lambda state: replace(state, services=tuple(records)))
 
 
-def _can_wait(run: Run, endpoint: StoredEndpoint) -> bool:
+def _can_wait(want: Desired, seen: Observed, endpoint: StoredEndpoint) -> bool:
     """Whether the hosts can be changed with the Service left as it is."""
-    last, stored = last_service(run.state), run.stored
+    last, stored = last_service(want.state), seen.stored
     return bool(
         last
         and last.address
         and last.address == endpoint.address
         and stored
         and stored.endpoint == endpoint
-        and stored.hosts.keys() <= run.state.hosts.keys()
+        and stored.hosts.keys() <= want.state.hosts.keys()
     )
 
 

@@ -1,8 +1,7 @@
-"""The `service` provider's part in `plan` and `status`. Neither changes anything."""
+"""The `service` provider's part in `status`."""
 
 from lbforge.balancer.haproxy import API_PORT
 from lbforge.cluster.kubeconfig import api_url
-from lbforge.cluster.run import Run
 from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.endpoint import family_of
 from lbforge.errors import LbforgeError
@@ -10,24 +9,8 @@ from lbforge.kube.client import Object
 from lbforge.phases.endpoint.management.manifests import FINALIZER, granted
 from lbforge.phases.endpoint.management.places import remembered_place, service_settings
 from lbforge.phases.endpoint.management.site import Site
-from lbforge.phases.endpoint.service_target import backend_addresses, last_service, open_target
+from lbforge.phases.endpoint.service_target import backend_addresses, last_service
 from lbforge.state.model import State, StoredEndpoint
-
-
-def pending_services(run: Run) -> list[str]:
-    """The objects in management clusters that `up` would create, change or delete."""
-    objects, retired = [], run.state.services
-    if settings := service_settings(run.config):
-        with open_target(run.config, settings, run.state) as target:
-            objects = [target.site.describe(kind) for kind in target.keeper.pending()]
-        retired = target.retired
-        planned = run.state.endpoint
-        if planned and planned.host is None and run.state.stage == "formed":
-            run.progress.warn(
-                "not shown: once the Service has an address, the API servers are rolled "
-                "to put it into their certificates"
-            )
-    return objects + [f"Service {r.namespace}/{r.name} (release)" for r in retired]
 
 
 def service_status(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from lbforge.cluster.desired_endpoint import KEY, addresses_of
+from lbforge.cluster.desired.endpoint import KEY, addresses_of
 from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.config.parse.values import as_ip
 from lbforge.config.sections.endpoint import Family, family_of, why_unusable

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from lbforge.cluster.clients import Access
+from lbforge.cluster.clients import Clients
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.client import MemberStatus, member_status
 from lbforge.etcd.hashes import Comparison, compare
@@ -101,10 +101,10 @@ class Soundness:
 
 
 def examine(
-    access: Access, hosts: Mapping[str, Host], voters: Collection[str], marked: Collection[str]
+    clients: Clients, hosts: Mapping[str, Host], voters: Collection[str], marked: Collection[str]
 ) -> Soundness:
     """Changes nothing. `hosts` are those that can be reached."""
-    posts = {name: access.etcd(hosts[name]) for name in voters if name in hosts}
+    posts = {name: clients.etcd(hosts[name]) for name in voters if name in hosts}
     statuses = meanwhile(lambda: attempt_each(member_status, posts.values()))
     comparison = compare(posts)
     alarm = any(isinstance(found, MemberStatus) and found.corrupt for found in statuses.result())

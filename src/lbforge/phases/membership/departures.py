@@ -1,237 +1,210 @@
-"""Taking hosts out of the cluster, and roles away from hosts that stay."""
+"""The phases that take hosts out of the cluster, and roles away from hosts that stay."""
 
 import threading
-from collections.abc import Collection
-from contextlib import suppress
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 
-from lbforge.balancer.haproxy import servers_in
-from lbforge.cluster.desired import describe_cluster
+from lbforge.cluster.desired.departed import with_members_of
+from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.members import Departure, voting_role
-from lbforge.cluster.observe import observe
-from lbforge.cluster.run import Run
-from lbforge.cluster.strategy import Strategy, drain_rules
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.observer import Observer
 from lbforge.config.model import Role
-from lbforge.engine.api_wait import wait_on_api
-from lbforge.engine.erase import clean_host, tool_images
-from lbforge.engine.leaders import handing_over, wait_for_leaders
-from lbforge.engine.node_out import ROLLOUT
-from lbforge.engine.nodes import label_nodes
-from lbforge.engine.repair import grant_rights
+from lbforge.config.releases import numbers
+from lbforge.engine.budget import Drains, budget_problems, hosts_out_despite_repairs, look_at_drains
+from lbforge.engine.effects import Effects
+from lbforge.engine.erase import tool_images
+from lbforge.engine.nodes import node_objects
+from lbforge.engine.objects import grant_rights
+from lbforge.engine.phase import Caution, Phase, Problem
 from lbforge.engine.rollout import coordinate
+from lbforge.engine.steps import ObjectChange
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.hosts.docker import containers
-from lbforge.kube.drain import drain, select_pods
-from lbforge.kube.nodes import NODES, cordon, uncordon, why_not_ready
 from lbforge.parallel import run_each
-from lbforge.phases.denials import publish_denials
-from lbforge.phases.load_balancer import hand_over_addresses
-from lbforge.phases.membership.discard import discard, stop
-from lbforge.phases.membership.etcd_members import remove_member
-from lbforge.phases.membership.moves import Moves, budget_of
-from lbforge.phases.membership.quorum import reachable
-from lbforge.phases.membership.records import forget, give_up_vote, recall, record
-from lbforge.phases.snapshots.handover import hand_over
-from lbforge.pki.rotation import COMMANDS
-from lbforge.plan.container import live_directory
+from lbforge.phases.membership.discard import stop
+from lbforge.phases.membership.etcd_plan import SEPARATE_RUNS
+from lbforge.phases.membership.leave import drop_roles, holdings, remove_host, retirement
+from lbforge.phases.membership.quorum import Quorum, etcd_quorum
+from lbforge.phases.membership.records import forget, give_up_vote, record
+from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
-from lbforge.plan.diff import is_running
-from lbforge.plan.membership import unplanned
-from lbforge.services import apiserver, backup, etcd, haproxy, keepalived, kubelet
-from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
-from lbforge.waiting import DeadlineError, wait_until
-
-API_SECONDS = 60
-# A kubelet renews its lease every ten seconds.
-LEASE_SECONDS = 12
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
+from lbforge.plan.membership import MemberChange, Move
+from lbforge.services import apiserver, etcd, keepalived, kubelet
 
 
-def withdraw_address(run: Run, moves: Moves) -> None:
+@dataclass(frozen=True)
+class Withdrawal(ObjectChange):
+    host: str = field(kw_only=True)
+
+
+class WithdrawAddress(Phase[Withdrawal]):
     """Early, and gently. Later, a new host that hears no adverts from them would snatch it."""
-    heirs = (run.observed[s.name] for s in run.cluster.control_planes if s.name in run.hosts)
-    if any(is_running(seen.containers.get(keepalived.NAME)) for seen in heirs):
-        for d in moves.departures:
-            if Role.CONTROLPLANE in d.roles and moves.runs(d.host, keepalived.NAME):
-                stop(run, reachable(run)[d.host], moves.held[d.host], [keepalived.NAME])
-                run.objects.append(f"stop of {keepalived.NAME} on {d.host}")
+
+    title = "keepalived on hosts that leave"
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[Withdrawal]:
+        heirs = (seen.hosts[s.name] for s in want.cluster.control_planes if s.name in seen.hosts)
+        held = holdings(want, seen) if any(heir.runs(keepalived.NAME) for heir in heirs) else {}
+        for d in want.departures:
+            if (
+                Role.CONTROLPLANE in d.roles
+                and d.host in held
+                and held[d.host].runs(keepalived.NAME)
+            ):
+                yield Withdrawal(f"stop of {keepalived.NAME} on {d.host}", host=d.host)
+
+    def act(self, steps: Sequence[Withdrawal], effects: Effects) -> None:
+        for step in steps:
+            stop(effects.on(step.host), [keepalived.NAME])
+            effects.record(step)
 
 
-def depart(run: Run, moves: Moves, strategy: Strategy) -> None:
+def members_before_departures(want: Desired, observer: Observer) -> Quorum | None:
+    """A fact. None if no member of etcd leaves, or there is no quorum to ask."""
+    is_due = any(Role.ETCD in departure.roles for departure in want.departures)
+    return observer.gather(want, [etcd_quorum]).get(etcd_quorum) if is_due else None
+
+
+def departing_drains(want: Desired, observer: Observer) -> Drains:
+    """A fact."""
+    return look_at_drains(want, observer, _drained(want, observer.seen))
+
+
+class Departures(Phase[MemberChange | ObjectChange]):
     """The dead first, as they cost nothing; then workers within the budget; then one by one."""
-    if moves.departures:
-        _depart(run, moves, strategy)
-    publish_denials(run)  # Also without departures: a name may have gone to another machine.
 
+    title = "hosts and roles that leave"
+    facts = (node_objects, departing_drains, members_before_departures)
 
-def _depart(run: Run, moves: Moves, strategy: Strategy) -> None:
-    run.progress.phase("Removing hosts and roles")
-    due = {departure.host: departure for departure in moves.departures}
-    former = run.session.of_former()
-    leaving = {name: seen for name, seen in moves.held.items() if due[name].whole}
-    images = tool_images(run.session, run.state, leaving)
-    saving = threading.Lock()
+    def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
+        for name, reason in seen.lost.items():
+            yield Caution(f"{name} leaves without being cleaned: {reason.message}")
+        yield from _same_machines(want, seen)
+        yield from _other_minors(want, seen)
+        for d in want.departures:
+            if not _can_go(d, seen) and d.roles != (Role.WORKER,):
+                yield RefusedError(
+                    f"{d.host} is unreachable, so it cannot give up {', '.join(d.roles)}",
+                    hint="bring it back, or take it out of the file if it is gone for good",
+                )
+        if not any(_can_go(departure, seen) for departure in want.departures):
+            return
+        if not any(server.name in seen.hosts for server in want.cluster.control_planes):
+            yield RefusedError(
+                "none of the file's control-plane hosts can be reached, so no host is removed",
+                details=dict.fromkeys(map(str, seen.unreachable.values())),
+            )
+            return
+        # The API may be down until the repairs. Both are checked again at each host's turn.
+        yield from (seen.get(departing_drains) or Drains()).problems(_drained(want, seen))
+        out = hosts_out_despite_repairs(seen, seen.get(node_objects) or {})
+        yield from budget_problems(_budget(want), _live(want, seen), out)
 
-    def work(name: str) -> None:
-        departure = due[name]
-        if departure.whole:
-            _remove_host(run, moves, departure, images.get(name))
-        else:
-            _drop_roles(run, moves, departure)
-        with saving:
-            run.steps.append(moves.step_of(departure))
-            if voting_role(external_etcd=run.state.has_external_etcd) in departure.roles:
-                give_up_vote(run, name)
+    def decide(self, want: Desired, seen: Observed) -> Iterator[MemberChange | ObjectChange]:
+        quorum, held = seen[members_before_departures], holdings(want, seen)
+        for d in (departure for departure in want.departures if _can_go(departure, seen)):
+            if quorum and Role.ETCD in d.roles and d.host in quorum.healthy:
+                yield retirement(d.host)
+            if d.whole:
+                fate = "drained and cleaned" if d.host in held else "not cleaned"
+                yield MemberChange(d.host, Move.REMOVE_HOST, fate)
+                continue
+            yield MemberChange(d.host, Move.DROP_ROLE, ", ".join(d.roles))
+            if Role.WORKER in d.roles:
+                yield ObjectChange(f"Node {d.host}")
+
+    def act(self, steps: Sequence[MemberChange | ObjectChange], effects: Effects) -> None:
+        effects.progress.phase("Removing hosts and roles")
+        want, seen = effects.want, effects.seen
+        goals = (Move.REMOVE_HOST, Move.DROP_ROLE)
+        step_of = {s.host: s for s in steps if isinstance(s, MemberChange) and s.action in goals}
+        due = {d.host: d for d in want.departures if d.host in step_of}
+        leaving = {
+            name: host for name, host in holdings(want, seen).items() if name in seen.leaving
+        }
+        images = tool_images(effects.observer.session, want.state, leaving)
+        saving = threading.Lock()
+
+        def work(name: str) -> None:
+            departure = due[name]
             if departure.whole:
-                forget(run, name, cleaned=name in former.fleet.hosts)
+                remove_host(effects, departure, images.get(name))
             else:
-                record(run, name, roles=run.plans[name].member.node.role, etcd_in_transit=False)
+                drop_roles(effects, departure)
+            with saving:
+                effects.record(step_of[name])
+                if voting_role(external_etcd=want.state.has_external_etcd) in departure.roles:
+                    give_up_vote(effects, name)
+                if departure.whole:
+                    forget(effects, name, cleaned=name in seen.leaving)
+                else:
+                    record(
+                        effects,
+                        name,
+                        roles=want.plans[name].member.node.role,
+                        etcd_in_transit=False,
+                    )
 
-    live = [name for name in due if moves.is_live(name)]
-    workers = [name for name in live if due[name].roles == (Role.WORKER,)]
-    budget = budget_of(run, strategy)
-    run_each(work, [name for name in due if name not in live], workers=4)
-    try:
-        for batch in (workers, *([name] for name in live if name not in workers)):
-            coordinate(run, budget, Coordinator(budget, batch), work)
-    except RefusedError as error:  # By now, the host is drained.
-        raise LbforgeError(error.message, details=error.details, hint=error.hint) from None
-    run.aim_at(describe_cluster(run.session, run.state))
-    grant_rights(run)  # They keep the hosts that left from registering again.
+        live, budget = _live(want, seen), _budget(want)
+        workers = [name for name in live if due[name].roles == (Role.WORKER,)]
+        run_each(work, [name for name in due if name not in live], workers=4)
+        try:
+            for batch in (workers, *([name] for name in live if name not in workers)):
+                coordinate(effects, budget, Coordinator(budget, batch), work)
+        except RefusedError as error:  # By now, the host is drained.
+            raise LbforgeError(error.message, details=error.details, hint=error.hint) from None
+        effects.aim(with_members_of(effects.want, effects.want.state))
+        grant_rights(effects)  # They keep the hosts that left from registering again.
 
 
-def require_none_returned(run: Run, nodes: Collection[str]) -> None:
-    """`nodes` are from before this run's removals. It came back before it could be denied."""
-    just_removed = {step.host for step in run.steps}
-    if back := [n for n in run.state.uncleaned if n in nodes and n not in just_removed]:
-        for name in back if run.reshapes else ():
-            recall(run, name)
-        raise LbforgeError(
-            f"{', '.join(back)} was removed while unreachable, and has come back",
-            hint="run `lbforge up` again to drain and clean it, or list it in the file",
-        )
+def _can_go(departure: Departure, seen: Observed) -> bool:
+    """A host that is still in the file loses nothing while it cannot be reached."""
+    return departure.whole or departure.host in seen.hosts
 
 
-def warn_of_keys_left(run: Run, name: str) -> None:
-    run.progress.warn(
-        f"{name} still has keys that open the whole cluster; before it starts again, "
-        f"erase its disk or run `{COMMANDS['authorities']}` and `{COMMANDS['encryption']}`"
+def _live(want: Desired, seen: Observed) -> list[str]:
+    """Those by whose going the cluster has anything to lose."""
+    held = holdings(want, seen)
+    vital = (kubelet.NAME, apiserver.NAME, etcd.NAME)
+    return [d.host for d in want.departures if d.host in held and held[d.host].runs(*vital)]
+
+
+def _drained(want: Desired, seen: Observed) -> list[str]:
+    held = holdings(want, seen)
+    emptied = (d.host for d in want.departures if d.whole or Role.WORKER in d.roles)
+    return [name for name in emptied if name in held and held[name].runs(kubelet.NAME)]
+
+
+def _budget(want: Desired) -> Budget:
+    """Over the old hosts and the new: one that is missing holds up the host that it replaces."""
+    roles = {node.name: node.role for node in want.config.nodes}
+    return want.strategy.budget(
+        want.config, roles | {n: h.roles for n, h in want.state.hosts.items()}
     )
 
 
-def _remove_host(run: Run, moves: Moves, departure: Departure, image: str | None) -> None:
-    name = departure.host
-    host, seen = run.session.former.hosts.get(name), moves.held.get(name)
-    if moves.runs(name, kubelet.NAME) or (host is None and _runs_pods_unseen(run, name)):
-        _drain(run, name)
-    _leave_control_plane(run, moves, departure)
-    if host and seen:
-        stop(run, host, seen, [kubelet.NAME, backup.NAME])
-        hand_over(run, host)
-    run.check_lock()
-    run.progress.host(name, "deleting its Node")
-    delete = partial(run.access.kube.delete, f"{NODES}/{name}")
-    wait_on_api(delete, seconds=API_SECONDS, failure=f"{name}: its Node could not be deleted")
-    if seen and image:
-        try:
-            clean_host(run.session.of_former(), run.check_lock, name, seen, image)
-            # If it died just now, it has its last task still, and must not be forgotten yet.
-            run.session.former.hosts[name].ping()
-        except LbforgeError as error:
-            error.hint = f"run `up` again; with {name} switched off, it is removed uncleaned"
-            raise
-    elif host and host.facts.cluster_id is None:
-        # The task that erased it, if that run was killed.
-        for found in observe(run.session.of_former(), None, [name]).values():
-            run_each(partial(containers.remove, host), found.leftovers)
-    if host is None and departure.roles != (Role.WORKER,):
-        warn_of_keys_left(run, name)
-    run.progress.host(name, "removed")
+def _same_machines(want: Desired, seen: Observed) -> Iterator[RefusedError]:
+    """Cleaning a machine under one of its addresses would erase it under the other."""
+    for name in holdings(want, seen).keys() & seen.leaving.keys():
+        for host in seen.hosts.values():
+            if want.state.hosts[name].ip in host.facts.addresses:
+                yield RefusedError(
+                    f"{host.name} is the same machine as {name}, which is in the cluster still",
+                    hint="take it out of the file and run `lbforge up`; then add it again",
+                )
 
 
-def _drop_roles(run: Run, moves: Moves, departure: Departure) -> None:
-    name, kube = departure.host, run.access.kube
-    if Role.WORKER in departure.roles:
-        _drain(run, name)
-        label_nodes(run, {name: kube.get(f"{NODES}/{name}")})
-        uncordon(kube, name, [ROLLOUT])
-    _leave_control_plane(run, moves, departure)
-    spared = set() if Role.ETCD in departure.roles else {etcd.NAME}
-    if processes := unplanned(run.plans[name], run.observed[name]) - spared:
-        discard(run, name, processes)
-        run.look_again([name])
-
-
-def _leave_control_plane(run: Run, moves: Moves, departure: Departure) -> None:
-    name = departure.host
-    if Role.CONTROLPLANE in departure.roles and name in moves.held:
-        _await_other_backends(run)
-        host, seen = reachable(run)[name], moves.held[name]
-        for component in (CONTROLLER_MANAGER, SCHEDULER):
-            with handing_over(run, name, component, outgoing=host):
-                stop(run, host, seen, [component])
-        stop(run, host, seen, [keepalived.NAME, apiserver.NAME])
-    for step in moves.etcd.retire:
-        if step.host == name:
-            remove_member(run, moves, step)
-
-
-def _await_other_backends(run: Run) -> None:
-    """A node that knows no API server that stays would never hear of one."""
-    staying = {server.name for server in run.cluster.control_planes} & run.hosts.keys()
-
-    def knows_one(name: str) -> bool:
-        directory = live_directory(run.plans[name].processes[haproxy.NAME])
-        content, _ = run.observed[name].files.get(f"{directory}/{haproxy.BACKENDS}", (b"", 0))
-        return not staying.isdisjoint(servers_in(content.decode(errors="replace")))
-
-    def obstacle() -> str | None:
-        run.look_again([name for name in run.hosts if not knows_one(name)])
-        behind = [name for name in run.hosts if not knows_one(name)]
-        return f"see `docker logs lbforge-agent` on {', '.join(behind)}" if behind else None
-
-    failure = "not every HAProxy learnt of the API servers that stay"
-    wait_until(obstacle, seconds=API_SECONDS, failure=failure)
-
-
-def _drain(run: Run, name: str) -> None:
-    kube, rules = run.access.kube, drain_rules(run)
-    # The pods of a node that is not Ready would never be seen to stop.
-    if why_not_ready(kube.find(f"{NODES}/{name}")):
-        return
-    run.check_lock()
-    try:
-        cordon(kube, name, ROLLOUT)
-        run.progress.host(name, "cordoned")
-        if select_pods(kube, name, rules)[0]:
-            # Evicted pods are replaced, and leave their Services, only while one leads.
-            wait_for_leaders(run, [CONTROLLER_MANAGER])
-        hand_over_addresses(run, name)
-        drain(kube, name, rules, partial(run.progress.host, name), run.cancelled)
-    except LbforgeError as error:
-        with suppress(LbforgeError):
-            uncordon(kube, name, [ROLLOUT])
-            error.message += "; it stays in the cluster, and our cordon is lifted"
-        raise
-
-
-def _runs_pods_unseen(run: Run, name: str) -> bool:
-    """Whether only SSH fails. A host that has just died stays Ready for most of a minute."""
-    kube = run.access.kube
-    if why_not_ready(kube.find(f"{NODES}/{name}")):
-        return False
-    if not any(select_pods(kube, name, drain_rules(run))):
-        return False
-    renewals = set()
-
-    def silence() -> str | None:
-        lease = kube.find(f"{_LEASES}/{name}")
-        renewals.add(lease and lease["spec"].get("renewTime"))
-        return None if len(renewals) > 1 else "its lease is not renewed"
-
-    run.progress.host(name, "listening for its kubelet")
-    try:
-        wait_on_api(silence, seconds=LEASE_SECONDS, failure=f"{name} is silent")
-    except DeadlineError:
-        return False
-    return True
+def _other_minors(want: Desired, seen: Observed) -> Iterator[RefusedError]:
+    held, versions = holdings(want, seen), want.cluster.versions
+    for role, process, target in (
+        (Role.ETCD, etcd.NAME, versions.etcd),
+        (Role.CONTROLPLANE, apiserver.NAME, versions.kubernetes),
+    ):
+        for d in (d for d in want.departures if role in d.roles and d.host in held):
+            version = held[d.host].version_of(process)
+            stays_on = held[d.host].runs(process) or not d.whole
+            if version and stays_on and numbers(version)[:2] != numbers(target)[:2]:
+                yield RefusedError(
+                    f"{d.host} would stay on {process} {version} during the step to {target}",
+                    hint=SEPARATE_RUNS,
+                )

@@ -1,13 +1,13 @@
 """Asking etcd who its members are, and which of them are well."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from lbforge.cluster.run import Run
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observer import Observer
 from lbforge.config.model import Role
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.members import Peer, list_peers
-from lbforge.hosts.host import Host
 from lbforge.parallel import attempt_each, meanwhile
 from lbforge.services import etcd
 
@@ -22,7 +22,7 @@ class Quorum:
     """By host."""
     strangers: tuple[Peer, ...]
     """Those on no etcd host of the state or the file."""
-    healthy: Mapping[str, Host]
+    healthy: Sequence[str]
     """The hosts of the voting members that answer. Those that stay come first."""
 
     @property
@@ -30,22 +30,26 @@ class Quorum:
         return [name for name, peer in self.peers.items() if not peer.learner]
 
 
-def reachable(run: Run) -> dict[str, Host]:
-    return run.hosts | run.session.former.hosts
+def etcd_quorum(want: Desired, observer: Observer) -> Quorum | None:
+    """A fact. None where this run cannot change etcd's members."""
+    is_ours = want.changes_members and not want.state.has_external_etcd
+    return read_quorum(want, observer) if is_ours else None
 
 
-def read_quorum(run: Run) -> Quorum:
-    def ask(host: Host) -> tuple[Peer, ...]:
-        peers = meanwhile(lambda: list_peers(run.access.etcd(host)))
-        if ailment := run.access.ailment(host, etcd.PROBE):
-            raise LbforgeError(f"{host.name}: {ailment}")
+def read_quorum(want: Desired, observer: Observer) -> Quorum:
+    def ask(name: str) -> tuple[Peer, ...]:
+        peers = meanwhile(lambda: list_peers(observer.etcd(name)))
+        if ailment := observer.ailment(name, etcd.PROBE):
+            raise LbforgeError(f"{name}: {ailment}")
         return peers.result()
 
-    names = {h.ip: name for name, h in run.state.hosts.items() if Role.ETCD in h.roles}
-    staying = {member.name for member in run.cluster.etcd_members}
-    hosts = [host for name, host in reachable(run).items() if name in names.values()]
-    hosts.sort(key=lambda host: host.name not in staying)
-    answers = dict(zip((host.name for host in hosts), attempt_each(ask, hosts), strict=True))
+    names = {h.ip: name for name, h in want.state.hosts.items() if Role.ETCD in h.roles}
+    staying = {member.name for member in want.cluster.etcd_members}
+    hosts = [
+        name for name in (*observer.seen.hosts, *observer.seen.leaving) if name in names.values()
+    ]
+    hosts.sort(key=lambda name: name not in staying)
+    answers = dict(zip(hosts, attempt_each(ask, hosts), strict=True))
     lists = {name: found for name, found in answers.items() if isinstance(found, tuple)}
     if not lists:
         raise NoQuorumError(
@@ -65,5 +69,5 @@ def read_quorum(run: Run) -> Quorum:
     return Quorum(
         peers,
         tuple(peer for peer in listed if peer.ip not in names),
-        {host.name: host for host in hosts if host.name in voting},
+        [name for name in hosts if name in voting],
     )

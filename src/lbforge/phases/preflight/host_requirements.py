@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from docker.utils import version_lt
 
-from lbforge.cluster.run import Run
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed, ObservedHost
 from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import traits_of
 from lbforge.config.sections.ranges import LEAST_IPV6_MTU
-from lbforge.hosts.host import OLDEST_API, Host
+from lbforge.hosts.host import OLDEST_API
 from lbforge.services import agent, kube_proxy, kubelet
 
 NEWEST_DOCKER = 29
@@ -25,39 +26,39 @@ class Obstacle(NamedTuple):
     reason: str
 
 
-def fitness_problems(run: Run, host: Host) -> Iterator[str]:
-    if not run.config.ignore_docker_version and version_lt(host.newest_api, OLDEST_API):
+def unmet_requirements(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[str]:
+    if not want.config.ignore_docker_version and version_lt(host.newest_api, OLDEST_API):
         yield f"Docker {host.info['ServerVersion']} is too old; 20.10 is the oldest that works"
-    yield from (o.reason for o in _obstacles(run, host) if _is_due(run, host, o.process))
+    yield from (o.reason for o in _obstacles(want, host) if _is_due(want, seen, host, o.process))
 
 
-def warn_of_quirks(run: Run) -> None:
+def quirk_warnings(want: Desired, seen: Observed) -> Iterator[str]:
     """Each warning once, with the hosts that it is about."""
     hosts_by_warning = defaultdict(list)
-    for host in run.hosts.values():
+    for host in seen.hosts.values():
         warnings = [
             f"{obstacle.process} will not work after a restart: {obstacle.reason}"
-            for obstacle in _obstacles(run, host)
-            if not _is_due(run, host, obstacle.process)
+            for obstacle in _obstacles(want, host)
+            if not _is_due(want, seen, host, obstacle.process)
         ]
-        warnings += [*_unknown_docker(run.config, host), *_changed_back_end(run, host)]
+        warnings += [*_unknown_docker(want.config, host), *_changed_back_end(want, host)]
         # These may be as the user wants them, so an `up` that changes nothing keeps quiet.
-        if (quirks := list(_quirks(run, host))) and _is_due(run, host, kubelet.NAME):
+        if (quirks := list(_quirks(want, host))) and _is_due(want, seen, host, kubelet.NAME):
             warnings += quirks
         for warning in warnings:
             hosts_by_warning[warning].append(host.name)
     for warning, names in hosts_by_warning.items():
-        run.progress.warn(f"{_listed(names)}: {warning}")
-    if uneven := _uneven_mtus(run):
-        run.progress.warn(uneven)
+        yield f"{_listed(names)}: {warning}"
+    if uneven := _uneven_mtus(want, seen):
+        yield uneven
 
 
-def _is_due(run: Run, host: Host, process: str) -> bool:
-    return any(change.process.name == process for change in run.changes([host.name]))
+def _is_due(want: Desired, seen: Observed, host: ObservedHost, process: str) -> bool:
+    return any(change.process.name == process for change in want.changes(seen, [host.name]))
 
 
-def _obstacles(run: Run, host: Host) -> Iterator[Obstacle]:
-    facts, config = host.facts, run.config
+def _obstacles(want: Desired, host: ObservedHost) -> Iterator[Obstacle]:
+    facts, config = host.facts, want.config
     if facts.swap and _fails_on_swap(config):
         yield Obstacle(
             kubelet.NAME,
@@ -77,7 +78,7 @@ def _obstacles(run: Run, host: Host) -> Iterator[Obstacle]:
             f"the pod network needs kernel modules that it lacks: {', '.join(missing)}; "
             "install the running kernel's extra modules",
         )
-    wanted, limit = config.network.mtu, _pod_mtu_limit(run, host)
+    wanted, limit = config.network.mtu, _pod_mtu_limit(want, host)
     if wanted and limit and wanted > limit:
         yield Obstacle(
             agent.NAME,
@@ -97,7 +98,7 @@ def _fails_on_swap(config: ClusterConfig) -> bool:
     return service.fail_swap_on if flag is None else flag.lower() in ("true", "t", "1")
 
 
-def _unknown_docker(config: ClusterConfig, host: Host) -> Iterator[str]:
+def _unknown_docker(config: ClusterConfig, host: ObservedHost) -> Iterator[str]:
     major = host.info.get("ServerVersion", "").partition(".")[0]
     if not config.ignore_docker_version and major.isdecimal() and int(major) > NEWEST_DOCKER:
         yield (
@@ -106,9 +107,9 @@ def _unknown_docker(config: ClusterConfig, host: Host) -> Iterator[str]:
         )
 
 
-def _changed_back_end(run: Run, host: Host) -> Iterator[str]:
-    back_end = run.plans[host.name].member.traits.iptables
-    proxy = run.observed[host.name].containers.get(kube_proxy.NAME)
+def _changed_back_end(want: Desired, host: ObservedHost) -> Iterator[str]:
+    back_end = want.plans[host.name].member.traits.iptables
+    proxy = host.containers.get(kube_proxy.NAME)
     other = "legacy" if back_end == "nft" else "nft"
     if proxy and any(e.startswith(f"PATH=/opt/iptables/{other}:") for e in proxy["Config"]["Env"]):
         yield (
@@ -117,12 +118,12 @@ def _changed_back_end(run: Run, host: Host) -> Iterator[str]:
         )
 
 
-def _quirks(run: Run, host: Host) -> Iterator[str]:
-    facts, dns = host.facts, run.config.dns
-    on_cgroup_v1 = run.plans[host.name].member.traits.cgroup_version == 1
-    if on_cgroup_v1 and traits_of(run.cluster.versions.kubernetes).fails_on_cgroup_v1:
+def _quirks(want: Desired, host: ObservedHost) -> Iterator[str]:
+    facts, dns = host.facts, want.config.dns
+    on_cgroup_v1 = want.plans[host.name].member.traits.cgroup_version == 1
+    if on_cgroup_v1 and traits_of(want.cluster.versions.kubernetes).fails_on_cgroup_v1:
         yield "cgroup v1 is deprecated since Kubernetes 1.35; boot with cgroup v2 when you can"
-    if facts.swap and not _fails_on_swap(run.config):
+    if facts.swap and not _fails_on_swap(want.config):
         yield "swap is on, so Secrets and other data in memory may be written to disk"
     if facts.selinux_enforcing:
         yield "SELinux is enforcing, but confines neither lbforge's containers nor the pods"
@@ -134,15 +135,15 @@ def _quirks(run: Run, host: Host) -> Iterator[str]:
         )
 
 
-def _pod_mtu_limit(run: Run, host: Host) -> int | None:
-    mtu = host.facts.mtus.get(run.state.hosts[host.name].ip)
-    return mtu and mtu - (VXLAN_OVERHEAD if run.config.network.backend == "vxlan" else 0)
+def _pod_mtu_limit(want: Desired, host: ObservedHost) -> int | None:
+    mtu = host.facts.mtus.get(want.state.hosts[host.name].ip)
+    return mtu and mtu - (VXLAN_OVERHEAD if want.config.network.backend == "vxlan" else 0)
 
 
-def _uneven_mtus(run: Run) -> str | None:
-    if run.config.network.plugin != "builtin" or run.config.network.mtu:
+def _uneven_mtus(want: Desired, seen: Observed) -> str | None:
+    if want.config.network.plugin != "builtin" or want.config.network.mtu:
         return None
-    limits = {n: limit for n, host in run.hosts.items() if (limit := _pod_mtu_limit(run, host))}
+    limits = {n: limit for n, host in seen.hosts.items() if (limit := _pod_mtu_limit(want, host))}
     if len(set(limits.values())) < 2:
         return None
     least = min(limits.values())

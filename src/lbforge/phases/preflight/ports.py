@@ -4,12 +4,13 @@ import json
 from contextlib import ExitStack
 
 from lbforge.balancer.haproxy import API_PORT
-from lbforge.cluster.deliver import deliver, engines_of
-from lbforge.cluster.run import Run
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.images.deliver import ARCHITECTURES
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.observer import Observer
 from lbforge.config.model import Role
 from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError
-from lbforge.images.sources import at_hand
 from lbforge.parallel import run_each
 from lbforge.plan.diff import is_running
 from lbforge.services import agent, apiserver, etcd, kubelet
@@ -25,40 +26,38 @@ Route = tuple[str, int, str]
 """A host's name, a port and a protocol."""
 
 
-def blocked_ports(run: Run, *, may_build: bool) -> list[str]:
-    bare = {name for name in run.hosts if not run.observed[name].containers}
-    if not bare or len(run.hosts) < 2:
+def blocked_ports(want: Desired, observer: Observer) -> list[str] | None:
+    """A probe, for the routes that begin or end on a new host."""
+    seen, image = observer.seen, want.cluster.images["agent"]
+    bare = {name for name in seen.hosts if not seen.hosts[name].containers}
+    if not (want.check_ports and bare) or len(seen.hosts) < 2:
         return []
-    engines, image = engines_of(run.session), run.cluster.images["agent"]
+    usable = {n for n, host in seen.hosts.items() if host.info["Architecture"] in ARCHITECTURES}
     members = [
         member
-        for member in run.cluster.members
-        if member.name in engines and member.ip in run.hosts[member.name].facts.addresses
+        for member in want.cluster.members
+        if member.name in usable and member.ip in seen.hosts[member.name].facts.addresses
     ]
-    dials = {member.name: _routes(run, member, members, bare) for member in members}
+    dials = {member.name: _routes(want, seen, member, members, bare) for member in members}
     listens: dict[str, set[tuple[int, str]]] = {name: set() for name in dials}
     for name, port, protocol in (route for routes in dials.values() for route in routes):
         if name in bare:
             listens[name].add((port, protocol))
     involved = [name for name in dials if dials[name] or listens[name]]
-    if not may_build and not all(
-        at_hand(image, arch, engines, run.session.ledger, is_current=True)
-        for arch in {engines[name].arch for name in involved}
-    ):
-        run.progress.note("ports between the hosts are not checked yet: that needs an image built")
-        return []
-    deliver(run.session, run.cluster.versions, dict.fromkeys(involved, (image,)))
-
+    if not observer.provide(want, dict.fromkeys(involved, (image,))):
+        return None
     ips = {member.name: member.ip for member in members}
     names = {ip: name for name, ip in ips.items()}
     stacks = {name: ExitStack() for name in involved}
 
     def start(name: str, request: dict[str, object]) -> str:
         command = [*agent.COMMAND, "probe", json.dumps(request)]
-        return stacks[name].enter_context(containers.running_task(run.hosts[name], image, command))
+        return stacks[name].enter_context(
+            containers.running_task(observer.host(name), image, command)
+        )
 
     def first_try(name: str) -> str:
-        run.progress.host(name, "checking ports")
+        observer.session.progress.host(name, "checking ports")
         request: dict[str, object] = {
             "listen": [{"port": port, "protocol": kind} for port, kind in listens[name]],
             "dial": [
@@ -73,12 +72,12 @@ def blocked_ports(run: Run, *, may_build: bool) -> list[str]:
         return [
             f"{name}: cannot reach {names[b['address']]} on {b['protocol'].upper()} "
             f"port {b['port']} ({b['reason']}); open it in the firewall"
-            for b in _verdict(run, name, start(name, again))
+            for b in _verdict(observer, name, start(name, again))
         ]
 
     try:
         tasks = dict(zip(involved, run_each(first_try, involved), strict=True))
-        verdicts = run_each(lambda name: _verdict(run, name, tasks[name]), involved)
+        verdicts = run_each(lambda name: _verdict(observer, name, tasks[name]), involved)
         # A slow host may have begun to listen after the others gave up. By now all of them do.
         failed = {name: found for name, found in zip(involved, verdicts, strict=True) if found}
         return [problem for found in run_each(confirm, failed) for problem in found]
@@ -86,9 +85,11 @@ def blocked_ports(run: Run, *, may_build: bool) -> list[str]:
         run_each(ExitStack.close, stacks.values())
 
 
-def _routes(run: Run, source: Member, members: list[Member], bare: set[str]) -> list[Route]:
+def _routes(
+    want: Desired, seen: Observed, source: Member, members: list[Member], bare: set[str]
+) -> list[Route]:
     """What `source` has to reach, where either end is new and the far end can listen."""
-    roles, network = set(source.node.role), run.config.network
+    roles, network = set(source.node.role), want.config.network
     routes: list[Route] = []
     for target in members:
         if target is source or not bare & {source.name, target.name}:
@@ -102,7 +103,7 @@ def _routes(run: Run, source: Member, members: list[Member], bare: set[str]) -> 
             wanted.append((apiserver.NAME, API_PORT))
         if Role.CONTROLPLANE in roles:
             wanted.append((kubelet.NAME, kubelet.PORT))
-        running = run.observed[target.name].containers
+        running = seen.hosts[target.name].containers
         routes += [
             (target.name, port, "tcp")
             for process, port in wanted
@@ -115,21 +116,23 @@ def _routes(run: Run, source: Member, members: list[Member], bare: set[str]) -> 
             peer.name
             for peer in following
             if peer.name in bare
-            and ("udp", network.vxlan_port) not in run.hosts[peer.name].facts.listening
+            and ("udp", network.vxlan_port) not in seen.hosts[peer.name].facts.listening
         ]
         routes += [(name, network.vxlan_port, "udp") for name in free[:VXLAN_PEERS]]
     return routes
 
 
-def _verdict(run: Run, name: str, container_id: str) -> list[dict[str, str]]:
+def _verdict(observer: Observer, name: str, container_id: str) -> list[dict[str, str]]:
     lines: list[str] = []
 
     def silent() -> str | None:
-        lines[:] = containers.log_lines(run.hosts[name], container_id, 10)
+        lines[:] = containers.log_lines(observer.host(name), container_id, 10)
         return None if lines else "it printed nothing"
 
     wait_until(
-        silent, seconds=120 + len(run.hosts) // 5, failure=f"{name}: the port check did not end"
+        silent,
+        seconds=120 + len(observer.seen.hosts) // 5,
+        failure=f"{name}: the port check did not end",
     )
     try:
         return list(json.loads(lines[-1])["blocked"])

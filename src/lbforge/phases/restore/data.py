@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from typing import IO
 
 from lbforge.backup.archive import CHUNK
-from lbforge.cluster.run import Run
+from lbforge.cluster.observed import Observed
 from lbforge.config.model import Role
-from lbforge.hosts.docker import containers, tasks
+from lbforge.engine.effects import Effects
+from lbforge.hosts.docker import tasks
 from lbforge.hosts.errors import HostError
 from lbforge.parallel import attempt_each, run_each
 from lbforge.phases.restore.marker import ASIDE_PREFIX, aside_directory
@@ -42,9 +43,13 @@ ls -d before-restore-*/member 2>/dev/null | tail -n 10
 """
 
 
-def build_data(run: Run, snapshot: IO[bytes]) -> None:
+def build_data(effects: Effects, snapshot: IO[bytes]) -> None:
     """etcd, if it runs, goes on undisturbed."""
-    members, size, reading = run.cluster.etcd_members, snapshot.seek(0, 2), threading.Lock()
+    members, size, reading = (
+        effects.want.cluster.etcd_members,
+        snapshot.seek(0, 2),
+        threading.Lock(),
+    )
     revision = int(time.time()) * REVISIONS_A_SECOND
     common = (
         "--initial-cluster="
@@ -61,78 +66,90 @@ def build_data(run: Run, snapshot: IO[bytes]) -> None:
             yield chunk
 
     def build(member: Member) -> None:
-        run.check_lock()
-        run.progress.host(member.name, f"receiving the snapshot ({size / 1e6:.0f} MB)")
-        _shell(run, member.name, "clear away an earlier attempt", _CLEAR)
-        tasks.upload(run.hosts[member.name], run.cluster.paths.etcd, "restoring.db", size, chunks())
-        run.progress.host(member.name, "building etcd's data")
+        effects.progress.host(member.name, f"receiving the snapshot ({size / 1e6:.0f} MB)")
+        _shell(effects, member.name, "clear away an earlier attempt", _CLEAR)
+        tasks.upload(
+            effects.on(member.name).for_one_write(),
+            effects.want.cluster.paths.etcd,
+            "restoring.db",
+            size,
+            chunks(),
+        )
+        effects.progress.host(member.name, "building etcd's data")
         own = (
             f"--name={etcd.member_name(member.name)}",
             f"--initial-advertise-peer-urls={etcd.peer_url(member)}",
         )
-        bump = max(revision - _revision_of_snapshot(run, member.name), LEAST_BUMP)
+        bump = max(revision - _revision_of_snapshot(effects, member.name), LEAST_BUMP)
         target = ("--data-dir=/data/restoring", f"--bump-revision={bump}", "--mark-compacted")
-        _snapshot_tool(run, member.name, "restore", *target, *common, *own)
-        _shell(run, member.name, "build etcd's data", _FINISH)
+        _snapshot_tool(effects, member.name, "restore", *target, *common, *own)
+        _shell(effects, member.name, "build etcd's data", _FINISH)
 
     run_each(build, members)
 
 
-def discard_data(run: Run) -> None:
+def discard_data(effects: Effects) -> None:
     """What a build that failed has left may be what fills the disk."""
-    members = [member.name for member in run.cluster.etcd_members]
-    attempt_each(lambda name: _shell(run, name, "clear away the attempt", _CLEAR), members)
+    members = [member.name for member in effects.want.cluster.etcd_members]
+    attempt_each(lambda name: _shell(effects, name, "clear away the attempt", _CLEAR), members)
 
 
-def data_holders(run: Run) -> list[str]:
+def data_holders(seen: Observed) -> list[str]:
     """The members, and the hosts that were members and must not come back as such."""
     return [
         name
-        for name, host in run.hosts.items()
+        for name, host in seen.hosts.items()
         if Role.ETCD in host.node.role
-        or any(path.startswith(f"{etcd.NAME}/") for path in run.observed[name].files)
+        or any(path.startswith(f"{etcd.NAME}/") for path in seen.hosts[name].files)
     ]
 
 
-def swap_data(run: Run, holders: list[str]) -> str:
+def swap_data(effects: Effects, holders: list[str]) -> str:
     """Returns the directory that has the old data, on the hosts that had any."""
-    aside, attempt, root = aside_directory(run), secrets.token_hex(4), run.cluster.paths.etcd
+    aside, attempt, root = (
+        aside_directory(effects),
+        secrets.token_hex(4),
+        effects.want.cluster.paths.etcd,
+    )
 
     def swap(name: str) -> list[str]:
-        run.check_lock()
-        run.progress.host(name, f"setting the old data aside in {root}/{aside}")
-        part = "member" if Role.ETCD in run.hosts[name].node.role else "none"
-        return _shell(run, name, "put the restored data in place", _SWAP, aside, part, attempt)
+        effects.progress.host(name, f"setting the old data aside in {root}/{aside}")
+        part = "member" if Role.ETCD in effects.on(name).seen.node.role else "none"
+        return _shell(effects, name, "put the restored data in place", _SWAP, aside, part, attempt)
 
     said = {line.partition("/")[0] for lines in run_each(swap, holders) for line in lines}
     for earlier in sorted(name for name in said - {aside} if name.startswith(ASIDE_PREFIX)):
-        run.progress.note(f"what an earlier restore replaced is still in {root}/{earlier}")
+        effects.progress.note(f"what an earlier restore replaced is still in {root}/{earlier}")
     return f"{root}/{aside}"
 
 
-def _revision_of_snapshot(run: Run, name: str) -> int:
-    said = _snapshot_tool(run, name, "status", "--write-out=json")
+def _revision_of_snapshot(effects: Effects, name: str) -> int:
+    said = _snapshot_tool(effects, name, "status", "--write-out=json")
     if not (found := re.search(r'"revision": *(\d+)', "\n".join(said))):
         raise HostError(f"{name}: could not read the snapshot's revision", details=said)
     return int(found[1])
 
 
-def _snapshot_tool(run: Run, name: str, verb: str, *flags: str) -> list[str]:
+def _snapshot_tool(effects: Effects, name: str, verb: str, *flags: str) -> list[str]:
     """In the member's image, which may have no shell."""
     image, tool = (
-        run.plans[name].processes[etcd.NAME].image,
-        snapshot_tool(run.config, run.cluster.versions),
+        effects.want.plans[name].processes[etcd.NAME].image,
+        snapshot_tool(effects.want.config, effects.want.cluster.versions),
     )
     command = [tool, "snapshot", verb, "/data/restoring.db", *flags]
-    return _task(run, name, "build etcd's data", image, command)
+    return _task(effects, name, "build etcd's data", image, command)
 
 
-def _shell(run: Run, name: str, action: str, script: str, *arguments: str) -> list[str]:
+def _shell(effects: Effects, name: str, action: str, script: str, *arguments: str) -> list[str]:
     return _task(
-        run, name, action, etcd_shell_image(run.cluster), ["sh", "-ec", script, *arguments]
+        effects,
+        name,
+        action,
+        etcd_shell_image(effects.want.cluster),
+        ["sh", "-ec", script, *arguments],
     )
 
 
-def _task(run: Run, name: str, action: str, image: str, command: list[str]) -> list[str]:
-    binds = [f"{run.cluster.paths.etcd}:/data"]
-    return containers.run_task(run.hosts[name], action, image, command, BUILD_SECONDS, Binds=binds)
+def _task(effects: Effects, name: str, action: str, image: str, command: list[str]) -> list[str]:
+    binds = [f"{effects.want.cluster.paths.etcd}:/data"]
+    return effects.on(name).run(action, image, command, BUILD_SECONDS, Binds=binds)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Mapping
 
 from lbforge.backup.names import stamp
-from lbforge.cluster.run import Run
+from lbforge.engine.effects import Effects
 from lbforge.errors import RefusedError
 from lbforge.hosts.docker import files
 from lbforge.parallel import run_each
-from lbforge.plan.diff import Observed
+from lbforge.plan.diff import Deployed
 
 ASIDE_PREFIX = "before-restore-"
 _FILE = "restoring"
@@ -16,26 +16,25 @@ _FILE = "restoring"
 _ASIDE = "set-aside-in"
 
 
-def mark(run: Run, snapshot: str) -> None:
+def mark(effects: Effects, snapshot: str) -> None:
     """With no name, it lifts the mark."""
-    run.check_lock()
     tree = {_FILE: (snapshot.encode(), 0o600)}
     if snapshot:
-        aside = _unfinished_aside(run.observed) or f"{ASIDE_PREFIX}{stamp(time.time())}"
+        aside = _unfinished_aside(effects.seen.hosts) or f"{ASIDE_PREFIX}{stamp(time.time())}"
         tree[_ASIDE] = (aside.encode(), 0o600)
     # Not the workers, which a second attempt can do without, and so might leave marked.
-    names = {member.name for member in run.cluster.etcd_members}
-    names |= {name for name in run.hosts if _FILE in run.observed[name].files}
-    run_each(lambda name: files.write(run.hosts[name], run.cluster.paths.files, tree), names)
+    names = {member.name for member in effects.want.cluster.etcd_members}
+    names |= {name for name in effects.seen.hosts if _FILE in effects.seen.hosts[name].files}
+    run_each(lambda name: effects.on(name).write(tree), names)
 
 
-def aside_directory(run: Run) -> str:
+def aside_directory(effects: Effects) -> str:
     """The one that all attempts at the marked restore share."""
-    host = run.hosts[run.cluster.etcd_members[0].name]
-    return _text(files.read(host, run.cluster.paths.files), _ASIDE)
+    host = effects.observer.host(effects.want.cluster.etcd_members[0].name)
+    return _text(files.read(host, effects.want.cluster.paths.files), _ASIDE)
 
 
-def require_no_restore(observed: Mapping[str, Observed]) -> None:
+def require_no_restore(observed: Mapping[str, Deployed]) -> None:
     for name, seen in observed.items():
         if snapshot := _text(seen.files, _FILE):
             raise RefusedError(
@@ -44,7 +43,7 @@ def require_no_restore(observed: Mapping[str, Observed]) -> None:
             )
 
 
-def _unfinished_aside(observed: Mapping[str, Observed]) -> str | None:
+def _unfinished_aside(observed: Mapping[str, Deployed]) -> str | None:
     """A host that a finished restore left behind may still be marked."""
     trees = [seen.files for seen in observed.values()]
     latest = max((_text(tree, _ASIDE) for tree in trees), default="")

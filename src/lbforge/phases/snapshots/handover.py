@@ -12,8 +12,7 @@ from functools import partial
 
 from lbforge.backup.layout import PARTIAL, RESERVE_BYTES
 from lbforge.backup.names import is_recurring_name
-from lbforge.cluster import deliver
-from lbforge.cluster.run import Run
+from lbforge.engine.effects import Effects
 from lbforge.engine.snapshot_inputs import series_of
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers, files, tasks
@@ -50,19 +49,23 @@ class Keepsake:
     new_name: str
 
 
-def hand_over(run: Run, host: Host) -> None:
+def hand_over(effects: Effects, name: str) -> None:
     """Nothing on the host may be taking snapshots any more."""
-    if run.state.has_external_etcd or not host.facts.may_hold_snapshots:
+    host = effects.observer.host(name)
+    if effects.want.state.has_external_etcd or not host.facts.may_hold_snapshots:
         return
-    heirs = [run.hosts[m.name] for m in run.cluster.etcd_members if m.name in run.hosts]
-    needs = {each.name: (run.cluster.images["agent"],) for each in (host, *heirs)}
-    deliver.deliver(run.session, run.cluster.versions, needs)
-    run.check_lock()
-    _hand_over_old_data(run, host, heirs)
-    _hand_over_snapshots(run, host, heirs)
+    heirs = [
+        effects.observer.host(m.name)
+        for m in effects.want.cluster.etcd_members
+        if m.name in effects.seen.hosts
+    ]
+    needs = {each.name: (effects.want.cluster.images["agent"],) for each in (host, *heirs)}
+    effects.deliver(needs)
+    _hand_over_old_data(effects, host, heirs)
+    _hand_over_snapshots(effects, host, heirs)
     # Last, as it is by this directory that a later run knows to look.
-    parent, name = posixpath.split(run.cluster.paths.snapshots)
-    _shell(run, host, "remove the snapshots' directory", parent, _REMOVE_IF_EMPTY, name)
+    parent, last = posixpath.split(effects.want.cluster.paths.snapshots)
+    _shell(effects, host, "remove the snapshots' directory", parent, _REMOVE_IF_EMPTY, last)
 
 
 def only_copies(
@@ -90,11 +93,11 @@ def _stands_for(other: Copy, copy: Copy) -> bool:
     return other.manifest.series == copy.manifest.series and same_moment
 
 
-def _is_whole(run: Run, copy: Copy) -> bool:
+def _is_whole(effects: Effects, copy: Copy) -> bool:
     """By its checksums, on its host. One that cannot be checked is not relied on."""
-    host, image = run.hosts[copy.place], run.cluster.images["agent"]
+    host, image = effects.observer.host(copy.place), effects.want.cluster.images["agent"]
     command = [*backup.COMMAND, "verify", copy.entry.file]
-    binds = [f"{run.cluster.paths.snapshots}:{backup.SNAPSHOTS}:ro"]
+    binds = [f"{effects.want.cluster.paths.snapshots}:{backup.SNAPSHOTS}:ro"]
     try:
         containers.run_task(host, "check a snapshot", image, command, WRITE_SECONDS, Binds=binds)
     except HostError:
@@ -102,31 +105,31 @@ def _is_whole(run: Run, copy: Copy) -> bool:
     return True
 
 
-def _hand_over_snapshots(run: Run, host: Host, heirs: Sequence[Host]) -> None:
-    directory, image = run.cluster.paths.snapshots, run.cluster.images["agent"]
+def _hand_over_snapshots(effects: Effects, host: Host, heirs: Sequence[Host]) -> None:
+    directory, image = effects.want.cluster.paths.snapshots, effects.want.cluster.images["agent"]
     # A drill has the cluster id of the original, whose directory it may have mounted.
-    found, series = on_host(run.session, host, image), series_of(run.state)
+    found, series = on_host(effects.observer.session, host, image), series_of(effects.want.state)
     own = [copy for copy in found if copy.manifest and copy.manifest.series == series]
     if foreign := sorted(copy.entry.file for copy in found if copy not in own):
-        run.progress.warn(
+        effects.progress.warn(
             f"these stay in {host.name}:{directory}, as nothing shows that this cluster's hosts "
             f"wrote them; they hold keys, so delete or unmount them: {', '.join(foreign)}"
         )
-    if own and (sharer := _sharer(run, host, heirs)):
-        run.progress.warn(
+    if own and (sharer := _sharer(effects, host, heirs)):
+        effects.progress.warn(
             f"{host.name} shares {directory} with {sharer}, so the snapshots stay; "
             f"they hold the cluster's keys, so unmount it on {host.name}"
         )
         return
-    elsewhere = [c for heir in heirs if own for c in on_host(run.session, heir, image)]
-    for keepsake in only_copies(own, elsewhere, directory, partial(_is_whole, run)):
-        _move(run, host, heirs, keepsake)
+    elsewhere = [c for heir in heirs if own for c in on_host(effects.observer.session, heir, image)]
+    for keepsake in only_copies(own, elsewhere, directory, partial(_is_whole, effects)):
+        _move(effects, host, heirs, keepsake)
     unfinished = [] if foreign and not own else [PARTIAL]  # Another may be writing it.
-    _delete(run, host, directory, [*unfinished, *(copy.entry.file for copy in own)])
+    _delete(effects, host, directory, [*unfinished, *(copy.entry.file for copy in own)])
 
 
-def _hand_over_old_data(run: Run, host: Host, heirs: Sequence[Host]) -> None:
-    directory, own = run.cluster.paths.etcd, _set_aside_on(run, host)
+def _hand_over_old_data(effects: Effects, host: Host, heirs: Sequence[Host]) -> None:
+    directory, own = effects.want.cluster.paths.etcd, _set_aside_on(effects, host)
 
     def is_kept(path: str) -> bool:
         return any(files.contains(heir, directory, path) for heir in heirs)
@@ -136,45 +139,56 @@ def _hand_over_old_data(run: Run, host: Host, heirs: Sequence[Host]) -> None:
         if not (is_kept(f"{name}/member") or is_kept(renamed)):
             # A host that joined in that restore may have the directory without the old data.
             new_name = renamed if is_kept(name) else name
-            _move(run, host, heirs, Keepsake(directory, name, size, new_name))
-    _shell(run, host, f"clear {directory}", directory, _CLEAR_OLD_DATA, *own)
+            _move(effects, host, heirs, Keepsake(directory, name, size, new_name))
+    _shell(effects, host, f"clear {directory}", directory, _CLEAR_OLD_DATA, *own)
 
 
-def _set_aside_on(run: Run, host: Host) -> dict[str, int]:
+def _set_aside_on(effects: Effects, host: Host) -> dict[str, int]:
     """Sizes by name."""
     command = ["sh", "-ec", _LIST_ASIDE, "list", ASIDE_PREFIX]
-    image, binds = run.cluster.images["agent"], [f"{run.cluster.paths.etcd}:/mnt:ro"]
+    image, binds = (
+        effects.want.cluster.images["agent"],
+        [f"{effects.want.cluster.paths.etcd}:/mnt:ro"],
+    )
     lines = tasks.output_of(host, "list the old data", image, command, binds)
     return {name: int(size) for size, name in (s.split("\t", 1) for s in lines)}
 
 
-def _sharer(run: Run, host: Host, heirs: Sequence[Host]) -> str | None:
+def _sharer(effects: Effects, host: Host, heirs: Sequence[Host]) -> str | None:
     """On a network file system, what looks like another host's copy is the only one."""
-    directory, token = run.cluster.paths.snapshots, f".probe-{secrets.token_hex(8)}"
-    files.write(host, directory, {token: (b"", 0o600)})
+    directory, token = effects.want.cluster.paths.snapshots, f".probe-{secrets.token_hex(8)}"
+    effects.on(host.name).write({token: (b"", 0o600)}, directory)
     try:
         return next((heir.name for heir in heirs if files.contains(heir, directory, token)), None)
     finally:
-        _delete(run, host, directory, [token])
+        _delete(effects, host, directory, [token])
 
 
-def _move(run: Run, host: Host, heirs: Sequence[Host], keepsake: Keepsake) -> None:
+def _move(effects: Effects, host: Host, heirs: Sequence[Host], keepsake: Keepsake) -> None:
     """Whole or not at all, to the first that has room."""
     directory, name, incoming = keepsake.directory, keepsake.name, f".from-{host.name}"
     needed, failures = str(keepsake.size + RESERVE_BYTES), []
     for heir in heirs:
-        run.progress.host(host.name, f"moving {name} to {heir.name}")
+        effects.progress.host(host.name, f"moving {name} to {heir.name}")
         try:
-            _shell(run, heir, f"take {name}", directory, _MAKE_ROOM, incoming, needed)
-            tasks.copy_between(host, directory, name, heir, f"{directory}/{incoming}")
-            _shell(run, heir, f"keep {name}", directory, _ADOPT, incoming, name, keepsake.new_name)
+            _shell(effects, heir, f"take {name}", directory, _MAKE_ROOM, incoming, needed)
+            tasks.copy_between(
+                host,
+                directory,
+                name,
+                effects.on(heir.name).for_one_write(),
+                f"{directory}/{incoming}",
+            )
+            _shell(
+                effects, heir, f"keep {name}", directory, _ADOPT, incoming, name, keepsake.new_name
+            )
         except LbforgeError as error:
             failures.append(str(error))
             with suppress(HostError):
-                _delete(run, heir, directory, [incoming])
+                _delete(effects, heir, directory, [incoming])
         else:
             place = f"{heir.name}:{directory}/{keepsake.new_name}"
-            run.progress.note(f"only {host.name} had {name}; it is now {place}")
+            effects.progress.note(f"only {host.name} had {name}; it is now {place}")
             return
     raise LbforgeError(
         f"{host.name} has the only copy of {directory}/{name}, and no etcd host could take it",
@@ -183,12 +197,13 @@ def _move(run: Run, host: Host, heirs: Sequence[Host], keepsake: Keepsake) -> No
     )
 
 
-def _delete(run: Run, host: Host, directory: str, names: Collection[str]) -> None:
-    _shell(run, host, f"clear {directory}", directory, _DELETE, *names)
+def _delete(effects: Effects, host: Host, directory: str, names: Collection[str]) -> None:
+    _shell(effects, host, f"clear {directory}", directory, _DELETE, *names)
 
 
-def _shell(run: Run, host: Host, action: str, directory: str, script: str, *arguments: str) -> None:
-    run.check_lock()
+def _shell(
+    effects: Effects, host: Host, action: str, directory: str, script: str, *arguments: str
+) -> None:
     command = ["sh", "-ec", f"cd /mnt; {script}", "handover", *arguments]
-    image, binds = run.cluster.images["agent"], [f"{directory}:/mnt"]
-    containers.run_task(host, action, image, command, WRITE_SECONDS, Binds=binds)
+    image, binds = effects.want.cluster.images["agent"], [f"{directory}:/mnt"]
+    effects.on(host.name).run(action, image, command, WRITE_SECONDS, Binds=binds)

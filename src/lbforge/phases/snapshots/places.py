@@ -12,9 +12,8 @@ from lbforge.backup.names import Entry
 from lbforge.backup.s3 import Bucket
 from lbforge.cache import cache_dir
 from lbforge.cluster.connection import Session
-from lbforge.cluster.deliver import deliver
-from lbforge.cluster.desired import choose_software
-from lbforge.cluster.obtainable_images import obtainable
+from lbforge.cluster.desired.state import choose_software
+from lbforge.cluster.images.obtainable import obtainable
 from lbforge.config.model import Role
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import tasks
@@ -51,7 +50,7 @@ def on_hosts(session: Session) -> tuple[list[Copy], list[str]]:
     hosts = [session.fleet.hosts[name] for name in names if name in session.fleet.hosts]
     chosen = choose_software(session.config, session.stored_state(), refresh=False)
     image = obtainable(session, chosen).images["agent"]
-    deliver(session, chosen.versions, {host.name: (image,) for host in hosts})
+    session.deliver(chosen.versions, {host.name: (image,) for host in hosts})
 
     copies: list[Copy] = []
     gaps = [why.message for name, why in session.fleet.unreachable.items() if name in names]

@@ -1,0 +1,1 @@
+"""What should be: from the cluster file, the state and the command line."""

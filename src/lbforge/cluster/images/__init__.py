@@ -1,0 +1,1 @@
+"""Getting the cluster's builds of its images onto its hosts."""

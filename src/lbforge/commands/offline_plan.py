@@ -1,0 +1,19 @@
+"""`plan --offline`: each host's processes, from the file and the state alone."""
+
+from collections.abc import Mapping
+
+from lbforge.cluster.desired.state import imagine_cluster
+from lbforge.config.model import ClusterConfig
+from lbforge.config.releases import untested_notice
+from lbforge.config.sections.addons import read_addons
+from lbforge.plan.hosts import HostPlan, plan_hosts
+from lbforge.progress import Progress
+from lbforge.state.ownership import own_state
+
+
+def offline_plan(config: ClusterConfig, progress: Progress) -> Mapping[str, HostPlan]:
+    read_addons(config, fetch_urls=False)
+    cluster = imagine_cluster(config, own_state(config))
+    for warning in filter(None, [*config.warnings, untested_notice(cluster.versions)]):
+        progress.warn(warning)
+    return plan_hosts(cluster)

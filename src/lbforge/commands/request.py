@@ -1,0 +1,75 @@
+"""What the command line asks of `up`, `upgrade`, `restart`, `plan` and the rotations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from lbforge.cluster.certificates.directory import CertDirectory
+from lbforge.cluster.connection import Transport
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.desired.restart import Restart
+from lbforge.cluster.desired.strategy import Strategy
+from lbforge.config.paths import kubeconfig_path
+from lbforge.engine.effects import Effects
+from lbforge.engine.steps import Alteration, ObjectChange, Step, alterations
+from lbforge.errors import RefusedError
+from lbforge.kube.client import Object
+from lbforge.plan.diff import Change
+from lbforge.plan.membership import MemberChange
+
+Consent = Callable[[Sequence[str]], None]
+"""Is told what is about to happen, and raises to prevent it."""
+
+
+def withhold_consent(erasures: Sequence[str]) -> None:
+    raise RefusedError(
+        "this needs your consent:",
+        details=erasures,
+        hint="pass --yes, or put these nodes back into the file",
+    )
+
+
+@dataclass(frozen=True)
+class Request:
+    command: str
+    transport: Transport
+    strategy: Strategy = field(default_factory=Strategy)
+    restart: Restart | None = None
+    check_ports: bool = True
+    workers_only: bool = False
+    certificates: CertDirectory | None = None
+    allow_erasures: Consent = withhold_consent
+    allow_outages: Consent | None = None
+    """Without it, the run warns of an outage and goes on."""
+
+    def applied_to(self, want: Desired, addons: Sequence[Object]) -> Desired:
+        return replace(want, addons=addons, strategy=self.strategy, check_ports=self.check_ports)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    version: str
+    steps: Sequence[Step]
+    """Those that were carried out."""
+    kubeconfig: Path
+    undone: Sequence[Alteration] | None = None
+    """What a run for the workers only has left to a plain `up`."""
+
+    @property
+    def changes(self) -> list[Change]:
+        return [step for step in self.steps if isinstance(step, Change)]
+
+    @property
+    def objects(self) -> list[str]:
+        return [step.name for step in alterations(self.steps) if isinstance(step, ObjectChange)]
+
+    @property
+    def moves(self) -> list[MemberChange]:
+        return [step for step in self.steps if isinstance(step, MemberChange)]
+
+    @classmethod
+    def of(cls, effects: Effects) -> "Outcome":
+        want = effects.want
+        return cls(
+            want.cluster.versions.kubernetes, effects.done, kubeconfig_path(want.config.path)
+        )

@@ -1,0 +1,62 @@
+"""The changes that can be made on one host. Only `Effects` hands these out."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lbforge.cluster.observed import ObservedHost
+from lbforge.cluster.observer import Observer
+from lbforge.hosts.docker import containers, files
+from lbforge.hosts.docker.containers import Container
+from lbforge.hosts.host import Host
+
+
+@dataclass(frozen=True)
+class HostEffects:
+    name: str
+    _observer: Observer
+    _before_write: Callable[[], None]
+
+    @property
+    def seen(self) -> ObservedHost:
+        return self._observer.last_seen(self.name)
+
+    def say(self, activity: str) -> None:
+        self._observer.session.progress.host(self.name, activity)
+
+    def inspect(self, name_or_id: str) -> Container | None:
+        return containers.inspect(self._observer.host(self.name), name_or_id)
+
+    def create(self, name: str, body: Container) -> str:
+        return containers.create(self.for_one_write(), name, body)
+
+    def start(self, container_id: str) -> None:
+        containers.start(self.for_one_write(), container_id)
+
+    def stop(self, container: Container) -> None:
+        containers.stop(self.for_one_write(), container)
+
+    def rename(self, container_id: str, name: str) -> None:
+        containers.rename(self.for_one_write(), container_id, name)
+
+    def signal(self, container_id: str, name: str) -> None:
+        containers.signal(self.for_one_write(), container_id, name)
+
+    def remove(self, container_id: str) -> None:
+        containers.remove(self.for_one_write(), container_id)
+
+    def write(self, tree: files.Tree, directory: str | None = None) -> None:
+        """By default, into the directory of the cluster's files."""
+        files.write(self.for_one_write(), directory or self._observer.session.paths.files, tree)
+
+    def run(
+        self, action: str, image: str, command: list[str], seconds: int = 120, **settings: Any
+    ) -> list[str]:
+        """A task that changes something. Returns the last lines that it printed."""
+        host = self.for_one_write()
+        return containers.run_task(host, action, image, command, seconds, **settings)
+
+    def for_one_write(self) -> Host:
+        """For a kind of write that has no method here."""
+        self._before_write()
+        return self._observer.host(self.name)

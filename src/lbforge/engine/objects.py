@@ -1,0 +1,51 @@
+"""Steps that apply and delete Kubernetes objects."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from lbforge.engine.effects import Effects
+from lbforge.engine.steps import ObjectChange, Step
+from lbforge.kube.apply import apply_all, describe, outdated
+from lbforge.kube.client import KubeClient, Object
+from lbforge.parallel import meanwhile
+from lbforge.services.addons import rbac
+
+
+@dataclass(frozen=True)
+class Apply(ObjectChange):
+    manifest: Object = field(kw_only=True, repr=False)
+
+
+@dataclass(frozen=True)
+class Delete(ObjectChange):
+    path: str = field(kw_only=True)
+
+
+def applying(manifests: Iterable[Object]) -> list[Apply]:
+    return [Apply(describe(manifest), manifest=manifest) for manifest in manifests]
+
+
+def deleting(found: Mapping[str, Object]) -> list[Delete]:
+    """`found` is by path."""
+    return [Delete(describe(each), removal=True, path=path) for path, each in found.items()]
+
+
+def existing(kube: KubeClient, paths: Collection[str]) -> dict[str, Object]:
+    answers = {path: meanwhile(partial(kube.find, path)) for path in paths}
+    return {path: found for path, answer in answers.items() if (found := answer.result())}
+
+
+def change_objects(effects: Effects, steps: Sequence[Step]) -> None:
+    """The deletions first, so that another object can take the place of one."""
+    for deletion in (step for step in steps if isinstance(step, Delete)):
+        effects.kube.delete(deletion.path)
+        effects.record(deletion)
+    if due := [step for step in steps if isinstance(step, Apply)]:
+        apply_all(effects.kube, [step.manifest for step in due])
+        effects.record(*due)
+
+
+def grant_rights(effects: Effects) -> None:
+    """The rights of lbforge's own identities, which its processes cannot wait for."""
+    change_objects(effects, applying(outdated(effects.kube, rbac.objects(effects.want.cluster))))

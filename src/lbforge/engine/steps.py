@@ -1,0 +1,109 @@
+"""What a phase can decide to do. `plan` shows these, and `up` carries them out."""
+
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from lbforge.plan.budget import Budget
+from lbforge.plan.coordinator import Coordinator, batches
+from lbforge.plan.diff import Change
+from lbforge.plan.membership import MemberChange
+
+
+@dataclass(frozen=True)
+class ObjectChange:
+    """A change of something that is no container and no member, mostly a Kubernetes object."""
+
+    subject: str
+    """Such as "Deployment kube-system/coredns"."""
+    removal: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"removal of {self.subject}" if self.removal else self.subject
+
+
+@dataclass(frozen=True)
+class Task:
+    """Work that is not reported as a change, such as a wait or a copy of the state."""
+
+    text: str
+    routine: bool = True
+    """Whether a reader of the plan can take it for granted."""
+
+
+@dataclass(frozen=True)
+class Outage:
+    """The API will be down for a time. The user hears of it before anything changes."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """A phase whose steps depend on the result of an earlier one."""
+
+    title: str
+    reason: str
+
+
+Work = TypeVar("Work")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout(Generic[Work]):
+    """Work of any kind that takes hosts out of service, and so goes within the budget."""
+
+    title: str
+    disrupts: str
+    turns: Mapping[str, Sequence[Work]]
+    """Each host's work, in the order that the hosts should go in."""
+    budget: Budget
+    serial: bool = False
+    canary: bool = False
+    cordons: bool = False
+    drained: Sequence[str] = ()
+    out: Collection[str] = ()
+    """The hosts that are expected to be unavailable meanwhile."""
+
+    def coordinator(self) -> Coordinator:
+        return Coordinator(self.budget, list(self.turns), serial=self.serial, canary=self.canary)
+
+    @property
+    def batches(self) -> list[list[str]]:
+        return batches(self.coordinator(), self.out)
+
+
+Step = Change | MemberChange | ObjectChange | Rollout[Any] | Task | Outage | Undecided
+Alteration = Change | MemberChange | ObjectChange
+"""The steps that reports count as changes."""
+
+
+def alterations(steps: Iterable[Step]) -> list[Alteration]:
+    """With those inside rollouts, and each only once."""
+    found: list[Step] = []
+    for step in steps:
+        turns = step.turns.values() if isinstance(step, Rollout) else [[step]]
+        found += [work for turn in turns for work in turn]
+    return [step for step in distinct(found) if isinstance(step, Alteration)]
+
+
+def distinct(steps: Iterable[Step]) -> list[Step]:
+    """Of two phases that would take the same step, only the first finds it still to do."""
+    found: dict[Hashable, Step] = {}
+    for step in steps:
+        found.setdefault(identity(step), step)
+    return list(found.values())
+
+
+def identity(step: Step) -> Hashable:
+    match step:
+        case Change():
+            return step.host, step.process.name, step.process.version, step.action
+        case MemberChange():
+            return step.host, step.action
+        case ObjectChange():
+            return step.name
+        case Task() | Outage():
+            return step.text
+    return id(step)

@@ -1,0 +1,1 @@
+"""Ending the access of revoked users and removed hosts."""

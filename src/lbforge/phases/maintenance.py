@@ -1,0 +1,57 @@
+"""Draining one host for its own upkeep."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import Observed
+from lbforge.cluster.observer import Fact, Observer
+from lbforge.engine.budget import ROLLOUT, Drains, budget_problems, look_at_drains, read_hosts_out
+from lbforge.engine.effects import Effects
+from lbforge.engine.node_out import drain_node
+from lbforge.engine.phase import Caution, Phase, Problem
+from lbforge.engine.steps import Task
+from lbforge.errors import RefusedError
+from lbforge.kube.nodes import CORDON_OWNER, cordon, cordon_owner, uncordon, update_node
+
+MAINTENANCE = "maintenance"
+"""The owner of the cordons that stay until `node uncordon`."""
+
+
+@dataclass(frozen=True)
+class Maintenance(Phase[Task]):
+    title = "the drain"
+    host: str
+
+    @property
+    def facts(self) -> tuple[Fact, ...]:
+        return read_hosts_out, self._drains
+
+    def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
+        name, budget = self.host, want.budget(seen)
+        if name in seen.newcomers:
+            raise RefusedError(
+                f"{name} holds nothing of the cluster", hint="run `lbforge up` first"
+            )
+        yield from budget_problems(budget, [name], seen[read_hosts_out])
+        yield from seen[self._drains].problems([name])
+        for role in budget.remarks.keys() & set(budget.roles[name]):
+            yield Caution(f"if {name} goes down: {budget.remarks[role]}")
+
+    def decide(self, want: Desired, seen: Observed) -> Iterator[Task]:
+        yield Task(f"drain {self.host}", routine=False)
+
+    def act(self, steps: Sequence[Task], effects: Effects) -> None:
+        name, kube = self.host, effects.kube
+        effects.progress.phase(f"Draining {name}")
+        try:
+            # Ours to keep only once it is drained, so that the next run lifts it if we are killed.
+            cordon(kube, name, ROLLOUT)
+            drain_node(effects, name)
+            keep = {"metadata": {"annotations": {CORDON_OWNER: MAINTENANCE}}}
+            update_node(kube, name, lambda node: keep if cordon_owner(node) == ROLLOUT else None)
+        finally:
+            uncordon(kube, name, [ROLLOUT])
+
+    def _drains(self, want: Desired, observer: Observer) -> Drains:
+        return look_at_drains(want, observer, [self.host])

@@ -1,0 +1,1 @@
+"""Bringing each host's processes to its plan."""

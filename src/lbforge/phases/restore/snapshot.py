@@ -1,0 +1,16 @@
+"""A snapshot that has been fetched and verified."""
+
+from dataclasses import dataclass
+from typing import IO
+
+from lbforge.state.model import State
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    data: IO[bytes]
+    """As `etcdctl snapshot save` writes it."""
+    state: State | None = None
+    created: int | None = None
+    """Both are None for a plain snapshot, which is the data alone."""

@@ -1,0 +1,96 @@
+"""The Kubernetes API in memory, behind the real client's methods."""
+
+import json
+import re
+import time
+from copy import deepcopy
+
+from lbforge.balancer.haproxy import API_SERVER_LABEL, render_backends
+from lbforge.kube.client import KubeApi
+from lbforge.services.process import FILES
+from tests.unit.kube.fake_api import FakeApi, merged
+
+BACKENDS = "lbforge-haproxy/live/backends.cfg"
+_NAMESPACED = (
+    *("ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "Pod"),
+    *("Deployment", "PodDisruptionBudget", "Lease"),
+)
+_GLOBAL = (
+    *("Node", "Namespace", "ClusterRole", "ClusterRoleBinding", "APIService", "IngressClass"),
+    *("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
+)
+_RESOURCES = [
+    {
+        "kind": kind,
+        "name": re.sub("sss$", "sses", re.sub("ys$", "ies", f"{kind.lower()}s")),
+        "namespaced": kind in _NAMESPACED,
+    }
+    for kind in (*_NAMESPACED, *_GLOBAL)
+]
+_COLLECTIONS = {"ingresses", *(resource["name"] for resource in _RESOURCES)}
+
+
+class Api(FakeApi):
+    def __init__(self, machines):
+        super().__init__()
+        self._machines, self.renewing = machines, set()
+
+    def apply(self, path, manifest, dry_run):
+        stored = merged(deepcopy(manifest), {"metadata": {"resourceVersion": "1", "generation": 1}})
+        if manifest["kind"] in ("Deployment", "APIService"):
+            stored["status"] = {"observedGeneration": 1, "availableReplicas": 1}
+        if not dry_run:
+            self.objects[path] = stored
+        return stored
+
+    def patch(self, path, body, fieldManager="unknown"):
+        """The agents follow the Nodes' labels."""
+        super().patch(path, body, fieldManager)
+        if API_SERVER_LABEL in body["metadata"].get("labels", {}):
+            labels = {name: n["metadata"].get("labels", {}) for name, n in self.nodes.items()}
+            servers = {
+                n: own[API_SERVER_LABEL] for n, own in labels.items() if API_SERVER_LABEL in own
+            }
+            for machine in self._machines.values():
+                if machine.serves("lbforge-agent"):
+                    machine.files[BACKENDS] = (render_backends(servers, FILES).encode(), 0o600)
+
+    def delete(self, path):
+        super().delete(path)
+        self.objects.pop(path, None)
+
+    def find(self, path):
+        if "/kube-system/leases/" in path or path.rpartition("/leases/")[2] in self.renewing:
+            return {"spec": {"holderIdentity": "cp1", "renewTime": time.monotonic()}}
+        return super().find(path)
+
+
+class Client(KubeApi):
+    """Turns each request into a call of `api`, where the real one would send it."""
+
+    def __init__(self, api):
+        self._api = api
+
+    def close(self):
+        pass
+
+    def _send(self, request):
+        return 200, json.dumps(self._answer(request) or {}).encode()
+
+    def _answer(self, request):
+        api = self._api
+        path, body, query = request.path, request.body, request.query
+        if request.method == "DELETE":
+            return api.delete(path)
+        if request.method == "POST":
+            return api.create(path, body)
+        if request.method == "PATCH" and "apply" in request.content_type:
+            return api.apply(path, body, "dryRun" in query)
+        if request.method == "PATCH":
+            is_node = path.startswith("/api/v1/nodes/")
+            return api.patch(path, body, query.get("fieldManager")) if is_node else api.get(path)
+        if re.fullmatch(r"/api/v1|/apis/[^/]+/[^/]+", path):
+            return {"resources": _RESOURCES}
+        if path.rpartition("/")[2] in _COLLECTIONS:
+            return {"metadata": {}, "items": api.items(path, query.get("fieldSelector", ""))}
+        return api.get(path)
