@@ -40,9 +40,7 @@ def host_name(config: ClusterConfig, given: str) -> str:
 
 def transport(config: ClusterConfig, accept: list[str] | None, strict: bool) -> Transport:
     bastion = {"bastion", config.bastion_host.address} if config.bastion_host else set()
-    return OverSsh(
-        tuple(h if h in bastion else host_name(config, h) for h in accept or ()), strict
-    )
+    return OverSsh(tuple(h if h in bastion else host_name(config, h) for h in accept or ()), strict)
 
 
 def bundled(

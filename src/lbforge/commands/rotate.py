@@ -18,12 +18,12 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.addons import read_addons
 from lbforge.config.sections.certificates import duration_of
 from lbforge.engine.effects import Effects, effects_of
+from lbforge.engine.restore_marker import require_no_restore
 from lbforge.engine.runner import run
 from lbforge.engine.steps import Step
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.phases.encryption.rotation import RenewTokens, RewriteSecrets, SaveKeys
 from lbforge.phases.membership.same_members import SameMembers
-from lbforge.phases.restore.marker import require_no_restore
 from lbforge.phases.snapshots.inputs import publish_snapshot_inputs
 from lbforge.pki import rotation
 from lbforge.pki.encryption import Encryption

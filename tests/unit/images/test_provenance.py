@@ -11,12 +11,12 @@ from lbforge.cluster.connection import Session
 from lbforge.cluster.desired.state import choose_software
 from lbforge.cluster.images.deliver import deliver
 from lbforge.cluster.images.obtainable import obtainable
+from lbforge.cluster.transport import OverSsh
 from lbforge.commands import images as air_gap
 from lbforge.config.model import Role
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError
 from lbforge.hosts.fleet import Fleet
-from lbforge.cluster.transport import OverSsh
 from lbforge.images import bundle, digests, peers, store
 from lbforge.state.model import StoredHost
 from lbforge.state.ownership import named_after

@@ -11,10 +11,10 @@ from lbforge.engine.effects import Effects, effects_of
 from lbforge.engine.erase import remove_leftovers
 from lbforge.engine.health import ailments, wait_healthy
 from lbforge.engine.leaders import etcd_leader
+from lbforge.engine.restore_marker import require_no_restore
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.client import lift_space_alarms, member_status, revision, space_alarms
 from lbforge.hosts.errors import HostError
-from lbforge.phases.restore.marker import require_no_restore
 from lbforge.plan.container import FILES_LABEL
 from lbforge.progress import Progress
 from lbforge.services import etcd

@@ -11,10 +11,10 @@ from lbforge.backup.archive import CHUNK
 from lbforge.cluster.observed import Observed
 from lbforge.config.model import Role
 from lbforge.engine.effects import Effects
+from lbforge.engine.restore_marker import ASIDE_PREFIX, aside_directory
 from lbforge.hosts.docker import tasks
 from lbforge.hosts.errors import HostError
 from lbforge.parallel import attempt_each, run_each
-from lbforge.phases.restore.marker import ASIDE_PREFIX, aside_directory
 from lbforge.services import etcd
 from lbforge.services.cluster import Member
 from lbforge.services.system_images import etcd_shell_image, snapshot_tool

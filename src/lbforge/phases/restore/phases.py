@@ -14,6 +14,7 @@ from lbforge.config.paths import state_path
 from lbforge.engine.effects import Effects
 from lbforge.engine.phase import Check, Phase, Problem
 from lbforge.engine.replace import write_files
+from lbforge.engine.restore_marker import mark
 from lbforge.engine.steps import Task
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.apply import apply_all
@@ -21,7 +22,6 @@ from lbforge.kube.client import ApiError
 from lbforge.parallel import run_each
 from lbforge.phases.encryption.tokens import renew_token_secrets
 from lbforge.phases.restore import data, processes
-from lbforge.phases.restore.marker import mark
 from lbforge.phases.restore.snapshot import Snapshot
 from lbforge.phases.snapshots.inputs import publish_snapshot_inputs
 from lbforge.pki.keyring import Keyring
