@@ -15,7 +15,7 @@ import pyrage
 
 from lbforge.backup.directory import Directory
 from lbforge.commands.etcd.opening import Source, unpack
-from lbforge.engine.snapshot_inputs import pack
+from lbforge.engine.etcd.snapshot_inputs import pack
 from tests.unit.plan.clusters import STATE, make_config
 
 

@@ -21,7 +21,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.addons import read_addons
 from lbforge.engine.effects import Effects, effects_of
 from lbforge.engine.erase import remove_leftovers
-from lbforge.engine.restore_marker import require_no_restore
+from lbforge.engine.etcd.restore_marker import require_no_restore
 from lbforge.engine.runner import Phases, Plan, make_plan, run
 from lbforge.engine.steps import alterations
 from lbforge.kube.client import Object

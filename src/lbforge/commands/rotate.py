@@ -18,7 +18,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.addons import read_addons
 from lbforge.config.sections.certificates import duration_of
 from lbforge.engine.effects import Effects, effects_of
-from lbforge.engine.restore_marker import require_no_restore
+from lbforge.engine.etcd.restore_marker import require_no_restore
 from lbforge.engine.runner import run
 from lbforge.engine.steps import Step
 from lbforge.errors import LbforgeError, RefusedError

@@ -7,7 +7,7 @@ from lbforge.cluster.connection import Session
 from lbforge.cluster.desired.state import choose_software, traits_of_host
 from lbforge.config.paths import PROGRAMS, RUNTIME
 from lbforge.engine.effects import Effects
-from lbforge.engine.wal import erase_wal
+from lbforge.engine.etcd.wal import erase_wal
 from lbforge.hosts.docker import containers
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Deployed, is_running

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from lbforge.cli.main import app
 from lbforge.cli.s3_flags import S3Flags
 from lbforge.config.loader import parse_config
-from lbforge.engine.snapshot_inputs import pack
+from lbforge.engine.etcd.snapshot_inputs import pack
 from lbforge.errors import InputError
 from lbforge.services.backup import is_recurring
 from tests.unit.plan.clusters import STATE, config_text, make_config

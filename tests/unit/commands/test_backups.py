@@ -103,7 +103,7 @@ def test_a_restore_that_is_run_again_names_the_directory_of_its_first_attempt(
     running, restore, monkeypatch
 ):
     world, ticks = running(roles(1, 0)), itertools.count(1)
-    monkeypatch.setattr("lbforge.engine.restore_marker.stamp", lambda _: next(ticks))
+    monkeypatch.setattr("lbforge.engine.etcd.restore_marker.stamp", lambda _: next(ticks))
 
     def kill(*event):
         if event == ("cp1", "create", "etcd"):

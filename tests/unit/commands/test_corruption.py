@@ -68,7 +68,7 @@ def test_a_corrupt_leader_is_replaced_and_gives_no_snapshot(running, monkeypatch
     data = damage(world, "cp1")
     world.etcd.alarms = ["CORRUPT", "NOSPACE"]
     monkeypatch.setattr(
-        "lbforge.engine.snapshot.save_on",
+        "lbforge.engine.etcd.snapshot.save_on",
         lambda _, host, *rest, **options: sources.append((host.name, list(world.etcd.alarms))),
     )
     steps = [step.action for step in world.run().moves]

@@ -63,7 +63,7 @@ def test_the_snapshot_before_an_upgrade_takes_the_cluster_back_to_the_old_versio
 ):
     world, kits = running(), []
     monkeypatch.setattr(
-        "lbforge.engine.snapshot.run_with_input", lambda *a: kits.append(a[5]["kit.json"])
+        "lbforge.engine.etcd.snapshot.run_with_input", lambda *a: kits.append(a[5]["kit.json"])
     )
     world.run("upgrade", kubernetes_version=NEW)
     newer = world.state

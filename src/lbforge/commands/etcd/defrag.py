@@ -9,9 +9,9 @@ from lbforge.cluster.lock import cluster_lock
 from lbforge.config.model import ClusterConfig
 from lbforge.engine.effects import Effects, effects_of
 from lbforge.engine.erase import remove_leftovers
+from lbforge.engine.etcd.restore_marker import require_no_restore
 from lbforge.engine.health import ailments, wait_healthy
 from lbforge.engine.leaders import etcd_leader
-from lbforge.engine.restore_marker import require_no_restore
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.client import lift_space_alarms, member_status, revision, space_alarms
 from lbforge.hosts.errors import HostError

@@ -22,7 +22,7 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
 from lbforge.config.releases import Versions, numbers
 from lbforge.config.sections.certificates import duration_of
-from lbforge.engine.snapshot_inputs import series_after_restore
+from lbforge.engine.etcd.snapshot_inputs import series_after_restore
 from lbforge.errors import RefusedError
 from lbforge.phases.restore.snapshot import Snapshot
 from lbforge.pki.rotation import renewed

@@ -20,8 +20,8 @@ from lbforge.cluster.snapshot_uploads import require_encryption_choice
 from lbforge.cluster.store import require_current
 from lbforge.commands.etcd.overwriting import require_free_name
 from lbforge.config.model import ClusterConfig, Role
-from lbforge.engine.snapshot import save_on
-from lbforge.engine.snapshot_inputs import as_running, pack
+from lbforge.engine.etcd.snapshot import save_on
+from lbforge.engine.etcd.snapshot_inputs import as_running, pack
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.docker import containers, tasks
 from lbforge.hosts.host import Host

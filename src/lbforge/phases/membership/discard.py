@@ -7,10 +7,10 @@ from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed
 from lbforge.config.model import Role
 from lbforge.engine.effects import Effects
+from lbforge.engine.etcd.wal import erase_wal
 from lbforge.engine.host_effects import HostEffects
 from lbforge.engine.phase import Phase
 from lbforge.engine.steps import ObjectChange
-from lbforge.engine.wal import erase_wal
 from lbforge.hosts.docker import containers
 from lbforge.parallel import run_each
 from lbforge.phases.snapshots.handover import hand_over

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed
 from lbforge.engine.effects import Effects
-from lbforge.engine.etcd_data import etcd_data
+from lbforge.engine.etcd.data import etcd_data
 from lbforge.engine.phase import Phase, Problem
 from lbforge.engine.repair import repair_etcd, repairs_of
 from lbforge.engine.steps import Step, Task, Undecided

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from lbforge.cluster.observe import has_etcd_data
 from lbforge.engine.effects import Effects
+from lbforge.engine.etcd.snapshot import take_snapshot
 from lbforge.engine.health import CRASH_LOOP_RESTARTS, unhealthy
 from lbforge.engine.leaders import pass_lead_on
 from lbforge.engine.replace import swapping, write_files
-from lbforge.engine.snapshot import take_snapshot
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import Post, member_status
 from lbforge.etcd.members import Peer, add_learner, list_peers, promote, remove_peer

@@ -8,7 +8,7 @@ from lbforge.cluster.observed import Observed
 from lbforge.cluster.observer import Observer
 from lbforge.config.model import Role
 from lbforge.config.releases import numbers
-from lbforge.engine.etcd_data import etcd_data
+from lbforge.engine.etcd.data import etcd_data
 from lbforge.errors import RefusedError
 from lbforge.phases.membership.corruption import Soundness, examine
 from lbforge.phases.membership.quorum import NoQuorumError, Quorum, etcd_quorum

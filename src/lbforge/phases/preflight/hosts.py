@@ -8,7 +8,7 @@ from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.images.deliver import ARCHITECTURES
 from lbforge.cluster.observed import Observed, ObservedHost
 from lbforge.config.model import Role
-from lbforge.engine.etcd_data import etcd_data
+from lbforge.engine.etcd.data import etcd_data
 from lbforge.engine.phase import Caution, Check, Problem
 from lbforge.errors import RefusedError
 from lbforge.phases.endpoint.vrrp_checks import vrrp_problems

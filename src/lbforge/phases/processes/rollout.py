@@ -18,6 +18,7 @@ from lbforge.engine.budget import (
     look_at_drains,
 )
 from lbforge.engine.effects import Effects
+from lbforge.engine.etcd.snapshot import take_snapshot
 from lbforge.engine.health import process_health
 from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.nodes import node_objects
@@ -27,7 +28,6 @@ from lbforge.engine.repair import REPAIR_FACTS, api_is_older, change_of
 from lbforge.engine.replace import replace_processes
 from lbforge.engine.rollout import roll
 from lbforge.engine.runner import take_turn
-from lbforge.engine.snapshot import take_snapshot
 from lbforge.engine.steps import Rollout, Step, Task
 from lbforge.errors import LbforgeError
 from lbforge.kube.nodes import cordon_owner

@@ -11,7 +11,7 @@ from lbforge.backup.archive import CHUNK
 from lbforge.cluster.observed import Observed
 from lbforge.config.model import Role
 from lbforge.engine.effects import Effects
-from lbforge.engine.restore_marker import ASIDE_PREFIX, aside_directory
+from lbforge.engine.etcd.restore_marker import ASIDE_PREFIX, aside_directory
 from lbforge.hosts.docker import tasks
 from lbforge.hosts.errors import HostError
 from lbforge.parallel import attempt_each, run_each

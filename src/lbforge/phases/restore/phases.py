@@ -12,9 +12,9 @@ from lbforge.cluster.observed import Observed
 from lbforge.cluster.store import newest_copy
 from lbforge.config.paths import state_path
 from lbforge.engine.effects import Effects
+from lbforge.engine.etcd.restore_marker import mark
 from lbforge.engine.phase import Check, Phase, Problem
 from lbforge.engine.replace import write_files
-from lbforge.engine.restore_marker import mark
 from lbforge.engine.steps import Task
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.apply import apply_all

@@ -13,8 +13,8 @@ from functools import partial
 from lbforge.backup.layout import PARTIAL, RESERVE_BYTES
 from lbforge.backup.names import is_recurring_name
 from lbforge.engine.effects import Effects
-from lbforge.engine.restore_marker import ASIDE_PREFIX
-from lbforge.engine.snapshot_inputs import series_of
+from lbforge.engine.etcd.restore_marker import ASIDE_PREFIX
+from lbforge.engine.etcd.snapshot_inputs import series_of
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers, files, tasks
 from lbforge.hosts.errors import HostError

@@ -7,8 +7,8 @@ from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed, ObservedHost
 from lbforge.engine.effects import Effects
+from lbforge.engine.etcd.snapshot_inputs import LIVE, ON_HOST, kit_in, pack
 from lbforge.engine.phase import Phase
-from lbforge.engine.snapshot_inputs import LIVE, ON_HOST, kit_in, pack
 from lbforge.engine.steps import Task
 from lbforge.hosts.docker import files
 from lbforge.parallel import run_each

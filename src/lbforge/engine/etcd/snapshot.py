@@ -8,7 +8,7 @@ from lbforge.backup.kit import Kit
 from lbforge.backup.names import SUFFIX, rollout_name
 from lbforge.cluster.connection import Session
 from lbforge.engine.effects import Effects
-from lbforge.engine.snapshot_inputs import as_running, pack
+from lbforge.engine.etcd.snapshot_inputs import as_running, pack
 from lbforge.errors import RefusedError
 from lbforge.hosts.docker.containers import Container
 from lbforge.hosts.docker.tasks import INPUT, run_with_input

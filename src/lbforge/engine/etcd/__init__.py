@@ -1,0 +1,1 @@
+"""etcd's data on the hosts: finding it, saving it and erasing it."""
