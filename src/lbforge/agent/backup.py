@@ -15,10 +15,10 @@ from typing import NoReturn
 from lbforge.agent.entry_point import run_main
 from lbforge.agent.health import Health, health_server
 from lbforge.agent_api.version import require_version
-from lbforge.backup import database, kit
+from lbforge.backup import attachments, database
 from lbforge.backup.archive import Archive
+from lbforge.backup.attachments import Attachments
 from lbforge.backup.directory import Directory
-from lbforge.backup.kit import Kit
 from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.backup.names import Entry
 from lbforge.backup.schedule import Schedule
@@ -93,9 +93,9 @@ class Keeper:
                 return entry
         return None
 
-    def _kit(self) -> Kit | None:
-        path = self._live / kit.FILE
-        return Kit.load(path.read_bytes()) if path.exists() else None
+    def _kit(self) -> Attachments | None:
+        path = self._live / attachments.FILE
+        return Attachments.load(path.read_bytes()) if path.exists() else None
 
     def _versions(self) -> set[tuple[str, int, int, int]]:
         try:
@@ -134,7 +134,7 @@ def main(arguments: list[str]) -> None:
             seconds,
             "new" | "replace" as mode,
         ]:
-            directory, given = Directory(Path(path)), Kit.load(Path(kit_path).read_bytes())
+            directory, given = Directory(Path(path)), Attachments.load(Path(kit_path).read_bytes())
             if given is None:
                 raise InputError(f"{kit_path} cannot be read")
             tls = _tls(credentials)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lbforge.backup import database
 from lbforge.backup.archive import DATABASE, Archive, Manifest, write_archive
-from lbforge.backup.kit import Kit
+from lbforge.backup.attachments import Attachments
 from lbforge.backup.layout import PARTIAL, RESERVE_BYTES
 from lbforge.backup.names import PLAIN_SUFFIX, SUFFIX, Entry, expired_rollouts
 from lbforge.errors import LbforgeError, RefusedError
@@ -35,14 +35,28 @@ class Directory:
         return None
 
     def save(
-        self, name: str, kit: Kit, snapshot: Iterable[bytes], now: float, *, replace: bool = False
+        self,
+        name: str,
+        attachments: Attachments,
+        snapshot: Iterable[bytes],
+        now: float,
+        *,
+        replace: bool = False,
     ) -> None:
         """All of it or nothing: a failure leaves every other snapshot as it is."""
-        manifest = Manifest(kit.cluster_id, int(now), kit.kubernetes, kit.recipients, kit.series)
+        manifest = Manifest(
+            attachments.cluster_id,
+            int(now),
+            attachments.kubernetes,
+            attachments.recipients,
+            attachments.series,
+        )
         data = database.compressed(database.checked(snapshot))
-        if kit.recipients:
-            data = database.encrypted(data, kit.recipients)
-        members: dict[str, Iterable[bytes]] = {n: [content] for n, content in kit.members.items()}
+        if attachments.recipients:
+            data = database.encrypted(data, attachments.recipients)
+        members: dict[str, Iterable[bytes]] = {
+            n: [content] for n, content in attachments.members.items()
+        }
         partial, final = self.path / PARTIAL, self.path / f"{name}{SUFFIX}"
         try:
             with self._locked() as directory, closing(data):

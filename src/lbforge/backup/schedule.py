@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from lbforge.backup.attachments import Attachments
 from lbforge.backup.directory import Directory
-from lbforge.backup.kit import Kit
 from lbforge.backup.names import SUFFIX, expired_recurring, recurring_name
 from lbforge.backup.s3 import Bucket
 
@@ -26,23 +26,27 @@ class Schedule:
         )
 
     def keep(
-        self, directory: Directory, kit: Kit, take: Callable[[], Iterable[bytes]], now: float
+        self,
+        directory: Directory,
+        attachments: Attachments,
+        take: Callable[[], Iterable[bytes]],
+        now: float,
     ) -> str:
         """See to it that this interval has its snapshot. Only then do older ones go."""
-        name = recurring_name(kit.series, self.interval_seconds, now)
+        name = recurring_name(attachments.series, self.interval_seconds, now)
         file = f"{name}{SUFFIX}"
         present = directory.manifest(file)
         # One from before encryption was turned on must not reach the bucket.
-        if present is None or present.recipients != kit.recipients:
-            directory.save(name, kit, take(), now, replace=True)
+        if present is None or present.recipients != attachments.recipients:
+            directory.save(name, attachments, take(), now, replace=True)
         others = (entry for entry in directory.entries() if entry.file != file)
-        for entry in expired_recurring(others, kit.series, self.retention - 1):
+        for entry in expired_recurring(others, attachments.series, self.retention - 1):
             directory.delete(entry.file)
         if self.bucket:
             stored = {entry.file: entry for entry in self.bucket.entries()}
             if not stored.pop(file, None):
                 with (directory.path / file).open("rb") as source:
                     self.bucket.upload(file, source)
-            for entry in expired_recurring(stored.values(), kit.series, self.retention - 1):
+            for entry in expired_recurring(stored.values(), attachments.series, self.retention - 1):
                 self.bucket.delete(entry.file)
         return name

@@ -14,7 +14,7 @@ from lbforge.errors import RefusedError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
-from lbforge.images.ledger import Ledger
+from lbforge.images.recorded_digests import RecordedDigests
 from lbforge.pki.keyring import Keyring, now
 from lbforge.plan.expiry import keyring_warnings
 from lbforge.progress import Progress
@@ -68,7 +68,7 @@ class Session:
     """The hosts that have left the file but not yet the cluster."""
     unaided: set[str] = field(default_factory=set)
     """The hosts that could not get images from others, and so get them from the workstation."""
-    ledger: Ledger = field(default_factory=Ledger)
+    ledger: RecordedDigests = field(default_factory=RecordedDigests)
 
     def clients(self, keyring: Keyring, outgoing: Sequence[Host] = ()) -> Clients:
         return self.transport.clients(self, keyring, outgoing)

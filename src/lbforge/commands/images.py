@@ -18,7 +18,7 @@ from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.images import bundle, store, transfer
 from lbforge.images.catalog import image_set, recipes
 from lbforge.images.engine import local_engine
-from lbforge.images.ledger import Ledger
+from lbforge.images.recorded_digests import RecordedDigests
 from lbforge.images.registry import Client
 from lbforge.images.sources import at_hand, gather
 from lbforge.images.store import CachedImage
@@ -141,7 +141,7 @@ def _gather(
     for versions in _on_the_way(config, state, choices[0].versions):
         wanted[image_set(versions, config.images)["etcd"]] = versions
     older = {image for image in wanted if image not in recipes(wanted[image], config.images)}
-    ledger = Ledger(dict(state.software.digests) if state else {})
+    ledger = RecordedDigests(dict(state.software.digests) if state else {})
     uncached = [(i, arch) for i in wanted for arch in architectures if not store.find(i, arch)]
     elsewhere = any(
         not store.find(image, arch, digest=digest)

@@ -15,7 +15,7 @@ from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.pki.certificates import new_key, signing_request
 from lbforge.pki.keyring import Authority, now
 from lbforge.pki.pem import certificates_in, load_key
-from lbforge.pki.vetting import misfits
+from lbforge.pki.validation import misfits
 from lbforge.plan.expiry import WARNING_PERIOD
 from lbforge.plan.identities import Identity, identities
 from lbforge.progress import Progress

@@ -12,7 +12,7 @@ from lbforge.config.model import Node
 from lbforge.hosts.docker.engine import SshAdapter, SshEngine, dial_stdio
 from lbforge.hosts.errors import DockerHungUpError, HostError
 from lbforge.hosts.machine import Machine
-from lbforge.hosts.ssh.bridge import as_socket
+from lbforge.hosts.ssh.channel_socket import as_socket
 from lbforge.hosts.ssh.client import ForwardingForbiddenError, SshConnection, retry_dropped
 from lbforge.parallel import meanwhile
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from lbforge.config.model import Node
 from lbforge.config.paths import HostPaths
 from lbforge.hosts.facts import Facts, gather_facts
-from lbforge.hosts.ssh.bridge import as_socket
+from lbforge.hosts.ssh.channel_socket import as_socket
 from lbforge.hosts.ssh.client import SshConnection
 
 

@@ -23,7 +23,7 @@ from lbforge.hosts.docker.containers import TEMPORARY_LABEL
 from lbforge.images import digests
 from lbforge.images.catalog import ARCHITECTURES
 from lbforge.images.files import CHUNK
-from lbforge.images.ledger import Standing
+from lbforge.images.recorded_digests import Standing
 
 # Docker is silent while it unpacks or commits a large layer on a slow disk.
 SILENCE = 600

@@ -12,7 +12,7 @@ from lbforge.images.build import build_on
 from lbforge.images.catalog import recipes
 from lbforge.images.copying import copy_recorded, copy_trusted
 from lbforge.images.engine import Engine, local_engine
-from lbforge.images.ledger import Ledger, Standing
+from lbforge.images.recorded_digests import RecordedDigests, Standing
 from lbforge.images.store import CachedImage
 from lbforge.progress import Progress
 
@@ -26,26 +26,26 @@ def gather(
     versions: Versions,
     settings: Images,
     progress: Progress,
-    ledger: Ledger,
+    recorded: RecordedDigests,
 ) -> dict[str, CachedImage]:
     """Into the cache: the recorded build of each, or else a trusted one, which is then recorded."""
     buildable, images = recipes(versions, settings), {}
 
     def settle(image: CachedImage, *, for_servers: bool = True) -> None:
-        if recorded_builds(image.reference, arch, engines, ledger):
+        if recorded_builds(image.reference, arch, engines, recorded):
             progress.warn(
                 f"the cluster's build of {image.reference} is in no cache and no host can give it; "
                 "using another"
             )
-        ledger.record(image.reference, arch, image.digest, for_servers=for_servers)
+        recorded.record(image.reference, arch, image.digest, for_servers=for_servers)
         images[image.reference] = image
 
     for reference in references:
-        if image := _recorded(reference, arch, engines, ledger, progress):
+        if image := _recorded(reference, arch, engines, recorded, progress):
             images[reference] = image
             continue
         servers = _vouching(reference, arch, engines, is_current=reference in buildable)
-        if reference in buildable and (lost := recorded_builds(reference, arch, engines, ledger)):
+        if reference in buildable and (lost := recorded_builds(reference, arch, engines, recorded)):
             # A new build is better than one that is known not to be the cluster's.
             servers = list(_holding(reference, lost, servers))
         cached = store.find(reference, arch, verify=True)
@@ -72,7 +72,12 @@ def gather(
 
 
 def at_hand(
-    reference: str, arch: str, engines: Engines, ledger: Ledger, *, is_current: bool = False
+    reference: str,
+    arch: str,
+    engines: Engines,
+    recorded: RecordedDigests,
+    *,
+    is_current: bool = False,
 ) -> bool:
     """Whether the cache or a host has a build that may be used, so that none has to be made.
 
@@ -81,22 +86,24 @@ def at_hand(
     return bool(
         store.find(reference, arch)
         or _vouching(reference, arch, engines, is_current=is_current)
-        or has_recorded(reference, arch, engines, ledger)
+        or has_recorded(reference, arch, engines, recorded)
     )
 
 
-def has_recorded(reference: str, arch: str, engines: Engines, ledger: Ledger) -> bool:
+def has_recorded(reference: str, arch: str, engines: Engines, recorded: RecordedDigests) -> bool:
     return any(
         store.find(reference, arch, digest=digest)
         or any(_holding(reference, [digest], _tagged(reference, arch, engines)))
-        for digest in recorded_builds(reference, arch, engines, ledger)
+        for digest in recorded_builds(reference, arch, engines, recorded)
     )
 
 
-def recorded_builds(reference: str, arch: str, engines: Engines, ledger: Ledger) -> list[str]:
+def recorded_builds(
+    reference: str, arch: str, engines: Engines, recorded: RecordedDigests
+) -> list[str]:
     """A worker's build counts only while its architecture has no server."""
     for_server = all(host.standing.is_server for host in most_trusted(arch, engines))
-    return ledger.builds(reference, arch, for_server=for_server)
+    return recorded.builds(reference, arch, for_server=for_server)
 
 
 def most_trusted(arch: str, engines: Engines) -> list[Engine]:
@@ -106,13 +113,13 @@ def most_trusted(arch: str, engines: Engines) -> list[Engine]:
 
 
 def _recorded(
-    reference: str, arch: str, engines: Engines, ledger: Ledger, progress: Progress
+    reference: str, arch: str, engines: Engines, recorded: RecordedDigests, progress: Progress
 ) -> CachedImage | None:
     """From the cache, or from any host at all, as the digest is checked."""
-    for digest in recorded_builds(reference, arch, engines, ledger):
+    for digest in recorded_builds(reference, arch, engines, recorded):
         if image := store.find(reference, arch, digest=digest, verify=True):
             return image
-        for_servers = ledger.is_for_servers(reference, arch, digest)
+        for_servers = recorded.is_for_servers(reference, arch, digest)
         for holder in _holding(reference, [digest], _tagged(reference, arch, engines)):
             try:
                 return copy_recorded(holder, reference, digest, progress, for_servers=for_servers)

@@ -10,10 +10,10 @@ from lbforge.config.releases import Versions
 from lbforge.errors import LbforgeError
 from lbforge.hosts.ssh.client import retry_dropped
 from lbforge.images import engine, store
+from lbforge.images.distribution import Neighbours, distribute
 from lbforge.images.engine import Engine
-from lbforge.images.ledger import Ledger
+from lbforge.images.recorded_digests import RecordedDigests
 from lbforge.images.sources import gather
-from lbforge.images.spread import Neighbours, spread
 from lbforge.images.store import CachedImage
 from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import run_each
@@ -29,15 +29,15 @@ def ensure_images(
     settings: Images,
     progress: Progress,
     neighbours: Neighbours | None = None,
-    ledger: Ledger | None = None,
+    recorded: RecordedDigests | None = None,
 ) -> None:
     """Deliver to each host in `wanted` those references, in place of other builds of them."""
-    hosts, ledger = [name for name in wanted if wanted[name]], ledger or Ledger()
+    hosts, recorded = [name for name in wanted if wanted[name]], recorded or RecordedDigests()
     cached: dict[str, dict[str, CachedImage]] = {}
     for arch in sorted({engines[name].arch for name in hosts}):
         references = {ref for name in hosts if engines[name].arch == arch for ref in wanted[name]}
         cached[arch] = gather(
-            sorted(references), arch, engines, versions, settings, progress, ledger
+            sorted(references), arch, engines, versions, settings, progress, recorded
         )
 
     def images_for(name: str) -> list[CachedImage]:
@@ -49,7 +49,7 @@ def ensure_images(
         for arch, images in cached.items():
             alike = {name: each for name, each in engines.items() if each.arch == arch}
             due = {name: wanted[name] for name in hosts}
-            spread(due, images, alike, neighbours, ledger, send, progress)
+            distribute(due, images, alike, neighbours, recorded, send, progress)
 
     @retry_dropped
     def serve(name: str) -> None:

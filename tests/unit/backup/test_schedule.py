@@ -12,8 +12,8 @@ import pytest
 
 from lbforge.agent.backup import Keeper
 from lbforge.backup.archive import Archive
+from lbforge.backup.attachments import Attachments
 from lbforge.backup.directory import Directory
-from lbforge.backup.kit import Kit
 from lbforge.backup.layout import RESERVE_BYTES, SCHEDULE_FILE
 from lbforge.backup.names import Entry, expired_rollouts, rollout_name
 from lbforge.backup.s3 import Bucket
@@ -21,7 +21,7 @@ from lbforge.backup.schedule import Schedule
 from lbforge.errors import LbforgeError, RefusedError
 
 HOUR, DAY = 3600, 86400
-KIT = Kit("0123456789abcdef", "v1.34.3", [], {"cluster.lbstate": b"{}"}, "", "01234567")
+KIT = Attachments("0123456789abcdef", "v1.34.3", [], {"cluster.lbstate": b"{}"}, "", "01234567")
 DRILL = replace(KIT, series="feedface")
 SCHEDULE = Schedule(12 * HOUR, 2, 600, [], None)
 DATA = os.urandom(4096)
@@ -99,7 +99,7 @@ def test_what_0_2_0_wrote_is_of_the_clusters_first_series():
     manifest = Directory(Path(__file__).parent).manifest("format-1.zip")
     assert manifest.series == manifest.cluster_id[:8]
     kit = {key: value for key, value in json.loads(KIT.dump()).items() if key != "series"}
-    assert Kit.load(json.dumps(kit).encode()) == KIT
+    assert Attachments.load(json.dumps(kit).encode()) == KIT
 
 
 def test_a_name_is_taken_over_only_when_asked(directory):

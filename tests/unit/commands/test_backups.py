@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.backup.kit import Kit
+from lbforge.backup.attachments import Attachments
 from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.commands.offline_plan import offline_plan
 from lbforge.commands.request import Request
@@ -30,7 +30,7 @@ def backups(**settings):
 
 
 def series(world):
-    return Kit.load(world.machines["cp1"].files[KIT][0]).series
+    return Attachments.load(world.machines["cp1"].files[KIT][0]).series
 
 
 def test_nothing_sets_up_uploads_until_the_file_says_who_may_read_them(running, restore):

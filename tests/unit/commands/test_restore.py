@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.backup.kit import Kit
+from lbforge.backup.attachments import Attachments
 from lbforge.cluster.config_copy import travelling_copy
 from lbforge.commands.etcd.opening import Source
 from lbforge.commands.etcd.restore import restore_snapshot
@@ -41,7 +41,7 @@ def restore(monkeypatch):
 
 
 def kit_state(content):
-    return parse_state(Kit.load(content).members["cluster.lbstate"], "kit")
+    return parse_state(Attachments.load(content).members["cluster.lbstate"], "kit")
 
 
 def test_the_hosts_kit_follows_the_state_and_goes_with_the_schedule(running):

@@ -13,7 +13,7 @@ from lbforge.commands.images import with_bundle
 from lbforge.config.loader import load_config
 from lbforge.errors import InputError, RefusedError
 from lbforge.images import store
-from lbforge.images.ledger import Ledger
+from lbforge.images.recorded_digests import RecordedDigests
 from lbforge.images.sources import gather
 from lbforge.progress import Progress
 from lbforge.state.model import new_state
@@ -98,7 +98,9 @@ def test_a_bundle_of_other_versions_is_named_before_any_host_is_asked(site):
 def test_with_a_bundle_nothing_is_built_for_an_architecture_that_it_lacks(site):
     settings, agent = site.use().images, site.software.images["agent"]
     with pytest.raises(RefusedError, match="--arch arm64"):
-        gather([agent], "arm64", {}, site.software.versions, settings, Progress(), Ledger())
+        gather(
+            [agent], "arm64", {}, site.software.versions, settings, Progress(), RecordedDigests()
+        )
 
 
 def test_beside_a_state_it_holds_what_the_upgrade_will_run(site):

@@ -16,8 +16,8 @@ from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.images import engine, sources, store
 from lbforge.images.catalog import image_set
 from lbforge.images.engine import Engine
-from lbforge.images.ledger import Ledger, Standing
 from lbforge.images.pulls import require_program
+from lbforge.images.recorded_digests import RecordedDigests, Standing
 from lbforge.images.sources import at_hand
 from lbforge.images.supply import ensure_images
 from lbforge.images.tarstream import tar_stream
@@ -216,7 +216,7 @@ def test_progress_is_a_few_lines():
 
 
 def test_at_hand():
-    engines, ledger = {"a": Docker("a", AGENT).engine}, Ledger()
+    engines, ledger = {"a": Docker("a", AGENT).engine}, RecordedDigests()
     assert at_hand(AGENT, "amd64", engines, ledger)
     assert not at_hand(
         AGENT, "amd64", {"a": replace(engines["a"], standing=Standing.WORKER)}, ledger

@@ -14,7 +14,7 @@ from lbforge.errors import InputError, RefusedError
 from lbforge.pki.keyring import AUTHORITIES, Keyring, Rotation, now, slot_of
 from lbforge.pki.pem import certificates_in
 from lbforge.pki.rotation import NEW_REQUESTS, finishing_command, reissued, rolled_out
-from lbforge.pki.vetting import is_trusted, misfits
+from lbforge.pki.validation import is_trusted, misfits
 from lbforge.plan.identities import AUTHORITY_NAMES, OPERATOR_NAME, Identity, identities
 from lbforge.services import credentials
 from lbforge.state.model import State

@@ -8,7 +8,7 @@ from lbforge.errors import InputError
 from lbforge.pki.certificates import KeyPair
 from lbforge.pki.keyring import AUTHORITIES, Authority, Keyring, now
 from lbforge.pki.pem import certificates_in, signer_first
-from lbforge.pki.vetting import authority_faults, pair_faults
+from lbforge.pki.validation import authority_faults, pair_faults
 from lbforge.plan.identities import AUTHORITY_NAMES, OPERATOR_NAME, Identity
 
 _SIGN_THEM = (

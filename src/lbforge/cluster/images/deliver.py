@@ -17,10 +17,10 @@ from lbforge.hosts.host import Host
 from lbforge.images import engine, peers, pulls
 from lbforge.images.catalog import recipes
 from lbforge.images.copying import copy_trusted
+from lbforge.images.distribution import Neighbours
 from lbforge.images.engine import Engine
-from lbforge.images.ledger import Standing
+from lbforge.images.recorded_digests import Standing
 from lbforge.images.sources import at_hand, has_recorded, most_trusted
-from lbforge.images.spread import Neighbours
 from lbforge.images.supply import ensure_images
 from lbforge.parallel import attempt_each, run_each
 from lbforge.services.system_images import version_commands

@@ -7,12 +7,12 @@ from lbforge.cluster.connection import Session
 from lbforge.config.model import Node, Role
 from lbforge.images import engine
 from lbforge.images.engine import Engine
-from lbforge.images.ledger import Ledger, Standing
+from lbforge.images.recorded_digests import RecordedDigests, Standing
 from lbforge.parallel import attempt_each
 from lbforge.state.model import State
 
 
-def ledger_of(session: Session) -> Ledger:
+def ledger_of(session: Session) -> RecordedDigests:
     ledger = session.ledger
     if not ledger.standings:
         state = session.stored_state()
@@ -26,7 +26,9 @@ def ledger_of(session: Session) -> Ledger:
     return ledger
 
 
-def adopt_running(ledger: Ledger, engines: Mapping[str, Engine], asked: Collection[str]) -> None:
+def adopt_running(
+    ledger: RecordedDigests, engines: Mapping[str, Engine], asked: Collection[str]
+) -> None:
     """An image in use that has no digest yet gets the one that most of the cluster's servers have.
 
     With no state to say which are in use, all that are asked for count.
@@ -47,7 +49,7 @@ def adopt_running(ledger: Ledger, engines: Mapping[str, Engine], asked: Collecti
         ledger.record(reference, arch, max(cast, key=cast.count))
 
 
-def with_digests(state: State, ledger: Ledger) -> State:
+def with_digests(state: State, ledger: RecordedDigests) -> State:
     """Those of images that are not pinned yet are saved with their pins."""
     software = state.software
     digests = software.digests | ledger.of(software.images.values())

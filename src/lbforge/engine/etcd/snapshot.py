@@ -3,8 +3,8 @@
 import time
 from collections.abc import Iterable
 
-from lbforge.backup import kit
-from lbforge.backup.kit import Kit
+from lbforge.backup import attachments
+from lbforge.backup.attachments import Attachments
 from lbforge.backup.names import SUFFIX, rollout_name
 from lbforge.cluster.connection import Session
 from lbforge.engine.effects import Effects
@@ -52,7 +52,7 @@ def save_on(
     host: Host,
     member: Container,
     image: str,
-    packed: Kit,
+    packed: Attachments,
     name: str,
     *,
     replace: bool,
@@ -60,14 +60,14 @@ def save_on(
     """With the member's own certificate, which it is sure to accept. Returns HOST:PATH."""
     paths, seconds = session.paths, session.config.services.etcd.backup_config.timeout
     credentials = f"{paths.files}/{member['Config']['Labels'][FILES_LABEL]}"
-    arguments = [str(etcd.CLIENT_PORT), FILES, f"{INPUT}/{kit.FILE}", name, str(seconds)]
+    arguments = [str(etcd.CLIENT_PORT), FILES, f"{INPUT}/{attachments.FILE}", name, str(seconds)]
     run_with_input(
         host,
         "take an etcd snapshot",
         image,
         [*backup.COMMAND, "save", *arguments, "replace" if replace else "new"],
         [f"{credentials}:{FILES}:ro", f"{paths.snapshots}:{backup.SNAPSHOTS}"],
-        {kit.FILE: packed.dump()},
+        {attachments.FILE: packed.dump()},
         # It may have to wait for a recurring one.
         2 * seconds + 90,
     )

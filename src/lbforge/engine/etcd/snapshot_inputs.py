@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pyrage
 
-from lbforge.backup import archive, kit
-from lbforge.backup.kit import Kit
+from lbforge.backup import archive, attachments
+from lbforge.backup.attachments import Attachments
 from lbforge.backup.names import first_series, new_series
 from lbforge.cluster.config_copy import travelling_copy
 from lbforge.cluster.store import copy_on
@@ -22,7 +22,7 @@ from lbforge.state.model import State
 from lbforge.state.store import state_text
 
 LIVE = f"{backup.NAME}/live"
-ON_HOST = f"{LIVE}/{kit.FILE}"
+ON_HOST = f"{LIVE}/{attachments.FILE}"
 
 
 def series_of(state: State) -> str:
@@ -41,7 +41,7 @@ def series_after_restore(base: State, observed: Mapping[str, Deployed]) -> str:
     return found.pop() if len(found) == 1 else new_series()
 
 
-def pack(config: ClusterConfig, state: State) -> Kit:
+def pack(config: ClusterConfig, state: State) -> Attachments:
     recipients = config.services.etcd.backup_config.recipients
     members = {
         archive.STATE: state_text(state).encode(),
@@ -52,7 +52,7 @@ def pack(config: ClusterConfig, state: State) -> Kit:
         members = {name: pyrage.encrypt(content, keys) for name, content in members.items()}
     kubernetes = state.software.versions.kubernetes
     digest = fingerprint.hexdigest()
-    return Kit(state.cluster_id, kubernetes, recipients, members, digest, series_of(state))
+    return Attachments(state.cluster_id, kubernetes, recipients, members, digest, series_of(state))
 
 
 def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Deployed]) -> State:
@@ -69,5 +69,5 @@ def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Deplo
     return replace(state, software=replace(state.software, versions=versions, images=images))
 
 
-def kit_in(tree: files.Tree) -> Kit | None:
-    return Kit.load(tree.get(ON_HOST, (b"",))[0])
+def kit_in(tree: files.Tree) -> Attachments | None:
+    return Attachments.load(tree.get(ON_HOST, (b"",))[0])

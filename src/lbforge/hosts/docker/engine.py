@@ -13,7 +13,7 @@ from requests.adapters import HTTPAdapter
 from urllib3.connection import HTTPConnection
 
 from lbforge.hosts.errors import DockerHungUpError, HostError, UnreachableError
-from lbforge.hosts.ssh.bridge import as_socket
+from lbforge.hosts.ssh.channel_socket import as_socket
 from lbforge.hosts.ssh.client import SshConnection, retry_dropped
 from lbforge.tracing import traced
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, cast
 
-from lbforge.hosts.ssh.bridge import CHUNK
+from lbforge.hosts.ssh.channel_socket import CHUNK
 
 # Ctrl-C is for lbforge, which still needs the connection to give back the lock.
 _LAUNCHER = 'trap "" INT; exec "${SHELL:-/bin/sh}" -c "exec $0"'

@@ -12,7 +12,7 @@ from lbforge.config.model import Role
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker.engine import dial_stdio
 from lbforge.hosts.host import Host
-from lbforge.hosts.ssh.bridge import as_socket
+from lbforge.hosts.ssh.channel_socket import as_socket
 from lbforge.phases.endpoint.service_report import service_status
 from lbforge.pki.tls import client_context
 from lbforge.services.credentials import HEALTH_CHECKER

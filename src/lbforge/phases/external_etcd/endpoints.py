@@ -19,7 +19,7 @@ from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker.engine import dial_stdio
 from lbforge.hosts.host import Host
-from lbforge.hosts.ssh.bridge import as_socket
+from lbforge.hosts.ssh.channel_socket import as_socket
 from lbforge.parallel import run_each
 from lbforge.pki.tls import client_context
 from lbforge.services import etcd

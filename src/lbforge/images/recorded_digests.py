@@ -26,7 +26,7 @@ class Standing(IntEnum):
 
 
 @dataclass
-class Ledger:
+class RecordedDigests:
     """The state's digests, with those that a command has settled since."""
 
     digests: Digests = field(default_factory=dict)

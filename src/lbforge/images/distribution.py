@@ -7,7 +7,7 @@ from lbforge.errors import LbforgeError
 from lbforge.hosts.host import Host
 from lbforge.images import engine, peers
 from lbforge.images.engine import Engine
-from lbforge.images.ledger import Ledger
+from lbforge.images.recorded_digests import RecordedDigests
 from lbforge.images.store import CachedImage
 from lbforge.parallel import attempt_each, run_each
 from lbforge.progress import Progress
@@ -30,12 +30,12 @@ class Neighbours:
     """The hosts that others have failed to supply. It grows, so that none is waited for twice."""
 
 
-def spread(
+def distribute(
     wanted: Mapping[str, Collection[str]],
     images: Mapping[str, CachedImage],
     engines: Mapping[str, Engine],
     neighbours: Neighbours,
-    ledger: Ledger,
+    recorded: RecordedDigests,
     send: Callable[[Engine, list[CachedImage]], None],
     progress: Progress,
 ) -> None:
@@ -43,7 +43,7 @@ def spread(
     names = [name for name in engines if name not in neighbours.unaided]
     if len(names) < 2 or not wanted.keys() & names:
         return
-    held, lacking = _survey({name: engines[name] for name in names}, wanted, images, ledger)
+    held, lacking = _survey({name: engines[name] for name in names}, wanted, images, recorded)
 
     def python_on(name: str) -> str | None:
         return max((tag for tag in held[name] if tag.startswith(_AGENT)), default=None)
@@ -122,7 +122,7 @@ def _survey(
     engines: Mapping[str, Engine],
     wanted: Mapping[str, Collection[str]],
     images: Mapping[str, CachedImage],
-    ledger: Ledger,
+    recorded: RecordedDigests,
 ) -> tuple[Holdings, Holdings]:
     """What each host has in the cluster's build, with the agents to serve from; what it lacks."""
     ours = {reference: [image.digest] for reference, image in images.items()}
@@ -130,7 +130,7 @@ def _survey(
     def look(name: str) -> set[str]:
         host = engines[name]
         agents = {
-            tag: ledger.builds(tag, host.arch, for_server=host.standing.is_server)
+            tag: recorded.builds(tag, host.arch, for_server=host.standing.is_server)
             for tag in host.images
             if tag.startswith(_AGENT)
         }

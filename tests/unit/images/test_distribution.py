@@ -9,9 +9,9 @@ import pytest
 
 from lbforge.hosts.errors import HostError
 from lbforge.images import engine, peers, store, supply
+from lbforge.images.distribution import FAN_OUT, Neighbours
 from lbforge.images.engine import Engine
-from lbforge.images.ledger import Ledger
-from lbforge.images.spread import FAN_OUT, Neighbours
+from lbforge.images.recorded_digests import RecordedDigests
 from tests.unit.images.archives import saved
 from tests.unit.images.test_supply import AGENT, BALANCER, SETTINGS, VERSIONS, Recorded
 
@@ -65,7 +65,7 @@ class Fleet:
 
     def deliver(self, wanted):
         engines = {n: Engine(n, None, "amd64", frozenset(has)) for n, has in self.digests.items()}
-        ledger = Ledger({AGENT: {"amd64": store.find(AGENT, "amd64").digest}})
+        ledger = RecordedDigests({AGENT: {"amd64": store.find(AGENT, "amd64").digest}})
         supply.ensure_images(
             wanted, engines, VERSIONS, SETTINGS, self.progress, self.neighbours, ledger
         )

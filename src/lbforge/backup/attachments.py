@@ -11,7 +11,7 @@ FILE = "kit.json"
 
 
 @dataclass(frozen=True, repr=False)
-class Kit:
+class Attachments:
     cluster_id: str
     kubernetes: str
     recipients: list[str]
