@@ -44,7 +44,10 @@ class Api(FakeApi):
         return stored
 
     def patch(self, path, body, fieldManager="unknown"):
-        """The agents follow the Nodes' labels."""
+        """Only Nodes change by it. The agents follow their labels."""
+        if not path.startswith("/api/v1/nodes/"):
+            self.get(path)
+            return
         super().patch(path, body, fieldManager)
         if API_SERVER_LABEL in body["metadata"].get("labels", {}):
             labels = {name: n["metadata"].get("labels", {}) for name, n in self.nodes.items()}
@@ -87,8 +90,7 @@ class Client(KubeApi):
         if request.method == "PATCH" and "apply" in request.content_type:
             return api.apply(path, body, "dryRun" in query)
         if request.method == "PATCH":
-            is_node = path.startswith("/api/v1/nodes/")
-            return api.patch(path, body, query.get("fieldManager")) if is_node else api.get(path)
+            return api.patch(path, body, query.get("fieldManager"))
         if re.fullmatch(r"/api/v1|/apis/[^/]+/[^/]+", path):
             return {"resources": _RESOURCES}
         if path.rpartition("/")[2] in _COLLECTIONS:

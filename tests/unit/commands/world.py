@@ -1,5 +1,6 @@
 """Runs the real commands, lock and threads included, against hosts in memory."""
 
+import itertools
 import json
 import threading
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from types import SimpleNamespace
 from lbforge.cluster.connection import Effort
 from lbforge.cluster.desired.restart import Restart
 from lbforge.cluster.desired.strategy import Strategy
+from lbforge.cluster.lock import LOCK_NAME
 from lbforge.commands.converge import converge, preview
 from lbforge.commands.request import Request, withhold_consent
 from lbforge.config.paths import state_path
@@ -16,6 +18,7 @@ from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.kube.client import ApiUnavailableError
+from lbforge.kube.nodes import NODES
 from lbforge.progress import Progress
 from lbforge.state.store import load_state
 from tests.unit.commands.fake_etcd import Etcd
@@ -41,6 +44,7 @@ _PORTS = {
 _ACTIONS = {
     "create_container_from_config": "create",
     "remove_container": "remove",
+    "exec_start": "signal",
     **{method: method for method in ("start", "stop", "rename", "write")},
 }
 
@@ -52,7 +56,8 @@ class Killed(BaseException):
 class World(Progress):
     """The commands' Transport and Progress.
 
-    `hook(host, action, subject)` runs before each event; a "list" of Nodes is one too.
+    Every write to a host, to etcd or to the API is an event, and so is a "list" of the Nodes.
+    `hook(host, action, subject)` runs before each.
     """
 
     def __init__(self, directory, hosts):
@@ -112,6 +117,11 @@ class World(Progress):
         only = Restart(frozenset({process}), frozenset(hosts))
         return self.run("restart", Strategy(**strategy), only)
 
+    def writes(self):
+        """The events that change the cluster. A task counts by its start, even one that reads."""
+        idle = {("list", ""), *itertools.product(("create", "remove"), (LOCK_NAME, "task"))}
+        return [event for event in self.events if event[1:] not in idle]
+
     def hosts_that(self, action, subject=None):
         return [h for h, a, s in self.events if a == action and subject in (None, s)]
 
@@ -128,7 +138,7 @@ class World(Progress):
         @contextmanager
         def gate(target, method, arguments):
             try:
-                if not killed.is_set() and (event := self._event(target, method, arguments)):
+                if not killed.is_set() and (event := _event(target, method, arguments)):
                     self.hook(*event)
                     self.events.append(event)
             except Killed:
@@ -178,21 +188,37 @@ class World(Progress):
         user = json.loads(body)["spec"]["user"]
         return 201, json.dumps({"status": {"denied": user in self.denials_on(name)}})
 
-    def _event(self, target, method, arguments):
-        if method == "ask_etcd":
-            changes = arguments[0] in ("add", "promote", "remove")
-            return changes and (target.name, arguments[0], "member")
-        if method == "delete":
-            return arguments[0].rpartition("/")[2], "delete", "node"
-        if target is not self.api:
-            subject = arguments[-1] if method.startswith("create") else next(iter(arguments), "")
-            subject = subject.partition("#")[0] if isinstance(subject, str) else "files"
-            if subject.startswith("lbforge-task-"):
-                subject = "task"
-            return method in _ACTIONS and (target.name, _ACTIONS[method], subject)
-        if method == "patch" and "unschedulable" in (spec := arguments[1].get("spec", {})):
-            action = "cordon" if spec["unschedulable"] else "uncordon"
-            return arguments[0].rpartition("/")[2], action, ""
-        if method == "create":
-            return "", "evict", arguments[1]["metadata"]["name"]
-        return method == "items" and arguments[0] == "/api/v1/nodes" and ("", "list", "")
+
+def _event(target, method, arguments):
+    if isinstance(target, Api):
+        return _api_event(method, *arguments)
+    if method == "ask_etcd":
+        return _etcd_event(target.name, *arguments)
+    subject = arguments[-1] if method.startswith("create") else next(iter(arguments), "")
+    subject = subject.partition("#")[0] if isinstance(subject, str) else "files"
+    if subject.startswith("lbforge-task-"):
+        subject = "task"
+    return method in _ACTIONS and (target.name, _ACTIONS[method], subject)
+
+
+def _etcd_event(host, call, request):
+    if call in ("add", "promote", "remove"):
+        return host, call, "member"
+    if call == "transfer-leadership":
+        return host, "transfer", "leadership"
+    return call == "alarm" and "action" in request and (host, "lift", "alarm")
+
+
+def _api_event(method, path="", body=None, *rest):
+    if method == "items":
+        return path == NODES and ("", "list", "")
+    if method not in ("apply", "create", "delete", "patch") or (method == "apply" and rest[0]):
+        return None
+    if path.endswith("/eviction"):
+        return "", "evict", body["metadata"]["name"]
+    collection, _, name = path.rpartition("/")
+    if collection != NODES:
+        return "", method, path
+    if method == "patch" and "unschedulable" in (spec := body.get("spec", {})):
+        return name, "cordon" if spec["unschedulable"] else "uncordon", ""
+    return name, method, "node"
