@@ -9,7 +9,7 @@ from docker.constants import DEFAULT_DOCKER_API_VERSION
 from docker.utils import version_lt
 
 from lbforge.config.model import Node
-from lbforge.hosts.docker.engine import SshAdapter, SshEngine, dial_stdio
+from lbforge.hosts.docker_client import SshAdapter, SshEngine, dial_stdio
 from lbforge.hosts.errors import DockerHungUpError, HostError
 from lbforge.hosts.machine import Machine
 from lbforge.hosts.ssh.channel_socket import as_socket

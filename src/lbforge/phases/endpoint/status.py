@@ -10,7 +10,7 @@ from lbforge.cluster.connection import Session
 from lbforge.cluster.kubeconfig import api_url
 from lbforge.config.model import Role
 from lbforge.errors import LbforgeError
-from lbforge.hosts.docker.engine import dial_stdio
+from lbforge.hosts.docker_client import dial_stdio
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.channel_socket import as_socket
 from lbforge.phases.endpoint.service_report import service_status

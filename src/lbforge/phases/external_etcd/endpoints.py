@@ -17,7 +17,7 @@ from lbforge.cluster.clients import PROBE_SECONDS
 from lbforge.cluster.connection import Session
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError
-from lbforge.hosts.docker.engine import dial_stdio
+from lbforge.hosts.docker_client import dial_stdio
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.channel_socket import as_socket
 from lbforge.parallel import run_each
