@@ -13,22 +13,8 @@ from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import certificates_path, earlier_certificates_path
 from lbforge.errors import InputError
 from lbforge.pki.rotation import NEW_REQUESTS
-from lbforge.plan.waves import STAGES
 from lbforge.progress import Progress
-from lbforge.services.components import CERTIFICATE_HOLDERS
-
-# RKE's names in the cluster file, beside the containers' own.
-_SERVICE_ALIASES = {
-    "kube-api": "kube-apiserver",
-    "kube-controller": "kube-controller-manager",
-    "scheduler": "kube-scheduler",
-    "kubeproxy": "kube-proxy",
-    "containerd": "lbforge-containerd",
-    "haproxy": "lbforge-haproxy",
-    "keepalived": "lbforge-keepalived",
-    "agent": "lbforge-agent",
-    "vips": "lbforge-vips",
-}
+from lbforge.services.components import ALIASES, CERTIFICATE_HOLDERS, NAMES
 
 
 def host_name(config: ClusterConfig, given: str) -> str:
@@ -60,13 +46,12 @@ def strategy(
 
 
 def restart(config: ClusterConfig, services: list[str] | None, hosts: list[str] | None) -> Restart:
-    names = {name for stage in STAGES for name in stage.processes}
-    processes = (_known("service", process_name(s), names) for s in services or ())
+    processes = (_known("service", process_name(s), NAMES) for s in services or ())
     return Restart(frozenset(processes), frozenset(host_name(config, host) for host in hosts or ()))
 
 
 def process_name(service: str) -> str:
-    return _SERVICE_ALIASES.get(service, service)
+    return ALIASES.get(service, service)
 
 
 def certificates(config: ClusterConfig, custom: bool, given: Path | None) -> CertDirectory | None:

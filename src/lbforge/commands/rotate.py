@@ -29,8 +29,8 @@ from lbforge.pki import rotation
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Keyring, Rotation, RotationKind, now
 from lbforge.progress import Progress
-from lbforge.services import backup, etcd
 from lbforge.services.api.encryption import FLAG
+from lbforge.services.components import ON_ETCD_HOSTS
 from lbforge.state.model import State
 
 _SIGNING_FLAG = "service-account-signing-key-file"
@@ -49,7 +49,7 @@ def rotate(
     addons, done, confirm = read_addons(config), list[Step](), request.allow_outages
     require_safe_schedule(config)
     _require_ours_to_rotate(existing_state(config), kind)
-    if config.services.etcd.is_external and {etcd.NAME, backup.NAME} & {*processes}:
+    if config.services.etcd.is_external and {*ON_ETCD_HOSTS} & {*processes}:
         raise RefusedError(
             "this cluster's etcd is external, and so are its certificates",
             hint="to renew the API servers' client certificate, change services.etcd.cert and "

@@ -11,8 +11,9 @@ from lbforge.engine.etcd.wal import erase_wal
 from lbforge.hosts.docker import containers
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Deployed, is_running
-from lbforge.services import agent, etcd, keepalived, kubelet, vips
+from lbforge.services import agent, etcd, keepalived, kubelet
 from lbforge.services.cluster import Member
+from lbforge.services.components import ADDRESS_HOLDERS
 from lbforge.state.model import State
 
 _POD_DIRECTORIES = ("/var/log/pods", "/var/log/containers", "/var/lib/cni")
@@ -48,7 +49,7 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
     for name in sorted(
         observed.containers, key=lambda n: (n != kubelet.NAME, n == keepalived.NAME)
     ):
-        if name in (keepalived.NAME, vips.NAME):
+        if name in ADDRESS_HOLDERS:
             host.stop(observed.containers[name])  # So that it drops its addresses.
         host.remove(observed.containers[name]["Id"])
     for container_id in observed.leftovers:

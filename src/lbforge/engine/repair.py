@@ -25,37 +25,18 @@ from lbforge.plan.diff import Action, Change
 from lbforge.plan.expiry import holds_expired
 from lbforge.plan.versions import running_versions
 from lbforge.services import (
-    agent,
     apiserver,
-    backup,
-    containerd,
     etcd,
-    haproxy,
-    keepalived,
-    kube_proxy,
     kubelet,
-    vips,
 )
-from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
+from lbforge.services.component import StartGroup
+from lbforge.services.components import NEVER_NEWER_THAN_API, started_in
+from lbforge.services.controllers import CONTROLLER_MANAGER
 from lbforge.waiting import DeadlineError, wait_until
 
 # How long a running process gets to recover, now that what it depends on is well.
 GRACE_SECONDS = 20
 HEAD_START_SECONDS = 3
-
-_FOUNDATIONS = (etcd.NAME, haproxy.NAME, containerd.NAME)
-_API = (apiserver.NAME,)
-_API_CLIENTS = (
-    CONTROLLER_MANAGER,
-    SCHEDULER,
-    kubelet.NAME,
-    agent.NAME,
-    kube_proxy.NAME,
-    keepalived.NAME,
-    vips.NAME,
-    backup.NAME,
-)
-NEVER_NEWER_THAN_API = (CONTROLLER_MANAGER, SCHEDULER, kubelet.NAME, kube_proxy.NAME)
 
 REPAIR_FACTS = (process_health, node_objects)
 
@@ -89,16 +70,21 @@ def change_of(repair: Change | Suspect) -> Change:
 def repair(effects: Effects, repairs: Repairs) -> None:
     """Each group of processes starts once those that it depends on are well."""
     _prepare(effects, repairs)
-    _bring_up(effects, "Starting etcd, load balancers and containerd", repairs, _FOUNDATIONS)
+    _bring_up(
+        effects,
+        "Starting etcd, load balancers and containerd",
+        repairs,
+        started_in(StartGroup.BEFORE_API),
+    )
     state, members = effects.want.state, effects.want.cluster.etcd_members
     if state.stage == "started" and all(m.name in effects.seen.hosts for m in members):
         effects.save(replace(state, stage="formed"))
-    _bring_up(effects, "Starting API servers", repairs, _API)
+    _bring_up(effects, "Starting API servers", repairs, started_in(StartGroup.API))
     if not (state := effects.want.state).encryption.used:
         # Until now, settings that no API server starts with could simply be corrected.
         effects.save(replace(state, encryption=state.encryption.advanced()))
     grant_rights(effects)
-    _bring_up(effects, "Starting controllers and nodes", repairs, _API_CLIENTS)
+    _bring_up(effects, "Starting controllers and nodes", repairs, started_in(StartGroup.AFTER_API))
     effects.look_again({change_of(each).host for each in repairs})
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 from lbforge.services.cluster import Cluster, Member
-from lbforge.services.components import CERTIFICATE_HOLDERS as CERTIFICATE_HOLDERS
 from lbforge.services.components import COMPONENTS
 from lbforge.services.process import Process
 from lbforge.services.system_images import in_system_image

@@ -24,23 +24,10 @@ from lbforge.state.store import load_state
 from tests.unit.commands.fake_etcd import Etcd
 from tests.unit.commands.fake_hosts import Machine, Remote, as_host
 from tests.unit.commands.fake_kube import Api, Client
-from tests.unit.plan.clusters import make_config
+from tests.unit.plan.clusters import make_config, processes, with_every_component
 
 OLD, NEW = "v1.33.4", "v1.34.3"
-_PORTS = {
-    2379: "etcd",
-    6443: "kube-apiserver",
-    6444: "lbforge-haproxy",
-    6445: "lbforge-haproxy",
-    6446: "lbforge-agent",
-    6447: "lbforge-containerd",
-    6448: "lbforge-keepalived",
-    6452: "lbforge-backup",
-    10248: "kubelet",
-    10256: "kube-proxy",
-    10257: "kube-controller-manager",
-    10259: "kube-scheduler",
-}
+_PORTS = {port: name for name, p in processes(with_every_component()).items() for port in p.ports}
 _ACTIONS = {
     "create_container_from_config": "create",
     "remove_container": "remove",

@@ -13,8 +13,7 @@ from lbforge.pki.keyring import now
 from lbforge.pki.pem import earliest_expiry
 from lbforge.pki.rotation import CUSTOM_COMMAND
 from lbforge.plan.identities import identities
-from lbforge.services import backup, etcd
-from lbforge.services.components import CERTIFICATE_HOLDERS
+from lbforge.services.components import CERTIFICATE_HOLDERS, ON_ETCD_HOSTS
 from lbforge.state.model import State
 
 
@@ -22,7 +21,7 @@ def certificates_report(config: ClusterConfig, state: State) -> Report:
     authorities = state.keyring.authorities.items()
     ends = [(str(name), "authority", earliest_expiry(p.certificate)) for name, p in authorities]
     ends += [(name, "certificate", end) for name, end in _certificate_ends(config, state).items()]
-    unused = (etcd.NAME, backup.NAME) if state.has_external_etcd else ()
+    unused = ON_ETCD_HOSTS if state.has_external_etcd else ()
     listed = [
         {
             "name": name,
