@@ -73,7 +73,7 @@ def test_each_login_reaches_its_own_token_service_and_no_other(tmp_path, mirror_
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(file.content)
         fetch = [tmp_path / "usr/bin/ctr", "content", "fetch-object"]
-        image = f"{entries[0].location.host}/app:1"
+        image = f"{entries[0].url.host}/app:1"
         assert run([*fetch, f"--hosts-dir={tmp_path}/certs.d", image]).stdout == MANIFEST.decode()
     assert at_mirror == {basic("mirror")}
     assert at_origin == (set() if mirror_has_image else {basic("origin")})

@@ -35,7 +35,7 @@ def grant(
         from lbforge.cluster.kubeconfig import as_yaml
         from lbforge.commands.access import grant_access
         from lbforge.config.loader import load_config
-        from lbforge.config.sections.certificates import checked_duration, duration_of
+        from lbforge.config.sections.certificates import Lifetime
         from lbforge.pki.admissions import ADMIN
 
         if name == ADMIN:
@@ -47,7 +47,7 @@ def grant(
             if value is not None and not value.strip(". "):
                 raise InputError(f"{flag} needs a name")
         try:
-            lifetime = duration_of(checked_duration(ttl))
+            lifetime = Lifetime.parse(ttl)
         except ValueError as error:
             raise InputError(f"--ttl: {error}") from None
         loaded = load_config(config)

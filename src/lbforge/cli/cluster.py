@@ -102,7 +102,7 @@ def _converge(
     command: str,
     path: Path,
     output: o.Format,
-    limits: tuple[str | None, str | None, str | None, bool | None],
+    limits: tuple[o.Limit | None, o.Limit | None, o.Limit | None, bool | None],
     accept: list[str] | None,
     strict: bool,
     *,

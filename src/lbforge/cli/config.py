@@ -47,12 +47,11 @@ def validate(
     output: OutputOption = Format.TEXT,
 ) -> None:
     """Check the cluster file and its local add-ons."""
+    from lbforge.config.addons import read_addons
     from lbforge.config.loader import load_config
     from lbforge.config.model import Role
     from lbforge.config.parse.problems import key_text
-    from lbforge.config.parse.references import references_in
     from lbforge.config.releases import untested_notice
-    from lbforge.config.sections.addons import read_addons
     from lbforge.plan.versions import choose_versions
 
     with reporting(output) as out:
@@ -64,8 +63,8 @@ def validate(
             out.progress.warn(warning)
         nodes = [{"name": n.name, "address": n.address, "roles": n.role} for n in cluster.nodes]
         roles = ", ".join(f"{len(cluster.with_role(role))} {role}" for role in Role)
-        skipped = references_in(cluster.source.document) if skip_secrets else ()
-        unread = [key_text(key) for key, _ in skipped]
+        skipped = cluster.references if skip_secrets else ()
+        unread = [key_text(key) for key in skipped]
         out.result(
             {"valid": True, "nodes": nodes, "warnings": warnings, "unread": unread},
             f"{config} is valid: {roles}." + (f" Not read: {', '.join(unread)}." if unread else ""),

@@ -132,7 +132,7 @@ def push(
         rows = [
             (p.name, ", ".join(p.architectures), f"{p.bytes_sent / 1e6:.0f} MB") for p in pushed
         ]
-        document = {"registry": target.url, "images": list(map(asdict, pushed))}
+        document = {"registry": str(target.url), "images": list(map(asdict, pushed))}
         out.result(document, table([("IMAGE", "FOR", "SENT"), *rows]))
 
 
@@ -143,12 +143,12 @@ def _names(architectures: list[Architecture] | None) -> list[str]:
 def _target(cluster: "ClusterConfig", given: str | None, user: str | None) -> "Registry":
     from pydantic import SecretStr
 
-    from lbforge.config.image_names import location
+    from lbforge.config.image_names import Location
     from lbforge.config.sections.registries import default_registry, registry_at
 
     listed = cluster.private_registries
     try:
-        target = registry_at(listed, location(given)) if given else default_registry(listed)
+        target = registry_at(listed, Location.parse(given)) if given else default_registry(listed)
     except ValueError as error:
         raise InputError(str(error)) from None
     if target is None:

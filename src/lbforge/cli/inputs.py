@@ -11,6 +11,7 @@ from lbforge.cluster.desired.strategy import Strategy
 from lbforge.cluster.transport import OverSsh
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import certificates_path, earlier_certificates_path
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import InputError
 from lbforge.pki.rotation import NEW_REQUESTS
 from lbforge.progress import Progress
@@ -40,7 +41,10 @@ def bundled(
 
 
 def strategy(
-    both: str | None, controlplane: str | None, worker: str | None, drain: bool | None = None
+    both: MaxUnavailable | None,
+    controlplane: MaxUnavailable | None,
+    worker: MaxUnavailable | None,
+    drain: bool | None = None,
 ) -> Strategy:
     return Strategy(controlplane or both, worker or both, drain)
 

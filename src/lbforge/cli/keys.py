@@ -96,7 +96,7 @@ def _rotate(
     kind: "RotationKind",
     path: Path,
     output: o.Format,
-    limits: tuple[str | None, str | None, str | None],
+    limits: tuple[o.Limit | None, o.Limit | None, o.Limit | None],
     accept: list[str] | None,
     strict: bool,
     services: list[str] | None = None,

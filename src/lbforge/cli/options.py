@@ -1,11 +1,17 @@
 """Options that several commands share."""
 
-import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from lbforge.config.sections.upgrade_strategy import MaxUnavailable as _MaxUnavailable
+
+    Limit = _MaxUnavailable
+else:
+    Limit = object  # --help must not wait for pydantic.
 
 from lbforge.cli import completion
 
@@ -49,23 +55,26 @@ def command_group(summary: str, **settings: Any) -> typer.Typer:
     )
 
 
-def _limit(value: str | None) -> str | None:
-    if value is not None and not re.fullmatch(r"0*[1-9][0-9]*%?", value):
-        raise typer.BadParameter("give a whole number or percentage above zero, such as 2 or 25%")
-    return value
+def _limit(text: str) -> Limit:
+    from lbforge.config.sections.upgrade_strategy import MaxUnavailable
+
+    try:
+        return MaxUnavailable.parse(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
 
 
 def _limit_option(name: str, hosts: str) -> object:
     return typer.Option(
-        name, metavar="N|P%", callback=_limit, help=f"How many {hosts} may be out at once."
+        name, metavar="N|P%", parser=_limit, help=f"How many {hosts} may be out at once."
     )
 
 
-MaxUnavailable = Annotated[str | None, _limit_option("--max-unavailable", "hosts of each plane")]
+MaxUnavailable = Annotated[Limit | None, _limit_option("--max-unavailable", "hosts of each plane")]
 MaxControlPlane = Annotated[
-    str | None, _limit_option("--max-unavailable-controlplane", "control-plane hosts")
+    Limit | None, _limit_option("--max-unavailable-controlplane", "control-plane hosts")
 ]
-MaxWorker = Annotated[str | None, _limit_option("--max-unavailable-worker", "workers")]
+MaxWorker = Annotated[Limit | None, _limit_option("--max-unavailable-worker", "workers")]
 DrainOption = Annotated[
     bool | None,
     typer.Option(

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from lbforge.backup.s3 import Bucket
 from lbforge.config.model import ClusterConfig
 from lbforge.config.parse.text import read_text
-from lbforge.config.sections.backup import KEY, S3BackupConfig
+from lbforge.config.sections.services.backup import KEY, S3BackupConfig
 from lbforge.errors import InputError
 from lbforge.services.backup import bucket_of
 

@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import BaseModel, SecretStr
 
 from lbforge.config.model import ClusterConfig
-from lbforge.config.parse.references import references_in
 from lbforge.plan.masking import masked_value
 
 
@@ -17,11 +16,11 @@ def travelling_copy(config: ClusterConfig) -> str:
     )
     for name in settings.keys() & {"images", "addons_include"}:
         settings[name] = _without_logins(settings[name])
-    for key, written in references_in(config.source.document):
+    for key, written in config.references.items():
         place: Any = settings
         for part in key[:-1]:
             place = place[part] if isinstance(part, int) else place.setdefault(part, {})
-        place[str(key[-1])] = written[str(key[-1])]
+        place[str(key[-1])] = written
     return json.dumps(settings, indent=2) + "\n"
 
 

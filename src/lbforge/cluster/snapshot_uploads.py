@@ -1,7 +1,7 @@
 """No snapshot leaves the hosts for a bucket before the file says who may read it."""
 
 from lbforge.config.model import ClusterConfig
-from lbforge.config.sections.backup import ENCRYPTION_CHOICES, KEY
+from lbforge.config.sections.services.backup import ENCRYPTION_CHOICES, KEY
 from lbforge.errors import RefusedError
 from lbforge.services.backup import is_recurring
 

@@ -17,8 +17,8 @@ from lbforge.cluster.snapshot_uploads import require_safe_schedule
 from lbforge.commands.request import Outcome, Request
 from lbforge.commands.up import UP
 from lbforge.commands.workers_only import WORKERS_ONLY, for_workers_only, require_same_servers
+from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
-from lbforge.config.sections.addons import read_addons
 from lbforge.engine.effects import Effects, effects_of
 from lbforge.engine.erase import remove_leftovers
 from lbforge.engine.etcd.restore_marker import require_no_restore

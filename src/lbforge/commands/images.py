@@ -108,7 +108,7 @@ def push_images(
         by_name: dict[ImageName, dict[str, CachedImage]] = {}
         for image in builds:
             own = image_name(image.reference)
-            name = own if own.host == registry.location.host else registry.location.holding(own)
+            name = own if own.host == registry.url.host else registry.url.holding(own)
             by_name.setdefault(name, {})[image.arch] = image
         pusher, pushed = transfer.Pusher(client), []
         for name, images in by_name.items():

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 
 from lbforge.cluster.desired.state import imagine_cluster
+from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
 from lbforge.config.releases import untested_notice
-from lbforge.config.sections.addons import read_addons
 from lbforge.plan.hosts import HostPlan, plan_hosts
 from lbforge.progress import Progress
 from lbforge.state.ownership import own_state

@@ -14,9 +14,8 @@ from lbforge.cluster.snapshot_uploads import require_safe_schedule
 from lbforge.commands.converge import take_over
 from lbforge.commands.request import Outcome, Request
 from lbforge.commands.up import UP
+from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
-from lbforge.config.sections.addons import read_addons
-from lbforge.config.sections.certificates import duration_of
 from lbforge.engine.effects import Effects, effects_of
 from lbforge.engine.etcd.restore_marker import require_no_restore
 from lbforge.engine.runner import run
@@ -78,7 +77,7 @@ def rotate(
                     has_begun = effects.seen.stored and effects.seen.stored.keyring.rotation
                     raise _unfinished(error, step) if has_begun else error from None
             done, confirm = done + effects.done, None
-            keyring = rotation.advance(keyring, duration_of(config.certificates.lifetime))
+            keyring = rotation.advance(keyring, config.certificates.lifetime)
         _save(effects, keyring)
         publish_snapshot_inputs(effects)
     for grant in (each for each in granted if each not in working_grants(effects.want.state)):
@@ -141,7 +140,7 @@ def _first_keyring(
     want: Desired, progress: Progress, kind: RotationKind, processes: Collection[str]
 ) -> Keyring:
     keyring, settings = want.state.keyring, want.config.certificates
-    lifetime, pending = duration_of(settings.lifetime), keyring.rotation
+    lifetime, pending = settings.lifetime, keyring.rotation
     if keyring.authorities_expire() <= now():
         if kind != "authorities":
             raise _expired("an authority has", "authorities")
@@ -165,7 +164,7 @@ def _first_keyring(
         return rotation.begin_tokens(keyring)
     if kind == "encryption":
         return rotation.begin_encryption(keyring)
-    return rotation.begin_authorities(keyring, lifetime, duration_of(settings.authority_lifetime))
+    return rotation.begin_authorities(keyring, lifetime, settings.authority_lifetime)
 
 
 def _covers(keyring: Keyring, processes: Collection[str]) -> bool:

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from typing import Self
 
+from lbforge.config.parse.fields import Value
 from lbforge.config.parse.problems import quote
 
 DOCKER_HUB = "docker.io"
@@ -40,12 +42,35 @@ class ImageName:
 
 
 @dataclass(frozen=True)
-class Location:
+class Location(Value):
     """A registry, or the repositories below one path in it."""
 
     host: str
     prefix: str = ""
     tls: bool = True
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if "@" in text:
+            raise ValueError("give the registry alone; its login goes in `user` and `password`")
+        scheme, _, rest = text.strip().rpartition("://")
+        first, _, path = rest.partition("/")
+        # The API's own root, as `docker login` and hosts.toml write it.
+        prefix = re.sub(r"^v[12](/|$)", "", path.strip("/"))
+        if not (
+            len(text) <= _LONGEST
+            and scheme in ("", "http", "https")
+            and (host := _host(first))
+            and re.fullmatch(f"({_PATH})?", prefix)
+        ):
+            raise ValueError(
+                f"{quote(text)} is not a registry such as registry.example.com:5000/team"
+            )
+        if not _is_host(first):
+            raise ValueError(
+                f"Docker takes {quote(first)} for a user of Docker Hub; add its domain or its port"
+            )
+        return cls(host, prefix, tls=scheme != "http")
 
     @property
     def api_host(self) -> str:
@@ -73,27 +98,6 @@ def image_name(text: str) -> ImageName:
         raise ValueError(f"{quote(text)} is not an image such as registry.example.com/name:tag")
     official = host == DOCKER_HUB and "/" not in found["path"]
     return ImageName(host, "library/" * official + found["path"], found["tag"], found["digest"])
-
-
-def location(text: str) -> Location:
-    if "@" in text:
-        raise ValueError("give the registry alone; its login goes in `user` and `password`")
-    scheme, _, rest = text.strip().rpartition("://")
-    first, _, path = rest.partition("/")
-    # The API's own root, as `docker login` and hosts.toml write it.
-    prefix = re.sub(r"^v[12](/|$)", "", path.strip("/"))
-    if not (
-        len(text) <= _LONGEST
-        and scheme in ("", "http", "https")
-        and (host := _host(first))
-        and re.fullmatch(f"({_PATH})?", prefix)
-    ):
-        raise ValueError(f"{quote(text)} is not a registry such as registry.example.com:5000/team")
-    if not _is_host(first):
-        raise ValueError(
-            f"Docker takes {quote(first)} for a user of Docker Hub; add its domain or its port"
-        )
-    return Location(host, prefix, tls=scheme != "http")
 
 
 def _is_host(first: str) -> bool:

@@ -6,12 +6,14 @@ The model describes settings once they are read. This widens that to what people
 import re
 from typing import Any
 
-from lbforge.config.meanings import meanings
+from pydantic.json_schema import GenerateJsonSchema
+
+from lbforge.config.descriptions import descriptions
 from lbforge.config.model import ClusterConfig
-from lbforge.config.parse.fields import Section, plain_word
-from lbforge.config.parse.keys import keys_of
-from lbforge.config.parse.references import FROM_ENV, FROM_FILE, referable_keys
-from lbforge.config.rke import keys as rke
+from lbforge.config.parse import rke_keys as rke
+from lbforge.config.parse.fields import Value, plain_word
+from lbforge.config.parse.references import FROM_ENV, FROM_FILE
+from lbforge.config.parse.section import Section, keys_of, referable_keys
 
 Schema = dict[str, Any]
 
@@ -32,10 +34,15 @@ _NUMBER = r"^\s*([-+]?[0-9_.]+([eE][-+]?[0-9]+)?)?\s*$"
 
 
 def json_schema() -> Schema:
-    model = ClusterConfig.model_json_schema()
+    model = ClusterConfig.model_json_schema(schema_generator=_Generator)
     writer = _Writer(model["$defs"])
     top = writer.section(ClusterConfig, model, "")
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **top, "$defs": writer.defs}
+
+
+class _Generator(GenerateJsonSchema):
+    def encode_default(self, dft: Any) -> Any:
+        return str(dft) if isinstance(dft, Value) else super().encode_default(dft)
 
 
 class _Writer:
@@ -50,7 +57,7 @@ class _Writer:
             forms = self._forms(field, inner, f"{path}.{name}".lstrip("."))
             if name in referable_keys(section):
                 forms.append({"$ref": "#/$defs/Reference"})
-            notes = {"description": text} if (text := meanings(section).get(name)) else {}
+            notes = {"description": text} if (text := descriptions(section).get(name)) else {}
             notes |= {"default": field["default"]} if "default" in field else {}
             properties[name] = {**notes, "anyOf": [*forms, _BLANK]}
         return {**schema, "properties": properties, "patternProperties": {"^x-": {}}}
@@ -99,7 +106,7 @@ def _any_spelling(choices: Any, *, several: bool = False) -> Schema:
         "[ _-]*".join(f"[{c}{c.upper()}]" if c.isalpha() else re.escape(c) for c in word)
         for word in (plain_word(str(choice)) for choice in choices)
     )
-    pattern = f"^[ ,]*(({spellings})[ ,]*)+$" if several else f"^ *({spellings}) *$"
+    pattern = f"^[ ,]*(({spellings})[ ,|]*)+$" if several else f"^ *({spellings}) *$"
     return {"type": "string", "pattern": pattern}
 
 

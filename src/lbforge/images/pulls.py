@@ -20,9 +20,9 @@ _AUTHORITIES, _OURS = "/etc/docker/certs.d", "lbforge.crt"
 def pull_as(host: Host, docker: Engine, source: Registry, reference: str) -> None:
     """The source's copy of the image, which the host then also knows as `reference`."""
     wanted = image_name(reference)
-    copy = source.location.holding(wanted)
+    copy = source.url.holding(wanted)
     if source.custom_ca:
-        _trust(host, docker, source.location.host, source.custom_ca)
+        _trust(host, docker, source.url.host, source.custom_ca)
     engine.pull_with(docker, copy, source.login)
     if copy != wanted:
         engine.tag(docker, str(copy), wanted)

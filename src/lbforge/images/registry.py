@@ -47,7 +47,7 @@ class Client:
     """For one thread. It goes through the workstation's own proxy, as downloads do."""
 
     def __init__(self, registry: Registry) -> None:
-        self._place, self._login = registry.location, registry.login
+        self._place, self._login = registry.url, registry.login
         self._authorization: str | None = None
         self._session = requests.Session()
         self._session.mount("https://", _Trusting(registry.custom_ca))

@@ -65,7 +65,7 @@ def fetch(
     for source in sources_of(registries, name):
         try:
             with Client(source) as client:
-                return _fetch(client, source.location.holding(name), arch, reference)
+                return _fetch(client, source.url.holding(name), arch, reference)
         except LbforgeError as error:
             failures.append(error)
     details = (failure.message for failure in failures)

@@ -5,14 +5,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from lbforge.config.model import Role
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 
 LARGEST_LIMIT = 50
 
 
-def resolve_limit(setting: str, hosts: int) -> int:
+def resolve_limit(setting: MaxUnavailable, hosts: int) -> int:
     """RKE's rule: a percentage rounds down, and the result is from 1 to 50."""
-    asked = int(setting[:-1]) * hosts // 100 if setting.endswith("%") else int(setting)
-    return max(1, min(asked, LARGEST_LIMIT))
+    return max(1, min(setting.of(hosts), LARGEST_LIMIT))
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Budget:
         return lines
 
 
-def make_budget(roles: Mapping[str, Collection[Role]], controlplane: str, worker: str) -> Budget:
+def make_budget(
+    roles: Mapping[str, Collection[Role]], controlplane: MaxUnavailable, worker: MaxUnavailable
+) -> Budget:
     count = Counter(role for held in roles.values() for role in held)
     limits = {Role.WORKER: resolve_limit(worker, count[Role.WORKER])}
     remarks = {}

@@ -37,8 +37,8 @@ def process(cluster: Cluster, member: Member) -> Process:
         files=_credentials(cluster, member) | _policies(cluster),
         seed_files=authorization.live_file(cluster),
         reload_signal="CONT",  # It watches that file, and SIGHUP would end it.
-        environment=service.extra_env,
-        binds=(audit.bind(cluster), *service.extra_binds),
+        environment=tuple(map(str, service.extra_env)),
+        binds=(audit.bind(cluster), *map(str, service.extra_binds)),
         stop_seconds=30,
     )
 
@@ -52,7 +52,7 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "permit-port-sharing": "true",
         "allow-privileged": "true",
         "profiling": "false",
-        "service-cluster-ip-range": services.kube_api.service_cluster_ip_range,
+        "service-cluster-ip-range": str(services.kube_api.service_cluster_ip_range),
         "service-node-port-range": services.kube_api.service_node_port_range,
         "tls-cert-file": f"{FILES}/server.crt",
         "tls-private-key-file": f"{FILES}/server.key",

@@ -6,7 +6,7 @@ from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.backup.s3 import Bucket
 from lbforge.config.model import ClusterConfig, Role
-from lbforge.config.sections.backup import KEY, S3BackupConfig
+from lbforge.config.sections.services.backup import KEY, S3BackupConfig
 from lbforge.pki.certificates import Subject
 from lbforge.services import etcd
 from lbforge.services.cluster import Cluster, Member

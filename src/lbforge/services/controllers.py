@@ -18,8 +18,8 @@ def controller_manager(cluster: Cluster, member: Member) -> Process:
     service, keyring = cluster.config.services.kube_controller, cluster.keyring
     flags = {
         "allocate-node-cidrs": "true",
-        "cluster-cidr": service.cluster_cidr,
-        "service-cluster-ip-range": service.service_cluster_ip_range,
+        "cluster-cidr": str(service.cluster_cidr),
+        "service-cluster-ip-range": str(service.service_cluster_ip_range),
         "root-ca-file": f"{FILES}/ca.crt",
         "service-account-private-key-file": f"{FILES}/service-account.key",
         "use-service-account-credentials": "true",
@@ -83,8 +83,8 @@ def _elected(
             **pair_files("server", serving_pair(cluster, member, name)),
             **files,
         },
-        environment=service.extra_env,
-        binds=service.extra_binds,
+        environment=tuple(map(str, service.extra_env)),
+        binds=tuple(map(str, service.extra_binds)),
     )
 
 

@@ -56,7 +56,7 @@ def external_credentials(config: ClusterConfig) -> tuple[str, KeyPair]:
     """The authority, and the API servers' certificate."""
     service = config.services.etcd
     key = service.key.get_secret_value() if service.key else ""
-    return service.ca_cert or "", KeyPair(service.cert or "", key)
+    return str(service.ca_cert or ""), KeyPair(str(service.cert or ""), key)
 
 
 def client_files(cluster: Cluster, subject: Subject) -> dict[str, File]:
@@ -120,8 +120,8 @@ def process(cluster: Cluster, member: Member) -> Process:
             trusted: File(cluster.keyring.issuers("etcd")),
             **pair_files("member", cluster.keyring.issue(subject, "etcd")),
         },
-        environment=(*ETCDCTL_ENVIRONMENT, *service.extra_env),
-        binds=(f"{cluster.paths.etcd}:{DATA}", *service.extra_binds),
+        environment=(*ETCDCTL_ENVIRONMENT, *map(str, service.extra_env)),
+        binds=(f"{cluster.paths.etcd}:{DATA}", *map(str, service.extra_binds)),
         stop_seconds=30,
     )
 

@@ -16,7 +16,7 @@ def process(cluster: Cluster, member: Member) -> Process:
     flags = {
         "kubeconfig": f"{FILES}/kubeconfig",
         "hostname-override": member.name,
-        "cluster-cidr": cluster.config.services.kube_controller.cluster_cidr,
+        "cluster-cidr": str(cluster.config.services.kube_controller.cluster_cidr),
         "proxy-mode": "iptables",
     }
     if not member.traits.conntrack_tunable:
@@ -30,8 +30,8 @@ def process(cluster: Cluster, member: Member) -> Process:
         ports=(HEALTH_PORT, METRICS_PORT),
         setting="services.kubeproxy",
         files={"kubeconfig": local_kubeconfig(cluster, Subject(member.name, "system:kube-proxy"))},
-        environment=(member.iptables_path, *service.extra_env),
-        binds=(*member.netfilter_binds, *service.extra_binds),
+        environment=(member.iptables_path, *map(str, service.extra_env)),
+        binds=(*member.netfilter_binds, *map(str, service.extra_binds)),
         privileged=True,
     )
 

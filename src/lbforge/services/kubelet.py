@@ -83,7 +83,7 @@ def process(cluster: Cluster, member: Member) -> Process:
                 "kubeconfig": local_kubeconfig(cluster, client),
                 **pair_files("server", cluster.keyring.issue(server)),
             },
-            environment=service.extra_env,
+            environment=tuple(map(str, service.extra_env)),
             # extra_binds has nothing to add: the kubelet sees all of the host's paths.
             binds=(f"{cluster.paths.files}:{ALL_FILES}:ro",),
         )
@@ -133,7 +133,7 @@ def _configuration(cluster: Cluster, member: Member) -> dict[str, object]:
         "tlsPrivateKeyFile": f"{_FILES}/server.key",
         "containerRuntimeEndpoint": f"unix://{containerd.SOCKET}",
         "cgroupDriver": member.traits.cgroup_driver,
-        "clusterDNS": [service.cluster_dns_server],
+        "clusterDNS": [str(service.cluster_dns_server)],
         "clusterDomain": service.cluster_domain,
         "resolvConf": member.traits.resolv_conf,
         "failSwapOn": service.fail_swap_on,

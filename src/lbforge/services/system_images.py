@@ -58,8 +58,8 @@ def own_images(config: ClusterConfig, by_kind: Mapping[str, str]) -> set[str]:
 def pod_images(config: ClusterConfig) -> dict[str, str]:
     """Those that lbforge's pods use and that it does not build, each with where it comes from."""
     coredns = config.system_images.coredns if config.dns.provider == "coredns" else None
-    images = {image: image for image in (config.pause_image, coredns) if image}
+    images = {str(image): str(image) for image in (config.pause_image, coredns) if image}
     if config.monitoring.provider == metrics_server.NAME:
         origin = config.system_images.metrics_server or metrics_server.IMAGE
-        images[metrics_server.image(config)] = origin
+        images[metrics_server.image(config)] = str(origin)
     return images

@@ -3,7 +3,6 @@
 from lbforge.balancer.forwarding import RULES_TABLE
 from lbforge.config.model import Role
 from lbforge.config.paths import RUNTIME
-from lbforge.config.sections.load_balancer import span_of
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.process import FILES, Probe, Process, script_file
@@ -64,7 +63,7 @@ def _planner_settings(cluster: Cluster) -> dict[str, object]:
         "pools": [
             {
                 "name": pool.name,
-                "spans": [[str(end) for end in span_of(text)] for text in pool.addresses],
+                "spans": [[str(each.first), str(each.last)] for each in pool.addresses],
                 "auto_assign": pool.auto_assign,
             }
             for pool in wanted.pools

@@ -11,7 +11,6 @@ from pydantic import AfterValidator, with_config
 
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.config.releases import Versions
-from lbforge.config.sections.certificates import duration_of
 from lbforge.config.sections.endpoint import Provider
 from lbforge.pki.admissions import Admissions
 from lbforge.pki.certificates import check_pair
@@ -153,8 +152,8 @@ def fixed_settings(config: ClusterConfig) -> dict[str, str]:
     """The settings that a live cluster cannot change, by their key in the cluster file."""
     services = config.services
     return {
-        "services.kube-controller.cluster_cidr": services.kube_controller.cluster_cidr,
-        "services.kube-api.service_cluster_ip_range": services.kube_api.service_cluster_ip_range,
+        "services.kube-controller.cluster_cidr": str(config.pod_ranges),
+        "services.kube-api.service_cluster_ip_range": str(config.service_ranges),
         "services.kubelet.cluster_domain": services.kubelet.cluster_domain,
         "prefix_path": config.prefix_path,
         **({ETCD_PATH: services.etcd.path} if services.etcd.path else {}),
@@ -167,7 +166,7 @@ def new_state(config: ClusterConfig, software: Software) -> State:
         fixed=fixed_settings(config),
         software=software,
         keyring=new_keyring(
-            duration_of(config.certificates.lifetime),
-            duration_of(config.certificates.authority_lifetime),
+            config.certificates.lifetime,
+            config.certificates.authority_lifetime,
         ),
     )

@@ -5,6 +5,7 @@ import pytest
 
 from lbforge.cluster.desired.strategy import Strategy
 from lbforge.commands.node import drain_host, uncordon_host
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import ApiError
 from tests.unit.commands.world import NEW
@@ -90,7 +91,11 @@ def test_ctrl_c_during_a_drain_lifts_the_cordon(world):
 
 def test_an_administrators_cordon_outlives_a_rollout_and_the_next_run(world):
     world.api.set_node("w1", CORDON)
-    world.run("upgrade", Strategy(max_unavailable_worker="2"), kubernetes_version=NEW)
+    world.run(
+        "upgrade",
+        Strategy(max_unavailable_worker=MaxUnavailable.parse("2")),
+        kubernetes_version=NEW,
+    )
     world.run()
     with pytest.raises(RefusedError, match="someone else"):
         uncordon_host(world.config, "w1", world, world)

@@ -11,6 +11,7 @@ from lbforge.cli.reports.cluster import plan_report
 from lbforge.cluster.desired.strategy import Strategy
 from lbforge.cluster.lock import LOCK_NAME
 from lbforge.config.paths import state_path
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import LbforgeError, RefusedError
 from tests.unit.commands.fake_hosts import as_host
 from tests.unit.commands.test_recovery import assert_settled, killed_at
@@ -321,7 +322,7 @@ def test_workers_leave_within_the_budget(running, limit):
     world, out = running(roles(1, 5)), []
     world.edit(roles(1, 1))
     world.hook = lambda *_: out.append(len(world.api.cordoned()))
-    world.run(strategy=Strategy(max_unavailable_worker=str(limit)), yes=True)
+    world.run(strategy=Strategy(max_unavailable_worker=MaxUnavailable.parse(str(limit))), yes=True)
     assert 1 <= max(out) <= limit
     assert_matches(world)
 

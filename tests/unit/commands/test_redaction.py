@@ -12,8 +12,8 @@ from lbforge.commands.support import views
 from lbforge.commands.support.redaction import Redactor
 from lbforge.commands.support.secrets import known_secrets
 from lbforge.commands.support.sieve import Sieve
-from lbforge.config.parse.fields import Section
-from lbforge.config.sections.addons import read_addons
+from lbforge.config.addons import read_addons
+from lbforge.config.parse.section import Section
 from lbforge.pki.encryption import Encryption
 from lbforge.pki.keyring import Issuance, now
 from lbforge.plan.masking import masked_argument, masked_text

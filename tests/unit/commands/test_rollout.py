@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 from lbforge.cluster.desired.strategy import Strategy
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.errors import HostError
 from lbforge.kube.client import ApiUnavailableError
@@ -118,7 +119,9 @@ def test_a_bystander_dying_slows_the_rollout_down(running):
 
     world.hook = hook
     with pytest.raises(LbforgeError, match="skipped w5"):
-        world.restart("kube-proxy", ["w1", "w2", "w3", "w4"], max_unavailable_worker="2")
+        world.restart(
+            "kube-proxy", ["w1", "w2", "w3", "w4"], max_unavailable_worker=MaxUnavailable.parse("2")
+        )
     assert (peers["w3"], peers["w4"]) == (set(), set())
 
 
@@ -161,7 +164,9 @@ def test_hosts_that_fail_together_end_the_run_with_no_cordon_left(running):
 
     world.hook = hook
     with pytest.raises(LbforgeError, match="2 failures"):
-        world.restart("kube-proxy", ["w1", "w2", "w3"], max_unavailable_worker="2")
+        world.restart(
+            "kube-proxy", ["w1", "w2", "w3"], max_unavailable_worker=MaxUnavailable.parse("2")
+        )
     assert (sorted(world.hosts_that("cordon")), world.api.cordoned()) == (["w1", "w2"], set())
 
 
@@ -177,7 +182,9 @@ def test_a_peer_that_is_not_ready_during_its_own_turn_is_no_failure(running):
             third_started.set()
 
     world.hook = hook
-    outcome = world.restart("kubelet", ["w1", "w2", "w3"], max_unavailable_worker="2")
+    outcome = world.restart(
+        "kubelet", ["w1", "w2", "w3"], max_unavailable_worker=MaxUnavailable.parse("2")
+    )
     assert {change.host for change in outcome.changes} == {"w1", "w2", "w3"}
 
 
@@ -194,7 +201,11 @@ def test_a_dead_worker_spends_one_unit_and_is_named(running):
     world = running()
     world.machines["w2"].powered = False
     with pytest.raises(LbforgeError, match="skipped w2") as error:
-        world.run("upgrade", Strategy(max_unavailable_worker="2"), kubernetes_version=NEW)
+        world.run(
+            "upgrade",
+            Strategy(max_unavailable_worker=MaxUnavailable.parse("2")),
+            kubernetes_version=NEW,
+        )
     assert (error.value.exit_code, world.machines["w1"].version("kubelet")) == (1, NEW)
 
 
@@ -209,13 +220,15 @@ def test_no_minor_changes_while_a_host_could_be_left_behind(running, change, rol
     world = running(roles(5, 0))
     world.machines["cp5"].powered = False
     with pytest.raises(RefusedError, match=f"every {role} host"):
-        world.run("upgrade", Strategy(max_unavailable_controlplane="2"), **change)
+        world.run(
+            "upgrade", Strategy(max_unavailable_controlplane=MaxUnavailable.parse("2")), **change
+        )
 
 
 @pytest.mark.parametrize(("members", "warning"), [(1, "outage"), (3, "keeps its quorum")])
 def test_an_outage_or_a_lowered_limit_is_announced(running, members, warning):
     world = running(roles(members, 0))
-    world.restart("etcd", max_unavailable_controlplane="3")
+    world.restart("etcd", max_unavailable_controlplane=MaxUnavailable.parse("3"))
     assert any(warning in line for line in world.warnings)
 
 

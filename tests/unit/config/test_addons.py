@@ -4,8 +4,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from lbforge.config.addons import read_addons
 from lbforge.config.parse.download import download
-from lbforge.config.sections.addons import read_addons
 from lbforge.errors import InputError
 
 

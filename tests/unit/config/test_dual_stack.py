@@ -19,10 +19,13 @@ services:
 def test_both_ranges_are_read_in_one_spelling_and_ipv4_stays_primary(load):
     config = load(ranges("10.42.0.0/16, FD00:0042:0::/56", "10.96.0.0/12,fd00:43::/108"))
     assert config.dual_stack
-    assert config.services.kube_controller.cluster_cidr == PODS
-    assert config.services.kube_controller.service_cluster_ip_range == "10.96.0.0/12,fd00:43::/108"
+    assert str(config.services.kube_controller.cluster_cidr) == PODS
+    assert (
+        str(config.services.kube_controller.service_cluster_ip_range)
+        == "10.96.0.0/12,fd00:43::/108"
+    )
     assert list(map(str, config.pod_ranges.all)) == PODS.split(",")
-    assert config.services.kubelet.cluster_dns_server == "10.96.0.10"
+    assert str(config.services.kubelet.cluster_dns_server) == "10.96.0.10"
     assert not load("").dual_stack
 
 

@@ -2,7 +2,7 @@ import pytest
 import yaml
 
 from lbforge.config.parse.problems import key_text
-from lbforge.config.rke.keys import UNHONOURED
+from lbforge.config.parse.rke_keys import UNHONOURED
 from lbforge.errors import InputError
 from tests.unit.config.rke_keys import ALL_KEYS, file_with, leaves, something_like
 

@@ -1,3 +1,5 @@
+from datetime import timedelta
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import pytest
@@ -38,6 +40,53 @@ def test_every_error_comes_at_once_in_line_order(errors):
         "cluster.yml:8: nodes[1].port: must be at most 65535",
         "cluster.yml:9: nodes[1].port: this key is already set on line 8",
     ]
+
+
+def test_checks_go_on_beside_invalid_keys_items_and_entries(errors):
+    found = errors(
+        "services:\n"
+        "  kube-api:\n"
+        "    always_pull_images: maybe\n"
+        "    extra_args:\n"
+        "      a=b: c\n"
+        "      --authorization_config: x\n"
+        "    extra_binds:\n"
+        "    - data\n"
+        "    - /a:/d\n"
+        "    - /b:/d\n"
+        "nodes:\n"
+        "- a\n"
+        "- {address: b, port: x, role: etcd}\n"
+        "- {address: b, role: etcd}\n"
+    )
+    assert [error.split(": ")[:2] for error in found] == [
+        ["cluster.yml:3", "services.kube-api.always_pull_images"],
+        ["cluster.yml:5", "services.kube-api.extra_args.a..."],
+        ["cluster.yml:6", "services.kube-api.extra_args.--authorization_config"],
+        ["cluster.yml:8", "services.kube-api.extra_binds[0]"],
+        ["cluster.yml:10", "services.kube-api.extra_binds[2]"],
+        ["cluster.yml:12", "nodes[0]"],
+        ["cluster.yml:13", "nodes[1].port"],
+        ["cluster.yml:14", "nodes[2].address"],
+    ]
+
+
+def test_fields_hold_parsed_values_and_dump_as_text(load):
+    config = load(
+        "certificates: {lifetime: 036 h}\nupgrade_strategy: {max_unavailable_worker: 25 %}\n"
+        + service("etcd", "extra_binds: ['/a:/b/:ro,z'], extra_env: [A=b=c]")
+    )
+    (bind,), (variable,) = config.services.etcd.extra_binds, config.services.etcd.extra_env
+    assert config.certificates.lifetime == timedelta(hours=36)
+    assert config.upgrade_strategy.max_unavailable_worker.of(10) == 2
+    assert config.pod_ranges.ipv4 == IPv4Network("10.42.0.0/16")
+    assert (bind.target, bind.options, variable.value) == ("/b/", ("ro", "z"), "b=c")
+    dumped = config.model_dump(exclude={"nodes"}, exclude_defaults=True)
+    assert dumped == {
+        "certificates": {"lifetime": "36h"},
+        "upgrade_strategy": {"max_unavailable_worker": "25%"},
+        "services": {"etcd": {"extra_binds": ("/a:/b/:ro,z",), "extra_env": ("A=b=c",)}},
+    }
 
 
 @pytest.mark.parametrize(
@@ -143,9 +192,9 @@ def test_ssh_settings_are_inherited_unless_a_host_has_its_own_key(load):
 @pytest.mark.parametrize("name", ["kube-api", "kube-controller"])
 def test_either_service_range_key_sets_both_and_the_dns_server(load, name):
     services = load(service(name, "service_cluster_ip_range: 10.96.0.0/12")).services
-    assert services.kube_api.service_cluster_ip_range == "10.96.0.0/12"
-    assert services.kube_controller.service_cluster_ip_range == "10.96.0.0/12"
-    assert services.kubelet.cluster_dns_server == "10.96.0.10"
+    assert str(services.kube_api.service_cluster_ip_range) == "10.96.0.0/12"
+    assert str(services.kube_controller.service_cluster_ip_range) == "10.96.0.0/12"
+    assert str(services.kubelet.cluster_dns_server) == "10.96.0.10"
 
 
 def test_a_flag_that_agrees_with_its_key_is_allowed(load):

@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.config.sections.load_balancer import span_of
+from lbforge.config.sections.load_balancer import AddressRange
 
 
 def pools(*addresses):
@@ -18,13 +18,15 @@ def pools(*addresses):
         ("2001:DB8::10/126", "2001:db8::10", "2001:db8::13"),
     ],
 )
-def test_spans(text, first, last):
-    assert tuple(map(str, span_of(text))) == (first, last)
+def test_address_ranges(text, first, last):
+    parsed = AddressRange.parse(text)
+    assert (str(parsed.first), str(parsed.last)) == (first, last)
+    assert AddressRange.parse(str(parsed)) == parsed
 
 
 def test_addresses_may_be_one_line(load):
-    (pool,) = load(pools("192.0.2.7 - 192.0.2.9, 2001:db8::/64")).load_balancer.pools
-    assert pool.addresses == ("192.0.2.7-192.0.2.9", "2001:db8::/64")
+    (pool,) = load(pools("192.0.2.7 - 192.0.2.9, 2001:db8::7")).load_balancer.pools
+    assert list(map(str, pool.addresses)) == ["192.0.2.7-192.0.2.9", "2001:db8::7"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lbforge.config.image_names import image_name, location
+from lbforge.config.image_names import Location, image_name
 
 DIGEST = "sha256:" + "a" * 64
 
@@ -32,7 +32,7 @@ def test_image_names_are_read_as_docker_reads_them(written, in_full):
     ],
 )
 def test_a_registrys_url_has_one_normal_form(written, normal):
-    assert str(location(written)) == str(location(normal)) == normal
+    assert str(Location.parse(written)) == str(Location.parse(normal)) == normal
 
 
 def test_rkes_blanks_read_as_defaults(load):
@@ -42,7 +42,7 @@ def test_rkes_blanks_read_as_defaults(load):
         'system_images: {etcd: "", kubernetes: "", nginx_proxy: "", calico_node: ""}'
     )
     (hub,) = config.private_registries
-    assert (hub.url, hub.login) == ("docker.io", ("u", "p"))
+    assert (str(hub.url), hub.login) == ("docker.io", ("u", "p"))
     assert config.system_images == load("").system_images
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lbforge.config.rke.keys import OPTIONAL, UNHONOURED
+from lbforge.config.parse.rke_keys import UNHONOURED
 
 ALL_KEYS = """
 nodes:
@@ -51,7 +51,7 @@ def test_ranchers_version_suffix_is_dropped(load):
         f"{parent}.{name}".lstrip(".")
         for parent, names in UNHONOURED.items()
         for name in names
-        if not parent.startswith("nodes")
+        if not parent.startswith(("nodes", "private_registries"))
     ],
 )
 def test_a_setting_that_is_not_honoured_is_named(errors, key):
@@ -67,7 +67,21 @@ def test_networks_that_enforce_policy_are_refused_with_both_choices(errors, plug
     assert all(word in error for word in ("NetworkPolicy", "`builtin`", "`none`"))
 
 
-@pytest.mark.parametrize("key", OPTIONAL)
+SWITCHED_OFF = """
+    private_registries system_images authentication.strategy authentication.webhook dns.reversecidrs
+    dns.stubdomains dns.node_selector dns.tolerations monitoring.provider monitoring.options
+    monitoring.node_selector monitoring.replicas monitoring.tolerations
+    monitoring.metrics_server_priority_class_name services.etcd.external_urls services.etcd.ca_cert
+    services.etcd.cert services.etcd.key services.etcd.path
+    services.kube-api.admission_configuration services.kube-api.event_rate_limit
+    services.kube-api.pod_security_configuration services.kube-api.audit_log.configuration.path
+    services.kube-api.audit_log.configuration.format
+    services.kube-api.audit_log.configuration.policy
+    services.kube-api.secrets_encryption_config.custom_config services.kubelet.infra_container_image
+"""
+
+
+@pytest.mark.parametrize("key", SWITCHED_OFF.split())
 def test_a_switched_off_key_is_unset(load, key):
     text = "false"
     for part in reversed(key.split(".")):

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from lbforge.cli.main import app
 from lbforge.config.loader import MAX_BYTES, load_config, parse_config
 from lbforge.config.model import ClusterConfig
-from lbforge.config.parse.keys import keys_of
+from lbforge.config.parse.section import keys_of
 from lbforge.errors import InputError
 from tests.unit.config.conftest import ONE_NODE
 
@@ -33,9 +33,10 @@ services:
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_a_file_keeps_its_meaning(tmp_path, encoding, newline):
-    (path := tmp_path / "c.yml").write_bytes(FILE.replace("\n", newline).encode(encoding))
+    text = "\ufeff" * (encoding == "utf-16-be") + FILE.replace("\n", newline)
+    (path := tmp_path / "c.yml").write_bytes(text.encode(encoding))
     config = load_config(path)
     assert [(node.name, node.port, node.role) for node in config.nodes] == [
         ("cp1.example.com", 2222, ("controlplane", "etcd")),
@@ -63,6 +64,7 @@ REFUSED = {
     "c.yml:2: a tab": b"nodes:\n\t- a\n",
     "c.yml:2: this is not UTF-8": b"a: 1\n# caf\xe9\n",
     "c.yml:2: a control character": b"a: 1\nb: \x1b\n",
+    "(?s)c.yml:1: a control character.*as UTF-8": FILE.encode("utf-32"),
     "c.yml:3: a second YAML document": b"a: 1\n---\nb: 2\n",
     "c.yml:1: expected a mapping": b"- a\n",
     "template": b"a: {{ name }}\n",

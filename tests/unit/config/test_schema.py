@@ -34,6 +34,7 @@ def complaints():
         "authorization: {mode: rbac}\nauthentication: {strategy: x509, sans: a.example.com}",
         "services: {etcd: {extra_args_array: {a: 1, b: [1, x]}, extra_env: A=b}}",
         "upgrade_strategy: {max_unavailable_worker: 2, drain: no}",
+        "authentication: {strategy: x509|webhook, webhook: {config_file: 'clusters: [a]'}}",
     ],
 )
 def test_what_the_loader_takes_is_valid(load, complaints, text):

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from enum import Enum
+from ipaddress import IPv4Address
 from typing import Literal, get_args, get_origin
 
-from lbforge.config.meanings import meanings
+from lbforge.config.descriptions import descriptions
 from lbforge.config.model import ClusterConfig, Service, Services, SshTarget
-from lbforge.config.parse.keys import keys_of
-from lbforge.config.parse.references import models_in, referable_keys
-from lbforge.config.rke.keys import UNHONOURED
+from lbforge.config.parse.fields import Value
+from lbforge.config.parse.rke_keys import UNHONOURED
+from lbforge.config.parse.section import keys_of, models_in, referable_keys
 from tests.unit.docs.manual import table
 
 HEADER = ("Key", "Default", "Meaning")
@@ -40,7 +41,7 @@ def rows_of(section, prefix=""):
             continue
         key = field.alias or name
         inner = keys_of(section)[key]
-        if meaning := meanings(section).get(key):
+        if meaning := descriptions(section).get(key):
             if choices := [f"`{choice}`" for choice in choices_in(field.annotation)]:
                 meaning += f" Choices: {', '.join(choices)}."
             yield f"{prefix}{key}", default_of(field), meaning
@@ -57,7 +58,7 @@ def default_of(field):
             return "required"
         case bool(switch):
             return f"`{str(switch).lower()}`"
-        case str() | int() | float() if field.default != "":
+        case str() | int() | float() | Value() | IPv4Address() if field.default != "":
             return f"`{field.default}`"
     return ""
 

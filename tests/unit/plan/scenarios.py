@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from lbforge.config.model import Role
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.plan.budget import make_budget
 
 
@@ -13,7 +14,9 @@ class Scenario:
     worker: str
 
     def budget(self):
-        return make_budget(self.roles, self.controlplane, self.worker)
+        return make_budget(
+            self.roles, MaxUnavailable.parse(self.controlplane), MaxUnavailable.parse(self.worker)
+        )
 
     def allows(self, host, unavailable):
         for role in self.roles[host]:

@@ -1,6 +1,7 @@
 import pytest
 
 from lbforge.config.model import Role
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.plan.budget import make_budget, resolve_limit
 
 ETCD, CONTROLPLANE, WORKER = Role.ETCD, Role.CONTROLPLANE, Role.WORKER
@@ -25,7 +26,7 @@ ETCD, CONTROLPLANE, WORKER = Role.ETCD, Role.CONTROLPLANE, Role.WORKER
     ],
 )
 def test_limits_round_as_rke_does(setting, hosts, limit):
-    assert resolve_limit(setting, hosts) == limit
+    assert resolve_limit(MaxUnavailable.parse(setting), hosts) == limit
 
 
 @pytest.mark.parametrize(
@@ -43,18 +44,29 @@ def test_limits_round_as_rke_does(setting, hosts, limit):
     ],
 )
 def test_no_flag_costs_the_quorum_or_the_last_api_server(role, hosts, limit, remark):
-    budget = make_budget({f"h{n}": [role] for n in range(hosts)}, "100%", "100%")
+    budget = make_budget(
+        {f"h{n}": [role] for n in range(hosts)},
+        MaxUnavailable.parse("100%"),
+        MaxUnavailable.parse("100%"),
+    )
     assert budget.limits[role] == limit
     assert remark in budget.remarks[role]
 
 
 def test_a_limit_that_is_granted_needs_no_remark():
-    assert make_budget({name: [ETCD, CONTROLPLANE] for name in "abc"}, "1", "1").remarks == {}
+    assert (
+        make_budget(
+            {name: [ETCD, CONTROLPLANE] for name in "abc"},
+            MaxUnavailable.parse("1"),
+            MaxUnavailable.parse("1"),
+        ).remarks
+        == {}
+    )
 
 
 def test_a_host_is_charged_to_each_of_its_roles_and_to_no_other():
     hosts = {"a": list(Role), "b": [ETCD], "c": [ETCD, CONTROLPLANE], "w": [WORKER]}
-    budget = make_budget(hosts, "1", "1")
+    budget = make_budget(hosts, MaxUnavailable.parse("1"), MaxUnavailable.parse("1"))
     assert budget.exceeded("w", {"a"}) == [WORKER]
     assert budget.exceeded("c", {"a"}) == [ETCD, CONTROLPLANE]
     assert budget.exceeded("w", {"b", "c"}) == []
@@ -62,7 +74,11 @@ def test_a_host_is_charged_to_each_of_its_roles_and_to_no_other():
 
 
 def test_a_shortfall_shows_the_sum():
-    budget = make_budget({"cp": [ETCD], **{name: [WORKER] for name in "abc"}}, "1", "2")
+    budget = make_budget(
+        {"cp": [ETCD], **{name: [WORKER] for name in "abc"}},
+        MaxUnavailable.parse("1"),
+        MaxUnavailable.parse("2"),
+    )
     out = {"b": "cordoned", "a": "NotReady", "cp": "unreachable"}
     assert budget.shortfall("c", out) == [
         "worker: a (NotReady) + b (cordoned) + c = 3, over the limit of 2"

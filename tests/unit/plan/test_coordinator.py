@@ -2,6 +2,7 @@ import random
 from collections import Counter
 
 from lbforge.config.model import Role
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.plan.budget import make_budget
 from lbforge.plan.coordinator import Coordinator, batches
 from tests.unit.plan.scenarios import random_scenario
@@ -62,7 +63,11 @@ def test_the_budget_always_holds_is_always_used_and_the_wave_always_ends():
 
 def workers(count, limit, due=None, **options):
     names = [f"w{n}" for n in range(1, count + 1)]
-    budget = make_budget({name: [Role.WORKER] for name in names}, "1", limit)
+    budget = make_budget(
+        {name: [Role.WORKER] for name in names},
+        MaxUnavailable.parse("1"),
+        MaxUnavailable.parse(limit),
+    )
     return Coordinator(budget, due or names, **options)
 
 

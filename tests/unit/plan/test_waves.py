@@ -1,3 +1,4 @@
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.plan.budget import make_budget
 from lbforge.plan.coordinator import batches
 from lbforge.plan.diff import Action, Change
@@ -6,7 +7,11 @@ from lbforge.plan.waves import plan_waves
 from tests.unit.plan.clusters import make_cluster, roles
 
 PLANS = plan_hosts(make_cluster(roles(5, 2)))
-BUDGET = make_budget({name: plan.member.node.role for name, plan in PLANS.items()}, "2", "2")
+BUDGET = make_budget(
+    {name: plan.member.node.role for name, plan in PLANS.items()},
+    MaxUnavailable.parse("2"),
+    MaxUnavailable.parse("2"),
+)
 
 
 def change(host, process, action=Action.REPLACE, running=True):

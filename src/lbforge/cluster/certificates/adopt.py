@@ -9,7 +9,6 @@ from lbforge.cluster.connection import Session
 from lbforge.cluster.desired.state import describe_cluster
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import certificates_path
-from lbforge.config.sections.certificates import duration_of
 from lbforge.errors import InputError, RefusedError
 from lbforge.pki.keyring import AUTHORITIES, Keyring, Rotation, now, slot_of
 from lbforge.pki.pem import certificates_in
@@ -74,7 +73,7 @@ def _loaded(
     session: Session, directory: CertDirectory, before: Keyring, needed: Sequence[Identity]
 ) -> Keyring:
     if replace(before, supplied={}).first_expiry() <= now():
-        before = reissued(before, duration_of(session.config.certificates.lifetime))
+        before = reissued(before, session.config.certificates.lifetime)
     if not before.custom:
         before = replace(rolled_out(before), other_authorities={}, bridge="")
     keyring = load_keyring(directory, before, needed)

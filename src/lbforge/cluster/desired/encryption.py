@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from lbforge.config.model import ClusterConfig
-from lbforge.config.sections.encryption import encrypts
+from lbforge.config.sections.services.encryption import encrypts
 from lbforge.errors import RefusedError
 from lbforge.pki.encryption import KEYRING, Encryption, Scheme, UnsafeChangeError
 from lbforge.plan.container import previous_name

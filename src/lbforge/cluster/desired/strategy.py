@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.kube.drain import DrainRules
 from lbforge.plan.budget import Budget, make_budget
 
@@ -12,8 +13,8 @@ from lbforge.plan.budget import Budget, make_budget
 class Strategy:
     """None leaves the choice to `upgrade_strategy`."""
 
-    max_unavailable_controlplane: str | None = None
-    max_unavailable_worker: str | None = None
+    max_unavailable_controlplane: MaxUnavailable | None = None
+    max_unavailable_worker: MaxUnavailable | None = None
     drain: bool | None = None
 
     def budget(self, config: ClusterConfig, roles: Mapping[str, Collection[Role]]) -> Budget:

@@ -16,8 +16,8 @@ from lbforge.commands.etcd.opening import Source, opened
 from lbforge.commands.etcd.restored_state import base_state, begin_restore
 from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
+from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig, Role
-from lbforge.config.sections.addons import read_addons
 from lbforge.engine.effects import effects_of
 from lbforge.engine.erase import remove_leftovers
 from lbforge.engine.runner import Phases, run

@@ -21,7 +21,6 @@ from lbforge.commands.etcd.restored_trust import with_present_trust, without_acc
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import state_path
 from lbforge.config.releases import Versions, numbers
-from lbforge.config.sections.certificates import duration_of
 from lbforge.engine.etcd.snapshot_inputs import series_after_restore
 from lbforge.errors import RefusedError
 from lbforge.phases.restore.snapshot import Snapshot
@@ -142,7 +141,7 @@ def begin_restore(
     # By the clock too, to outrank the copy on a host that is left behind and comes back.
     generation = max(base.generation, copy.generation if copy else 0, int(time.time()))
     settings = session.config.certificates
-    lifetimes = map(duration_of, (settings.lifetime, settings.authority_lifetime))
+    lifetimes = settings.lifetime, settings.authority_lifetime
     # An old archive's certificates may have expired.
     if not base.keyring.needs_its_owner():
         base = replace(base, keyring=renewed(base.keyring, *lifetimes))

@@ -19,8 +19,8 @@ from lbforge.commands.support import harmless, views
 from lbforge.commands.support.bundle import Bundle
 from lbforge.commands.support.secrets import known_secrets
 from lbforge.commands.support.sieve import Sieve
+from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
-from lbforge.config.sections.addons import read_addons
 from lbforge.engine.runner import Plan
 from lbforge.errors import InputError, LbforgeError
 from lbforge.hosts.docker import containers

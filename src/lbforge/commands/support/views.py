@@ -1,6 +1,7 @@
 """Each document of a support bundle, as far as it is harmless."""
 
 from collections.abc import Mapping, Sequence
+from ipaddress import IPv4Address
 from typing import Any
 
 from pydantic import BaseModel, SecretBytes, SecretStr
@@ -9,6 +10,7 @@ from lbforge.cluster.desired.state import imagine_cluster
 from lbforge.commands.support import harmless
 from lbforge.commands.support.sieve import Sieve
 from lbforge.config.model import ClusterConfig, Service
+from lbforge.config.parse.fields import Value
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import Object
 from lbforge.plan.hosts import plan_hosts
@@ -55,7 +57,9 @@ def _setting(sieve: Sieve, value: Any, path: tuple[str, ...]) -> Any:
     if isinstance(value, SecretStr | SecretBytes) or dotted == "addons":
         return MASK
     if name == "extra_env":
-        return sieve.environment(value)
+        return sieve.environment(map(str, value))
+    if isinstance(value, Value | IPv4Address):
+        value = str(value)
     if name in _LABEL_MAPS:
         return sieve.by_name(value, harmless.LABELS)
     if name in _FLAG_MAPS:

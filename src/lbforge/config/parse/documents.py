@@ -5,12 +5,13 @@ key win silently, and recurses in C on deep nesting.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import yaml
 
+from lbforge.config.parse.text import SAVE_AS_UTF8
 from lbforge.errors import InputError
 
 # The way from the top of a document to a value: ("nodes", 0, "address").
@@ -24,6 +25,17 @@ _LINES_SEARCHED = 10_000
 
 Parser = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|timestamp)")
+
+# Dates and 12:30 stay text.
+_BOOLEANS = {
+    spelling: value
+    for words, value in (("y yes true on", True), ("n no false off", False))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+_OCTAL = re.compile(r"[-+]?0[0-7]{1,30}")
+_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,30}|0b[01]{1,64})")
+_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,30}(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 
 
 class Mapping(dict[str, Any]):
@@ -40,6 +52,12 @@ class Sequence(list[Any]):
     lines: list[int]
 
 
+class Quoted(str):
+    """Text that is no number or boolean, whatever it looks like."""
+
+    __slots__ = ()
+
+
 @dataclass
 class Document:
     line: int
@@ -48,34 +66,47 @@ class Document:
     repeated_keys: list[tuple[Key, int, int]] = field(default_factory=list)
 
 
-def is_unquoted(event: yaml.ScalarEvent) -> bool:
-    """Whether YAML would give this scalar a type other than string, if it looks like one."""
-    return not event.tag.endswith(("str", "!")) if event.tag else not event.style
+def text_of(event: yaml.ScalarEvent) -> str | None:
+    """Every value keeps its text, for the model or for `typed` to parse."""
+    is_quoted = event.tag.endswith(("str", "!")) if event.tag else event.style
+    if is_quoted:
+        return Quoted(event.value)
+    return None if event.value in NULLS else event.value
 
 
-def keep_text(event: yaml.ScalarEvent) -> str | None:
-    return None if event.value in NULLS and is_unquoted(event) else event.value
+def typed(value: Any) -> Any:
+    """A copy with the types that kubectl gives unquoted values, in which aliases share nothing."""
+    if isinstance(value, dict):
+        return {name: typed(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    if isinstance(value, Quoted):
+        return str(value)
+    if not isinstance(value, str):
+        return value
+    if value in _BOOLEANS:
+        return _BOOLEANS[value]
+    digits = value if value.startswith("_") else value.replace("_", "")
+    if _OCTAL.fullmatch(digits):
+        return int(digits, 8)
+    if _INTEGER.fullmatch(digits):
+        return int(digits, 0)
+    return float(digits) if _FLOAT.fullmatch(digits) else value
 
 
-def read_documents(
-    text: str,
-    name: str,
-    *,
-    scalar: Callable[[yaml.ScalarEvent], object],
-    max_values: int,
-    first_line: int = 1,
-) -> list[Document]:
+def read_documents(text: str, name: str, *, max_values: int, first_line: int = 1) -> list[Document]:
     """The documents that are not empty. `max_values` counts an alias as all that it stands for."""
     text = text.removeprefix("\ufeff")
     try:
         events = yaml.parse(text, Parser)
-        return _Builder(events, name, scalar, max_values, first_line).documents()
+        return _Builder(events, name, max_values, first_line).documents()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text, name, first_line) from None
     except (yaml.reader.ReaderError, UnicodeEncodeError):
         bad = yaml.reader.Reader.NON_PRINTABLE.search(text)
         line = first_line + text.count("\n", 0, bad.start() if bad else 0)
-        raise InputError(f"{name}:{line}: a control character is not allowed in YAML") from None
+        message = f"{name}:{line}: a control character is not allowed in YAML"
+        raise InputError(message, hint=f"remove it, or {SAVE_AS_UTF8}") from None
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, text: str, name: str, first_line: int) -> InputError:
@@ -106,13 +137,11 @@ class _Builder:
         self,
         events: Iterator[Any],
         name: str,
-        scalar: Callable[[yaml.ScalarEvent], object],
         max_values: int,
         first_line: int,
     ) -> None:
         self._events = events
         self._name = name
-        self._scalar = scalar
         self._max_values = max_values
         self._first_line = first_line
         self._count = 0
@@ -167,7 +196,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             # Long text counts for more, or aliases of it could stand for gigabytes.
             self._spend(event, 1 + len(event.value) // 100, len(key))
-            return self._scalar(event)
+            return text_of(event)
         self._spend(event, 1, len(key))
         if isinstance(event, yaml.SequenceStartEvent):
             return self._sequence(key)

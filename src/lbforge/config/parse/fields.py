@@ -1,79 +1,48 @@
-"""The building blocks of the model: its base class and its field types."""
+"""The field types that several blocks share."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Sized
+from ipaddress import IPv4Address
 from pathlib import Path
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
-    SecretStr,
+    GetPydanticSchema,
     ValidationInfo,
-    field_validator,
+    WrapValidator,
 )
-from pydantic.fields import FieldInfo
-from pydantic_core import PydanticUseDefault
+from pydantic_core import CoreSchema, core_schema
 
 from lbforge.config.parse import values
+from lbforge.config.parse.context import Context, Validator
 from lbforge.config.parse.problems import closest, quote
-from lbforge.config.sections import ranges
+from lbforge.config.parse.section import REFERABLE, UnsetIf
 
-# In `Annotated`: this text may come from a variable or a file, as every SecretStr may.
-REFERABLE = object()
-
-
-class Unread(str):
-    """Stands for a value whose variable or file was not read."""
-
-    def __new__(cls) -> "Unread":
-        return super().__new__(cls, "(unread)")
+_T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
-class UnsetIf:
-    """In a field's `Annotated`: such a value stands for the default."""
+class Value:
+    """What the file gives as text and the model holds parsed. `str` gives the text back."""
 
-    applies: Callable[[object], bool]
-
-
-class Section(BaseModel):
-    """A mapping in the cluster file. A field's docstring is its entry in the reference."""
-
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", validate_by_name=True, hide_input_in_errors=True
-    )
-
-    @field_validator("*", mode="wrap")
     @classmethod
-    def _unless_unread(cls, value: Any, check: Callable[[Any], Any], info: ValidationInfo) -> Any:
-        field = cls.model_fields[str(info.field_name)]
-        if any(isinstance(rule, UnsetIf) and rule.applies(value) for rule in field.metadata):
-            raise PydanticUseDefault
-        if not isinstance(value, Unread):
-            return check(value)
-        return SecretStr(value) if is_secret(field) else value
+    def parse(cls, text: str) -> Self:
+        """Raises ValueError with the message for the user."""
+        raise NotImplementedError
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, *_: object) -> CoreSchema:
+        return _from_text(cls, cls.parse)
 
 
-def _parts(annotation: Any) -> Iterator[Any]:
-    """A type with its alternatives and annotations, but not the items of a list or a mapping."""
-    yield annotation
-    if get_origin(annotation) in (Annotated, Union, UnionType):
-        for inner in get_args(annotation):
-            yield from _parts(inner)
-
-
-def is_secret(field: FieldInfo) -> bool:
-    return SecretStr in _parts(field.annotation)
-
-
-def takes_reference(field: FieldInfo) -> bool:
-    return is_secret(field) or REFERABLE in (*field.metadata, *_parts(field.annotation))
+def _from_text(kind: type[_T], parse: Callable[[str], _T]) -> CoreSchema:
+    return core_schema.no_info_wrap_validator_function(
+        lambda value, as_text: value if isinstance(value, kind) else parse(as_text(value)),
+        core_schema.str_schema(),
+        serialization=core_schema.to_string_ser_schema(when_used="always"),
+    )
 
 
 def plain_word(word: str) -> str:
@@ -102,49 +71,74 @@ def words(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
-def sorted_set(items: Collection[str]) -> tuple[str, ...]:
+def _not_empty(items: Sized) -> Sized:
     if not items:
         raise ValueError("needs at least one value")
-    return tuple(sorted(set(items)))
+    return items
 
 
-def _empty_if_null(value: object) -> object:
-    return "" if value is None else value
+def _by_item(value: Any, validate: Validator, info: ValidationInfo) -> Any:
+    if isinstance(info.context, Context) and isinstance(value, list):
+        return info.context.validate_items(value, validate)
+    return validate(value)
 
 
+def _by_entry(what: str) -> WrapValidator:
+    def validate_entries(value: Any, validate: Validator, info: ValidationInfo) -> Any:
+        if isinstance(info.context, Context) and isinstance(value, dict):
+            return info.context.validate_entries(value, validate, what)
+        return validate(value)
+
+    return WrapValidator(validate_entries)
+
+
+def local_path(value: object, info: ValidationInfo) -> Path:
+    return values.local_path(value, info.context.directory if info.context else Path())
+
+
+def _is_blank(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_blank, value.values()))
+    return not value or values.is_off(value)
+
+
+# `rke config` writes 0 or false for what is not set, and an object as its empty fields.
+ZeroIsUnset = UnsetIf(lambda value: value == "0")
+OffIsUnset = UnsetIf(values.is_off)
+BlankIsUnset = UnsetIf(_is_blank)
+
+# For a list of single values that checks read, which then go on beside an invalid item.
+ByItem = WrapValidator(_by_item)
+NotEmpty = AfterValidator(_not_empty)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 # `key:` with nothing after it is an empty label, or a flag with an empty value.
-_MaybeEmpty = BeforeValidator(_empty_if_null)
-OneOrMore = BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)
-ZeroIsUnset = BeforeValidator(lambda value: None if value in ("0", 0) else value)
+_MaybeEmpty = BeforeValidator(lambda value: "" if value is None else value)
 
 Argument = Annotated[str, AfterValidator(values.argument), _MaybeEmpty]
-Bind = Annotated[str, AfterValidator(values.bind)]
-ClusterName = Annotated[str, AfterValidator(values.cluster_name)]
+CustomCa = Annotated[str, AfterValidator(values.authorities), REFERABLE]
 DnsName = Annotated[str, AfterValidator(values.dns_name)]
-DockerSocket = Annotated[str, AfterValidator(values.docker_socket)]
-EnvironmentEntry = Annotated[str, AfterValidator(values.environment_entry)]
-EtcdVersion = Annotated[str, AfterValidator(values.etcd_version)]
-FlagName = Annotated[str, AfterValidator(values.flag_name)]
+GoDuration = Annotated[str, AfterValidator(values.go_duration)]
 Host = Annotated[str, AfterValidator(values.host)]
-HostKey = Annotated[str, AfterValidator(values.host_key), REFERABLE]
-HostPath = Annotated[str, AfterValidator(values.host_path)]
-Image = Annotated[str, AfterValidator(values.image)]
-Ipv4Address = Annotated[str, AfterValidator(values.ipv4_address)]
-KubernetesVersion = Annotated[str, AfterValidator(values.kubernetes_version)]
+Ipv4 = Annotated[
+    IPv4Address, GetPydanticSchema(lambda *_: _from_text(IPv4Address, values.ipv4_address))
+]
 LabelKey = Annotated[str, AfterValidator(values.label_key)]
 LabelValue = Annotated[str, AfterValidator(values.label_value), _MaybeEmpty]
-LocalPath = Annotated[Path, BeforeValidator(values.local_path)]
-LocalPathOrNone = Annotated[str, AfterValidator(values.local_path_or_none)]
-MaxUnavailable = Annotated[str, AfterValidator(values.max_unavailable)]
+LocalPath = Annotated[Path, BeforeValidator(local_path)]
 Namespace = Annotated[str, AfterValidator(values.namespace)]
 NamespacedName = Annotated[str, AfterValidator(values.namespaced_name)]
-Nameserver = Annotated[str, AfterValidator(values.nameserver)]
-PathOrUrl = Annotated[str, AfterValidator(values.path_or_url)]
-PodRange = Annotated[str, AfterValidator(ranges.pod_text)]
 Port = Annotated[int, Field(ge=1, le=65535)]
-PortRange = Annotated[str, AfterValidator(values.port_range)]
 ReferableText = Annotated[str, REFERABLE]
-San = Annotated[str, AfterValidator(values.san)]
-ServiceRange = Annotated[str, AfterValidator(ranges.service_text)]
+TaintEffect = Annotated[
+    Literal["NoSchedule", "PreferNoSchedule", "NoExecute"],
+    one_of("NoSchedule", "PreferNoSchedule", "NoExecute"),
+]
+Texts = Annotated[tuple[str, ...], OneOrMore]
 Url = Annotated[str, AfterValidator(values.url), REFERABLE]
-User = Annotated[str, AfterValidator(values.user)]
+
+_FlagName = Annotated[str, AfterValidator(values.flag_name)]
+Flags = Annotated[dict[_FlagName, Argument], _by_entry("the flag")]
+RepeatedFlags = Annotated[
+    dict[_FlagName, Annotated[tuple[Argument, ...], OneOrMore]], _by_entry("the flag")
+]
+Labels = Annotated[dict[LabelKey, LabelValue], _by_entry("the label")]

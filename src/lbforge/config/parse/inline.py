@@ -1,23 +1,21 @@
 """Kubernetes' configuration objects, as they stand inline in a cluster file."""
 
 import re
-from typing import Annotated, Any, get_args
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, model_validator
+from pydantic import ConfigDict, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
-from lbforge.config.parse import fields as f
+from lbforge.config.parse.context import Context, Validator
+from lbforge.config.parse.invalid import InvalidValueError
 from lbforge.config.parse.problems import closest, quote
+from lbforge.config.parse.section import Block
 
-_OFF = ("", "0", "false", "no", "off")
 
-
-class Inline(BaseModel):
+class Inline(Block):
     """Its keys are read in any case: Go's YAML library, and so RKE, writes `apiversion`."""
 
-    model_config = ConfigDict(
-        frozen=True, extra="forbid", alias_generator=to_camel, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(alias_generator=to_camel)
 
     @model_validator(mode="before")
     @classmethod
@@ -40,35 +38,18 @@ class Inline(BaseModel):
                 raise ValueError(f"{known[name.lower()]} is set twice")
         return kept
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _all_or_nothing(cls, data: Any, validate: Validator, info: ValidationInfo) -> Any:
+        """Checks read an object as a whole, so one error in it makes all of it invalid."""
+        if not isinstance(info.context, Context):
+            return validate(data)
+        errors = info.context.problems.count
+        block = validate(data)
+        if info.context.problems.count > errors:
+            raise InvalidValueError
+        return block
+
     def document(self) -> dict[str, Any]:
         """As Kubernetes reads it."""
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
-
-
-def inline_in(annotation: Any) -> type[Inline] | None:
-    if isinstance(annotation, type) and issubclass(annotation, Inline):
-        return annotation
-    return next(filter(None, map(inline_in, get_args(annotation))), None)
-
-
-def _is_off(value: object) -> bool:
-    return isinstance(value, str) and value.strip().lower() in _OFF
-
-
-def _is_blank(value: object) -> bool:
-    if isinstance(value, dict):
-        return all(map(_is_blank, value.values()))
-    return not value or _is_off(value)
-
-
-def _go_duration(text: str) -> str:
-    if not re.fullmatch(r"(\d{1,9}(\.\d+)?(ns|us|ms|s|m|h))+|0", text, re.ASCII):
-        raise ValueError(f"{quote(text)} is not a time with its unit, such as 5s or 2m")
-    return text
-
-
-# `rke config` writes 0 or false for what is not set, and an object as its empty fields.
-OffIsUnset = f.UnsetIf(_is_off)
-BlankIsUnset = f.UnsetIf(_is_blank)
-Duration = Annotated[str, AfterValidator(_go_duration)]
-Texts = Annotated[tuple[str, ...], f.OneOrMore]

@@ -2,13 +2,18 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import TypeVar
 
 from lbforge.config.parse.documents import Document, Key, line_of
+from lbforge.config.parse.invalid import INVALID, if_valid
 from lbforge.errors import InputError
 
+NOT_A_MAPPING = "expected a mapping of `key: value` lines"
+
+_T = TypeVar("_T")
 _LONGEST_QUOTE = 80
 _MOST_ERRORS = 1000
 
@@ -71,6 +76,8 @@ class Problems:
         self.source = source
         self._errors: list[tuple[int, str]] = []
         self._faulty: set[Key] = set()
+        # By a mapping's key and an entry's normal name, where the file spells that otherwise.
+        self.spellings: dict[tuple[Key, str], str] = {}
         self.warnings: list[str] = []
         # For `config migrate`: the errors as data, and the keys that say nothing.
         self.findings: list[Finding] = []
@@ -80,6 +87,10 @@ class Problems:
     def overflowing(self) -> bool:
         """Whether there are more errors than anyone would read, as in a file of something else."""
         return len(self._errors) >= _MOST_ERRORS
+
+    @property
+    def count(self) -> int:
+        return len(self._errors)
 
     def error(self, key: Key, message: str, fault: Fault = Fault.INVALID) -> None:
         self._faulty.add(key)
@@ -97,12 +108,27 @@ class Problems:
     def warn(self, key: Key, message: str) -> None:
         self.warnings.append(self._describe(key, message))
 
-    def explain(self, key: Key) -> None:
-        """Note that another error accounts for this key, so that it causes no more."""
-        self._faulty.add(key)
-
     def is_faulty(self, key: Key) -> bool:
-        return any(key[:length] in self._faulty for length in range(len(key) + 1))
+        return key in self._faulty
+
+    def repeated(self, what: str, key: Key, first: Key) -> None:
+        self.error(key, f"{what} is already used at {self.source.locate(first)}")
+
+    def require_unique(self, what: str, claims: Iterable[tuple[Key, str]]) -> None:
+        first: dict[str, Key] = {}
+        for key, value in claims:
+            if value is INVALID or self.is_faulty(key):
+                continue
+            if first.setdefault(value, key) != key:
+                self.repeated(f"{what} {value}", key, first[value])
+
+    def as_written(self, at: Key, name: str) -> Key:
+        return (*at, self.spellings.get((at, name), name))
+
+    def entries(self, at: Key, mapping: Mapping[str, _T]) -> list[tuple[Key, str, _T]]:
+        """The valid flags or labels at this key: the key in the file, the name and the value."""
+        valid = if_valid(mapping) or {}
+        return [(self.as_written(at, name), name, value) for name, value in valid.items()]
 
     def raise_any(self, hint: str = "") -> None:
         if self._errors:

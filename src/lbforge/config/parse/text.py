@@ -1,17 +1,19 @@
-"""Reading a text file, however an editor saved it."""
+"""Reading a text file."""
 
-import codecs
 from pathlib import Path
+
+from yaml.reader import Reader, ReaderError
 
 from lbforge.errors import InputError
 
-# UTF-32 first: its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+SAVE_AS_UTF8 = "save the file as UTF-8"
+
+
+class _Decoder(Reader):
+    """PyYAML's, which reads UTF-8, and UTF-16 after a byte order mark."""
+
+    def check_printable(self, data: str) -> None:
+        """A password may hold any character, and YAML is checked when it is parsed."""
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -30,19 +32,10 @@ def check_size(size: int, name: str, max_bytes: int) -> None:
 
 def decode(content: bytes, name: str, max_bytes: int) -> str:
     check_size(len(content), name, max_bytes)
-    encoding = _encoding_of(content)
     try:
-        return content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise InputError(
-            f"{name}:{line}: this is not {encoding.upper()} text", hint="save the file as UTF-8"
-        ) from None
-
-
-def _encoding_of(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    # YAML starts with an ASCII character, so a zero byte gives away UTF-16 without a mark.
-    return {0: "utf-16-be", 1: "utf-16-le"}.get(content.find(b"\0", 0, 2), "utf-8")
+        text: str = _Decoder(content).buffer
+    except ReaderError as error:
+        line = content.count(b"\n", 0, error.position) + 1
+        message = f"{name}:{line}: this is not {error.encoding.upper()} text"
+        raise InputError(message, hint=SAVE_AS_UTF8) from None
+    return text.removeprefix("\ufeff").removesuffix("\0")

@@ -5,12 +5,11 @@ Messages quote a value only where it cannot be a secret.
 
 import base64
 import re
+import ssl
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
-
-from pydantic import ValidationInfo
 
 from lbforge.config import releases
 from lbforge.config.parse.problems import quote
@@ -19,16 +18,17 @@ _DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
 _LABEL_PART = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
-_BIND_OPTIONS = {"ro", "rw", "z", "Z", "nocopy"} | {
-    prefix + mode for prefix in ("", "r") for mode in ("shared", "slave", "private")
-}
 
 
-def _matching(pattern: str, text: str, expected: str) -> re.Match[str]:
+def matching(pattern: str, text: str, expected: str) -> re.Match[str]:
     match = re.fullmatch(pattern, text.strip(), re.ASCII)
     if not match:
         raise ValueError(f"{quote(text)} is not {expected}")
     return match
+
+
+def is_off(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower() in ("", "0", "false", "no", "off")
 
 
 @cache  # Several checks read each node's addresses.
@@ -51,11 +51,11 @@ def dns_name(text: str) -> str:
 
 
 def namespace(text: str) -> str:
-    return _matching(_DNS_LABEL, text, "a namespace: use lower-case letters, digits, '-'")[0]
+    return matching(_DNS_LABEL, text, "a namespace: use lower-case letters, digits, '-'")[0]
 
 
 def namespaced_name(text: str) -> str:
-    return _matching(f"{_DNS_LABEL}/{_DNS_NAME.pattern}", text, "of the form namespace/name")[0]
+    return matching(f"{_DNS_LABEL}/{_DNS_NAME.pattern}", text, "of the form namespace/name")[0]
 
 
 def host(text: str) -> str:
@@ -80,15 +80,15 @@ def san(text: str) -> str:
 
 
 def user(text: str) -> str:
-    return _matching(r"[^\s:\x00-\x1f-][^:\x00-\x1f]*", text, "a login name")[0]
+    return matching(r"[^\s:\x00-\x1f-][^:\x00-\x1f]*", text, "a login name")[0]
 
 
 def cluster_name(text: str) -> str:
-    return _matching(_LABEL_PART.pattern, text, f"a cluster name: use {_LABEL_RULE}")[0]
+    return matching(_LABEL_PART.pattern, text, f"a cluster name: use {_LABEL_RULE}")[0]
 
 
 def image(text: str) -> str:
-    return _matching(r"\w[\w.:/@\[\]-]*", text, "an image such as debian:trixie-slim")[0]
+    return matching(r"\w[\w.:/@\[\]-]*", text, "an image such as debian:trixie-slim")[0]
 
 
 def host_key(text: str) -> str:
@@ -103,10 +103,10 @@ def host_key(text: str) -> str:
     return f"{kind} {blob}"
 
 
-def ipv4_address(text: str) -> str:
-    if not isinstance(as_ip(text.strip()), IPv4Address):
+def ipv4_address(text: str) -> IPv4Address:
+    if not isinstance(ip := as_ip(text.strip()), IPv4Address):
         raise ValueError(f"{quote(text)} is not an IPv4 address")
-    return text.strip()
+    return ip
 
 
 def nameserver(text: str) -> str:
@@ -120,31 +120,25 @@ def nameserver(text: str) -> str:
 
 
 def port_range(text: str) -> str:
-    match = _matching(r"(\d{1,5}) *- *(\d{1,5})", text, "a port range such as 30000-32767")
+    match = matching(r"(\d{1,5}) *- *(\d{1,5})", text, "a port range such as 30000-32767")
     low, high = int(match[1]), int(match[2])
     if not 0 < low <= high < 65536:
         raise ValueError(f"{quote(text)} must run upwards, between 1 and 65535")
     return f"{low}-{high}"
 
 
-def max_unavailable(text: str) -> str:
-    expected = "a whole number or percentage above zero, such as 2 or 10%"
-    match = _matching(r"0*([1-9]\d{0,8}) *(%?)", text, expected)
-    return match[1] + match[2]
-
-
 def kubernetes_version(text: str) -> str:
     expected = f"a version such as {releases.DEFAULT_KUBERNETES}"
-    match = _matching(r"[vV]?(\d+)\.(\d{1,4})(?:\.(\d{1,4}))?(?:-rancher[\d.-]+)?", text, expected)
+    match = matching(r"[vV]?(\d+)\.(\d{1,4})(?:\.(\d{1,4}))?(?:-rancher[\d.-]+)?", text, expected)
     if match[1] != "1" or int(match[2]) not in releases.RELEASES:
         raise ValueError(f"{quote(text)} is not supported; lbforge runs {releases.SUPPORTED}")
-    return "v" + _dotted(match)
+    return "v" + dotted(match)
 
 
 def companion_version(product: str, text: str) -> str:
     example = getattr(releases.versions_for(None, "upstream"), product)
     pattern = r"[vV]?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?"
-    version = _dotted(_matching(pattern, text, f"a version such as {example}"))
+    version = dotted(matching(pattern, text, f"a version such as {example}"))
     if product == "etcd":
         fits = releases.line(version) in releases.ETCD_MINORS
         known = ", ".join(releases.ETCD_MINORS)
@@ -161,7 +155,7 @@ def etcd_version(text: str) -> str:
     return companion_version("etcd", text)
 
 
-def _dotted(match: re.Match[str]) -> str:
+def dotted(match: re.Match[str]) -> str:
     return ".".join(str(int(number)) for number in match.groups() if number)
 
 
@@ -173,7 +167,7 @@ def label_key(text: str) -> str:
 
 
 def label_value(text: str) -> str:
-    return _matching(f"(?:{_LABEL_PART.pattern})?", text, f"a valid value: use {_LABEL_RULE}")[0]
+    return matching(f"(?:{_LABEL_PART.pattern})?", text, f"a valid value: use {_LABEL_RULE}")[0]
 
 
 def flag_name(text: str) -> str:
@@ -190,24 +184,9 @@ def argument(text: str) -> str:
     return text
 
 
-def environment_entry(text: str) -> str:
-    if not re.match(r"[A-Za-z_][A-Za-z0-9_.-]*=", text.lstrip()):
-        raise ValueError("expected NAME=value")
-    return argument(text.lstrip())
-
-
-def bind(text: str) -> str:
-    expected = "a bind such as /host/path:/container/path or /host/path:/container/path:ro"
-    match = _matching(r"/[^:\x00-\x1f]*:/[^:\x00-\x1f]+(?::([\w,]+))?", text, expected)
-    if match[1] and not _BIND_OPTIONS.issuperset(match[1].split(",")):
-        known = ", ".join(sorted(_BIND_OPTIONS))
-        raise ValueError(f"{quote(match[1])} is not a list of bind options: {known}")
-    return match[0]
-
-
 def host_path(text: str) -> str:
     expected = "an absolute path without ':' or '..'"
-    path = PurePosixPath("/", _matching(r"/+([^:\x00-\x1f]*)", text, expected)[1])
+    path = PurePosixPath("/", matching(r"/+([^:\x00-\x1f]*)", text, expected)[1])
     if ".." in path.parts:
         raise ValueError(f"{quote(text)} is not {expected}")
     return str(path)
@@ -228,20 +207,26 @@ def url(text: str) -> str:
     return text.strip()
 
 
-def local_path(value: object, info: ValidationInfo) -> Path:
-    """A path on the workstation. The validation context is the cluster file's directory."""
+def local_path(value: object, directory: Path) -> Path:
+    """A path on the workstation. A relative one starts at `directory`."""
     text = str(value).strip()
     if not isinstance(value, str | Path) or re.search(r"[\x00-\x1f]|PRIVATE KEY", text):
         raise ValueError("expected the path of a file, on one line")
     try:
-        return Path(info.context or "", Path(text).expanduser()).absolute()
+        return Path(directory, Path(text).expanduser()).absolute()
     except RuntimeError:
         raise ValueError(f"no home directory is known for {quote(text)}") from None
 
 
-def local_path_or_none(text: str, info: ValidationInfo) -> str:
-    return "none" if text.strip().lower() == "none" else str(local_path(text, info))
+def go_duration(text: str) -> str:
+    if not re.fullmatch(r"(\d{1,9}(\.\d+)?(ns|us|ms|s|m|h))+|0", text, re.ASCII):
+        raise ValueError(f"{quote(text)} is not a time with its unit, such as 5s or 2m")
+    return text
 
 
-def path_or_url(text: str, info: ValidationInfo) -> str:
-    return url(text) if "://" in text else str(local_path(text, info))
+def authorities(text: str) -> str:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, TypeError, ValueError):
+        raise ValueError("expected certificates in PEM, from -----BEGIN CERTIFICATE-----") from None
+    return text

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lbforge.config import releases
-from lbforge.config.check_ranges import DNS_SERVER, SERVICE_RANGE_TWIN
-from lbforge.config.loader import examine, only_document, parse_config
+from lbforge.config.loader import only_document, parse_config, validate
 from lbforge.config.parse import values
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.problems import Fault, Finding, Problems, Source
+from lbforge.config.rke.conversion import Change, Conversion
 from lbforge.config.rke.flags import convert_flags
 from lbforge.config.rke.layout import Part, layout_of
 from lbforge.config.rke.notes import notes_on
 from lbforge.config.rke.replacements import VERSION, replace_settings
 from lbforge.config.rke.rewrite import dump, rewrite
-from lbforge.config.rke.sheet import Change, Sheet
+from lbforge.config.sections.services import DNS_SERVER, SERVICE_RANGE_TWIN
 from lbforge.errors import InputError
 
 _EXTRAS = ("extra_args", "extra_args_array", "extra_binds", "extra_env")
@@ -34,82 +34,86 @@ class Migration:
 
 
 def migrate(text: str, path: Path) -> Migration:
-    text, sheet = _convert(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")), path)
+    text, conversion = _convert(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")), path)
     output = path.with_name("the output")
-    if any(name.startswith("x-") for name in sheet.data):
+    if any(name.startswith("x-") for name in conversion.data):
         # A merge that had to be written out may have brought blanks with it.
         text, _ = _convert(text, output)
     config = parse_config(text, output, read_secrets=False)
-    changes = sorted(sheet.changes, key=lambda change: (not change.line, change.line))
-    return Migration(text, changes, [*sheet.notes, *notes_on(config)])
+    changes = sorted(conversion.changes, key=lambda change: (not change.line, change.line))
+    return Migration(text, changes, [*conversion.notes, *notes_on(config)])
 
 
-def _convert(text: str, path: Path) -> tuple[str, Sheet]:
+def _convert(text: str, path: Path) -> tuple[str, Conversion]:
     text += "" if text.endswith("\n") else "\n"
     document = only_document(text, path.name)
     problems = Problems(Source(path.name, document.value))
     problems.report_repeated_keys(document)
     problems.raise_any(hint="keep the one that you mean; RKE took the last")
 
-    sheet = Sheet(document.value)
+    conversion = Conversion(document.value)
     layout = layout_of(text)
-    replace_settings(sheet)
-    version = values.kubernetes_version(sheet.text(VERSION))
-    convert_flags(sheet, releases.versions_for(version, "upstream"))
-    _remove_what_the_loader_reports(sheet, path, _keep_anchors(sheet, layout, path))
+    replace_settings(conversion)
+    version = values.kubernetes_version(conversion.text(VERSION))
+    convert_flags(conversion, releases.versions_for(version, "upstream"))
+    _remove_what_the_loader_reports(conversion, path, _keep_anchors(conversion, layout, path))
 
-    converted = rewrite(text, layout, sheet.data)
-    if _reads_as(converted, sheet.data):
-        return converted, sheet
-    sheet.notes.append("This YAML could not be edited in place, so its comments are lost.")
-    return dump(sheet.data), sheet
+    converted = rewrite(text, layout, conversion.data)
+    if _reads_as(converted, conversion.data):
+        return converted, conversion
+    conversion.notes.append("This YAML could not be edited in place, so its comments are lost.")
+    return dump(conversion.data), conversion
 
 
-def _examined(sheet: Sheet, path: Path) -> Problems:
-    problems = Problems(Source(path.name, sheet.data))
-    examine(sheet.data, path, problems, read_secrets=False)
+def _problems_of(conversion: Conversion, path: Path) -> Problems:
+    problems = Problems(Source(path.name, conversion.data))
+    validate(conversion.data, path, problems, read_secrets=False)
     return problems
 
 
-def _keep_anchors(sheet: Sheet, layout: Part, path: Path) -> set[int]:
+def _keep_anchors(conversion: Conversion, layout: Part, path: Path) -> set[int]:
     """Returns the lines of the `x-` keys. Their blanks must stay, or a `<<` of them could not."""
-    unknown = {f.key for f in _examined(sheet, path).findings if f.fault is Fault.UNKNOWN}
+    unknown = {f.key for f in _problems_of(conversion, path).findings if f.fault is Fault.UNKNOWN}
     lines: set[int] = set()
     for key, value in layout.entries:
         name = key.event.value
-        if (name,) in unknown and value.holds_anchor and f"x-{name}" not in sheet.data:
-            sheet.data[f"x-{name}"] = sheet.data[name]
-            sheet.remove((name,), f"renamed to x-{name}, since it holds anchors")
+        if (name,) in unknown and value.holds_anchor and f"x-{name}" not in conversion.data:
+            conversion.data[f"x-{name}"] = conversion.data[name]
+            conversion.remove((name,), f"renamed to x-{name}, since it holds anchors")
         elif not name.startswith("x-"):
             continue
         lines.update(range(key.last_line, value.last_line + 1))
     return lines
 
 
-def _remove_what_the_loader_reports(sheet: Sheet, path: Path, spared_lines: set[int]) -> None:
+def _remove_what_the_loader_reports(
+    conversion: Conversion, path: Path, spared_lines: set[int]
+) -> None:
     had_blanks = False
     # A removal can empty the mapping around it, or let a check run that an error held back.
     while True:
-        problems = _examined(sheet, path)
-        surplus = {f.key: _farewell(f) for f in problems.findings if _is_dispensable(f, sheet)}
+        problems = _problems_of(conversion, path)
+        surplus = {
+            f.key: _removal_message(f) for f in problems.findings if _is_dispensable(f, conversion)
+        }
         blanks = [key for key in problems.blanks if problems.source.line(key) not in spared_lines]
         if not (surplus or blanks):
             break
         had_blanks |= bool(blanks)
         # Backwards, so that the items of a list keep their numbers.
         for key in sorted({*surplus, *blanks}, key=_position, reverse=True):
-            sheet.remove(key, surplus.get(key, ""))
+            conversion.remove(key, surplus.get(key, ""))
     problems.raise_any(hint="only you can decide these; then run `lbforge config migrate` again")
-    sheet.notes += problems.warnings
+    conversion.notes += problems.warnings
     if had_blanks:
-        sheet.changes.append(Change((), 0, "removed the keys that were blank or left empty"))
+        conversion.changes.append(Change((), 0, "removed the keys that were blank or left empty"))
 
 
-def _is_dispensable(finding: Finding, sheet: Sheet) -> bool:
+def _is_dispensable(finding: Finding, conversion: Conversion) -> bool:
     key = finding.key
     if finding.fault is not Fault.INVALID:
         return True
-    holder = sheet.get(key[:-1])
+    holder = conversion.get(key[:-1])
     if not (isinstance(holder, list) or (isinstance(holder, dict) and key and key[-1] in holder)):
         return False
     is_extra = key[0] == "services" and len(key) == 4 and key[2] in _EXTRAS
@@ -117,7 +121,7 @@ def _is_dispensable(finding: Finding, sheet: Sheet) -> bool:
     return is_extra or is_image or key in (DNS_SERVER, SERVICE_RANGE_TWIN)
 
 
-def _farewell(finding: Finding) -> str:
+def _removal_message(finding: Finding) -> str:
     if finding.fault is Fault.UNKNOWN:
         return f"removed, as RKE ignored it too: {finding.message}"
     advice = finding.message.removesuffix("; remove it")

@@ -3,11 +3,17 @@
 import re
 
 from lbforge.config import etcd_flags, releases
-from lbforge.config.check_ranges import DNS_SERVER, POD_RANGE, SERVICE_RANGE
-from lbforge.config.check_services import DOMAIN, OWNED, PROGRAMS
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.problems import key_text
-from lbforge.config.rke.sheet import Sheet
+from lbforge.config.rke.conversion import Conversion
+from lbforge.config.sections.services import (
+    DNS_SERVER,
+    DOMAIN,
+    OWNED,
+    POD_RANGE,
+    PROGRAMS,
+    SERVICE_RANGE,
+)
 
 _KLOG = "alsologtostderr log-dir log-file log-file-max-size logtostderr stderrthreshold"
 # These three tables hold what is common in old files and was gone by Kubernetes 1.32.
@@ -48,37 +54,39 @@ _RKE_DIRECTORY = "/etc/kubernetes"
 _RKE_FILE = re.compile(rf"{_RKE_DIRECTORY}/(ssl/kube(cfg)?-[\w.-]+|cloud-config)")
 
 
-def convert_flags(sheet: Sheet, versions: releases.Versions) -> None:
+def convert_flags(conversion: Conversion, versions: releases.Versions) -> None:
     for service, program in PROGRAMS.items():
-        for key in sheet.names(("services", service, "extra_args_array")):
-            _convert_repeated(sheet, key, program, versions)
-        for key in sheet.names(("services", service, "extra_args")):
+        for key in conversion.names(("services", service, "extra_args_array")):
+            _convert_repeated(conversion, key, program, versions)
+        for key in conversion.names(("services", service, "extra_args")):
             flag = _flag_of(key)
             owner = OWNED[service].get(flag)
-            if reason := _why_not(program, flag, sheet.text(key), versions):
-                sheet.remove(key, f"removed; {reason}")
+            if reason := _why_not(program, flag, conversion.text(key), versions):
+                conversion.remove(key, f"removed; {reason}")
             elif owner in (POD_RANGE, SERVICE_RANGE, DNS_SERVER, DOMAIN):
                 # In RKE the flag won over the key.
-                sheet.set(owner, sheet.get(key))
-                sheet.remove(key, f"moved to {key_text(owner)}")
-                sheet.moved[owner] = sheet.changes[-1]
+                conversion.set(owner, conversion.get(key))
+                conversion.remove(key, f"moved to {key_text(owner)}")
+                conversion.moved[owner] = conversion.changes[-1]
             elif flag in _OLD_ITEMS and program != "etcd":
-                _drop_old_items(sheet, key, sheet.text(key), _OLD_ITEMS[flag].split())
-            elif sheet.text(key).startswith(f"{_RKE_DIRECTORY}/") and program != "kubelet":
-                sheet.notes.append(
+                _drop_old_items(conversion, key, conversion.text(key), _OLD_ITEMS[flag].split())
+            elif conversion.text(key).startswith(f"{_RKE_DIRECTORY}/") and program != "kubelet":
+                conversion.notes.append(
                     f"{key_text(key)}: RKE mounted {_RKE_DIRECTORY} in every container; "
                     "here extra_binds must mount this file."
                 )
 
 
-def _convert_repeated(sheet: Sheet, key: Key, program: str, versions: releases.Versions) -> None:
-    flag, given = _flag_of(key), sheet.get(key)
-    texts = [str(item) for item in given] if isinstance(given, list) else [sheet.text(key)]
+def _convert_repeated(
+    conversion: Conversion, key: Key, program: str, versions: releases.Versions
+) -> None:
+    flag, given = _flag_of(key), conversion.get(key)
+    texts = [str(item) for item in given] if isinstance(given, list) else [conversion.text(key)]
     if reason := next(filter(None, (_why_not(program, flag, t, versions) for t in texts)), None):
-        sheet.remove(key, f"removed; {reason}")
+        conversion.remove(key, f"removed; {reason}")
     elif flag in _OLD_ITEMS and program != "etcd":
         # These flags add up when repeated, so one list means the same.
-        _drop_old_items(sheet, key, ",".join(texts), _OLD_ITEMS[flag].split())
+        _drop_old_items(conversion, key, ",".join(texts), _OLD_ITEMS[flag].split())
 
 
 def _flag_of(key: Key) -> str:
@@ -99,13 +107,15 @@ def _why_not(program: str, flag: str, value: str, versions: releases.Versions) -
     return None
 
 
-def _drop_old_items(sheet: Sheet, key: Key, listed: str, old: list[str]) -> None:
+def _drop_old_items(conversion: Conversion, key: Key, listed: str, old: list[str]) -> None:
     items = {item.partition("=")[0].strip(): item.strip() for item in listed.split(",")}
     gone = ", ".join(name for name in items if name in old)
     kept = ",".join(item for name, item in items.items() if name not in old)
     if gone and kept:
-        sheet.set(key, kept, f"dropped {gone}, which Kubernetes no longer has")
+        conversion.set(key, kept, f"dropped {gone}, which Kubernetes no longer has")
     elif gone:
-        sheet.remove(key, f"removed; Kubernetes no longer has {gone}")
+        conversion.remove(key, f"removed; Kubernetes no longer has {gone}")
     if kept and "gates" in str(key[-1]):
-        sheet.notes.append(f"{key_text(key)}: check these; a gate that is gone stops the service.")
+        conversion.notes.append(
+            f"{key_text(key)}: check these; a gate that is gone stops the service."
+        )

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
 from lbforge.config.parse.problems import quote
-from lbforge.config.sections.addons import read_addons
 from lbforge.config.sections.registries import default_registry
 from lbforge.errors import InputError
 

@@ -1,8 +1,8 @@
 """A migration's account, for people and for programs."""
 
 from lbforge.config.parse.problems import key_text
+from lbforge.config.rke.conversion import Change
 from lbforge.config.rke.convert import Migration
-from lbforge.config.rke.sheet import Change
 
 
 def as_document(migration: Migration) -> dict[str, object]:

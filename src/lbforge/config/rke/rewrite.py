@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import yaml
 
-from lbforge.config.parse.documents import NULLS, Mapping, Sequence, keep_text
+from lbforge.config.parse.documents import NULLS, Mapping, Quoted, Sequence, text_of
 from lbforge.config.rke.layout import Part
 
 _GONE = object()
@@ -34,6 +34,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:null", re.compile(f"({'|'.join(NULLS)})$"), None)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:merge", re.compile("<<$"), None)
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Quoted, _Dumper.represent_text)
 _Dumper.add_representer(Mapping, _Dumper.represent_dict)
 _Dumper.add_representer(Sequence, _Dumper.represent_list)
 
@@ -81,7 +82,7 @@ class _Editor:
         elif part.is_list:
             fits = isinstance(wanted, list) and self._fit_list(part, wanted)
         else:
-            fits = keep_text(part.event) == wanted
+            fits = text_of(part.event) == wanted
         if fits and part.event.anchor:
             self._anchors[part.event.anchor] = wanted
         return fits

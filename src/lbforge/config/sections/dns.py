@@ -6,14 +6,18 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from lbforge.config.parse import fields as f
-from lbforge.config.parse.fields import Section, one_of
-from lbforge.config.parse.inline import OffIsUnset
-from lbforge.config.parse.problems import quote
+from lbforge.config.parse import values
+from lbforge.config.parse.fields import OffIsUnset, one_of
+from lbforge.config.parse.invalid import unless_invalid
+from lbforge.config.parse.problems import Problems, quote
+from lbforge.config.parse.section import Section
 from lbforge.config.sections.ingress import Toleration
+from lbforge.config.sections.services import DNS_SERVER, Services, service_ranges
 
 _MOST_SERVERS = 15
 
-_Nameservers = Annotated[tuple[f.Nameserver, ...], BeforeValidator(f.words)]
+_Nameserver = Annotated[str, AfterValidator(values.nameserver)]
+_Nameservers = Annotated[tuple[_Nameserver, ...], BeforeValidator(f.words)]
 
 
 def _few(servers: tuple[str, ...]) -> tuple[str, ...]:
@@ -36,15 +40,30 @@ class Dns(Section):
     """The cluster's DNS server."""
     upstreamnameservers: _Nameservers = ()
     """Servers for names outside the cluster, as `IP` or `IP:PORT`. Default: the node's own."""
-    stubdomains: dict[f.DnsName, Annotated[_Nameservers, AfterValidator(_few)]] = Field(
-        default_factory=dict
-    )
+    stubdomains: Annotated[
+        dict[f.DnsName, Annotated[_Nameservers, AfterValidator(_few)]], OffIsUnset
+    ] = Field(default_factory=dict)
     """[Domains with servers of their own](add-ons.md#coredns), as `domain: [IP, IP:PORT]`."""
     reversecidrs: Annotated[
         tuple[Annotated[str, AfterValidator(_range)], ...], BeforeValidator(f.words), OffIsUnset
     ] = ()
     """The ranges whose reverse lookups the cluster answers. Default: all."""
-    node_selector: dict[f.LabelKey, f.LabelValue] = Field(default_factory=dict)
+    node_selector: Annotated[f.Labels, OffIsUnset] = Field(default_factory=dict)
     """Labels of the nodes that may run CoreDNS."""
-    tolerations: tuple[Toleration, ...] = ()
+    tolerations: Annotated[tuple[Toleration, ...], OffIsUnset] = ()
     """Taints that its pods tolerate."""
+
+
+def check_dns(dns: Dns, services: Services, problems: Problems) -> None:
+    kubelet = services.kubelet
+    with unless_invalid():
+        if kubelet.cluster_domain in dns.stubdomains:
+            key = ("dns", "stubdomains", kubelet.cluster_domain)
+            problems.error(key, "is the cluster's own domain")
+    with unless_invalid():
+        if "cluster_dns_server" in kubelet.model_fields_set and dns.provider == "coredns":
+            network = service_ranges(services)[1].ipv4
+            # The first address is the API's own Service.
+            if not network[2] <= kubelet.cluster_dns_server <= network[-2]:
+                limits = f"must be from {network[2]} to {network[-2]}"
+                problems.error(DNS_SERVER, f"{limits}; remove it to get {network[10]}")

@@ -1,15 +1,23 @@
 """The `control_plane_endpoint` block: one address for all API servers."""
 
 import re
+from collections.abc import Sequence
 from ipaddress import ip_address
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
+from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
-from lbforge.config.parse.fields import Port, Section, one_of
-from lbforge.config.parse.problems import quote
+from lbforge.config.parse.fields import one_of
+from lbforge.config.parse.invalid import unless_invalid
+from lbforge.config.parse.problems import Problems, quote
+from lbforge.config.parse.section import Section
+from lbforge.config.sections.nodes import Node, addresses
 from lbforge.config.sections.service_endpoint import ServiceEndpoint
+from lbforge.config.sections.services import Services, cluster_ranges
+
+HOST = ("control_plane_endpoint", "host")
 
 Provider = Literal["vrrp", "service", "external"]
 Family = Literal["ipv4", "ipv6"]
@@ -68,7 +76,7 @@ class ControlPlaneEndpoint(Section):
     """Who serves the address: keepalived, a management cluster, or your own balancer."""
     host: Annotated[str, AfterValidator(_host)] | None = None
     """An IPv4 or IPv6 address, or a DNS name. Only `service` can do without."""
-    port: Port = 6443
+    port: f.Port = 6443
     """The port that clients connect to."""
     ip_family: Annotated[Family, one_of("ipv4", "ipv6")] | None = None
     """Which address of a DNS name to use. Default: IPv4 if it has one, else IPv6."""
@@ -76,8 +84,7 @@ class ControlPlaneEndpoint(Section):
     service: ServiceEndpoint | None = None
     """The Service in a management cluster, for `provider: service`."""
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def check(self) -> None:
         if self.host is None and self.provider != "service":
             raise ValueError(f"provider {self.provider} needs `host`")
         if self.service is None and self.provider == "service":
@@ -88,4 +95,22 @@ class ControlPlaneEndpoint(Section):
         for block in ("vrrp", "service"):
             if block in self.model_fields_set and block != self.provider:
                 raise ValueError(f"`{block}` is set, but the provider is {self.provider}")
-        return self
+
+
+@unless_invalid()
+def check_endpoint(
+    endpoint: ControlPlaneEndpoint | None,
+    nodes: Sequence[Node],
+    services: Services,
+    problems: Problems,
+) -> None:
+    """A virtual address must be free, as far as the file can tell."""
+    if not (endpoint and endpoint.host and endpoint.provider == "vrrp"):
+        return
+    taken = [*addresses(nodes), *addresses(nodes, "internal_address")]
+    if key := next((key for key, address in taken if address == endpoint.host), None):
+        where = problems.source.locate(key)
+        problems.error(HOST, f"{endpoint.host} is a node's own ({where}); choose a free address")
+    for what, network in cluster_ranges(services):
+        if (ip := values.as_ip(endpoint.host)) and ip in network:
+            problems.error(HOST, f"{ip} is inside {what}")

@@ -1,49 +1,27 @@
-"""The `ingress` block, and the entries of `load_balancer.ingress_status`."""
+"""The `ingress` block."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field
 
 from lbforge.config.parse import fields as f
-from lbforge.config.parse import values
-from lbforge.config.parse.fields import Section, one_of
-from lbforge.config.parse.problems import quote
+from lbforge.config.parse.fields import one_of
+from lbforge.config.parse.invalid import unless_invalid, valid_items
+from lbforge.config.parse.problems import Problems
+from lbforge.config.parse.section import Section
+from lbforge.config.sections.load_balancer import (
+    STATUS,
+    AddressRange,
+    IngressStatus,
+    LoadBalancer,
+    Pool,
+)
 
 TRAEFIK_CLASS = "traefik"
 TRAEFIK_SERVICE = "kube-system/traefik"
-# A Lease is named after the class.
-_LONGEST_CLASS = 200
-
-_Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
-
-
-def class_name(text: str) -> str:
-    name = text.strip()
-    if len(name) > _LONGEST_CLASS or not values.is_dns_name(name):
-        raise ValueError(
-            f"{quote(text)} is not a class name: use at most {_LONGEST_CLASS} lower-case "
-            "letters, digits, '-' and '.'"
-        )
-    return name
-
-
-class IngressStatus(Section):
-    class_name: Annotated[str, AfterValidator(class_name)]
-    """The ingress class whose Ingresses get the addresses."""
-    publish_service: f.NamespacedName | None = None
-    """The controller's Service, as `namespace/name`. Its addresses are published."""
-    namespace: f.Namespace | None = None
-    """Instead of `publish_service`: the namespace of the controller's pods."""
-    selector: dict[f.LabelKey, f.LabelValue] = Field(default_factory=dict)
-    """The labels of those pods. The addresses of the ready ones' nodes are published."""
-
-    @model_validator(mode="after")
-    def _one_source(self) -> Self:
-        if self.publish_service and (self.namespace or self.selector):
-            raise ValueError("give publish_service, or namespace and selector, but not both")
-        if not (self.publish_service or (self.namespace and self.selector)):
-            raise ValueError("needs publish_service, or else both namespace and selector")
-        return self
+_PROVIDER, _ADDRESS, _POOL = (("ingress", name) for name in ("provider", "address", "pool"))
+_STATUS_FLAGS = "providers.kubernetesingress.ingressendpoint"
 
 
 class Toleration(Section):
@@ -53,36 +31,34 @@ class Toleration(Section):
     """`Exists` matches any value."""
     value: f.LabelValue = ""
     """The taint's value."""
-    effect: Annotated[_Effect, one_of("NoSchedule", "PreferNoSchedule", "NoExecute")] | None = None
+    effect: f.TaintEffect | None = None
     """The taint's effect. Default: any."""
     toleration_seconds: int | None = Field(default=None, alias="tolerationSeconds")
     """How long a pod stays after a `NoExecute` taint appears. Default: for ever."""
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def check(self) -> None:
         if self.operator == "Exists" and self.value:
             raise ValueError("`operator: Exists` takes no value")
         if self.operator == "Equal" and not self.key:
             raise ValueError("needs a key, or `operator: Exists`")
         if self.toleration_seconds is not None and self.effect != "NoExecute":
             raise ValueError("tolerationSeconds needs `effect: NoExecute`")
-        return self
 
 
 class Ingress(Section):
     provider: Annotated[Literal["none", "traefik"], one_of("none", "traefik")] = "none"
     """The ingress controller to install. `traefik` needs `load_balancer.pools`."""
-    address: f.Ipv4Address | None = None
+    address: f.Ipv4 | None = None
     """The controller's address, from one of the pools. Default: any free one."""
     pool: f.DnsName | None = None
     """The pool to take the address from. Default: any."""
     default_ingress_class: bool = True
     """Also serve the Ingresses that name no class."""
-    node_selector: dict[f.LabelKey, f.LabelValue] = Field(default_factory=dict)
+    node_selector: f.Labels = Field(default_factory=dict)
     """Labels of the nodes that may run the controller."""
     tolerations: tuple[Toleration, ...] = ()
     """Taints that its pods tolerate."""
-    extra_args: dict[f.FlagName, f.Argument] = Field(default_factory=dict)
+    extra_args: f.Flags = Field(default_factory=dict)
     """Traefik's flags to add or override, as `name: value`."""
 
     @property
@@ -94,3 +70,44 @@ class Ingress(Section):
     def implied_status(self) -> tuple[IngressStatus, ...]:
         entry = IngressStatus(class_name=TRAEFIK_CLASS, publish_service=TRAEFIK_SERVICE)
         return (entry,) if self.provider == "traefik" else ()
+
+
+def check_ingress(ingress: Ingress, balancer: LoadBalancer, problems: Problems) -> None:
+    statuses = valid_items(STATUS, balancer.ingress_status)
+    classes = [((*at, "class_name"), status.class_name) for at, status in statuses]
+    with unless_invalid():
+        if ingress.provider == "traefik":
+            classes.insert(0, (_PROVIDER, TRAEFIK_CLASS))
+            _check_address(ingress, balancer.pools, problems)
+            for key, flag, _ in problems.entries(("ingress", "extra_args"), ingress.extra_args):
+                if flag.lower().startswith(_STATUS_FLAGS):
+                    message = "lbforge writes the Ingresses' status, and two writers would fight"
+                    problems.error(key, message)
+        elif "provider" not in ingress.model_fields_set:
+            # In RKE, no provider meant nginx.
+            for name in ("address", "pool", "node_selector", "tolerations", "extra_args"):
+                if name in ingress.model_fields_set:
+                    problems.error(("ingress", name), "has no effect without `provider: traefik`")
+    problems.require_unique("the class", classes)
+
+
+@unless_invalid()
+def _check_address(ingress: Ingress, pools: Sequence[Pool], problems: Problems) -> None:
+    name, address, error = ingress.pool, ingress.address, problems.error
+    if not pools:
+        error(_PROVIDER, "needs an address from load_balancer.pools, and there is no pool")
+        return
+    if name:
+        pools = [pool for pool in pools if pool.name == name]
+        if not pools:
+            error(_POOL, f"load_balancer.pools has no pool named {name}")
+            return
+    elif not address:
+        pools = [pool for pool in pools if pool.auto_assign]
+    ranges = [each for pool in pools for each in pool.addresses if each.first.version == 4]
+    if address and not any(each.overlaps(AddressRange(address, address)) for each in ranges):
+        error(_ADDRESS, f"{address} is not in {f'pool {name}' if name else 'load_balancer.pools'}")
+    elif name and not ranges:
+        error(_POOL, f"pool {name} has no IPv4 address")
+    elif not ranges:
+        error(_PROVIDER, "no pool with auto_assign has an IPv4 address; set ingress.pool")

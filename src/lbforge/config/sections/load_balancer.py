@@ -1,38 +1,66 @@
 """The `load_balancer` block: addresses for Services."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
-from typing import Annotated, NamedTuple
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
-from lbforge.config.parse.fields import Section
-from lbforge.config.parse.problems import quote
-from lbforge.config.sections.endpoint import Interface, why_unusable
-from lbforge.config.sections.ingress import IngressStatus
+from lbforge.config.parse.documents import Key
+from lbforge.config.parse.fields import Value
+from lbforge.config.parse.invalid import unless_invalid, valid_items
+from lbforge.config.parse.problems import Problems, quote
+from lbforge.config.parse.section import Section
+from lbforge.config.sections.endpoint import HOST, ControlPlaneEndpoint, Interface, why_unusable
+from lbforge.config.sections.nodes import Bastion, Node, addresses
+from lbforge.config.sections.services import Services, cluster_ranges
+
+KEY = ("load_balancer",)
+POOLS = (*KEY, "pools")
+STATUS = (*KEY, "ingress_status")
+# A Lease is named after the class.
+_LONGEST_CLASS = 200
 
 
-class Span(NamedTuple):
+@dataclass(frozen=True)
+class AddressRange(Value):
+    """A CIDR, a range `a-b` or one address."""
+
     first: IPv4Address | IPv6Address
     last: IPv4Address | IPv6Address
 
-    def overlaps(self, other: "Span") -> bool:
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        first, last = _ends(text)
+        if first.version != last.version:
+            raise ValueError(f"{quote(text)} mixes IPv4 and IPv6")
+        if int(first) > int(last):
+            raise ValueError(f"{quote(text)} must run upwards")
+        if reason := why_unusable(str(first)) or why_unusable(str(last)):
+            raise ValueError(reason)
+        return cls(first, last)
+
+    def overlaps(self, other: Self) -> bool:
         return (
             self.first.version == other.first.version
             and int(self.first) <= int(other.last)
             and int(other.first) <= int(self.last)
         )
 
+    def __str__(self) -> str:
+        return str(self.first) if self.first == self.last else f"{self.first}-{self.last}"
 
-def span_of(text: str) -> Span:
-    """Of a CIDR, a range `a-b` or one address."""
+
+def _ends(text: str) -> tuple[IPv4Address | IPv6Address, IPv4Address | IPv6Address]:
     try:
         if "%" in text:
             raise ValueError
         if "/" not in text:
             first, dash, last = (part.strip() for part in text.partition("-"))
-            return Span(ip_address(first), ip_address(last if dash else first))
+            return (ip_address(first), ip_address(last if dash else first))
         network = ip_network(text.strip(), strict=False)
     except ValueError:
         raise ValueError(
@@ -42,24 +70,7 @@ def span_of(text: str) -> Span:
         raise ValueError(f"{text.strip()} is not the start of its range; did you mean {network}?")
     # One this large may be a whole subnet, whose ends no host can have.
     ends = network.prefixlen <= (24 if network.version == 4 else 64)
-    return Span(network[ends], network[-1 - ends])
-
-
-def _addresses(text: str) -> str:
-    first, last = span_of(text)
-    if first.version != last.version:
-        raise ValueError(f"{quote(text)} mixes IPv4 and IPv6")
-    if int(first) > int(last):
-        raise ValueError(f"{quote(text)} must run upwards")
-    if reason := why_unusable(str(first)) or why_unusable(str(last)):
-        raise ValueError(reason)
-    return "".join(text.split())
-
-
-def _some(items: tuple[str, ...]) -> tuple[str, ...]:
-    if not items:
-        raise ValueError("needs at least one value")
-    return items
+    return (network[ends], network[-1 - ends])
 
 
 def _comma_separated(value: object) -> object:
@@ -67,16 +78,39 @@ def _comma_separated(value: object) -> object:
 
 
 class Pool(Section):
-    name: Annotated[str, AfterValidator(values.dns_name)]
+    name: f.DnsName
     """What a Service's `lbforge.io/pool` annotation calls it."""
-    addresses: Annotated[
-        tuple[Annotated[str, AfterValidator(_addresses)], ...],
-        BeforeValidator(_comma_separated),
-        AfterValidator(_some),
-    ]
+    addresses: Annotated[tuple[AddressRange, ...], f.ByItem, BeforeValidator(_comma_separated)]
     """CIDRs, ranges `a-b` and single addresses, IPv4 or IPv6."""
     auto_assign: bool = True
     """With `false`, only for Services that ask for this pool or one of its addresses."""
+
+
+def _class_name(text: str) -> str:
+    name = text.strip()
+    if len(name) > _LONGEST_CLASS or not values.is_dns_name(name):
+        raise ValueError(
+            f"{quote(text)} is not a class name: use at most {_LONGEST_CLASS} lower-case "
+            "letters, digits, '-' and '.'"
+        )
+    return name
+
+
+class IngressStatus(Section):
+    class_name: Annotated[str, AfterValidator(_class_name)]
+    """The ingress class whose Ingresses get the addresses."""
+    publish_service: f.NamespacedName | None = None
+    """The controller's Service, as `namespace/name`. Its addresses are published."""
+    namespace: f.Namespace | None = None
+    """Instead of `publish_service`: the namespace of the controller's pods."""
+    selector: dict[f.LabelKey, f.LabelValue] = Field(default_factory=dict)
+    """The labels of those pods. The addresses of the ready ones' nodes are published."""
+
+    def check(self) -> None:
+        if self.publish_service and (self.namespace or self.selector):
+            raise ValueError("give publish_service, or namespace and selector, but not both")
+        if not (self.publish_service or (self.namespace and self.selector)):
+            raise ValueError("needs publish_service, or else both namespace and selector")
 
 
 class LoadBalancer(Section):
@@ -90,7 +124,7 @@ class LoadBalancer(Section):
     """A ConfigMap of addresses in kube-keepalived-vip's format, as `namespace/name`."""
     watch_namespace: f.Namespace | None = None
     """The only namespace whose Services that ConfigMap may name. Default: all."""
-    node_selector: dict[f.LabelKey, f.LabelValue] = Field(default_factory=dict)
+    node_selector: f.Labels = Field(default_factory=dict)
     """The labels of the nodes that announce the addresses. Default: the workers."""
     interface: Interface | None = None
     """The interface for the addresses. Default: the one on their subnet, else the node's own."""
@@ -102,3 +136,76 @@ class LoadBalancer(Section):
     @property
     def has_addresses(self) -> bool:
         return bool(self.pools or self.vip_configmap)
+
+
+def check_load_balancer(balancer: LoadBalancer, services: Services, problems: Problems) -> None:
+    pools = valid_items(POOLS, balancer.pools)
+    problems.require_unique("the pool name", [((*at, "name"), pool.name) for at, pool in pools])
+    with unless_invalid():
+        if balancer.watch_namespace and not balancer.vip_configmap:
+            problems.error((*KEY, "watch_namespace"), "has no effect without vip_configmap")
+    flags = problems.entries(("services", "kubeproxy", "extra_args"), services.kubeproxy.extra_args)
+    with unless_invalid():
+        for key, flag, value in flags:
+            if (flag, value.strip()) == ("proxy-mode", "ipvs") and balancer.has_addresses:
+                problems.error(
+                    key,
+                    "in this mode every node answers for a Service's address, and kube-proxy "
+                    "deletes others' IPVS entries; with load_balancer, use iptables or nftables",
+                )
+
+
+def check_pools_are_free(
+    balancer: LoadBalancer,
+    services: Services,
+    endpoint: ControlPlaneEndpoint | None,
+    bastion: Bastion | None,
+    nodes: Sequence[Node],
+    problems: Problems,
+) -> None:
+    """As far as the file can tell."""
+    if not (pools := valid_items(POOLS, balancer.pools)):
+        return
+    hosts = dict.fromkeys(
+        [*addresses(nodes), *addresses(nodes, "internal_address")], "a node's address"
+    )
+    with unless_invalid():
+        if endpoint and endpoint.host:
+            hosts[HOST, endpoint.host] = "the API address"
+    with unless_invalid():
+        if bastion and bastion.address:
+            hosts[("bastion_host", "address"), bastion.address] = "the bastion's address"
+    locate = problems.source.locate
+    claims = [_Claim(AddressRange(net[0], net[-1]), what) for what, net in cluster_ranges(services)]
+    claims += [
+        _Claim(AddressRange(ip, ip), f"{what} {ip} ({locate(key)})")
+        for (key, host), what in hosts.items()
+        if (ip := values.as_ip(host))
+    ]
+    claims += [
+        _Claim(entry, f"the pool at {locate(key)}", key)
+        for at, pool in pools
+        for key, entry in valid_items((*at, "addresses"), pool.addresses)
+    ]
+    _report_overlaps(claims, problems)
+
+
+@dataclass(frozen=True)
+class _Claim:
+    addresses: AddressRange
+    what: str
+    pool_key: Key | None = None
+
+
+def _report_overlaps(claims: list[_Claim], problems: Problems) -> None:
+    """One sweep in the order of addresses, so that long lists stay quick."""
+    reaching: list[_Claim] = []
+    for claim in sorted(claims, key=lambda c: (c.addresses.first.version, int(c.addresses.first))):
+        reaching = [other for other in reaching if other.addresses.overlaps(claim.addresses)][-8:]
+        for other in reaching:
+            key, what = (
+                (claim.pool_key, other.what) if claim.pool_key else (other.pool_key, claim.what)
+            )
+            if key and not problems.is_faulty(key):
+                problems.error(key, f"overlaps {what}")
+        reaching.append(claim)

@@ -3,21 +3,22 @@
 import re
 from ipaddress import ip_network
 from typing import Annotated
-from urllib.parse import quote, urlsplit
+from urllib import parse
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr
 
 from lbforge.config.parse import fields as f
-from lbforge.config.parse import problems, values
-from lbforge.config.parse.draft import Draft
-from lbforge.config.parse.fields import Section
+from lbforge.config.parse import values
+from lbforge.config.parse.invalid import unless_invalid
+from lbforge.config.parse.problems import Problems, quote
+from lbforge.config.parse.section import Section
 from lbforge.config.sections.registries import LoginName, check_login
 
 
 def _address(text: str) -> str:
     if "@" in text:
         raise ValueError("give the proxy alone; its login goes in `user` and `password`")
-    url = urlsplit(values.url(text if "://" in text else f"http://{text}"))
+    url = parse.urlsplit(values.url(text if "://" in text else f"http://{text}"))
     if url.scheme != "http" or url.path.strip("/") or url.query or url.fragment:
         raise ValueError("expected http://HOST:PORT, which serves https:// addresses too")
     values.host(url.hostname or "")
@@ -37,7 +38,7 @@ def _exemption(text: str) -> str:
         host = values.host(name.removeprefix("*").removeprefix(".") if below else name)
     except ValueError:
         expected = "a name, a .domain, an address or a range"
-        raise ValueError(f"{problems.quote(text)} is not {expected}") from None
+        raise ValueError(f"{quote(text)} is not {expected}") from None
     return "." * below + (f"[{host}]" if port and ":" in host else host) + port
 
 
@@ -57,9 +58,13 @@ class Proxy(Section):
     def url_with_login(self) -> str:
         if not (self.user and self.password):
             return self.url
-        user, password = (quote(t, safe="") for t in (self.user, self.password.get_secret_value()))
+        user, password = (
+            parse.quote(t, safe="") for t in (self.user, self.password.get_secret_value())
+        )
         return self.url.replace("://", f"://{user}:{password}@")
 
 
-def check_proxy(draft: Draft) -> None:
-    check_login(draft, ("proxy",))
+@unless_invalid()
+def check_proxy(proxy: Proxy | None, problems: Problems) -> None:
+    if proxy:
+        check_login(("proxy",), proxy.user, proxy.password, problems)

@@ -3,7 +3,11 @@
 import re
 from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Annotated, Self
 
+from pydantic import AfterValidator
+
+from lbforge.config.parse.fields import Value
 from lbforge.config.parse.problems import quote
 
 IpNetwork = IPv4Network | IPv6Network
@@ -14,10 +18,25 @@ _SERVICE_PREFIXES = {4: (12, 28), 6: (108, 124)}
 
 
 @dataclass(frozen=True)
-class Ranges:
+class Ranges(Value):
     ipv4: IPv4Network
     """The primary one."""
     ipv6: IPv6Network | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match [_network(part.strip()) for part in text.split(",")]:
+            case [IPv4Network() as ipv4]:
+                return cls(ipv4)
+            case [IPv4Network() as ipv4, IPv6Network() as ipv6]:
+                return cls(ipv4, ipv6)
+            case [IPv6Network() as ipv6, IPv4Network() as ipv4]:
+                raise ValueError(f"IPv4 must be the primary family; write {cls(ipv4, ipv6)}")
+            case [IPv6Network()]:
+                raise ValueError(
+                    "IPv6 alone is not supported; put an IPv4 range and a comma before it"
+                )
+        raise ValueError("expected one IPv4 range and at most one IPv6 range")
 
     @property
     def all(self) -> tuple[IpNetwork, ...]:
@@ -27,17 +46,8 @@ class Ranges:
         return ",".join(map(str, self.all))
 
 
-def ranges_of(text: str) -> Ranges:
-    match [_network(part.strip()) for part in text.split(",")]:
-        case [IPv4Network() as ipv4]:
-            return Ranges(ipv4)
-        case [IPv4Network() as ipv4, IPv6Network() as ipv6]:
-            return Ranges(ipv4, ipv6)
-        case [IPv6Network() as ipv6, IPv4Network() as ipv4]:
-            raise ValueError(f"IPv4 must be the primary family; write {Ranges(ipv4, ipv6)}")
-        case [IPv6Network()]:
-            raise ValueError("IPv6 alone is not supported; put an IPv4 range and a comma before it")
-    raise ValueError("expected one IPv4 range and at most one IPv6 range")
+DEFAULT_POD_RANGES = Ranges(IPv4Network("10.42.0.0/16"))
+DEFAULT_SERVICE_RANGES = Ranges(IPv4Network("10.43.0.0/16"))
 
 
 def labelled(pods: Ranges | None, services: Ranges | None) -> list[tuple[str, IpNetwork]]:
@@ -50,17 +60,15 @@ def labelled(pods: Ranges | None, services: Ranges | None) -> list[tuple[str, Ip
     ]
 
 
-def pod_text(text: str) -> str:
-    return str(ranges_of(text))
-
-
-def service_text(text: str) -> str:
-    ranges = ranges_of(text)
+def _sized_for_services(ranges: Ranges) -> Ranges:
     for network in ranges.all:
         largest, smallest = _SERVICE_PREFIXES[network.version]
         if not largest <= network.prefixlen <= smallest:
             raise ValueError(f"{network} must be from /{largest} to /{smallest} in size")
-    return str(ranges)
+    return ranges
+
+
+ServiceRanges = Annotated[Ranges, AfterValidator(_sized_for_services)]
 
 
 def _network(text: str) -> IpNetwork:

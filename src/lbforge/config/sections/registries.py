@@ -1,16 +1,17 @@
 """`private_registries`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Annotated
 
-from pydantic import AfterValidator, SecretStr, TypeAdapter
+from pydantic import AfterValidator, SecretStr
 
-from lbforge.config.image_names import DOCKER_HUB, ImageName, Location, location
+from lbforge.config.image_names import DOCKER_HUB, ImageName, Location
 from lbforge.config.parse import fields as f
-from lbforge.config.parse.draft import Draft
-from lbforge.config.parse.fields import Section
-from lbforge.config.sections.backup import CustomCa
+from lbforge.config.parse.documents import Key
+from lbforge.config.parse.invalid import unless_invalid, valid_items
+from lbforge.config.parse.problems import Problems
+from lbforge.config.parse.section import Section
 
 KEY = "private_registries"
 _PUBLIC = (DOCKER_HUB, "quay.io", "ghcr.io", "gcr.io", "public.ecr.aws", "registry.gitlab.com")
@@ -23,11 +24,10 @@ def _login_name(text: str) -> str:
 
 
 LoginName = Annotated[f.ReferableText, AfterValidator(_login_name)]
-_Place = Annotated[str, AfterValidator(lambda text: str(location(text)))]
 
 
 class Registry(Section):
-    url: _Place = DOCKER_HUB
+    url: Location = Location(DOCKER_HUB)
     """The registry, as `HOST[:PORT][/PATH]`. It is HTTPS unless it starts with `http://`."""
     user: LoginName | None = None
     """The login that hosts and all pods pull with."""
@@ -35,14 +35,10 @@ class Registry(Section):
     """Its password or token. Every host gets it."""
     is_default: bool = False
     """Hosts pull lbforge's images from here, where `lbforge images push` puts them."""
-    custom_ca: CustomCa | None = None
+    custom_ca: f.CustomCa | None = None
     """Its certificate authority, inline, besides those that the hosts trust."""
-    mirrors: Annotated[tuple[_Place, ...], f.OneOrMore] = ()
+    mirrors: Annotated[tuple[Location, ...], f.OneOrMore] = ()
     """Registries to try first, in order. One that needs a login or a CA has an entry of its own."""
-
-    @property
-    def location(self) -> Location:
-        return location(self.url)
 
     @property
     def login(self) -> tuple[str, str] | None:
@@ -57,42 +53,40 @@ def default_registry(registries: Iterable[Registry]) -> Registry | None:
 
 def registry_at(registries: Iterable[Registry], place: Location) -> Registry:
     """The place, with what the file says of its host."""
-    listed = next((each for each in registries if each.location.host == place.host), None)
+    listed = next((each for each in registries if each.url.host == place.host), None)
     if listed is None:
-        return Registry(url=str(place))
-    url = Location(place.host, place.prefix, place.tls and listed.location.tls)
-    return listed.model_copy(update={"url": str(url)})
+        return Registry(url=place)
+    url = Location(place.host, place.prefix, place.tls and listed.url.tls)
+    return listed.model_copy(update={"url": url})
 
 
 def sources_of(registries: Iterable[Registry], image: ImageName) -> list[Registry]:
     """Where to look for an image: its registry's mirrors, then that registry."""
     registries = tuple(registries)
     home = registry_at(registries, Location(image.host))
-    return [*(registry_at(registries, location(mirror)) for mirror in home.mirrors), home]
+    return [*(registry_at(registries, mirror) for mirror in home.mirrors), home]
 
 
-def check_registries(draft: Draft) -> None:
-    entries = draft.items((KEY,))
-    hub = Location(DOCKER_HUB)
-    places = {key: draft.read((*key, "url"), location, hub) for key in entries}
+def check_registries(registries: Sequence[Registry], problems: Problems) -> None:
+    entries = valid_items((KEY,), registries)
     # containerd knows one login for a host, whatever the path.
-    draft.unique("the host", [((*key, "url"), p.host) for key, p in places.items() if p])
-    for key, place in places.items():
-        check_login(draft, key)
-        if place and not place.tls and draft.raw((*key, "custom_ca")):
-            draft.problems.error((*key, "custom_ca"), "has no effect on an http:// registry")
-        is_default = draft.read((*key, "is_default"), TypeAdapter(bool).validate_python)
-        if is_default and place and place.host in _PUBLIC and not place.prefix:
-            draft.problems.error(
-                (*key, "is_default"),
-                f"hosts would run whatever a stranger puts at {place.host}/lbforge; "
-                "remove this key, or add a path of your own to `url`",
-            )
+    problems.require_unique("the host", [((*at, "url"), each.url.host) for at, each in entries])
+    for at, registry in entries:
+        check_login(at, registry.user, registry.password, problems)
+        with unless_invalid():
+            if not registry.url.tls and registry.custom_ca is not None:
+                problems.error((*at, "custom_ca"), "has no effect on an http:// registry")
+            if registry.is_default and registry.url.host in _PUBLIC and not registry.url.prefix:
+                problems.error(
+                    (*at, "is_default"),
+                    f"hosts would run whatever a stranger puts at {registry.url.host}/lbforge; "
+                    "remove this key, or add a path of your own to `url`",
+                )
 
 
-def check_login(draft: Draft, section: tuple[str | int, ...]) -> None:
-    for given, other in (("user", "password"), ("password", "user")):
-        missing = (*section, other)
-        lacks = not (draft.raw(missing) or draft.problems.is_faulty(missing))
-        if lacks and draft.raw((*section, given)):
-            draft.problems.error((*section, given), f"needs a `{other}` beside it")
+@unless_invalid()
+def check_login(at: Key, user: str | None, password: SecretStr | None, problems: Problems) -> None:
+    if password is None and user:
+        problems.error((*at, "user"), "needs a `password` beside it")
+    elif user is None and password:
+        problems.error((*at, "password"), "needs a `user` beside it")

@@ -1,14 +1,15 @@
 """The `control_plane_endpoint.service` block."""
 
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
-from lbforge.config.parse.fields import Section, one_of
+from lbforge.config.parse.fields import one_of
 from lbforge.config.parse.problems import quote
+from lbforge.config.parse.section import Section
 
 OWN_PREFIX = "lbforge.io/"
 AVI_ADDRESS = "ako.vmware.com/load-balancer-ip"
@@ -75,8 +76,7 @@ class ServiceEndpoint(Section):
     def keeps_endpoints(self) -> bool:
         return self.preset == "avi" if self.endpoints is None else self.endpoints
 
-    @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def check(self) -> None:
         if self.avi_infra_setting and self.preset != "avi":
             raise ValueError("avi_infra_setting needs `preset: avi`")
         if AVI_INFRA_SETTING in self.annotations:
@@ -86,4 +86,3 @@ class ServiceEndpoint(Section):
                 f"the annotation {key} asks for an address; give that as "
                 "control_plane_endpoint.host, and the annotation's name as address_annotation"
             )
-        return self

@@ -2,18 +2,19 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated
+from dataclasses import dataclass
+from typing import Self
 
-from pydantic import AfterValidator, Field
+from pydantic import Field
 
 from lbforge.config.image_names import image_name
 from lbforge.config.parse import values
 from lbforge.config.parse.documents import Key
-from lbforge.config.parse.draft import Draft
-from lbforge.config.parse.fields import Section
-from lbforge.config.parse.problems import key_text
+from lbforge.config.parse.fields import Value
+from lbforge.config.parse.invalid import if_valid
+from lbforge.config.parse.problems import Problems, key_text
+from lbforge.config.parse.section import Section
 from lbforge.config.releases import line
-from lbforge.config.sections.versions import etcd_key
 
 KEY = "system_images"
 KUBERNETES_PROGRAMS = ("kube-apiserver", "kube-controller-manager", "kube-scheduler", "kube-proxy")
@@ -25,14 +26,23 @@ _NOT_LBFORGES = {
 }
 
 
-def _usable(text: str) -> str:
-    owner, _, name = image_name(text).path.rpartition("/")
-    if owner.rpartition("/")[2] == "rancher" and name in _NOT_LBFORGES:
-        raise ValueError(f"{_NOT_LBFORGES[name]}; remove this key to run lbforge's own image")
-    return text
+@dataclass(frozen=True)
+class SystemImage(Value):
+    reference: str
+    version: str | None
+    """The version that starts a tag such as `v1.34.3-fips` or `3.6.4-0`."""
 
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        image = image_name(text)
+        owner, _, name = image.path.rpartition("/")
+        if owner.rpartition("/")[2] == "rancher" and name in _NOT_LBFORGES:
+            raise ValueError(f"{_NOT_LBFORGES[name]}; remove this key to run lbforge's own image")
+        found = re.match(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})(?!\d)", image.tag or "")
+        return cls(text, values.dotted(found) if found else None)
 
-SystemImage = Annotated[str, AfterValidator(_usable)]
+    def __str__(self) -> str:
+        return self.reference
 
 
 class SystemImages(Section):
@@ -65,7 +75,7 @@ class SystemImages(Section):
 
     def image_of(self, program: str) -> str | None:
         key = self.key_of(program)
-        return self._at(key) if key else None
+        return str(self._at(key)) if key else None
 
     @property
     def for_hosts(self) -> dict[str, str]:
@@ -76,49 +86,47 @@ class SystemImages(Section):
     @property
     def kubernetes_version(self) -> str | None:
         """As the tags have it. The loader has checked that they agree."""
-        stated = (_stated(self._at(key) or "") for key in _KUBERNETES_KEYS)
-        return next((f"v{version}" for version in stated if version), None)
+        images = (self._at(key) for key in _KUBERNETES_KEYS)
+        return next((f"v{image.version}" for image in images if image and image.version), None)
 
     @property
     def etcd_version(self) -> str | None:
-        return _stated(self.etcd or "")
+        return None if self.etcd is None else self.etcd.version
 
-    def _at(self, key: str) -> str | None:
-        image: str | None = getattr(self, key.replace("-", "_"))
+    def _at(self, key: str) -> SystemImage | None:
+        image: SystemImage | None = getattr(self, key.replace("-", "_"))
         return image
 
 
-def _stated(image: str) -> str | None:
-    """The version that starts a tag such as `v1.34.3-fips` or `3.6.4-0`."""
-    tag = image and image_name(image).tag
-    found = re.match(r"v?(\d{1,4}\.\d{1,4}\.\d{1,4})(?!\d)", tag or "")
-    return ".".join(str(int(number)) for number in found[1].split(".")) if found else None
-
-
-def etcd_tag(draft: Draft) -> str | None:
-    return draft.read((KEY, "etcd"), _stated)
-
-
-def check_system_images(draft: Draft) -> None:
-    _check_tags(draft, ("kubernetes_version",), _KUBERNETES_KEYS, values.kubernetes_version)
-    _check_tags(draft, etcd_key(draft), ("etcd",), values.etcd_version)
+def check_system_images(
+    images: SystemImages, kubernetes: str | None, etcd: tuple[Key, str | None], problems: Problems
+) -> None:
+    """`etcd` is the key that gives its version, and that version."""
+    stated = ("kubernetes_version",), kubernetes
+    _check_tags(images, _KUBERNETES_KEYS, stated, values.kubernetes_version, problems)
+    _check_tags(images, ("etcd",), etcd, values.etcd_version, problems)
 
 
 def _check_tags(
-    draft: Draft, setting: Key, names: tuple[str, ...], parse: Callable[[str], str]
+    images: SystemImages,
+    names: tuple[str, ...],
+    stated: tuple[Key, str | None],
+    supported: Callable[[str], str],
+    problems: Problems,
 ) -> None:
     """Flags, skew and etcd's steps follow one version, so every image must be of that one."""
-    version = draft.read(setting, parse)
-    for key in ((KEY, name) for name in names):
-        if not (tagged := draft.read(key, _stated)):
+    setting, version = stated[0], if_valid(stated[1])
+    for name in names:
+        key, image = (KEY, name), if_valid(getattr(images, name.replace("-", "_")))
+        if not (image and image.version):
             continue
         try:
-            tagged = parse(tagged)
+            tagged = supported(image.version)
         except ValueError as error:
-            draft.problems.error(key, f"its tag: {error}")
+            problems.error(key, f"its tag: {error}")
             continue
         if version in (None, line(tagged)):
             version, setting = tagged, key
         elif tagged != version:
-            other = f"{key_text(setting)} ({draft.problems.source.locate(setting)})"
-            draft.problems.error(key, f"its tag says {tagged}, and {other} says {version}")
+            other = f"{key_text(setting)} ({problems.source.locate(setting)})"
+            problems.error(key, f"its tag says {tagged}, and {other} says {version}")

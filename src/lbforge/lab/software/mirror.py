@@ -12,7 +12,7 @@ from pathlib import Path
 from lbforge.cache import cache_dir
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions, versions_for
-from lbforge.config.sections.versions import CompanionVersions
+from lbforge.config.sections.images import CompanionVersions
 from lbforge.images.binaries import conda, upstream
 from lbforge.images.binaries.programs import names_of
 from lbforge.images.files import scratch, sha256_of

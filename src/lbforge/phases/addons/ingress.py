@@ -148,7 +148,8 @@ def _has_other_class(want: Desired, seen: Observed) -> bool:
 
 def _address_obstacle(effects: Effects) -> str | None:
     given = objects.addresses_in_status(effects.kube.get(_SERVICE))
-    if given and effects.want.config.ingress.address in (None, *given):
+    asked = effects.want.config.ingress.address
+    if given and (asked is None or str(asked) in given):
         return None
     return f"see the Events in `kubectl -n {traefik.NAMESPACE} describe service {traefik.NAME}`"
 

@@ -27,7 +27,7 @@ def objects(cluster: Cluster) -> list[dict[str, Any]]:
     account = {"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}
     service = {
         "selector": _LABELS,
-        "clusterIP": cluster.config.services.kubelet.cluster_dns_server,
+        "clusterIP": str(cluster.config.services.kubelet.cluster_dns_server),
         "ports": [
             {"name": "dns", "port": 53, "targetPort": _PORT, "protocol": "UDP"},
             {"name": "dns-tcp", "port": 53, "targetPort": _PORT, "protocol": "TCP"},
@@ -115,7 +115,9 @@ def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
         "priorityClassName": "system-cluster-critical",
         "dnsPolicy": "Default",
         "affinity": pods.apart(_SELECTOR),
-        "containers": [pods.obtainable(cluster.config, container, upstream, named)],
+        "containers": [
+            pods.obtainable(cluster.config, container, upstream, str(named) if named else None)
+        ],
         "volumes": [{"name": "config", "configMap": {"name": "coredns"}}],
         **pods.placement(cluster.config, dns.node_selector, dns.tolerations),
     }

@@ -34,8 +34,8 @@ _PORT = 10250
 
 def image(config: ClusterConfig) -> str:
     default = default_registry(config.private_registries)
-    usual = str(default.location.holding(image_name(IMAGE))) if default else IMAGE
-    return config.system_images.metrics_server or usual
+    usual = str(default.url.holding(image_name(IMAGE))) if default else IMAGE
+    return str(config.system_images.metrics_server or usual)
 
 
 def objects(config: ClusterConfig) -> list[dict[str, Any]]:

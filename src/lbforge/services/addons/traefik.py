@@ -89,7 +89,8 @@ def _service(config: ClusterConfig) -> dict[str, Any]:
         ],
     }
     service = _object("v1", "Service", spec=spec)
-    asked = {"lbforge.io/addresses": config.ingress.address, "lbforge.io/pool": config.ingress.pool}
+    address = config.ingress.address and str(config.ingress.address)
+    asked = {"lbforge.io/addresses": address, "lbforge.io/pool": config.ingress.pool}
     if annotations := {key: value for key, value in asked.items() if value}:
         service["metadata"]["annotations"] = annotations
     return service

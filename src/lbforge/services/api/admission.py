@@ -3,7 +3,7 @@
 from typing import Any
 
 from lbforge.config.model import KubeApi
-from lbforge.config.sections.admission import AdmissionConfiguration, EventLimits
+from lbforge.config.sections.services.admission import AdmissionConfiguration, EventLimits
 from lbforge.services.process import FILES, File, json_file
 
 _EVENT_LIMITS = {"limits": [{"type": "Server", "qps": 5000, "burst": 20000}]}

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from lbforge.config.sections.audit import DIRECTORY, STANDARD_OUTPUT
+from lbforge.config.sections.services.audit import DIRECTORY, STANDARD_OUTPUT
 from lbforge.services.cluster import Cluster
 from lbforge.services.process import FILES, File, json_file
 

@@ -1,6 +1,6 @@
 """etcd's own checks for corruption, as each release spells them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from lbforge.config.model import Etcd
 
@@ -17,7 +17,11 @@ _GATES = {
 def with_checks(service: Etcd, version: str) -> Etcd:
     """The user's settings win in any spelling: etcd does not start with two for one thing."""
     release = tuple(map(int, version.split(".")))
-    theirs = {*service.extra_args, *service.extra_args_array, *environment_flags(service.extra_env)}
+    theirs = {
+        *service.extra_args,
+        *service.extra_args_array,
+        *environment_flags(map(str, service.extra_env)),
+    }
     taken = {flag.removeprefix("experimental-") for flag in theirs}
     flags = {"corrupt-check-time": FULL_CHECK_INTERVAL, "watch-progress-notify-interval": "5s"}
     if release < (3, 6):
@@ -30,7 +34,7 @@ def with_checks(service: Etcd, version: str) -> Etcd:
     return service if release < (3, 6) else _with_gates(service, taken)
 
 
-def environment_flags(environment: tuple[str, ...]) -> Mapping[str, str]:
+def environment_flags(environment: Iterable[str]) -> Mapping[str, str]:
     """etcd reads each flag from a variable too."""
     return {
         name.removeprefix("ETCD_").lower().replace("_", "-"): value
@@ -42,7 +46,7 @@ def environment_flags(environment: tuple[str, ...]) -> Mapping[str, str]:
 def _with_gates(service: Etcd, taken: set[str]) -> Etcd:
     """Beside the user's own gates, which would otherwise turn the checks off unnoticed."""
     flag = "feature-gates"
-    if flag in environment_flags(service.extra_env):
+    if flag in environment_flags(map(str, service.extra_env)):
         return service
     given = service.extra_args_array.get(flag) or (service.extra_args.get(flag, ""),)
     theirs = [gate.strip() for gate in ",".join(given).split(",") if gate.strip()]

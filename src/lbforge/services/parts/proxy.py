@@ -48,10 +48,7 @@ def proxy_for(cluster: Cluster, url: str) -> str | None:
 def _lasting(cluster: Cluster) -> list[str]:
     config = cluster.config
     assert config.proxy is not None
-    ranges = (
-        *config.services.kube_controller.cluster_cidr.split(","),
-        *config.services.kube_api.service_cluster_ip_range.split(","),
-    )
+    ranges = map(str, (*config.pod_ranges.all, *config.service_ranges.all))
     domains = (".svc", f".{config.services.kubelet.cluster_domain}")
     return list(dict.fromkeys((*_LOOPBACK, *ranges, *domains, *config.proxy.no_proxy)))
 

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lbforge.config.image_names import Location, location
+from lbforge.config.image_names import Location
 from lbforge.config.releases import numbers
 from lbforge.config.sections.registries import Registry, registry_at
 from lbforge.services.process import File
@@ -36,7 +36,7 @@ class RegistrySettings:
         lines = [f"[{_TABLE}]", f"config_path = {json.dumps(':'.join([*paths, USERS_HOSTS]))}"]
         for registry in self.registries:
             if registry.login and not self._by_header:
-                entry = f"{_TABLE}.configs.{json.dumps(registry.location.api_host)}.auth"
+                entry = f"{_TABLE}.configs.{json.dumps(registry.url.api_host)}.auth"
                 lines += ["", f"[{entry}]", f'auth = "{_encoded(registry.login)}"']
         if paths and numbers(self.containerd) >= (2, 1):
             lines += ["", *_LOCAL_PULL]
@@ -45,7 +45,7 @@ class RegistrySettings:
     def files(self) -> dict[str, File]:
         files = {}
         for registry in self._with_hosts_file:
-            folder = f"{_OUR_HOSTS}/{registry.location.host}"
+            folder = f"{_OUR_HOSTS}/{registry.url.host}"
             # Secret also without a login, as a plan would show the line of one that goes.
             files[f"{folder}/hosts.toml"] = File(self._hosts_toml(registry), secret=True)
             if registry.custom_ca:
@@ -62,16 +62,16 @@ class RegistrySettings:
         return [
             each
             for each in self.registries
-            if each.custom_ca or each.mirrors or not each.location.tls or self._header(each, "")
+            if each.custom_ca or each.mirrors or not each.url.tls or self._header(each, "")
         ]
 
     def _hosts_toml(self, registry: Registry) -> str:
-        lines = [f"server = {json.dumps(registry.location.origin)}", *self._trust(registry)]
+        lines = [f"server = {json.dumps(registry.url.origin)}", *self._trust(registry)]
         lines += self._header(registry, "")
         lines += ["", "[host]"]  # Without the table, containerd 1.7 ignores the whole file.
-        places = (registry_at(self.registries, location(url)) for url in registry.mirrors)
+        places = (registry_at(self.registries, url) for url in registry.mirrors)
         for mirror in {place.url: place for place in places}.values():
-            table = f"host.{json.dumps(_api_root(mirror.location))}"
+            table = f"host.{json.dumps(_api_root(mirror.url))}"
             lines += [
                 "",
                 f"[{table}]",
@@ -83,7 +83,7 @@ class RegistrySettings:
         return "\n".join([*lines, ""])
 
     def _trust(self, registry: Registry) -> list[str]:
-        path = f"{self.directory}/{_OUR_HOSTS}/{registry.location.host}/ca.crt"
+        path = f"{self.directory}/{_OUR_HOSTS}/{registry.url.host}/ca.crt"
         return [f"ca = {json.dumps(path)}"] if registry.custom_ca else []
 
     def _header(self, registry: Registry, parent: str) -> list[str]:

@@ -1,23 +1,20 @@
 """Choosing one context of a kubeconfig that someone else wrote. No message quotes a value of it."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-import yaml
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from lbforge.config.parse import fields as f
-from lbforge.config.parse.documents import is_unquoted, keep_text, read_documents
+from lbforge.config.parse.documents import read_documents, typed
 from lbforge.config.parse.problems import key_text, quote
 from lbforge.config.parse.text import read_text
 from lbforge.errors import InputError
 
 MAX_BYTES = 20_000_000
-_JSON_LITERAL = r"true|false|-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?"
 _TEXT_KEYS = (
     r"(certificate-authority|client-(certificate|key))(-data)?|token(File)?|username|password"
 )
@@ -35,30 +32,12 @@ def _https(url: str) -> str:
     return url.rstrip("/")
 
 
-class _Unquoted(str):
-    """It stays text, unless it is handed on as JSON."""
-
-
-def _scalar(event: yaml.ScalarEvent) -> str | None:
-    text = keep_text(event)
-    return _Unquoted(text) if text and is_unquoted(event) else text
-
-
-def _typed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_typed(item) for item in value]
-    is_literal = isinstance(value, _Unquoted) and re.fullmatch(_JSON_LITERAL, value)
-    return json.loads(value) if is_literal else value
-
-
 class Cluster(BaseModel, frozen=True, extra="allow", hide_input_in_errors=True):
     server: Annotated[f.Url, AfterValidator(_https)]
     tls_server_name: f.Host | None = Field(None, alias="tls-server-name")
     insecure_skip_tls_verify: bool = Field(False, alias="insecure-skip-tls-verify")
     proxy_url: str | None = Field(None, alias="proxy-url", repr=False)
-    extensions: Annotated[list[dict[str, Any]], AfterValidator(_typed)] = Field([], exclude=True)
+    extensions: Annotated[list[dict[str, Any]], AfterValidator(typed)] = Field([], exclude=True)
 
     @property
     def entry(self) -> dict[str, Any]:
@@ -79,9 +58,7 @@ class Context:
 
 def read_context(path: Path, name: str | None, *, last_used: str | None = None) -> Context:
     """The named context; else the one last used, while it exists; else the current one."""
-    documents = read_documents(
-        read_text(path, MAX_BYTES), str(path), scalar=_scalar, max_values=1_000_000
-    )
+    documents = read_documents(read_text(path, MAX_BYTES), str(path), max_values=1_000_000)
     document = documents[0].value if documents else None
     if not isinstance(document, dict) or not (contexts := _by_name(document, "context")):
         raise InputError(f"{path} is not a kubeconfig: it has no contexts")

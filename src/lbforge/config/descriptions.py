@@ -8,11 +8,11 @@ import inspect
 from functools import cache
 from itertools import pairwise
 
-from lbforge.config.parse.fields import Section
+from lbforge.config.parse.section import Section
 
 
 @cache
-def meanings(section: type[Section]) -> dict[str, str]:
+def descriptions(section: type[Section]) -> dict[str, str]:
     """By the key as the file spells it. A field with no docstring is left out."""
     texts: dict[str, str | None] = {}
     for owner in reversed(section.__mro__):

@@ -184,24 +184,3 @@ def blocks_in(path: str) -> list[str]:
     return [
         name for parent, _, name in (p.rpartition(".") for p in UNHONOURED if p) if parent == path
     ]
-
-
-# Keys that take no switch, but that 0, false or these words leave unset, as files rely on.
-OPTIONAL: Mapping[str, tuple[str, ...]] = {
-    f"{parent}{name}": words
-    for parent, names, words in (
-        ("", "private_registries system_images", ()),
-        ("authentication.", "strategy webhook", ()),
-        ("dns.", "reversecidrs stubdomains node_selector tolerations", ()),
-        ("monitoring.", "provider", ()),
-        ("monitoring.", "options node_selector replicas tolerations", ("none",)),
-        ("monitoring.", "metrics_server_priority_class_name", ("none",)),
-        ("services.etcd.", "external_urls ca_cert cert key path", ()),
-        ("services.kube-api.", "admission_configuration event_rate_limit", ()),
-        ("services.kube-api.", "pod_security_configuration", ()),
-        ("services.kube-api.audit_log.configuration.", "path format policy", ()),
-        ("services.kube-api.secrets_encryption_config.", "custom_config", ()),
-        ("services.kubelet.", "infra_container_image", ()),
-    )
-    for name in names.split()
-}

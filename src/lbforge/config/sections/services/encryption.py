@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -11,12 +11,14 @@ from pydantic import (
     SecretStr,
     SerializationInfo,
     field_serializer,
-    model_validator,
 )
 
-from lbforge.config.parse.fields import OneOrMore, Section, Unread
-from lbforge.config.parse.inline import BlankIsUnset, Duration, Inline
+from lbforge.config.parse import fields as f
+from lbforge.config.parse.fields import BlankIsUnset
+from lbforge.config.parse.inline import Inline
 from lbforge.config.parse.problems import quote
+from lbforge.config.parse.references import UNREAD
+from lbforge.config.parse.section import Section
 
 _KEY_BYTES = {"aescbc": (16, 24, 32), "aesgcm": (16, 24, 32), "secretbox": (32,)}
 _REVEAL = "reveal"
@@ -25,7 +27,7 @@ _REVEAL = "reveal"
 def _fits(secret: SecretStr, sizes: tuple[int, ...]) -> bool:
     text = secret.get_secret_value().strip()
     try:
-        return text == Unread() or len(base64.b64decode(text, validate=True)) in sizes
+        return text == UNREAD or len(base64.b64decode(text, validate=True)) in sizes
     except ValueError:
         return False
 
@@ -54,7 +56,7 @@ class Kms(Inline):
     name: str
     endpoint: Annotated[str, AfterValidator(_socket)]
     cachesize: int | None = None
-    timeout: Duration | None = None
+    timeout: f.GoDuration | None = None
 
 
 class EncryptionProvider(Inline):
@@ -64,8 +66,7 @@ class EncryptionProvider(Inline):
     kms: Kms | None = None
     identity: Annotated[dict[str, Any], Field(max_length=0)] | None = None
 
-    @model_validator(mode="after")
-    def _one_with_usable_keys(self) -> Self:
+    def check(self) -> None:
         if sum(value is not None for _, value in self) != 1:
             raise ValueError("needs just one of aescbc, aesgcm, secretbox, kms and `identity: {}`")
         for kind, sizes in _KEY_BYTES.items():
@@ -75,7 +76,6 @@ class EncryptionProvider(Inline):
                         f"the secret of {quote(key.name)} is no {kind} key in base64; "
                         "make one with `head -c 32 /dev/urandom | base64`"
                     )
-        return self
 
 
 def _resource(text: str) -> str:
@@ -84,7 +84,7 @@ def _resource(text: str) -> str:
     return text if text == "*." else text.removesuffix(".")
 
 
-Resources = Annotated[tuple[Annotated[str, AfterValidator(_resource)], ...], OneOrMore]
+Resources = Annotated[tuple[Annotated[str, AfterValidator(_resource)], ...], f.OneOrMore]
 
 
 def encrypts(rules: Iterable[Mapping[str, Any]], resource: str) -> bool:
@@ -120,12 +120,10 @@ class SecretsEncryption(Section):
     unencrypted: Resources = ()
     """Resources that may be stored in the clear: `secrets`, or one that was encrypted until now."""
 
-    @model_validator(mode="after")
-    def _secrets_stay_encrypted(self) -> Self:
+    def check(self) -> None:
         custom = self.custom_config if self.enabled else None
         if custom and "secrets" not in self.unencrypted and not encrypts(custom.rules(), "secrets"):
             raise ValueError(
                 "custom_config would leave Secrets unencrypted; give `secrets` a rule whose first "
                 "provider is not identity, or, if you mean it, add `unencrypted: [secrets]`"
             )
-        return self

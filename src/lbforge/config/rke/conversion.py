@@ -14,7 +14,7 @@ class Change:
     message: str
 
 
-class Sheet:
+class Conversion:
     def __init__(self, document: Mapping) -> None:
         self.data: Mapping = _unshared(document)
         self.changes: list[Change] = []

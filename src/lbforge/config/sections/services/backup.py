@@ -1,7 +1,6 @@
 """`services.etcd.backup_config`."""
 
 import re
-import ssl
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -9,8 +8,10 @@ from pydantic import AfterValidator, Field, SecretStr
 
 from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
-from lbforge.config.parse.fields import Section
+from lbforge.config.parse.fields import BlankIsUnset
+from lbforge.config.parse.invalid import unless_invalid
 from lbforge.config.parse.problems import Problems
+from lbforge.config.parse.section import Section
 
 KEY = "services.etcd.backup_config"
 AMAZON = "https://s3.amazonaws.com"
@@ -50,14 +51,6 @@ def _folder(text: str) -> str:
     return folder
 
 
-def _certificates(text: str) -> str:
-    try:
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
-    except (ssl.SSLError, TypeError, ValueError):
-        raise ValueError("expected certificates in PEM, from -----BEGIN CERTIFICATE-----") from None
-    return text
-
-
 def _recipient(text: str) -> str:
     import pyrage
 
@@ -79,9 +72,6 @@ def _keys_or_nobody(recipients: tuple[str, ...]) -> tuple[str, ...]:
     return recipients
 
 
-CustomCa = Annotated[f.ReferableText, AfterValidator(_certificates)]
-# As in RKE.
-_ZeroIsDefault = f.UnsetIf(lambda value: value == "0")
 _Credential = Annotated[SecretStr, AfterValidator(_credential)]
 _Recipient = Annotated[str, AfterValidator(_recipient)]
 
@@ -99,7 +89,7 @@ class S3BackupConfig(Section):
     """The access key's id. The etcd hosts get it."""
     secret_key: _Credential
     """The secret access key. The etcd hosts get it."""
-    custom_ca: CustomCa | None = None
+    custom_ca: f.CustomCa | None = None
     """The server's certificate authority, inline. Default: the usual public ones."""
 
     @property
@@ -113,15 +103,15 @@ class S3BackupConfig(Section):
 class BackupConfig(Section):
     enabled: bool = True
     """Take [recurring snapshots](backups.md) on every etcd host."""
-    interval_hours: Annotated[float, Field(ge=0.001, le=8760), _ZeroIsDefault] = 12
+    interval_hours: Annotated[float, Field(ge=0.001, le=8760), f.ZeroIsUnset] = 12
     """Hours between them. It may be a fraction."""
-    retention: Annotated[int, Field(ge=1), _ZeroIsDefault] = 6
+    retention: Annotated[int, Field(ge=1), f.ZeroIsUnset] = 6
     """How many of them to keep, on each host and in S3."""
-    timeout: Annotated[int, Field(ge=1, le=86400), _ZeroIsDefault] = 600
+    timeout: Annotated[int, Field(ge=1, le=86400), f.ZeroIsUnset] = 600
     """Seconds that taking any snapshot may last."""
     encrypt_to: Annotated[tuple[_Recipient, ...], f.OneOrMore, AfterValidator(_keys_or_nobody)] = ()
     """age public keys to encrypt every snapshot to, or `none`. Required with a bucket."""
-    s3backupconfig: S3BackupConfig | None = None
+    s3backupconfig: Annotated[S3BackupConfig | None, BlankIsUnset] = None
     """A bucket that also gets the recurring snapshots, and those of `snapshot-save`."""
 
     @property
@@ -134,6 +124,7 @@ class BackupConfig(Section):
         return bool(self.encrypt_to)
 
 
+@unless_invalid()
 def check_backup(settings: BackupConfig, problems: Problems) -> None:
     """Not an error: listing a bucket, or looking at the cluster, needs no decision."""
     if settings.s3backupconfig and not settings.may_upload:

@@ -1,14 +1,11 @@
 """The Kubernetes objects in `addons` and `addons_include`."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from lbforge.config.model import ClusterConfig
-from lbforge.config.parse.documents import NULLS, Key, is_unquoted, read_documents
+from lbforge.config.parse.documents import Key, read_documents, typed
 from lbforge.config.parse.problems import Problems, Source
 from lbforge.config.parse.text import decode, read_text
 from lbforge.errors import InputError
@@ -18,17 +15,6 @@ MAX_VALUES = 1_000_000
 DOWNLOAD_SECONDS = 60
 
 Object = dict[str, Any]
-
-# Unquoted values get the types that kubectl gives them. Dates and 12:30 stay text.
-_BOOLEANS = {
-    spelling: value
-    for words, value in (("y yes true on", True), ("n no false off", False))
-    for word in words.split()
-    for spelling in (word, word.title(), word.upper())
-}
-_OCTAL = re.compile(r"[-+]?0[0-7]{1,30}")
-_INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,30}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,30}|0b[01]{1,64})")
-_FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]{1,30}(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 
 
 def read_addons(config: ClusterConfig, *, fetch_urls: bool = True) -> list[Object]:
@@ -71,37 +57,19 @@ def _included(location: str, fetch_urls: bool) -> list[Object]:
 
 
 def _parse(text: str, name: str, first_line: int) -> list[Object]:
-    documents = read_documents(
-        text, name, scalar=typed_scalar, max_values=MAX_VALUES, first_line=first_line
-    )
+    documents = read_documents(text, name, max_values=MAX_VALUES, first_line=first_line)
     problems = Problems(Source(name))
     objects = []
     for document in documents:
         problems.report_repeated_keys(document)
-        for key, item in _flatten(document.value, ()):
+        for key, item in _flatten(typed(document.value), ()):
             if lacking := _lacking(item):
                 line = Source(name, document.value).line(key) or document.line
                 problems.error_on_line(line, key, f"not a Kubernetes object: it needs {lacking}")
             else:
-                objects.append(_plain(item))
+                objects.append(item)
     problems.raise_any()
     return objects
-
-
-def typed_scalar(event: yaml.ScalarEvent) -> object:
-    text = event.value
-    if not is_unquoted(event):
-        return text
-    if text in NULLS:
-        return None
-    if text in _BOOLEANS:
-        return _BOOLEANS[text]
-    digits = text if text.startswith("_") else text.replace("_", "")
-    if _OCTAL.fullmatch(digits):
-        return int(digits, 8)
-    if _INTEGER.fullmatch(digits):
-        return int(digits, 0)
-    return float(digits) if _FLOAT.fullmatch(digits) else text
 
 
 def _flatten(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
@@ -122,10 +90,3 @@ def _lacking(item: Any) -> str:
         "metadata.name": metadata.get("name") if isinstance(metadata, dict) else None,
     }
     return ", ".join(key for key, text in required.items() if not (text and isinstance(text, str)))
-
-
-def _plain(value: Any) -> Any:
-    """A copy in which aliases share nothing, so that a change to one object stays there."""
-    if isinstance(value, dict):
-        return {name: _plain(item) for name, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list) else value

@@ -1,11 +1,13 @@
 """The settings of the API server's admission plugins."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field
 
-from lbforge.config.parse.fields import Section, one_of
-from lbforge.config.parse.inline import BlankIsUnset, Inline, OffIsUnset
+from lbforge.config.parse.documents import typed
+from lbforge.config.parse.fields import BlankIsUnset, OffIsUnset, one_of
+from lbforge.config.parse.inline import Inline
+from lbforge.config.parse.section import Section
 
 PodSecurityLevel = Annotated[
     Literal["privileged", "restricted"], one_of("privileged", "restricted"), OffIsUnset
@@ -13,16 +15,19 @@ PodSecurityLevel = Annotated[
 _LimitType = Literal["Server", "Namespace", "User", "SourceAndObject"]
 
 
+def _plugin_settings(settings: dict[str, Any]) -> Any:
+    """No model describes them, so their values get the types that kubectl would give them."""
+    return typed({"apiVersion" if k == "apiversion" else k: v for k, v in settings.items()})
+
+
 class Plugin(Inline):
     name: str
     path: str | None = None
-    configuration: dict[str, Any] | None = None
+    configuration: Annotated[dict[str, Any], AfterValidator(_plugin_settings)] | None = None
 
-    @model_validator(mode="after")
-    def _has_settings(self) -> Self:
+    def check(self) -> None:
         if not (self.path or self.configuration):
             raise ValueError("needs `configuration`, or the `path` of a file that holds it")
-        return self
 
 
 class AdmissionConfiguration(Inline):

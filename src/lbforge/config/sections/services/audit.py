@@ -4,16 +4,18 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
-from lbforge.config.parse.fields import OneOrMore, Section, one_of
-from lbforge.config.parse.inline import BlankIsUnset, Inline, OffIsUnset, Texts
+from lbforge.config.parse.fields import BlankIsUnset, OffIsUnset, one_of
+from lbforge.config.parse.inline import Inline
+from lbforge.config.parse.section import Section
 
 DIRECTORY = "/var/log/kube-audit"
 STANDARD_OUTPUT = "-"
 
 _Stages = Annotated[
     tuple[Literal["RequestReceived", "ResponseStarted", "ResponseComplete", "Panic"], ...],
-    OneOrMore,
+    f.OneOrMore,
 ]
 _Level = Literal["None", "Metadata", "Request", "RequestResponse"]
 _Limit = Annotated[int, Field(ge=0), OffIsUnset]
@@ -21,18 +23,18 @@ _Limit = Annotated[int, Field(ge=0), OffIsUnset]
 
 class GroupResources(Inline):
     group: str = ""
-    resources: Texts | None = None
-    resource_names: Texts | None = None
+    resources: f.Texts | None = None
+    resource_names: f.Texts | None = None
 
 
 class PolicyRule(Inline):
     level: Annotated[_Level, one_of("None", "Metadata", "Request", "RequestResponse")]
-    users: Texts | None = None
-    user_groups: Texts | None = None
-    verbs: Texts | None = None
+    users: f.Texts | None = None
+    user_groups: f.Texts | None = None
+    verbs: f.Texts | None = None
     resources: tuple[GroupResources, ...] | None = None
-    namespaces: Texts | None = None
-    non_resource_urls: Texts | None = Field(default=None, alias="nonResourceURLs")
+    namespaces: f.Texts | None = None
+    non_resource_urls: f.Texts | None = Field(default=None, alias="nonResourceURLs")
     omit_stages: _Stages | None = None
     omit_managed_fields: bool | None = None
 

@@ -1,0 +1,82 @@
+"""`services.etcd`."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from lbforge.config import etcd_flags, releases
+from lbforge.config.parse import values
+from lbforge.config.parse.fields import OffIsUnset
+from lbforge.config.parse.invalid import if_valid, unless_invalid
+from lbforge.config.parse.problems import Problems
+from lbforge.config.parse.section import REFERABLE
+from lbforge.config.sections.services import external_etcd
+from lbforge.config.sections.services.backup import BackupConfig
+from lbforge.config.sections.services.service import Service, given_flags
+
+KEY = ("services", "etcd")
+_EXTERNAL_KEYS = ("ca_cert", "cert", "key", "path")
+_WARNING_PERIOD = timedelta(days=30)
+
+
+class Etcd(Service):
+    version: Annotated[str, AfterValidator(values.etcd_version)] | None = None
+    """etcd version. Default: the companion of the cluster's first Kubernetes version."""
+    snapshot: bool = True
+    """`false` means the same as `backup_config.enabled: false`."""
+    backup_config: BackupConfig = BackupConfig()
+    external_urls: Annotated[external_etcd.Urls, OffIsUnset] = ()
+    """The client URLs of an [etcd that you run](external-etcd.md). It needs the next four keys."""
+    ca_cert: Annotated[external_etcd.Certificates | None, REFERABLE, OffIsUnset] = None
+    """That etcd's certificate authority, as PEM text."""
+    cert: Annotated[external_etcd.Certificates | None, REFERABLE, OffIsUnset] = None
+    """The API servers' client certificate for it, as PEM text."""
+    key: Annotated[external_etcd.PrivateKey | None, OffIsUnset] = None
+    """That certificate's key, as PEM text."""
+    path: Annotated[external_etcd.Prefix | None, OffIsUnset] = None
+    """The prefix of the cluster's keys in it. Fixed once the cluster exists."""
+
+    @property
+    def is_external(self) -> bool:
+        return bool(self.external_urls)
+
+
+def check_etcd_flags(etcd: Etcd, stated: str | None, usual: str, problems: Problems) -> None:
+    """`usual` is the version that a new cluster gets if the file has not `stated` one."""
+    # With no version in the file, an existing cluster may be pinned to any. `up` knows which.
+    possible = [stated] if stated else releases.ETCD_MINORS
+    flags = given_flags(KEY, etcd, problems)
+    given = {flag: value for _, flag, value in flags}
+    for key, flag, _ in flags:
+        if reason := etcd_flags.refusal(stated or usual, flag, given):
+            certain = all(etcd_flags.refusal(version, flag, given) for version in possible)
+            (problems.error if certain else problems.warn)(key, reason)
+        elif not etcd_flags.is_known(flag):
+            problems.warn(key, "no etcd that lbforge knows has this flag; check its spelling")
+
+
+@unless_invalid()
+def check_external_etcd(etcd: Etcd, problems: Problems) -> None:
+    for name in _EXTERNAL_KEYS:
+        if etcd.is_external and getattr(etcd, name) is None:
+            problems.error((*KEY, name), "is required with external_urls")
+        elif not etcd.is_external and if_valid(getattr(etcd, name)):
+            problems.error((*KEY, name), "has no effect without external_urls")
+    if not etcd.is_external:
+        return
+    for name in sorted(etcd.model_fields_set - {"external_urls", *_EXTERNAL_KEYS, "snapshot"}):
+        problems.warn((*KEY, name), "has no effect: lbforge neither runs nor backs up this etcd")
+    certificate, key = etcd.cert, etcd.key
+    # Either may be absent, invalid or unread.
+    if not (
+        isinstance(certificate, external_etcd.Certificates)
+        and isinstance(key, external_etcd.PrivateKey)
+    ):
+        return
+    if certificate.public_key != key.public_key:
+        problems.error((*KEY, "key"), "is not the key of the first certificate in `cert`")
+    now, end = datetime.now(UTC), certificate.expires
+    if end <= now + _WARNING_PERIOD:
+        when = f"{'expired' if end <= now else 'expires'} on {end:%Y-%m-%d}"
+        problems.warn((*KEY, "cert"), f"{when}; put a new one here and run `lbforge up`")
