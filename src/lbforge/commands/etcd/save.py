@@ -93,7 +93,7 @@ def _bucket_contents(bucket: Bucket | None) -> tuple[list[Copy], LbforgeError | 
 def _save_on_hosts(
     session: Session, name: str, uploaded: list[Copy], *, locked: bool, force: bool
 ) -> dict[str, str]:
-    """Where it is, by host. One host is enough."""
+    """Where it is, by host. One host is enough. It has no Effects, as it may have no lock."""
     config, progress, state = session.config, session.progress, existing_state(session.config)
     names = [n.name for n in config.nodes if n.role != (Role.WORKER,)]
     observed = observe(session, state.cluster_id, names)
@@ -101,7 +101,7 @@ def _save_on_hosts(
     if locked:
         # The task of a run that was killed holds the cluster's keys.
         left = [(session.fleet.hosts[n], id_) for n in observed for id_ in observed[n].leftovers]
-        attempt_each(lambda task: containers.remove(*task), left)
+        attempt_each(lambda task: containers.remove(*task), left)  # noqa: TID251
     hosts = _best_members(session, state, observed)
     # An upgrade that the file asks for has no say here.
     software = choose_software(config, state, refresh=False)
