@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from lbforge.cluster import guards
 from lbforge.cluster.certificates.adopt import with_certificates
@@ -57,7 +58,7 @@ def begin(
     state = with_certificates(session, state, certificates, live=state.stage != "planned")
     cluster = describe_cluster(session, state)
     outgoing = [d.host for d in departures(session.config, state) if Role.CONTROLPLANE in d.roles]
-    clients = session.clients(state.keyring, _connected(session, outgoing))
+    clients = partial(session.clients, state.keyring, _connected(session, outgoing))
     observer = Observer(session, clients, state.cluster_id, stored, hosts | leaving, newcomers)
     want = Desired(
         state=state, cluster=cluster, plans=plan_hosts(cluster), changes_members=changes_members
@@ -69,7 +70,7 @@ def begin_as_stored(session: Session) -> tuple[Desired, Observer]:
     """With no plan, for a command that changes no process and so need not mind the file."""
     stored = existing_state(session.config)
     hosts, leaving = _observe(session, stored)
-    clients = session.clients(stored.keyring, _connected(session, keepers(leaving)))
+    clients = partial(session.clients, stored.keyring, _connected(session, keepers(leaving)))
     want = Desired(state=stored, cluster=describe_cluster(session, stored), plans={})
     return want, Observer(session, clients, stored.cluster_id, stored, hosts | leaving)
 

@@ -47,6 +47,8 @@ class Observed:
     hosts: Mapping[str, ObservedHost]
     """The file's hosts that can be reached."""
     unreachable: Mapping[str, LbforgeError] = field(default_factory=dict)
+    interrupted: Mapping[str, ObservedHost] = field(default_factory=dict)
+    """Those of the unreachable that answered earlier in this command, as they were then."""
     leaving: Mapping[str, ObservedHost] = field(default_factory=dict)
     """The hosts that have left the file but not the cluster, and can be reached."""
     lost: Mapping[str, LbforgeError] = field(default_factory=dict)
@@ -60,6 +62,11 @@ class Observed:
     def members(self) -> list[str]:
         """The reachable hosts that are part of the cluster already."""
         return [name for name in self.hosts if name not in self.newcomers]
+
+    @property
+    def known(self) -> dict[str, ObservedHost]:
+        """For versions: a host that stops answering us may well go on running its own."""
+        return {**self.interrupted, **self.hosts}
 
     @property
     def is_new(self) -> bool:

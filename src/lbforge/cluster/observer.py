@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from lbforge.cluster.clients import Clients
 from lbforge.cluster.connection import Effort, Needs, Session
@@ -14,6 +14,7 @@ from lbforge.cluster.observed import Observed, ObservedHost
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import Post
 from lbforge.hosts.host import Host
+from lbforge.kube.client import KubeClient
 from lbforge.parallel import meanwhile
 from lbforge.services.process import Probe
 from lbforge.state.model import State
@@ -26,7 +27,7 @@ class Observer:
     def __init__(
         self,
         session: Session,
-        clients: Clients,
+        clients: Callable[[], Clients],
         cluster_id: str | None,
         stored: State | None,
         hosts: Mapping[str, ObservedHost],
@@ -34,12 +35,11 @@ class Observer:
     ) -> None:
         """`hosts` are the file's and those that have left it."""
         self.session = session
-        self.clients = clients
-        self.kube = clients.kube.guarded(_refuse_write)
         self.most_effort = Effort.NONE
         """How far `provide` may go."""
         self.generation = 0
         """Rises whenever what was read before may have become untrue."""
+        self._make_clients = clients
         self._cluster_id = cluster_id
         self._connected = session.fleet.hosts | session.former.hosts
         self._last = dict(hosts)
@@ -48,6 +48,15 @@ class Observer:
         self._facts: dict[Fact, Future[object]] = {}
         self._mutex = threading.RLock()
         self._delivering = threading.Lock()
+
+    @cached_property
+    def clients(self) -> Clients:
+        """Made at their first use: a removal must work whatever has become of the keys."""
+        return self._make_clients()
+
+    @cached_property
+    def kube(self) -> KubeClient:
+        return self.clients.kube.guarded(_refuse_write)
 
     @property
     def seen(self) -> Observed:
@@ -63,6 +72,7 @@ class Observer:
                     self._seen,
                     hosts={n: self._last[n] for n in self._seen_of if n in self._last},
                     unreachable=fleet.unreachable,
+                    interrupted={n: self._last[n] for n in fleet.unreachable if n in self._last},
                     leaving={n: self._last[n] for n in former.hosts if n in self._last},
                     lost=former.unreachable,
                 )
@@ -131,7 +141,8 @@ class Observer:
         return True
 
     def close(self) -> None:
-        self.clients.kube.close()
+        if "clients" in vars(self):
+            self.clients.kube.close()
 
 
 def _refuse_write() -> None:

@@ -1,6 +1,7 @@
 """`remove`: taking a cluster off its hosts."""
 
 from dataclasses import replace
+from functools import partial
 
 from lbforge.cluster import guards
 from lbforge.cluster.connection import Session, Transport, open_session
@@ -67,4 +68,6 @@ def _begin(
     state = stored or new_state(config, choose_software(config, None, refresh=False))
     state = replace(state, cluster_id=cluster_id or state.cluster_id)
     want = Desired(state=state, cluster=describe_cluster(session, state), plans={})
-    return want, Observer(session, session.clients(state.keyring), cluster_id, stored, hosts)
+    return want, Observer(
+        session, partial(session.clients, state.keyring), cluster_id, stored, hosts
+    )

@@ -94,7 +94,7 @@ def shortfalls(budget: Budget, hosts: Iterable[str], out: Mapping[str, str]) -> 
 
 def budget_problems(
     budget: Budget, hosts: Iterable[str], out: Mapping[str, str]
-) -> Iterator[Problem]:
+) -> Iterator[RefusedError]:
     if sums := shortfalls(budget, hosts, out):
         yield RefusedError(
             "the unavailability budget is spent:",

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
 
 from lbforge.cluster.connection import Needs
 from lbforge.cluster.desired.model import Desired
@@ -15,6 +16,7 @@ from lbforge.cluster.store import StateStore, store_on_hosts
 from lbforge.engine.host_effects import HostEffects
 from lbforge.engine.steps import Step
 from lbforge.etcd.client import Post
+from lbforge.kube.client import KubeClient
 from lbforge.plan.diff import Change
 from lbforge.state.model import State
 
@@ -24,7 +26,6 @@ class Effects:
         self.observer = observer
         self.lock = lock
         self.progress = observer.session.progress
-        self.kube = observer.clients.kube.guarded(self.before_write)
         self.cancelled = threading.Event()
         self.done: list[Step] = []
         """The steps that have been carried out, in order."""
@@ -40,6 +41,10 @@ class Effects:
     @property
     def seen(self) -> Observed:
         return self.observer.seen
+
+    @cached_property
+    def kube(self) -> KubeClient:
+        return self.observer.clients.kube.guarded(self.before_write)
 
     def before_write(self) -> None:
         """Raises if another run may have the lock by now."""

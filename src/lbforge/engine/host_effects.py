@@ -1,7 +1,7 @@
 """The changes that can be made on one host. Only `Effects` hands these out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lbforge.cluster.observed import ObservedHost
@@ -55,6 +55,11 @@ class HostEffects:
         """A task that changes something. Returns the last lines that it printed."""
         host = self.for_one_write()
         return containers.run_task(host, action, image, command, seconds, **settings)
+
+    def without_pause(self) -> "HostEffects":
+        """For writes that must not end halfway, as between a stop and a start."""
+        self._before_write()
+        return replace(self, _before_write=self._observer.forget)
 
     def for_one_write(self) -> Host:
         """For a kind of write that has no method here."""

@@ -100,7 +100,7 @@ def repair_etcd(effects: Effects, names: Collection[str]) -> None:
 
 
 def api_is_older(want: Desired, seen: Observed) -> bool:
-    running = running_versions(seen.hosts, apiserver.NAME).values()
+    running = running_versions(seen.known, apiserver.NAME).values()
     return any(minor(version) < minor(want.cluster.versions.kubernetes) for version in running)
 
 

@@ -52,7 +52,7 @@ class Swap:
 
     def begin(self, change: Change) -> None:
         """Get the process running as planned. Does not wait for it."""
-        want, host, process = self._effects.want, self._host, change.process
+        want, host, process = self._effects.want, self._host.without_pause(), change.process
         seen = host.seen.containers
         current, previous = seen.get(process.name), seen.get(previous_name(process.name))
         if process.name == containerd.NAME and would_kill_pods(host, current, process.version):
@@ -146,7 +146,7 @@ class Swap:
 
     def _restore(self, step: _Replacement) -> str:
         assert step.old is not None
-        host, process = self._host, step.change.process
+        host, process = self._host.without_pause(), step.change.process
         version = step.old["Config"]["Labels"].get(VERSION_LABEL)
         was = f"{process.name} {version}".strip()
         if process.name == etcd.NAME and numbers(version)[:2] != numbers(process.version)[:2]:

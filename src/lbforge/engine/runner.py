@@ -90,6 +90,7 @@ def run(
             effects.warn(outage)
         if confirm and outages:
             confirm(outages)
+            observer.forget()  # The answer may have taken any time.
         for phase, decision in zip(phases, plan.decisions, strict=True):
             if not decision.is_final:
                 observer.forget()

@@ -11,11 +11,13 @@ from lbforge.cluster.lock import cluster_lock
 from lbforge.engine.effects import effects_of
 from lbforge.engine.nodes import node_objects
 from lbforge.engine.phase import Caution, Check, Deferred, Phase
+from lbforge.engine.replace import replace_processes
 from lbforge.engine.rollout import roll
 from lbforge.engine.runner import make_plan, run
 from lbforge.engine.steps import ObjectChange, Outage, Rollout, Undecided
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.nodes import cordon, is_cordoned
+from lbforge.plan.diff import Action, Change
 from tests.unit.plan.clusters import roles
 
 
@@ -153,3 +155,19 @@ def test_a_rollout_takes_any_work_within_the_budget_and_stops_at_a_failure(runni
         with pytest.raises(LbforgeError, match="w2 did not come back"):
             roll(effects, rollout, reboot)
     assert world.hosts_that("cordon") == ["w1", "w2"]
+
+
+def test_a_process_that_was_stopped_is_replaced_although_the_lock_is_lost_meanwhile(world):
+    with opened(world) as effects:
+
+        def lose_the_lock(host, action, subject):
+            if (action, subject) == ("stop", "kube-apiserver"):
+                effects.lock.release()
+
+        world.hook = lose_the_lock
+        process = effects.want.plans["cp1"].processes["kube-apiserver"]
+        with pytest.raises(LbforgeError, match="lost the cluster lock"):
+            replace_processes(
+                effects, "cp1", [Change("cp1", process, Action.REPLACE, running=True)]
+            )
+    assert world.machines["cp1"].serves("kube-apiserver")

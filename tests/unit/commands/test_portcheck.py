@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from lbforge.cluster.connection import Effort
 from lbforge.phases.preflight import ports as portcheck
 from lbforge.progress import Progress
 
@@ -47,6 +48,7 @@ def test_a_port_is_blocked_only_if_it_stays_so_once_all_listen(monkeypatch, fail
         seen=SimpleNamespace(hosts=hosts),
         host=hosts.get,
         provide=lambda *_: True,
+        most_effort=Effort.BUILD,
         session=SimpleNamespace(progress=Progress()),
     )
     assert portcheck.blocked_ports(want, observer) == problems

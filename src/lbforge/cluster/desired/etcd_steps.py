@@ -12,7 +12,7 @@ from lbforge.services.cluster import Cluster
 
 def etcd_steps(want: Desired, seen: Observed) -> list[Cluster]:
     """The cluster as it should be, after the etcd patch release that it may have to go through."""
-    final, running = want.cluster, list(running_versions(seen.hosts, etcd.NAME).values())
+    final, running = want.cluster, list(running_versions(seen.known, etcd.NAME).values())
     if not running and seen.stored and seen.stored.stage == "formed":
         running = [seen.stored.software.versions.etcd]
     detours = []

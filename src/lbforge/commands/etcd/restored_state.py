@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from lbforge.cluster import guards
 from lbforge.cluster.certificates.adopt import with_certificates
@@ -169,6 +170,8 @@ def begin_restore(
     # On hosts that are all new, the API's address is checked anew: the old ones may still have it.
     all_new = not any(seen.containers for seen in observed.values())
     stored = replace(base, endpoint=None) if all_new else base
-    observer = Observer(session, session.clients(state.keyring), state.cluster_id, stored, observed)
+    observer = Observer(
+        session, partial(session.clients, state.keyring), state.cluster_id, stored, observed
+    )
     want = Desired(state=state, cluster=cluster, plans=plan_hosts(cluster))
     return with_data_flags(want, observer.seen), observer

@@ -27,7 +27,7 @@ def take_snapshot(effects: Effects, names: Iterable[str]) -> str | None:
         return None
     effects.progress.phase("Taking an etcd snapshot")
     name, image, failures = rollout_name(time.time()), want.cluster.images["agent"], []
-    packed = pack(want.config, as_running(want.config, want.state, {**seen.leaving, **seen.hosts}))
+    packed = pack(want.config, as_running(want.config, want.state, {**seen.leaving, **seen.known}))
     for host in map(effects.on, names):
         if not host.seen.runs(etcd.NAME):
             continue

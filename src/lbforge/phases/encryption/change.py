@@ -6,8 +6,10 @@ from dataclasses import replace
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed
 from lbforge.config.model import Role
+from lbforge.engine.budget import budget_problems, hosts_out_despite_repairs
 from lbforge.engine.effects import Effects
-from lbforge.engine.phase import Phase
+from lbforge.engine.nodes import node_objects
+from lbforge.engine.phase import Deferred, Phase, Problem
 from lbforge.engine.runner import take_turn
 from lbforge.engine.steps import ObjectChange, Step, Task, alterations
 from lbforge.phases.encryption.rewrite import rewrite_all
@@ -24,16 +26,19 @@ class EncryptionChange(Phase[Step]):
     """After the rollout of the present step, and once departing API servers are gone."""
 
     title = "the encryption of stored data"
+    facts = (node_objects,)
+
+    def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
+        servers = [server.name for server in want.cluster.control_planes]
+        if _is_due(want) and not seen.unreachable.keys() & servers:
+            out = hosts_out_despite_repairs(seen, seen.get(node_objects) or {})
+            members = [name for name in servers if name not in seen.newcomers]
+            yield from map(Deferred, budget_problems(want.budget(seen), members, out))
 
     def decide(self, want: Desired, seen: Observed) -> Iterator[Step]:
-        state = want.state
-        # A new cluster's first API server writes with the file's settings.
-        if (
-            state.encryption.is_settled
-            or seen.is_new
-            or FLAG in want.config.services.kube_api.flags
-        ):
+        if not _is_due(want):
             return
+        state = want.state
         yield ObjectChange(f"encryption of {', '.join(state.encryption.resources(state.keyring))}")
         yield Task(
             "rewrite those objects, and roll the API servers again for each step", routine=False
@@ -45,6 +50,7 @@ class EncryptionChange(Phase[Step]):
             if lagging := _lagging(effects.want, effects.seen):
                 effects.progress.warn(f"the change of encryption waits for {', '.join(lagging)}")
                 return
+            effects.record(*alterations(steps))
             if not present.coming:
                 for resource in present.resources(effects.want.state.keyring):
                     rewrite_all(effects, resource)
@@ -59,7 +65,12 @@ class EncryptionChange(Phase[Step]):
             take_turn(Repair(), effects)
             take_turn(Processes(), effects)
             publish_snapshot_inputs(effects)
-        effects.record(*alterations(steps))
+
+
+def _is_due(want: Desired) -> bool:
+    """The first API server of a cluster writes with the file's settings from the start."""
+    encryption, is_users = want.state.encryption, FLAG in want.config.services.kube_api.flags
+    return bool(encryption.used) and not (encryption.is_settled or is_users)
 
 
 def _lagging(want: Desired, seen: Observed) -> list[str]:

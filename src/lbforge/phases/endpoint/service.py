@@ -79,10 +79,17 @@ class ManagedService(Phase[ObjectChange | Task]):
 
     def act(self, steps: Sequence[ObjectChange | Task], effects: Effects) -> None:
         effects.progress.phase("Checking the Service in the management cluster")
-        settings = service_settings(effects.want.config)
+        settings, endpoint = service_settings(effects.want.config), effects.want.state.endpoint
         assert settings is not None
-        with open_target(effects.want.config, settings, effects.want.state) as target:
-            address = _keep(effects, target)
+        assert endpoint is not None
+        try:
+            with open_target(effects.want.config, settings, effects.want.state) as target:
+                address = _keep(effects, target)
+        except ApiUnavailableError as error:
+            if not _can_wait(effects.want, effects.seen, endpoint):
+                raise
+            effects.warn(f"{error.message}; going on with {endpoint.address}")
+            return
         effects.aim(with_endpoint(effects.want, _completed(effects.want, address)))
 
 

@@ -99,6 +99,7 @@ class VirtualAddress(Phase[Claim]):
     def act(self, steps: Sequence[Claim], effects: Effects) -> None:
         (claim,), endpoint = steps, effects.want.state.endpoint
         assert endpoint is not None
+        assert claim.router_id, "a run that may deliver images has probed by now"
         effects.aim(with_endpoint(effects.want, replace(endpoint, router_id=claim.router_id)))
 
 

@@ -88,6 +88,7 @@ class ExternalEtcd(Phase[Task]):
             yield Task("check whose data the external etcd holds", routine=False)
 
     def act(self, steps: Sequence[Task], effects: Effects) -> None:
+        assert steps[0].routine, "a run that may deliver images has probed by now"
         want, (first, *others) = effects.want, new_urls(effects.want, effects.seen)
         host = effects.on(_vantage(want, effects.seen)).for_one_write()
         _etcdctl(want, host, first, "put", _marker(want), want.state.cluster_id)

@@ -40,9 +40,7 @@ class Preflight(Check):
                 "the hosts are not ready:", details=problems, hint="the cluster was not changed"
             )
         elif seen[blocked_ports] is None:
-            yield Caution(
-                "the ports between new hosts are not tried until `up` has put an image there"
-            )
+            yield Caution("only `up` itself tries the ports between new hosts")
 
 
 def _host_problems(want: Desired, seen: Observed) -> list[str]:

@@ -4,6 +4,7 @@ import json
 from contextlib import ExitStack
 
 from lbforge.balancer.haproxy import API_PORT
+from lbforge.cluster.connection import Effort
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.images.deliver import ARCHITECTURES
 from lbforge.cluster.observed import Observed
@@ -44,7 +45,10 @@ def blocked_ports(want: Desired, observer: Observer) -> list[str] | None:
         if name in bare:
             listens[name].add((port, protocol))
     involved = [name for name in dials if dials[name] or listens[name]]
-    if not observer.provide(want, dict.fromkeys(involved, (image,))):
+    # `plan` has no lock, and its listeners could take the ports from another run's processes.
+    if observer.most_effort is Effort.NONE or not observer.provide(
+        want, dict.fromkeys(involved, (image,))
+    ):
         return None
     ips = {member.name: member.ip for member in members}
     names = {ip: name for name, ip in ips.items()}

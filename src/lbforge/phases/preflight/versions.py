@@ -18,8 +18,8 @@ class Versions(Check):
         config, versions = want.config, want.cluster.versions
         if seen.stored and not seen.is_new:
             last = seen.stored.software.versions.kubernetes
-            check_skew(config, versions.kubernetes, seen.hosts, last)
-            check_containerd(config, versions.containerd, seen.hosts)
+            check_skew(config, versions.kubernetes, seen.known, last)
+            check_containerd(config, versions.containerd, seen.known)
         for cluster in etcd_steps(want, seen):
             check_etcd_flags(config, cluster.versions.etcd)
         if notice := untested_notice(versions):

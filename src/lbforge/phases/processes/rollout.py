@@ -29,9 +29,9 @@ from lbforge.engine.replace import replace_processes
 from lbforge.engine.rollout import roll
 from lbforge.engine.runner import take_turn
 from lbforge.engine.steps import Rollout, Step, Task
-from lbforge.errors import LbforgeError
+from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.nodes import cordon_owner
-from lbforge.phases.endpoint.management.places import service_settings
+from lbforge.phases.processes.backends import cut_off_hosts
 from lbforge.phases.processes.outages import moved_endpoint, outages
 from lbforge.phases.processes.repair import Repair, first_repairs
 from lbforge.phases.processes.waves import (
@@ -64,14 +64,17 @@ def drains(want: Desired, observer: Observer) -> Drains:
 
 class Processes(Phase[Step]):
     title = "the rollout"
-    facts = (*REPAIR_FACTS, leaders, drains)
+    facts = (*REPAIR_FACTS, cut_off_hosts, leaders, drains)
 
     def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
         if not (waves := waves_after_repairs(want, seen)):
             return
-        # A Service gives its old address up before the rollout that certifies the new one.
-        moves_service = bool(service_settings(want.config) and any(moved_endpoint(want, seen)))
-        repairs_first = bool(first_repairs(want, seen)) and not moves_service
+        repairs_first = _repairs_first(want, seen)
+        if _moves_service(want, seen) and seen.get(node_objects) is None:
+            yield RefusedError(
+                "the Service cannot move while the API does not answer",
+                hint="put the old address back, and run `lbforge up` to repair the cluster first",
+            )
         for problem in _problems(want, seen, waves, _out(want, seen, repairs_first)):
             yield (
                 Deferred(problem)
@@ -89,7 +92,7 @@ class Processes(Phase[Step]):
             yield Task("take an etcd snapshot before the rollout", routine=False)
         for wave in waves:
             rollout = as_rollout(want, seen, wave, seen[leaders].get(wave.stage))
-            yield replace(rollout, out=_out(want, seen, bool(repairs)))
+            yield replace(rollout, out=_out(want, seen, _repairs_first(want, seen)))
         # What has to wait for the API servers, or for the snapshot.
         taken = {(change.host, change.process.name) for change in map(change_of, repairs)}
         for change in want.changes(seen, seen.members):
@@ -109,6 +112,18 @@ class Processes(Phase[Step]):
         left = effects.want.changes(effects.seen, effects.seen.members)
         if any(change.action is not Action.RELOAD for change in left):
             take_turn(Repair(), effects)
+
+
+def _repairs_first(want: Desired, seen: Observed) -> bool:
+    """Whether repairs are due that may bring hosts back, and that no refusal may hold up."""
+    are_due = bool(first_repairs(want, seen)) or bool(seen.get(cut_off_hosts))
+    return are_due and not _moves_service(want, seen)
+
+
+def _moves_service(want: Desired, seen: Observed) -> bool:
+    """A Service gives its old address up before the rollout that certifies the new one."""
+    old, new = seen.stored and seen.stored.endpoint, want.state.endpoint
+    return bool(old and new and old.provider == new.provider == "service" and old.host != new.host)
 
 
 def _out(want: Desired, seen: Observed, repairs_first: bool) -> dict[str, str]:

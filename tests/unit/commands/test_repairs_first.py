@@ -1,0 +1,66 @@
+"""A rollout that cannot begin, or cannot go on, neither holds up a repair nor misleads one."""
+
+from contextlib import suppress
+
+import pytest
+
+from lbforge.balancer.haproxy import HEALTH_PORT, READY_PATH
+from lbforge.errors import LbforgeError, RefusedError
+from lbforge.services.process import Probe
+from tests.unit.commands.fake_kube import BACKENDS
+from tests.unit.commands.world import NEW, OLD
+from tests.unit.plan.clusters import roles
+
+CHANGE = {"kubelet": {"extra_args": {"max-pods": "50"}}}
+
+
+def test_a_stopped_process_is_started_although_the_budget_is_spent(running):
+    world = running(roles(1, 3))
+    world.machines["w1"].powered = False
+    world.machines["w2"].stop("kube-proxy")
+    for command in (world.plan, world.run):
+        with pytest.raises(LbforgeError, match="budget is spent") as failure:
+            command(services=CHANGE)
+        assert failure.value.exit_code == 1
+    assert world.machines["w2"].serves("kube-proxy")
+    with pytest.raises(RefusedError, match="budget is spent"):
+        world.plan()
+
+
+def test_hosts_whose_balancers_lead_nowhere_are_rescued_although_they_spend_the_budget(running):
+    world, nowhere = running(roles(1, 2)), (b"nowhere", 0o600)
+    clients = world.clients
+
+    def with_dead_ends(*arguments):
+        made = clients(*arguments)
+        usual = made.ailment
+
+        def ailment(host, probe):
+            is_through = probe == Probe(HEALTH_PORT, READY_PATH)
+            is_dead_end = is_through and world.machines[host.name].files[BACKENDS] == nowhere
+            return "503" if is_dead_end else usual(host, probe)
+
+        made.ailment = ailment
+        return made
+
+    world.clients = with_dead_ends
+    for name in ("w1", "w2"):
+        world.machines[name].files[BACKENDS] = nowhere
+        world.api.set_node(name, {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+    with suppress(LbforgeError):
+        world.run(services=CHANGE)
+    assert nowhere not in [machine.files[BACKENDS] for machine in world.machines.values()]
+
+
+def test_nothing_overtakes_the_api_server_of_a_host_that_is_lost_during_the_upgrade(running):
+    world = running(roles(3, 1))
+    del world.machines["w1"].by_name["kube-proxy"]
+
+    def lose_cp3(host, action, subject):
+        if (host, action, subject) == ("cp2", "remove", "kube-apiserver"):
+            world.machines["cp3"].powered = False
+
+    world.hook = lose_cp3
+    with pytest.raises(LbforgeError, match="cp3"):
+        world.run("upgrade", kubernetes_version=NEW)
+    assert (world.versions("kube-apiserver"), world.versions("kube-proxy")) == ({OLD, NEW}, {OLD})
