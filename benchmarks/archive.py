@@ -32,10 +32,10 @@ def snapshot(megabytes: int) -> Iterator[bytes]:
 def main() -> None:
     identity = pyrage.x25519.Identity.generate()
     settings = {"backup_config": {"encrypt_to": str(identity.to_public())}}
-    kit = pack(make_config(services={"etcd": settings}), STATE)
+    attachments = pack(make_config(services={"etcd": settings}), STATE)
     for megabytes in sorted(map(int, sys.argv[1:] or (1, 500))):
         with tempfile.TemporaryDirectory() as directory, tempfile.TemporaryFile() as data:
-            Directory(Path(directory)).save("large", kit, snapshot(megabytes), 0)
+            Directory(Path(directory)).save("large", attachments, snapshot(megabytes), 0)
             with Path(directory, "large.zip").open("rb") as file:
                 unpack(Source("large", identities=[identity]), file, data)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

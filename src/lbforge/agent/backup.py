@@ -74,7 +74,7 @@ class Keeper:
             if not raw["enabled"]:
                 return float("inf")
             schedule, now = Schedule.load(raw), time.time()
-            found = self._kit()
+            found = self._attachments()
             if found is None or found.recipients != schedule.recipients:
                 raise LbforgeError("it lacks the cluster's keys; run `lbforge up`")
             take = partial(self._take, schedule.timeout)
@@ -93,7 +93,7 @@ class Keeper:
                 return entry
         return None
 
-    def _kit(self) -> Attachments | None:
+    def _attachments(self) -> Attachments | None:
         path = self._live / attachments.FILE
         return Attachments.load(path.read_bytes()) if path.exists() else None
 
@@ -129,14 +129,17 @@ def main(arguments: list[str]) -> None:
             "save",
             etcd_port,
             credentials,
-            kit_path,
+            attachments_path,
             name,
             seconds,
             "new" | "replace" as mode,
         ]:
-            directory, given = Directory(Path(path)), Attachments.load(Path(kit_path).read_bytes())
+            directory, given = (
+                Directory(Path(path)),
+                Attachments.load(Path(attachments_path).read_bytes()),
+            )
             if given is None:
-                raise InputError(f"{kit_path} cannot be read")
+                raise InputError(f"{attachments_path} cannot be read")
             tls = _tls(credentials)
             snapshot = database.from_member(int(etcd_port), tls, int(seconds), current=False)
             directory.save(name, given, snapshot, time.time(), replace=mode == "replace")

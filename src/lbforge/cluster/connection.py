@@ -68,7 +68,7 @@ class Session:
     """The hosts that have left the file but not yet the cluster."""
     unaided: set[str] = field(default_factory=set)
     """The hosts that could not get images from others, and so get them from the workstation."""
-    ledger: RecordedDigests = field(default_factory=RecordedDigests)
+    recorded_digests: RecordedDigests = field(default_factory=RecordedDigests)
 
     def clients(self, keyring: Keyring, outgoing: Sequence[Host] = ()) -> Clients:
         return self.transport.clients(self, keyring, outgoing)

@@ -141,12 +141,12 @@ def _gather(
     for versions in _on_the_way(config, state, choices[0].versions):
         wanted[image_set(versions, config.images)["etcd"]] = versions
     older = {image for image in wanted if image not in recipes(wanted[image], config.images)}
-    ledger = RecordedDigests(dict(state.software.digests) if state else {})
+    recorded = RecordedDigests(dict(state.software.digests) if state else {})
     uncached = [(i, arch) for i in wanted for arch in architectures if not store.find(i, arch)]
     elsewhere = any(
         not store.find(image, arch, digest=digest)
         for image, arch in product(wanted, architectures)
-        for digest in ledger.builds(image, arch, for_server=True)
+        for digest in recorded.builds(image, arch, for_server=True)
     )
     builds: list[CachedImage] = []
     with ExitStack() as stack:
@@ -155,24 +155,24 @@ def _gather(
         if needs_hosts or elsewhere:
             try:
                 session = stack.enter_context(open_session(config, transport, progress))
-                hosts, ledger = engines_of(session), session.ledger
+                hosts, recorded = engines_of(session), session.recorded_digests
             except LbforgeError as error:
                 if needs_hosts:
                     raise
                 progress.warn(f"cannot ask the hosts for the cluster's builds: {error.message}")
         for arch, versions in product(architectures, dict.fromkeys(wanted.values())):
             due = {image for image in wanted if wanted[image] == versions}
-            lost = {image for image in due & older if not at_hand(image, arch, hosts, ledger)}
+            lost = {image for image in due & older if not at_hand(image, arch, hosts, recorded)}
             for image in sorted(lost):
                 progress.warn(
                     f"left out {image}, which another lbforge built and no trusted host has"
                 )
             found = gather(
-                sorted(due - lost), arch, hosts, versions, config.images, progress, ledger
+                sorted(due - lost), arch, hosts, versions, config.images, progress, recorded
             )
             builds += found.values()
     for build in builds:
-        if not ledger.is_for_servers(build.reference, build.arch, build.digest):
+        if not recorded.is_for_servers(build.reference, build.arch, build.digest):
             progress.warn(
                 f"a worker built {build.reference} for {build.arch}, as nothing else could; "
                 "whoever uses this copy trusts that worker"

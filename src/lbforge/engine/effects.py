@@ -109,7 +109,7 @@ class Effects:
         self.save_digests()
 
     def save_digests(self) -> None:
-        self.amend(lambda state: with_digests(state, self.observer.session.ledger))
+        self.amend(lambda state: with_digests(state, self.observer.session.recorded_digests))
 
     def _write(self, wanted: State, stored: State) -> None:
         if stored != self.seen.stored:

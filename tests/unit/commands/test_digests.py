@@ -15,7 +15,7 @@ def asked(bare, monkeypatch):
         for host, images in needed.items():
             for image in images:
                 pairs.add((host, image))
-                session.ledger.record(image, "amd64", f"digest of {image}")
+                session.recorded_digests.record(image, "amd64", f"digest of {image}")
 
     monkeypatch.setattr(World, "deliver", deliver)
     return pairs

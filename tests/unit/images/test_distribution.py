@@ -65,9 +65,9 @@ class Fleet:
 
     def deliver(self, wanted):
         engines = {n: Engine(n, None, "amd64", frozenset(has)) for n, has in self.digests.items()}
-        ledger = RecordedDigests({AGENT: {"amd64": store.find(AGENT, "amd64").digest}})
+        recorded = RecordedDigests({AGENT: {"amd64": store.find(AGENT, "amd64").digest}})
         supply.ensure_images(
-            wanted, engines, VERSIONS, SETTINGS, self.progress, self.neighbours, ledger
+            wanted, engines, VERSIONS, SETTINGS, self.progress, self.neighbours, recorded
         )
         assert all(self.digests[name].keys() >= set(wanted[name]) for name in wanted)
 

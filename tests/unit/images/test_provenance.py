@@ -88,7 +88,7 @@ class Cluster:
     def give(self, name, reference):
         """Returns what the host then has."""
         deliver(self.connect(), VERSIONS, {name: [reference]})
-        self.digests = self.session.ledger.digests
+        self.digests = self.session.recorded_digests.digests
         return self.dockers[name].images[reference]
 
     def calls(self):

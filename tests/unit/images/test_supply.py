@@ -216,15 +216,15 @@ def test_progress_is_a_few_lines():
 
 
 def test_at_hand():
-    engines, ledger = {"a": Docker("a", AGENT).engine}, RecordedDigests()
-    assert at_hand(AGENT, "amd64", engines, ledger)
+    engines, recorded = {"a": Docker("a", AGENT).engine}, RecordedDigests()
+    assert at_hand(AGENT, "amd64", engines, recorded)
     assert not at_hand(
-        AGENT, "amd64", {"a": replace(engines["a"], standing=Standing.WORKER)}, ledger
+        AGENT, "amd64", {"a": replace(engines["a"], standing=Standing.WORKER)}, recorded
     )
-    assert not at_hand(AGENT, "arm64", engines, ledger)
-    assert not at_hand(BALANCER, "amd64", engines, ledger)
+    assert not at_hand(AGENT, "arm64", engines, recorded)
+    assert not at_hand(BALANCER, "amd64", engines, recorded)
     store.add(BALANCER, "amd64", io.BytesIO(saved(b"a")))
-    assert at_hand(BALANCER, "amd64", {}, ledger)
+    assert at_hand(BALANCER, "amd64", {}, recorded)
 
 
 FILES = b"".join(tar_stream({"bin/sh": bytes(2000)}))

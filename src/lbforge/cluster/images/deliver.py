@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lbforge.cluster.connection import Effort, Needs, Session
 from lbforge.cluster.desired.state import node_ip
-from lbforge.cluster.images.digests import adopt_running, ledger_of
+from lbforge.cluster.images.digests import adopt_running, recorded_in
 from lbforge.config.image_names import image_name
 from lbforge.config.model import Role
 from lbforge.config.releases import Versions
@@ -30,17 +30,17 @@ ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 
 def engines_of(session: Session, needed: Needs | None = None) -> dict[str, Engine]:
     """Of the file's hosts, and of those that have left it and need an image."""
-    ledger, needed = ledger_of(session), needed or {}
+    recorded, needed = recorded_in(session), needed or {}
 
     def describe(host: Host) -> Engine:
         arch = ARCHITECTURES[host.info["Architecture"]]
-        standing = ledger.standings.get(host.name, Standing.LEAVING)
+        standing = recorded.standings.get(host.name, Standing.LEAVING)
         return Engine(host.name, host.docker, arch, containers.image_tags(host), standing)
 
     hosts = (session.fleet.hosts | session.former.only(needed).hosts).values()
     usable = [host for host in hosts if host.info["Architecture"] in ARCHITECTURES]
     engines = {engine.name: engine for engine in run_each(describe, usable)}
-    adopt_running(ledger, engines, {image for images in needed.values() for image in images})
+    adopt_running(recorded, engines, {image for images in needed.values() for image in images})
     return engines
 
 
@@ -72,7 +72,7 @@ def effort(session: Session, needed: Needs) -> Effort:
     engines = engines_of(session, needed)
     lacking = unproven(session, engines, needed)
     due = {(image, engines[name].arch) for name, images in lacking.items() for image in images}
-    if all(at_hand(*image, engines, session.ledger, is_current=True) for image in due):
+    if all(at_hand(*image, engines, session.recorded_digests, is_current=True) for image in due):
         return Effort.COPY if due else Effort.NONE
     return Effort.BUILD
 
@@ -81,7 +81,9 @@ def unproven(session: Session, engines: Mapping[str, Engine], needed: Needs) -> 
     """Those that each host lacks, or has in a build that is not known to be the cluster's."""
 
     def is_proven(host: Engine, reference: str) -> bool:
-        builds = session.ledger.builds(reference, host.arch, for_server=host.standing.is_server)
+        builds = session.recorded_digests.builds(
+            reference, host.arch, for_server=host.standing.is_server
+        )
         return bool(builds and reference in host.images) and (
             engine.digest_of(host, reference) in builds
         )
@@ -105,14 +107,16 @@ def send(session: Session, versions: Versions, engines: dict[str, Engine], lacki
     }
     neighbours = Neighbours(_hosts_of(session), sources, session.unaided)
     settings, progress = session.config.images, session.progress
-    ensure_images(lacking, engines, versions, settings, progress, neighbours, session.ledger)
+    ensure_images(
+        lacking, engines, versions, settings, progress, neighbours, session.recorded_digests
+    )
 
 
 def pull_ours(
     session: Session, engines: dict[str, Engine], lacking: dict[str, set[str]]
 ) -> tuple[dict[str, Engine], dict[str, set[str]]]:
     """From the default registry, as far as that goes. Returns the engines and needs after it."""
-    source, ledger = default_registry(session.config.private_registries), session.ledger
+    source, recorded = default_registry(session.config.private_registries), session.recorded_digests
     if source is None or session.config.images.bundled is not None:
         return engines, lacking
     engines, failures = dict(engines), []
@@ -134,7 +138,7 @@ def pull_ours(
     left = unproven(session, engines, lacking)
     doubts = {(ref, engines[name].arch) for name in left for ref in left[name] & pulled[name]}
     for reference, arch in sorted(doubts):
-        if has_recorded(reference, arch, engines, ledger):
+        if has_recorded(reference, arch, engines, recorded):
             doubters = (engines[name] for name in left if reference in left[name] & pulled[name])
             if any(host.arch == arch and engine.digest_of(host, reference) for host in doubters):
                 session.progress.warn(
@@ -148,7 +152,7 @@ def pull_ours(
             if reference in pulled[judge.name]:
                 digest = engine.digest_of(judge, reference)
                 digest = digest or copy_trusted(judge, reference, session.progress).digest
-                ledger.record(reference, arch, digest, for_servers=judge.standing.is_server)
+                recorded.record(reference, arch, digest, for_servers=judge.standing.is_server)
     if failures:
         session.progress.warn(
             f"{min(failures)}; sending what is missing from this machine instead. "
@@ -164,13 +168,13 @@ def _irreplaceable(
 
     A member may go on running its own. It is never passed on.
     """
-    ledger, buildable = session.ledger, recipes(versions, session.config.images)
+    recorded, buildable = session.recorded_digests, recipes(versions, session.config.images)
     return {
         name: {
             reference
-            for reference in host.images & ledger.pinned & {*doubtful[name]} - buildable.keys()
-            if not ledger.builds(reference, host.arch, for_server=False)
-            and not at_hand(reference, host.arch, engines, ledger)
+            for reference in host.images & recorded.pinned & {*doubtful[name]} - buildable.keys()
+            if not recorded.builds(reference, host.arch, for_server=False)
+            and not at_hand(reference, host.arch, engines, recorded)
         }
         for name, host in engines.items()
         if name in doubtful and host.standing in (Standing.WORKER, Standing.LEAVING)

@@ -1,4 +1,4 @@
-"""Opening the ledger of images' digests from the state, and saving it there."""
+"""Reading the recorded digests of images from the state, and saving them there."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -12,22 +12,22 @@ from lbforge.parallel import attempt_each
 from lbforge.state.model import State
 
 
-def ledger_of(session: Session) -> RecordedDigests:
-    ledger = session.ledger
-    if not ledger.standings:
+def recorded_in(session: Session) -> RecordedDigests:
+    recorded = session.recorded_digests
+    if not recorded.standings:
         state = session.stored_state()
         live = state if state and state.stage != "planned" else None
         markers = {name: host.facts.cluster_id for name, host in session.fleet.hosts.items()}
         for node in session.config.nodes:
-            ledger.standings[node.name] = _standing(node, markers.get(node.name), live)
+            recorded.standings[node.name] = _standing(node, markers.get(node.name), live)
         if live:
-            ledger.fill_in(live.software.digests)
-            ledger.pinned = frozenset(live.software.images.values())
-    return ledger
+            recorded.fill_in(live.software.digests)
+            recorded.pinned = frozenset(live.software.images.values())
+    return recorded
 
 
 def adopt_running(
-    ledger: RecordedDigests, engines: Mapping[str, Engine], asked: Collection[str]
+    recorded: RecordedDigests, engines: Mapping[str, Engine], asked: Collection[str]
 ) -> None:
     """An image in use that has no digest yet gets the one that most of the cluster's servers have.
 
@@ -36,9 +36,9 @@ def adopt_running(
     looks = [
         (host, reference)
         for host in engines.values()
-        for reference in host.images & (ledger.pinned or {*asked})
+        for reference in host.images & (recorded.pinned or {*asked})
         if host.standing is Standing.SERVER
-        and not ledger.builds(reference, host.arch, for_server=True)
+        and not recorded.builds(reference, host.arch, for_server=True)
     ]
     votes: dict[tuple[str, str], list[str]] = {}
     digests = attempt_each(lambda look: engine.digest_of(*look), looks, workers=5)
@@ -46,13 +46,13 @@ def adopt_running(
         if isinstance(digest, str):
             votes.setdefault((reference, host.arch), []).append(digest)
     for (reference, arch), cast in votes.items():
-        ledger.record(reference, arch, max(cast, key=cast.count))
+        recorded.record(reference, arch, max(cast, key=cast.count))
 
 
-def with_digests(state: State, ledger: RecordedDigests) -> State:
+def with_digests(state: State, recorded: RecordedDigests) -> State:
     """Those of images that are not pinned yet are saved with their pins."""
     software = state.software
-    digests = software.digests | ledger.of(software.images.values())
+    digests = software.digests | recorded.of(software.images.values())
     return replace(state, software=replace(software, digests=digests))
 
 

@@ -36,7 +36,7 @@ def series_after_restore(base: State, observed: Mapping[str, Deployed]) -> str:
         tree = observed[name].files
         if (copy := copy_on(name, tree)) and copy.cluster_id == base.cluster_id:
             found.add(series_of(copy))
-        elif (held := kit_in(tree)) and held.cluster_id == base.cluster_id:
+        elif (held := attachments_in(tree)) and held.cluster_id == base.cluster_id:
             found.add(held.series)
     return found.pop() if len(found) == 1 else new_series()
 
@@ -69,5 +69,5 @@ def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Deplo
     return replace(state, software=replace(state.software, versions=versions, images=images))
 
 
-def kit_in(tree: files.Tree) -> Attachments | None:
+def attachments_in(tree: files.Tree) -> Attachments | None:
     return Attachments.load(tree.get(ON_HOST, (b"",))[0])

@@ -133,12 +133,12 @@ def _unpack(
 
 
 def _cached(effects: Effects, reference: str, arch: str, engines: dict[str, Engine]) -> CachedImage:
-    versions, settings, ledger = (
+    versions, settings, recorded = (
         effects.want.cluster.versions,
         effects.want.config.images,
-        effects.observer.session.ledger,
+        effects.observer.session.recorded_digests,
     )
-    return gather([reference], arch, engines, versions, settings, effects.progress, ledger)[
+    return gather([reference], arch, engines, versions, settings, effects.progress, recorded)[
         reference
     ]
 
@@ -156,7 +156,9 @@ def _put_in_docker(
     engines, lacking = pull_ours(session, engines, lacking)
     if reference not in recipes(versions, settings) and settings.bundled is None:
         due = {host: engines[host].arch for host in lacking if lacking[host]}
-        found = {a for a in {*due.values()} if at_hand(reference, a, engines, session.ledger)}
+        found = {
+            a for a in {*due.values()} if at_hand(reference, a, engines, session.recorded_digests)
+        }
         if lost := [host for host, arch in due.items() if arch not in found]:
             raise LbforgeError(
                 f"{', '.join(lost)} cannot get {reference}, which another lbforge built",

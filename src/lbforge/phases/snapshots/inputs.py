@@ -7,7 +7,7 @@ from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed, ObservedHost
 from lbforge.engine.effects import Effects
-from lbforge.engine.etcd.snapshot_inputs import LIVE, ON_HOST, kit_in, pack
+from lbforge.engine.etcd.snapshot_inputs import LIVE, ON_HOST, attachments_in, pack
 from lbforge.engine.phase import Phase
 from lbforge.engine.steps import Task
 from lbforge.hosts.docker import files
@@ -35,7 +35,7 @@ def publish_snapshot_inputs(effects: Effects) -> None:
 
 def has_present_settings(want: Desired, seen: Observed) -> bool:
     """Whether publishing would leave the backups' settings as they are."""
-    held = filter(None, (kit_in(host.files) for host in seen.hosts.values()))
+    held = filter(None, (attachments_in(host.files) for host in seen.hosts.values()))
     recipients = want.config.services.etcd.backup_config.recipients
     return (
         want.state.software.agent_settings == SETTINGS_VERSION
@@ -51,7 +51,7 @@ def _due(want: Desired, seen: Observed) -> dict[str, files.Tree]:
     for name, host in seen.hosts.items():
         wanted = dict.fromkeys(_outdated_settings(want, host), b"")
         if packed and name in keepers:
-            known = kit_in(host.files)
+            known = attachments_in(host.files)
             if known is None or known.fingerprint != packed.fingerprint:
                 wanted[ON_HOST] = packed.dump()
         elif host.files.get(ON_HOST, (b"",))[0]:
