@@ -82,8 +82,8 @@ def stormy_restart(running, seed):
     try:
         world.restart(
             process,
-            max_unavailable_controlplane=scenario.controlplane,
-            max_unavailable_worker=scenario.worker,
+            max_unavailable_controlplane=MaxUnavailable.parse(scenario.controlplane),
+            max_unavailable_worker=MaxUnavailable.parse(scenario.worker),
         )
     except RefusedError:
         assert bystanders, seed
