@@ -1,13 +1,13 @@
 """`lbforge access`. The JSON fields are a contract."""
 
 import re
-from datetime import datetime
 from typing import Annotated
 
 import typer
 
 from lbforge.cli import options as o
 from lbforge.cli.output import reporting
+from lbforge.cli.reports.text import moment, table
 from lbforge.errors import InputError
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A person or a pipeline, such as alice.")]
@@ -55,7 +55,7 @@ def grant(
         made, document = grant_access(
             loaded, transport, out.progress, name, role, namespace, lifetime
         )
-        out.progress.note(f"{name} has the role {role} until {_moment(made.expires)}")
+        out.progress.note(f"{name} has the role {role} until {moment(made.expires)}")
         out.result(document, as_yaml(document).rstrip())
 
 
@@ -67,7 +67,6 @@ def list_access(
 ) -> None:
     """Show the kubeconfigs that work. Asks no host."""
     with reporting(output) as out:
-        from lbforge.cli.reports.cluster import table
         from lbforge.cluster.connection import existing_state
         from lbforge.cluster.kubeconfig import admin_pair, working_grants
         from lbforge.config.loader import load_config
@@ -78,12 +77,10 @@ def list_access(
         state = existing_state(load_config(config))
         rows: list[tuple[str, str, str | None, str, str]] = []
         if pair := admin_pair(state):
-            end = _moment(expiry_of(pair.certificate))
+            end = moment(expiry_of(pair.certificate))
             rows.append((ADMIN, "cluster-admin", None, end, state.admissions.admins[-1]))
         for each in working_grants(state):
-            rows.append(
-                (each.name, each.role, each.namespace, _moment(each.expires), user_of(each))
-            )
+            rows.append((each.name, each.role, each.namespace, moment(each.expires), user_of(each)))
         fields = ("name", "role", "namespace", "expires", "user")
         lines = [tuple(map(str.upper, fields)), *(tuple(c or "(all)" for c in row) for row in rows)]
         out.result({"access": [dict(zip(fields, row, strict=True)) for row in rows]}, table(lines))
@@ -110,10 +107,6 @@ def revoke(
         if name == ADMIN:
             text += f" Wrote a new {path}." if path else f" For a new kubeconfig, {NEW_REQUESTS}."
         out.result({"revoked": name, "kubeconfig": path and str(path)}, text)
-
-
-def _moment(when: datetime) -> str:
-    return f"{when:%Y-%m-%dT%H:%M:%SZ}"
 
 
 def register(app: typer.Typer) -> None:

@@ -105,7 +105,8 @@ def support_bundle(
     with reporting(output) as out:
         from lbforge.backup.names import stamp
         from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import plan_report, status_report
+        from lbforge.cli.reports.plan import plan_report
+        from lbforge.cli.reports.status import status_report
         from lbforge.commands.support.collect import Reports, write_bundle
         from lbforge.config.loader import load_config
 

@@ -5,6 +5,7 @@ import threading
 from datetime import UTC, datetime
 from typing import TextIO
 
+from lbforge.cli.reports.text import moment
 from lbforge.plan.masking import masked_text
 from lbforge.progress import Progress
 
@@ -30,7 +31,7 @@ class Lines(Progress):
 
     def note(self, message: str) -> None:
         with self._lock:
-            stamp = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+            stamp = moment(datetime.now(UTC))
             print(stamp, printable(masked_text(message)), file=self._stream, flush=True)
 
     def warn(self, message: str) -> None:

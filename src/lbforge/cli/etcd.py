@@ -11,6 +11,7 @@ import typer
 
 from lbforge.cli import options as o
 from lbforge.cli.output import Output, reporting
+from lbforge.cli.reports.text import moment, table
 from lbforge.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
@@ -102,7 +103,6 @@ def snapshot_list(
     """List the snapshots on the etcd hosts and in the bucket; with --s3, in the bucket alone."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import table
         from lbforge.cli.reports.snapshots import listing
         from lbforge.cli.s3_flags import S3Flags
         from lbforge.commands.etcd.save import list_snapshots
@@ -139,9 +139,7 @@ def snapshot_restore(
         bool,
         typer.Option("--keep-access", help="With no state at hand, let old kubeconfigs work on."),
     ] = False,
-    disable_port_check: Annotated[
-        bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
-    ] = False,
+    disable_port_check: o.DisablePortCheck = False,
     custom_certs: o.CustomCerts = False,
     cert_dir: o.CertDir = None,
     s3: S3 = False,
@@ -159,7 +157,6 @@ def snapshot_restore(
     """Take the cluster back to a snapshot, on the hosts that the file lists."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports.snapshots import moment
         from lbforge.cli.s3_flags import S3Flags
         from lbforge.commands.etcd.opening import Source, read_identities
         from lbforge.commands.etcd.restore import restore_snapshot
@@ -194,7 +191,7 @@ def snapshot_restore(
 
 
 def _ask(out: Output, config: "ClusterConfig", snapshot: "Snapshot", dropped: list[str]) -> None:
-    from lbforge.cli.reports.snapshots import age, moment
+    from lbforge.cli.reports.snapshots import age
 
     taken = snapshot.created
     when = f", taken {age(taken)} ago at {moment(taken)}" if taken else ""
@@ -209,19 +206,20 @@ def _ask(out: Output, config: "ClusterConfig", snapshot: "Snapshot", dropped: li
 def defrag(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
+    yes: o.YesToOutage = False,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
 ) -> None:
     """Shrink etcd's files a member at a time, and lift the alarm of a full database."""
     with reporting(output) as out:
-        from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import table
+        from lbforge.cli import consent, inputs
         from lbforge.cli.reports.snapshots import megabytes
         from lbforge.commands.etcd.defrag import defragment
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        done = defragment(loaded, inputs.transport(loaded, accept, strict), out.progress)
+        transport = inputs.transport(loaded, accept, strict)
+        done = defragment(loaded, transport, out.progress, consent.to_outages(out, yes))
         rows = [(m.host, megabytes(m.bytes_before), megabytes(m.bytes_after)) for m in done]
         out.result(
             {"members": list(map(asdict, done))}, table([("HOST", "BEFORE", "AFTER"), *rows])

@@ -10,6 +10,7 @@ import typer
 from lbforge.cli import options as o
 from lbforge.cli.options import DEFAULT_CONFIG, ConfigOption, Format, OutputOption, command_group
 from lbforge.cli.output import Output, reporting
+from lbforge.cli.reports.text import table
 from lbforge.errors import InputError
 
 if TYPE_CHECKING:
@@ -119,7 +120,6 @@ def push(
         from dataclasses import asdict
 
         from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import table
         from lbforge.commands.images import push_images
         from lbforge.config.loader import load_config
 

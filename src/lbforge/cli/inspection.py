@@ -21,10 +21,15 @@ def plan(
     upgrade: Annotated[
         bool, typer.Option("--upgrade", help="Show what `upgrade` would do instead.")
     ] = False,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", help="Also show every step, field by field.")
+    ] = False,
     max_unavailable: o.MaxUnavailable = None,
     max_controlplane: o.MaxControlPlane = None,
     max_worker: o.MaxWorker = None,
     drain: o.DrainOption = None,
+    disable_port_check: o.DisablePortCheck = False,
+    update_only: o.UpdateOnly = False,
     custom_certs: o.CustomCerts = False,
     cert_dir: o.CertDir = None,
     accept: o.AcceptHostKey = None,
@@ -33,7 +38,7 @@ def plan(
     """Show what `up` would do. Changes nothing."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import offline_report, plan_report
+        from lbforge.cli.reports.plan import offline_report, plan_report
         from lbforge.commands.converge import preview
         from lbforge.commands.offline_plan import offline_plan
         from lbforge.commands.request import Request
@@ -44,6 +49,8 @@ def plan(
             raise InputError("--check compares with the hosts, so it cannot go with --offline")
         if offline and (custom_certs or cert_dir):
             raise InputError("certificates are checked against the hosts, so not with --offline")
+        if update_only and (offline or upgrade):
+            raise InputError("--update-only cannot go with --offline or --upgrade")
         loaded = load_config(config)
         if offline:
             out.result(*offline_report(offline_plan(loaded, out.progress)))
@@ -52,10 +59,12 @@ def plan(
             "upgrade" if upgrade else "up",
             inputs.transport(loaded, accept, strict),
             inputs.strategy(max_unavailable, max_controlplane, max_worker, drain),
+            check_ports=not disable_port_check,
+            workers_only=update_only,
             certificates=inputs.certificates(loaded, custom_certs, cert_dir),
         )
         found = preview(loaded, request, out.progress)
-        out.result(*plan_report(found))
+        out.result(*plan_report(found, verbose=verbose))
     if check and alterations(found.steps):
         raise typer.Exit(CHANGES_FOUND)
     if check and (found.seen.unreachable or any(isinstance(s, Undecided) for s in found.steps)):
@@ -71,7 +80,7 @@ def status(
     """Show the hosts and etcd. Exits with 1 unless all is well."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import status_report
+        from lbforge.cli.reports.status import status_report
         from lbforge.commands.status import cluster_status
         from lbforge.config.loader import load_config
 

@@ -70,25 +70,27 @@ def rotate_certificates(
     max_unavailable: o.MaxUnavailable = None,
     max_controlplane: o.MaxControlPlane = None,
     max_worker: o.MaxWorker = None,
+    yes: o.YesToOutage = False,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
 ) -> None:
     """Give the processes new keys and certificates, in a rollout."""
     kind: RotationKind = "authorities" if rotate_ca else "tokens" if tokens else "certificates"
     limits = (max_unavailable, max_controlplane, max_worker)
-    _rotate("cert rotate", kind, config, output, limits, accept, strict, service)
+    _rotate("cert rotate", kind, config, output, limits, yes, accept, strict, service)
 
 
 def rotate_key(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
     max_controlplane: o.MaxControlPlane = None,
+    yes: o.YesToOutage = False,
     accept: o.AcceptHostKey = None,
     strict: o.StrictHostKeys = False,
 ) -> None:
     """Replace the key that encrypts Secrets, and rewrite them all."""
     limits = (None, max_controlplane, None)
-    _rotate("encrypt rotate-key", "encryption", config, output, limits, accept, strict)
+    _rotate("encrypt rotate-key", "encryption", config, output, limits, yes, accept, strict)
 
 
 def _rotate(
@@ -97,13 +99,14 @@ def _rotate(
     path: Path,
     output: o.Format,
     limits: tuple[o.Limit | None, o.Limit | None, o.Limit | None],
+    yes: bool,
     accept: list[str] | None,
     strict: bool,
     services: list[str] | None = None,
 ) -> None:
     with reporting(output) as out:
-        from lbforge.cli import inputs
-        from lbforge.cli.reports.cluster import outcome_report
+        from lbforge.cli import consent, inputs
+        from lbforge.cli.reports.outcome import outcome_report
         from lbforge.commands.request import Request
         from lbforge.commands.rotate import rotate
         from lbforge.config.loader import load_config
@@ -114,7 +117,10 @@ def _rotate(
             raise InputError("--service-account-key takes no --service")
         config, processes = load_config(path), inputs.certificate_holders(services)
         request = Request(
-            command, inputs.transport(config, accept, strict), inputs.strategy(*limits)
+            command,
+            inputs.transport(config, accept, strict),
+            inputs.strategy(*limits),
+            allow_outages=consent.to_outages(out, yes),
         )
         out.result(*outcome_report(rotate(config, request, out.progress, kind, processes)))
 

@@ -23,6 +23,7 @@ from lbforge.cli import (
     inspection,
     keys,
     lab,
+    node,
     state,
     verbosity,
 )
@@ -40,6 +41,7 @@ app = command_group(
 for commands in (
     config,
     cluster,
+    node,
     inspection,
     diagnosis,
     etcd,

@@ -95,7 +95,7 @@ AcceptHostKey = Annotated[
     typer.Option(
         "--accept-host-key",
         metavar="HOST",
-        help="Transport this host's changed SSH key.",
+        help="Trust this host's changed SSH key.",
         autocompletion=completion.hosts,
     ),
 ]
@@ -105,4 +105,11 @@ BundleOption = Annotated[
 ]
 StrictHostKeys = Annotated[
     bool, typer.Option("--strict-host-keys", help="Refuse SSH keys that are not known already.")
+]
+DisablePortCheck = Annotated[
+    bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
+]
+UpdateOnly = Annotated[bool, typer.Option("--update-only", help="Only add and remove workers.")]
+YesToOutage = Annotated[
+    bool, typer.Option("--yes", "-y", help="Do not ask before an outage of the API.")
 ]

@@ -8,6 +8,7 @@ from lbforge.engine.effects import Effects
 from lbforge.engine.steps import ObjectChange, Step
 from lbforge.kube.apply import apply_all, describe, outdated
 from lbforge.kube.client import KubeClient, Object
+from lbforge.kube.discovery import Discovery
 from lbforge.parallel import meanwhile
 from lbforge.services.addons import rbac
 
@@ -15,6 +16,7 @@ from lbforge.services.addons import rbac
 @dataclass(frozen=True)
 class Apply(ObjectChange):
     manifest: Object = field(kw_only=True, repr=False)
+    is_new: bool = field(default=False, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,24 @@ class Delete(ObjectChange):
     path: str = field(kw_only=True)
 
 
-def applying(manifests: Iterable[Object]) -> list[Apply]:
-    return [Apply(describe(manifest), manifest=manifest) for manifest in manifests]
+def applying(
+    manifests: Iterable[Object], setting: str = "", new: Collection[Object] = ()
+) -> list[Apply]:
+    return [Apply(describe(m), manifest=m, setting=setting, is_new=m in new) for m in manifests]
 
 
-def deleting(found: Mapping[str, Object]) -> list[Delete]:
+def deleting(found: Mapping[str, Object], setting: str = "") -> list[Delete]:
     """`found` is by path."""
-    return [Delete(describe(each), removal=True, path=path) for path, each in found.items()]
+    return [
+        Delete(describe(each), removal=True, path=path, setting=setting)
+        for path, each in found.items()
+    ]
+
+
+def absent(kube: KubeClient, manifests: Sequence[Object]) -> list[Object]:
+    paths = list(map(Discovery(kube).path_of, manifests))
+    found = existing(kube, [path for path in paths if path])
+    return [manifest for manifest, path in zip(manifests, paths, strict=True) if path not in found]
 
 
 def existing(kube: KubeClient, paths: Collection[str]) -> dict[str, Object]:

@@ -1,7 +1,7 @@
 """What a phase can decide to do. `plan` shows these, and `up` carries them out."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from lbforge.plan.budget import Budget
@@ -17,6 +17,8 @@ class ObjectChange:
     subject: str
     """Such as "Deployment kube-system/coredns"."""
     removal: bool = False
+    setting: str = field(default="", kw_only=True, compare=False)
+    """The block of the cluster file that asks for it."""
 
     @property
     def name(self) -> str:

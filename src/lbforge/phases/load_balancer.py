@@ -26,7 +26,8 @@ class ReleaseAddresses(Phase[ObjectChange]):
 
     def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange]:
         if seen[abandoned_layout]:
-            yield ObjectChange(f"ConfigMap {LAYOUT_NAME} and its addresses", removal=True)
+            subject = f"ConfigMap {LAYOUT_NAME} and its addresses"
+            yield ObjectChange(subject, removal=True, setting="load_balancer")
 
     def act(self, steps: Sequence[ObjectChange], effects: Effects) -> None:
         kube, layout = effects.kube, read_layout(effects.kube)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from lbforge.cluster.desired.model import Desired
@@ -21,6 +22,13 @@ MANAGED = "lbforge.io/managed"
 """Lists the labels and taints that came from the cluster file, to tell them from other people's."""
 
 
+@dataclass(frozen=True)
+class NodePatch(ObjectChange):
+    host: str = field(kw_only=True)
+    patch: Object = field(kw_only=True, repr=False)
+    """Empty for a Node that has yet to register."""
+
+
 class Nodes(Phase[ObjectChange | Task]):
     title = "Nodes' labels and taints"
     facts = (node_objects,)
@@ -30,8 +38,9 @@ class Nodes(Phase[ObjectChange | Task]):
         if any(why_not_ready(nodes.get(name)) for name in _awaited(want, seen)):
             yield Task("wait for the Nodes")
         for name in _labelled(want, seen, nodes):
-            if name not in nodes or _patch(want, name, nodes[name]):
-                yield ObjectChange(f"Node {name}")
+            patch = _patch(want, name, nodes[name]) if name in nodes else {}
+            if patch is not None:
+                yield NodePatch(f"Node {name}", host=name, patch=patch)
 
     def act(self, steps: Sequence[ObjectChange | Task], effects: Effects) -> None:
         effects.progress.phase("Waiting for the nodes")

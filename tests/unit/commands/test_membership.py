@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.cli.reports.cluster import plan_report
+from lbforge.cli.reports.plan import plan_report
 from lbforge.cluster.desired.strategy import Strategy
 from lbforge.cluster.lock import LOCK_NAME
 from lbforge.config.paths import state_path
@@ -428,8 +428,10 @@ def test_plan_shows_the_steps_and_takes_none(running):
     world.machines["cp1"].powered = False
     world.edit({"cp2": CONTROL, "cp3": MEMBER, "cp4": CONTROL, "w1": WORKER})
     world.events = []
-    document, text = plan_report(world.plan())
-    assert [line for line in text.splitlines() if re.search("-(member|host|role) ", line)] == [
+    document, text = plan_report(world.plan(), verbose=True)
+    assert [
+        line.strip() for line in text.splitlines() if re.search("-(member|host|role) ", line)
+    ] == [
         "cp1: remove-member (it is down; after a snapshot)",
         "cp4: add-member (as a learner, then promoted)",
         "cp1: remove-host (not cleaned)",

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.cli.reports.cluster import outcome_report
+from lbforge.cli.reports.outcome import outcome_report
 from lbforge.cluster.lock import LOCK_NAME
 from lbforge.commands.converge import converge
 from lbforge.commands.request import Request

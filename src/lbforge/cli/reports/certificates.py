@@ -5,7 +5,7 @@ from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 
-from lbforge.cli.reports.cluster import Report, table
+from lbforge.cli.reports.text import Report, moment, table
 from lbforge.cluster.desired.state import imagine_cluster
 from lbforge.commands.signing_requests import Requested
 from lbforge.config.model import ClusterConfig
@@ -26,7 +26,7 @@ def certificates_report(config: ClusterConfig, state: State) -> Report:
         {
             "name": name,
             "kind": kind,
-            "expires": f"{end:%Y-%m-%dT%H:%M:%SZ}",
+            "expires": moment(end),
             "days_left": (end - now()).days,
         }
         for name, kind, end in ends

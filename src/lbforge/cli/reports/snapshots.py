@@ -2,15 +2,11 @@
 
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 from lbforge.backup.names import Entry
+from lbforge.cli.reports.text import moment
 from lbforge.commands.etcd.status import Newest
 from lbforge.phases.snapshots.places import Copy
-
-
-def moment(seconds: int) -> str:
-    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def age(created: int) -> str:

@@ -6,6 +6,7 @@ from lbforge.cluster import guards
 from lbforge.cluster.begin import begin
 from lbforge.cluster.connection import Transport, existing_state, open_session
 from lbforge.cluster.lock import cluster_lock
+from lbforge.commands.request import Consent
 from lbforge.config.model import ClusterConfig
 from lbforge.engine.effects import Effects, effects_of
 from lbforge.engine.erase import remove_leftovers
@@ -35,7 +36,10 @@ class Defragmented:
 
 
 def defragment(
-    config: ClusterConfig, transport: Transport, progress: Progress
+    config: ClusterConfig,
+    transport: Transport,
+    progress: Progress,
+    allow_outages: Consent | None = None,
 ) -> list[Defragmented]:
     guards.require_own_etcd(config)
     existing_state(config)
@@ -44,10 +48,10 @@ def defragment(
         cluster_lock(session, "etcd defrag") as lock,
         effects_of(begin(session), lock) as effects,
     ):
-        return _in_turn(effects)
+        return _in_turn(effects, allow_outages)
 
 
-def _in_turn(effects: Effects) -> list[Defragmented]:
+def _in_turn(effects: Effects, allow_outages: Consent | None) -> list[Defragmented]:
     require_no_restore(effects.seen.hosts)
     remove_leftovers(effects)
     leader = etcd_leader(effects.want, effects.observer)
@@ -61,7 +65,9 @@ def _in_turn(effects: Effects) -> list[Defragmented]:
             hint="bring them back, then run it again",
         )
     if len(names) < 3:
-        effects.progress.warn("with fewer than three members, the API stalls meanwhile")
+        effects.progress.warn(outage := "with fewer than three members, the API stalls meanwhile")
+        if allow_outages:
+            allow_outages([outage])
     effects.progress.phase("Defragmenting etcd")
     post = effects.etcd(names[0])
     if space_alarms(post):

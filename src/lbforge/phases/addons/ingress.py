@@ -58,9 +58,11 @@ class RetireIngress(Phase[Delete]):
     def decide(self, want: Desired, seen: Observed) -> Iterator[Delete]:
         for name in seen[retired_classes]:
             subject = f"the status of the Ingresses of class {name}"
-            yield Delete(subject, removal=True, path=f"{_LEASES}/{objects.LEASE_PREFIX}{name}")
+            path = f"{_LEASES}/{objects.LEASE_PREFIX}{name}"
+            yield Delete(subject, removal=True, path=path, setting="load_balancer.ingress_status")
         if want.config.ingress.provider != traefik.NAME:
-            yield from deleting({p: f for p, f in seen[traefik_objects].items() if _is_ours(f)})
+            ours = {path: f for path, f in seen[traefik_objects].items() if _is_ours(f)}
+            yield from deleting(ours, "ingress")
 
     def act(self, steps: Sequence[Delete], effects: Effects) -> None:
         # Before the Leases go: until then, the next run knows that there is clearing to do.
@@ -91,7 +93,8 @@ class Traefik(Phase[Apply | Task]):
         if want.config.ingress.provider == traefik.NAME:
             if _has_other_class(want, seen):
                 yield _REMAKE
-            yield from applying(seen[outdated_traefik])
+            due, present = seen[outdated_traefik], {*map(describe, seen[traefik_objects].values())}
+            yield from applying(due, "ingress", [m for m in due if describe(m) not in present])
             yield Task("wait for Traefik and its address")
 
     def act(self, steps: Sequence[Apply | Task], effects: Effects) -> None:

@@ -7,7 +7,7 @@ from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed
 from lbforge.cluster.observer import Observer
 from lbforge.engine.effects import Effects
-from lbforge.engine.objects import applying, change_objects, deleting, existing
+from lbforge.engine.objects import Apply, absent, applying, change_objects, deleting, existing
 from lbforge.engine.phase import Phase, Problem
 from lbforge.engine.steps import ObjectChange, Task
 from lbforge.errors import LbforgeError
@@ -22,13 +22,24 @@ def metrics_objects(want: Desired, observer: Observer) -> dict[str, Object]:
     return {} if observer.seen.is_new else existing(observer.kube, metrics_server.PATHS)
 
 
-def outdated_addons(want: Desired, observer: Observer) -> list[Object]:
+def outdated_addons(want: Desired, observer: Observer) -> list[Apply]:
     """A fact."""
     cluster = after_departures(want, observer.seen).cluster
-    ours = [*rbac.objects(cluster), *coredns.objects(cluster), *metrics_server.objects(want.config)]
-    wanted = [*ours, *want.addons]
-    if observer.seen.is_new:
-        return wanted
+    by_setting = {
+        "": rbac.objects(cluster),
+        "dns": coredns.objects(cluster),
+        "monitoring": metrics_server.objects(want.config),
+        "addons": want.addons,
+    }
+    settings = {describe(m): setting for setting, own in by_setting.items() for m in own}
+    due = new = [manifest for own in by_setting.values() for manifest in own]
+    if not observer.seen.is_new:
+        due = _outdated(want, observer, due)
+        new = absent(observer.kube, due)
+    return [step for m in due for step in applying([m], settings[describe(m)], new)]
+
+
+def _outdated(want: Desired, observer: Observer, wanted: Sequence[Object]) -> list[Object]:
     # An add-on can take the place of our metrics-server, and must not be compared with that.
     names = set(map(describe, want.addons))
     doomed = _unwanted(want, observer.gather(want, [metrics_objects])) if names else {}
@@ -54,8 +65,8 @@ class Addons(Phase[ObjectChange | Task]):
             )
 
     def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange | Task]:
-        yield from deleting(_unwanted(want, seen))
-        yield from applying(seen[outdated_addons])
+        yield from deleting(_unwanted(want, seen), "monitoring")
+        yield from seen[outdated_addons]
         yield Task("wait for lbforge's own add-ons")
 
     def act(self, steps: Sequence[ObjectChange | Task], effects: Effects) -> None:

@@ -39,7 +39,10 @@ class EncryptionChange(Phase[Step]):
         if not _is_due(want):
             return
         state = want.state
-        yield ObjectChange(f"encryption of {', '.join(state.encryption.resources(state.keyring))}")
+        yield ObjectChange(
+            f"encryption of {', '.join(state.encryption.resources(state.keyring))}",
+            setting="services.kube-api.secrets_encryption_config",
+        )
         yield Task(
             "rewrite those objects, and roll the API servers again for each step", routine=False
         )

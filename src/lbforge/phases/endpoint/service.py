@@ -70,7 +70,7 @@ class ManagedService(Phase[ObjectChange | Task]):
         view, endpoint = seen[managed_service], want.state.endpoint
         if not (endpoint and service_settings(want.config)) or view.outage:
             return
-        yield from map(ObjectChange, view.outdated)
+        yield from map(_change_of, view.outdated)
         if endpoint.host is None and want.state.stage == "formed":
             text = "once the Service has an address, roll the API servers to certify it"
             yield Task(text, routine=False)
@@ -108,7 +108,7 @@ class RetireServices(Phase[ObjectChange]):
             )
 
     def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange]:
-        yield from map(ObjectChange, seen[managed_service].outdated)
+        yield from map(_change_of, seen[managed_service].outdated)
         yield from map(_release_of, seen[managed_service].retired)
 
     def act(self, steps: Sequence[ObjectChange], effects: Effects) -> None:
@@ -155,7 +155,11 @@ def _completed(want: Desired, address: str) -> StoredEndpoint:
 
 
 def _release_of(record: StoredService) -> ObjectChange:
-    return ObjectChange(f"Service {record.namespace}/{record.name}", removal=True)
+    return _change_of(f"Service {record.namespace}/{record.name}", removal=True)
+
+
+def _change_of(subject: str, removal: bool = False) -> ObjectChange:
+    return ObjectChange(subject, removal, setting="control_plane_endpoint.service")
 
 
 def _keep(effects: Effects, target: Target) -> str:

@@ -67,7 +67,7 @@ def members_before_departures(want: Desired, observer: Observer) -> Quorum | Non
 
 def departing_drains(want: Desired, observer: Observer) -> Drains:
     """A fact."""
-    return look_at_drains(want, observer, _drained(want, observer.seen))
+    return look_at_drains(want, observer, drained_on_leaving(want, observer.seen))
 
 
 class Departures(Phase[MemberChange | ObjectChange]):
@@ -96,7 +96,7 @@ class Departures(Phase[MemberChange | ObjectChange]):
             )
             return
         # The API may be down until the repairs. Both are checked again at each host's turn.
-        yield from (seen.get(departing_drains) or Drains()).problems(_drained(want, seen))
+        yield from (seen.get(departing_drains) or Drains()).problems(drained_on_leaving(want, seen))
         out = hosts_out_despite_repairs(seen, seen.get(node_objects) or {})
         yield from budget_problems(_budget(want), _live(want, seen), out)
 
@@ -169,7 +169,7 @@ def _live(want: Desired, seen: Observed) -> list[str]:
     return [d.host for d in want.departures if d.host in held and held[d.host].runs(*vital)]
 
 
-def _drained(want: Desired, seen: Observed) -> list[str]:
+def drained_on_leaving(want: Desired, seen: Observed) -> list[str]:
     held = holdings(want, seen)
     emptied = (d.host for d in want.departures if d.whole or Role.WORKER in d.roles)
     return [name for name in emptied if name in held and held[name].runs(kubelet.NAME)]

@@ -23,7 +23,10 @@ def outages(want: Desired, seen: Observed, stopped: Collection[Stage]) -> Iterat
         yield Outage(f"the API will have an outage while etcd restarts, as etcd has only {has}")
     if len(servers) != 1:
         return
-    if stages.API_SERVERS in stopped and not any(
+    # No wave shows it yet: a Service's address goes into the certificate once it is known.
+    endpoint = want.state.endpoint
+    awaits_address = endpoint and endpoint.host is None and want.state.stage == "formed"
+    if (stages.API_SERVERS in stopped or awaits_address) and not any(
         host.runs(apiserver.NAME) for name, host in departing.items() if name not in servers
     ):
         yield Outage(

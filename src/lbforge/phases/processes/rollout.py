@@ -48,6 +48,8 @@ from lbforge.plan.diff import Action
 from lbforge.plan.waves import STAGES, Stage, Wave, plan_waves
 from lbforge.services.cluster import Cluster
 
+SNAPSHOT = Task("take an etcd snapshot before the rollout", routine=False)
+
 
 def leaders(want: Desired, observer: Observer) -> dict[Stage, str | None]:
     """A fact: who goes last in each wave."""
@@ -89,7 +91,7 @@ class Processes(Phase[Step]):
         if want.state != seen.stored:
             yield Task("save the state")
         if waves and not want.config.services.etcd.is_external:
-            yield Task("take an etcd snapshot before the rollout", routine=False)
+            yield SNAPSHOT
         for wave in waves:
             rollout = as_rollout(want, seen, wave, seen[leaders].get(wave.stage))
             yield replace(rollout, out=_out(want, seen, _repairs_first(want, seen)))

@@ -1,0 +1,72 @@
+"""`plan` as a JSON document and as text. The JSON fields are a contract."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+
+from lbforge.cli.reports.plan_changes import change_lines
+from lbforge.cli.reports.plan_summary import later_lines, summary_lines
+from lbforge.cli.reports.steps import step_details, step_document
+from lbforge.cli.reports.text import Report, table
+from lbforge.engine.runner import Plan
+from lbforge.engine.steps import Outage, Rollout, Undecided, alterations
+from lbforge.plan.hosts import HostPlan
+from lbforge.plan.masking import masked_argument
+
+
+def plan_report(plan: Plan, *, verbose: bool = False) -> Report:
+    steps = plan.steps
+    due = alterations(steps)
+    document: dict[str, object] = {
+        "hosts": [_host_document(each) for each in plan.want.plans.values()],
+        "changes": [step_document(step) for step in due],
+        "waves": [
+            {"title": w.title, "disrupts": w.disrupts, "batches": w.batches, "drained": w.drained}
+            for w in steps
+            if isinstance(w, Rollout)
+        ],
+        "unreachable": list(plan.seen.unreachable),
+        "outages": [step.text for step in steps if isinstance(step, Outage)],
+        "undecided": [asdict(step) for step in steps if isinstance(step, Undecided)],
+    }
+    later = later_lines(plan)
+    if not (due or later):
+        return document, "No changes."
+    details = [line for step in steps for line in step_details(step)] if verbose else []
+    sections = {
+        "Changes:": change_lines(plan),
+        "Steps, in order:": details,
+        "Depending on earlier results:": later,
+        "Summary:": summary_lines(plan, verbose=verbose),
+    }
+    blocks = ("\n  ".join([title, *lines]) for title, lines in sections.items() if lines)
+    return document, "\n\n".join(blocks)
+
+
+def offline_report(plans: Mapping[str, HostPlan]) -> Report:
+    lines = (line for plan in plans.values() for line in _host_lines(plan))
+    return {"hosts": [_host_document(plan) for plan in plans.values()]}, "\n".join(lines)
+
+
+def _host_document(plan: HostPlan) -> dict[str, object]:
+    node = plan.member.node
+    processes = [
+        {
+            "name": process.name,
+            "image": process.image,
+            "command": [masked_argument(argument) for argument in process.command],
+            "files": sorted([*process.files, *process.live_files, *process.seed_files]),
+        }
+        for process in plan.processes.values()
+    ]
+    return {
+        "name": node.name,
+        "address": node.address,
+        "roles": list(node.role),
+        "processes": processes,
+    }
+
+
+def _host_lines(plan: HostPlan) -> list[str]:
+    node = plan.member.node
+    rows = [(f"  {process.name}", process.image) for process in plan.processes.values()]
+    return [f"{node.name} ({node.address}): {', '.join(node.role)}", table(rows)]
