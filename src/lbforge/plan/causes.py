@@ -26,7 +26,7 @@ from lbforge.services.cluster import Cluster
 UNSET = "(unset)"
 _VERSION_KEYS = {etcd.NAME: "services.etcd.version", containerd.NAME: "images.versions.containerd"}
 _CREDENTIALS = (".crt", ".key", ".pem", "kubeconfig")
-_DEFAULTS = ClusterConfig.model_construct()
+_DEFAULTS = ClusterConfig.model_construct(nodes=())
 
 
 @dataclass(frozen=True)
@@ -90,10 +90,10 @@ def _shown(value: object) -> str:
     return UNSET if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _setting(config: ClusterConfig, key: str) -> object:
-    return reduce(
-        lambda block, name: getattr(block, name.replace("-", "_"), None), key.split("."), config
-    )
+def _setting(block: object, key: str) -> object:
+    for name in key.split("."):
+        block = getattr(block, name.replace("-", "_"), None)
+    return block
 
 
 def _own(change: Change, key: str = "") -> Cause:
@@ -148,13 +148,13 @@ def _of_container(
         yield from [Cause(block, _flag_change(flag, before, after))] if is_unexplained else read
     elif field.startswith("--") and block:
         yield Cause(block, f"flag {_flag_change(flag, before, after)}")
-    elif field.startswith("env ") and any(e.startswith(f"{variable}=") for e in service.extra_env):
+    elif field.startswith("env ") and any(each.name == variable for each in service.extra_env):
         yield Cause(f"{block}.extra_env", f"{'change' if before else 'add'} {variable}")
     elif field == "env LBFORGE_VERSION":
         yield from changed(*_versions(change, host))
     elif field.startswith("env ") and block and after is None:
         yield Cause(block, f"remove the variable {variable}")
-    elif field == "bind" and after in service.extra_binds:
+    elif field == "bind" and after in [*map(str, service.extra_binds)]:
         yield Cause(f"{block}.extra_binds", f"add {after}")
     elif field == "bind" and block:
         yield Cause(block, f"add the mount {after}" if after else f"remove the mount {before}")
@@ -251,6 +251,9 @@ def _parsed(name: str, text: str | None) -> object:
 
 
 def _of_fields(change: Change, sources: list[Source], old: object, new: object) -> Iterator[Cause]:
+    if old is None:
+        yield _own(change)
+        return
     before, after = dict(_leaves(old)), dict(_leaves(new))
     left = {path for path in before.keys() | after.keys() if before.get(path) != after.get(path)}
     for source in sources:

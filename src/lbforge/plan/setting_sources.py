@@ -12,12 +12,12 @@ from typing import Any
 from lbforge.agent_api.membership import ENDPOINT_FILE
 from lbforge.backup.layout import SCHEDULE_FILE
 from lbforge.config.model import ClusterConfig
-from lbforge.config.sections.backup import KEY as BACKUPS
 from lbforge.services import agent, apiserver, backup, containerd, haproxy, keepalived, kubelet
 
 ENDPOINT = "control_plane_endpoint"
 _API = "services.kube-api"
 _AUDIT = f"{_API}.audit_log.configuration"
+_BACKUPS = "services.etcd.backup_config"
 _PLANNER = "agent.json addresses/planner"
 _CRI = "config.toml plugins/io.containerd.grpc.v1.cri"
 
@@ -40,13 +40,16 @@ def _same(value: object) -> object:
 def _pools(pools: list[dict[str, Any]] | None) -> dict[str, str]:
     return {
         f"pool {pool['name']}": ", ".join(
-            [*(_span(*ends) for ends in pool["spans"]), *["on request"] * (not pool["auto_assign"])]
+            [
+                *(range_text(*ends) for ends in pool["spans"]),
+                *["on request"] * (not pool["auto_assign"]),
+            ]
         )
         for pool in pools or ()
     }
 
 
-def _span(first: str, last: str) -> str:
+def range_text(first: str, last: str) -> str:
     network, *more = summarize_address_range(ip_address(first), ip_address(last))
     return first if first == last else f"{first}-{last}" if more else str(network)
 
@@ -159,17 +162,17 @@ _SOURCES = {
         Source(ENDPOINT_FILE, ENDPOINT, follows=True),
     ),
     backup.NAME: (
-        Source(f"{SCHEDULE_FILE} enabled", f"{BACKUPS}.enabled", _same),
+        Source(f"{SCHEDULE_FILE} enabled", f"{_BACKUPS}.enabled", _same),
         Source(
             f"{SCHEDULE_FILE} interval_seconds",
-            f"{BACKUPS}.interval_hours",
+            f"{_BACKUPS}.interval_hours",
             lambda seconds: seconds and seconds / 3600,
         ),
-        Source(f"{SCHEDULE_FILE} retention", f"{BACKUPS}.retention", _same),
-        Source(f"{SCHEDULE_FILE} timeout", f"{BACKUPS}.timeout", _same),
-        Source(f"{SCHEDULE_FILE} recipients", f"{BACKUPS}.encrypt_to", _same),
+        Source(f"{SCHEDULE_FILE} retention", f"{_BACKUPS}.retention", _same),
+        Source(f"{SCHEDULE_FILE} timeout", f"{_BACKUPS}.timeout", _same),
+        Source(f"{SCHEDULE_FILE} recipients", f"{_BACKUPS}.encrypt_to", _same),
         Source(f"{SCHEDULE_FILE} bucket/proxy", "proxy", follows=True),
-        Source(f"{SCHEDULE_FILE} bucket", f"{BACKUPS}.s3backupconfig"),
+        Source(f"{SCHEDULE_FILE} bucket", f"{_BACKUPS}.s3backupconfig"),
     ),
 }
 _EXTERNAL_ETCD = (

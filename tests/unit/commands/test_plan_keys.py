@@ -8,7 +8,7 @@ import pytest
 
 from lbforge.cli.reports.plan import plan_report
 from lbforge.config.model import ClusterConfig
-from lbforge.config.parse.fields import Section
+from lbforge.config.parse.section import Section
 from tests.unit.commands.test_endpoint import VIP, network  # noqa: F401
 from tests.unit.commands.test_external_etcd import CA, A, B, services, site  # noqa: F401
 from tests.unit.commands.world import NEW

@@ -19,6 +19,7 @@ from lbforge.commands.etcd.defrag import defragment
 from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
 from lbforge.config.paths import state_path
+from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import RefusedError
 from lbforge.state.store import save_state
 from tests.unit.commands.test_endpoint import VIP, network  # noqa: F401
@@ -45,17 +46,41 @@ def test_a_new_pool_reads_as_a_new_pool(running):
     world = running()
     assert text_of(world.plan()) == "No changes."
     plan = world.plan(load_balancer={"pools": [{"name": "web", "addresses": ["192.0.2.128/28"]}]})
-    assert text_of(plan) == ""
+    assert text_of(plan).splitlines() == [
+        "Changes:",
+        "  load_balancer.pools: add pool web (192.0.2.128/28)  [cp1, cp2, cp3]",
+        "  add lbforge-vips  [all hosts]",
+        "",
+        "Summary:",
+        "  Add:      5 containers",
+        "  Change:   5 containers",
+        "  Remove:   nothing",
+        "  Restarts: after an etcd snapshot, in this order:",
+        "            1. lbforge-agent on cp1, then cp2 + w1, then cp3 + w2",
+        "  Drains:   none; no pod is evicted",
+        "  Outage:   none",
+    ]
 
 
 def test_a_new_cluster_is_short_however_large(bare):
-    assert text_of(bare(roles(3, 20)).plan()) == ""
+    text = text_of(bare(roles(3, 20)).plan())
+    assert "nodes: add w1, w2, w3, w4, w5, w6 and 14 more (worker)" in text
+    assert "Add:      23 hosts, " in text
+    assert len(text.splitlines()) < 12
 
 
 def test_an_upgrade_names_its_order_and_its_drains(running):
     world = running(roles(3, 9))
-    plan = world.plan("upgrade", Strategy(max_unavailable_worker=MaxUnavailable.parse("3")), kubernetes_version=NEW)
-    assert text_of(plan) == ""
+    plan = world.plan(
+        "upgrade",
+        Strategy(max_unavailable_worker=MaxUnavailable.parse("3")),
+        kubernetes_version=NEW,
+    )
+    text = text_of(plan)
+    assert "kubernetes_version: v1.33.4 -> v1.34.3  [all hosts]" in changes_in(plan)
+    assert "1. kube-apiserver on cp1, then cp2, then cp3\n" in text
+    assert "kube-proxy on w1, w2, w3, w4, w5, w6 and 3 more, at most 3 at a time\n" in text
+    assert "Drains:   cp1, cp2, cp3, w1, w2, w3 and 6 more, each before its restart" in text
 
 
 def test_hosts_that_come_and_go(running):
@@ -63,7 +88,18 @@ def test_hosts_that_come_and_go(running):
     world.machines["w1"].powered = False
     labelled = {"role": CONTROL, "labels": {"rack": "a"}}
     world.edit({"cp1": labelled, "cp2": [*CONTROL, *WORKER], "cp3": CONTROL, "w3": WORKER})
-    assert text_of(world.plan(strategy=Strategy(max_unavailable_worker=MaxUnavailable.parse("3")))) == ""
+    plan = world.plan(strategy=Strategy(max_unavailable_worker=MaxUnavailable.parse("3")))
+    assert {
+        "nodes: cp2 gains the role worker",
+        "nodes: add w3 (worker)",
+        "nodes: remove w1 (worker; not cleaned)",
+        "nodes: remove w2 (worker; drained and cleaned)",
+        "nodes.labels: set rack=a  [cp1]",
+        "nodes.taints: remove all  [cp2]",
+        "update the list of revoked access and removed hosts  [cp1, cp2, cp3]",
+    } <= {*changes_in(plan)}
+    for said in ("Remove:   2 hosts", "Drains:   w2, for good", "not w1, where", "needs --yes"):
+        assert said in text_of(plan)
 
 
 def test_flags_show_both_values_unless_they_are_secret(running):

@@ -7,13 +7,14 @@ from lbforge.cli.reports.text import listed
 from lbforge.engine.objects import Apply
 from lbforge.engine.runner import Plan
 from lbforge.engine.steps import Alteration, ObjectChange, alterations
+from lbforge.phases.access.denials import ListChange
 from lbforge.phases.membership.departures import Withdrawal
 from lbforge.phases.membership.discard import Removal
 from lbforge.phases.nodes import NodePatch
 from lbforge.plan.causes import Cause, causes_of, changed
 from lbforge.plan.diff import Change
 from lbforge.plan.membership import MemberChange, Move
-from lbforge.plan.setting_sources import ENDPOINT
+from lbforge.plan.setting_sources import ENDPOINT, range_text
 from lbforge.state.model import State
 
 _MOVES = {
@@ -22,6 +23,7 @@ _MOVES = {
     Move.SET_ASIDE: "etcd's data on {host} is set aside ({detail})",
     Move.LIFT_ALARM: "etcd's alarm is lifted ({detail})",
 }
+_ON_A_HOST = (ListChange, NodePatch, Removal, Withdrawal)
 # The others show in the versions of the processes, which also hold for a half-done upgrade.
 _UNLABELLED_VERSIONS = ("runc", "cni", "coredns", "traefik")
 
@@ -95,7 +97,8 @@ def _of_state(plan: Plan) -> Iterator[Cause]:
             where = endpoint.host or "the address that the Service gets"
             yield Cause(ENDPOINT, f"{where}, by {endpoint.provider}")
         for pool in config.load_balancer.pools:
-            yield Cause("load_balancer.pools", f"add pool {pool.name} ({listed(pool.addresses)})")
+            ranges = listed(range_text(str(each.first), str(each.last)) for each in pool.addresses)
+            yield Cause("load_balancer.pools", f"add pool {pool.name} ({ranges})")
         return
     old, new = _recorded(stored), _recorded(state)
     for key in {**old, **new}:
@@ -147,9 +150,7 @@ def _of_hosts(plan: Plan, added: Sequence[str], due: Iterable[Alteration]) -> It
 def _of_objects(due: Iterable[Alteration]) -> Iterator[Cause]:
     subjects = defaultdict(list)
     for step in due:
-        if isinstance(step, ObjectChange) and not isinstance(
-            step, NodePatch | Removal | Withdrawal
-        ):
+        if isinstance(step, ObjectChange) and not isinstance(step, _ON_A_HOST):
             subjects[step.setting, verb_of(step)].append(step.subject)
     for (setting, verb), own in subjects.items():
         if verb == "change" or setting == "addons" or len(own) < 3:
@@ -163,6 +164,8 @@ def _on_host(step: Alteration) -> Iterator[tuple[str, Cause]]:
         yield step.host, Cause("", f"remove {step.what}")
     elif isinstance(step, Withdrawal):
         yield step.host, Cause("", "keepalived gives up the API's address")
+    elif isinstance(step, ListChange):
+        yield step.host, Cause("", "update the list of revoked access and removed hosts")
     elif isinstance(step, NodePatch):
         labels = step.patch.get("metadata", {}).get("labels", {})
         for name, value in labels.items():
@@ -170,6 +173,9 @@ def _on_host(step: Alteration) -> Iterator[tuple[str, Cause]]:
             yield step.host, Cause("nodes.labels", text)
         if "spec" in step.patch:
             taints = [f"{t['key']}:{t['effect']}" for t in step.patch["spec"]["taints"]]
-            yield step.host, Cause("nodes.taints", f"become {', '.join(taints) or '(none)'}")
+            yield (
+                step.host,
+                Cause("nodes.taints", f"set {', '.join(taints)}" if taints else "remove all"),
+            )
         elif not labels:
             yield step.host, Cause("", "the Node gets the file's labels and taints")

@@ -15,6 +15,8 @@ from lbforge.phases.membership.discard import Removal
 from lbforge.phases.processes.rollout import SNAPSHOT
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.membership import MemberChange, Move
+from lbforge.plan.waves import BALANCERS
+from lbforge.services import haproxy
 
 _MOVES = {
     Move.ADD_MEMBER: ("add", "etcd member"),
@@ -88,9 +90,11 @@ def _restarts(plan: Plan, verbose: bool) -> Iterator[str]:
         yield "after an etcd snapshot, in this order:"
     rollouts = (step for step in plan.steps if isinstance(step, Rollout))
     for number, rollout in enumerate(rollouts, 1):
-        processes = listed(c.process.name for turn in rollout.turns.values() for c in turn)
-        yield f"{number}. {processes} on {_order(rollout, verbose)}"
-        yield f"   ({rollout.disrupts})"
+        names = [change.process.name for turn in rollout.turns.values() for change in turn]
+        yield f"{number}. {listed(names)} on {_order(rollout, verbose)}"
+        # Of that stage's processes, only HAProxy carries traffic.
+        if rollout.title != BALANCERS.title or haproxy.NAME in names:
+            yield f"   ({rollout.disrupts})"
 
 
 def _order(rollout: Rollout[Any], verbose: bool) -> str:

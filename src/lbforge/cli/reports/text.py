@@ -12,12 +12,12 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def listed(names: Iterable[str], separator: str = ", ") -> str:
+def listed(names: Iterable[str]) -> str:
     """A long list is cut short, though never by just one."""
     found = list(dict.fromkeys(names))
     if len(found) <= MOST_NAMED + 1:
-        return separator.join(found)
-    return f"{separator.join(found[:MOST_NAMED])} and {len(found) - MOST_NAMED} more"
+        return ", ".join(found)
+    return f"{', '.join(found[:MOST_NAMED])} and {len(found) - MOST_NAMED} more"
 
 
 def counted(number: int, noun: str) -> str:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed, ObservedHost
@@ -24,6 +24,11 @@ from lbforge.waiting import wait_until
 RELOAD_SECONDS = 75
 _DIRECTORY = f"{apiserver.NAME}/live"
 _RENAME = 'cd /mnt && for file; do mv -f "$file.new" "$file"; done'
+
+
+@dataclass(frozen=True)
+class ListChange(ObjectChange):
+    host: str = field(kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ def _denials(state: State) -> Denials:
 
 
 def _change_on(host: str) -> ObjectChange:
-    return ObjectChange(f"list of revoked access and removed hosts on {host}")
+    return ListChange(f"list of revoked access and removed hosts on {host}", host=host)
 
 
 def _replace_files(effects: Effects, host: HostEffects, contents: dict[str, bytes]) -> None:
