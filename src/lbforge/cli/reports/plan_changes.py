@@ -48,7 +48,7 @@ def change_lines(plan: Plan) -> list[str]:
         known += [a for h in stored.hosts.values() for a in (h.address, h.internal_address, h.ip)]
         for name in known:
             hosts.pop(Cause("authentication.sans", f"remove {name}"), None)
-    return _lines(hosts, everyone=want.plans.keys() - added)
+    return _lines(hosts, everyone={*want.plans})
 
 
 def added_hosts(plan: Plan) -> list[str]:
