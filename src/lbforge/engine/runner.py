@@ -11,7 +11,7 @@ from lbforge.cluster.observed import Observed
 from lbforge.cluster.observer import Observer
 from lbforge.engine.effects import Effects
 from lbforge.engine.phase import Caution, Deferred, Phase, Problem
-from lbforge.engine.steps import Outage, Step, Undecided, alterations, distinct
+from lbforge.engine.steps import Outage, Step, Undecided, alterations, distinct, still_due
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.kube.client import ApiUnavailableError
 
@@ -37,7 +37,7 @@ class Plan:
 
     @property
     def steps(self) -> list[Step]:
-        return distinct(step for decision in self.decisions for step in decision.steps)
+        return distinct(still_due(step for each in self.decisions for step in each.steps))
 
     @property
     def problems(self) -> list[Problem]:

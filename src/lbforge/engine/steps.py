@@ -1,12 +1,12 @@
 """What a phase can decide to do. `plan` shows these, and `up` carries them out."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator, batches
-from lbforge.plan.diff import Change
+from lbforge.plan.diff import Action, Change
 from lbforge.plan.membership import MemberChange
 
 
@@ -96,6 +96,26 @@ def distinct(steps: Iterable[Step]) -> list[Step]:
     for step in steps:
         found.setdefault(identity(step), step)
     return list(found.values())
+
+
+def still_due(steps: Iterable[Step]) -> Iterator[Step]:
+    """Without the later starts and replacements of a process that an earlier step creates."""
+    created: set[tuple[str, str]] = set()
+
+    def is_moot(step: object) -> bool:
+        if not isinstance(step, Change) or step.action is Action.RELOAD:
+            return False
+        return (step.host, step.process.name) in created
+
+    for step in steps:
+        if isinstance(step, Rollout):
+            turns = {h: [w for w in work if not is_moot(w)] for h, work in step.turns.items()}
+            if turns := {host: work for host, work in turns.items() if work}:
+                yield replace(step, turns=turns)
+        elif not is_moot(step):
+            yield step
+        if isinstance(step, Change) and step.action is Action.CREATE:
+            created.add((step.host, step.process.name))
 
 
 def identity(step: Step) -> Hashable:

@@ -132,8 +132,8 @@ def attempt(command):
 
 
 def writes(world):
-    """Apart from the lock, and from containers that exist only to read or that a kill has left."""
-    return [e for e in world.events if e[1] != "list" and e[2] not in (LOCK_NAME, "task")]
+    """A task may only read, and a refused run still removes those that a kill has left."""
+    return [event for event in world.writes() if event[2] != "task"]
 
 
 def started(steps):

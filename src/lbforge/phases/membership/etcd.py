@@ -59,6 +59,10 @@ class EtcdMembers(Phase[Step]):
         quorum = seen[etcd_quorum] if to_start is None else None
         moves = plan_members(want, seen, quorum) if quorum else EtcdMoves()
         yield from (*moves.mend, *moves.evict, *moves.join)
+        if any(step.action is Move.SET_ASIDE for step in moves.mend):
+            yield Task(
+                "restart the API servers that have read from a corrupt member", routine=False
+            )
         joining = {step.host for step in moves.join}
         for name in joining:
             yield Change(name, want.plans[name].processes[etcd.NAME], Action.CREATE)
