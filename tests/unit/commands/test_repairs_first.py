@@ -64,3 +64,11 @@ def test_nothing_overtakes_the_api_server_of_a_host_that_is_lost_during_the_upgr
     with pytest.raises(LbforgeError, match="cp3"):
         world.run("upgrade", kubernetes_version=NEW)
     assert (world.versions("kube-apiserver"), world.versions("kube-proxy")) == ({OLD, NEW}, {OLD})
+
+
+def test_one_run_brings_back_the_api_and_a_node_that_was_deleted(running):
+    world = running(roles(1, 1))
+    world.machines["cp1"].stop("kube-apiserver")
+    del world.api.nodes["w1"]
+    world.run()
+    assert world.api.nodes.keys() == {"cp1", "w1"}

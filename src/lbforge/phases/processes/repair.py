@@ -34,7 +34,13 @@ class Repair(Phase[Change | Task]):
             if effects.want.state.stage == "formed":
                 changed = {step.host for step in effects.done[before:] if isinstance(step, Change)}
                 settle_nodes(effects, changed)
-        for name in _left_cordoned(effects.seen, nodes_by_name(effects.kube)):
+        nodes = nodes_by_name(effects.kube)
+        # While the API was down, a Node that is missing could not be seen.
+        unregistered = {*effects.seen.members} - nodes.keys()
+        if unregistered and effects.want.state.stage == "formed":
+            seen = effects.observer.gather(effects.want, REPAIR_FACTS)
+            repair(effects, due_repairs(effects.want, seen, unregistered))
+        for name in _left_cordoned(effects.seen, nodes):
             effects.progress.host(name, "lifting the cordon of an interrupted run")
             uncordon(effects.kube, name, [ROLLOUT])
 
