@@ -117,7 +117,8 @@ def refusal(lab, *command, **settings):
 def test_up_is_refused_without_an_answer_and_over_anothers_data(lab, etcd, authority):
     closed = etcd.urls[0].replace("12379", "12380")
     certificate, key = (path.read_text() for path in authority.issue("stranger"))
-    said = refusal(lab, "plan", external_urls=[etcd.urls[0], closed], cert=certificate, key=key)
+    urls = [etcd.urls[0], closed]
+    said = refusal(lab, "plan", "--custom-certs", external_urls=urls, cert=certificate, key=key)
     assert f"cp1: etcd at {etcd.urls[0]} refuses services.etcd.cert" in said
     assert "connection refused" in said
     assert "not read its Secrets" in refusal(lab, "up", "--custom-certs", path="/clusters/taken")
