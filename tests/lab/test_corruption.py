@@ -61,7 +61,7 @@ def test_a_corrupt_leader_raises_the_alarm_and_is_itself_replaced(lab):
     lead(lab, "cp3")
     raise_alarm(lab)
     assert named_by_status(lab) == ["cp3"]
-    assert "lift-alarm" in lab.lbforge("plan").stdout
+    assert "alarm is lifted" in lab.lbforge("plan").stdout
     assert_replaced_by_up(lab, "cp3", name)
 
 

@@ -106,7 +106,7 @@ def test_extra_settings_reach_the_process_after_a_warning_of_the_outage(lab):
             },
         )
         shown = lab.lbforge("plan").stdout
-        assert "--event-ttl: (none) -> 2h" in shown
+        assert "extra_args: event-ttl (unset) -> 2h" in shown
         assert "touch" not in shown
         assert "the API will have an outage" in lab.lbforge("up").stderr
         seen = lab.sh(

@@ -78,6 +78,6 @@ def test_a_server_that_was_off_honours_a_revocation_and_up_brings_its_list_up_to
     lab.lab("start", "cp3")
     eventually(lambda: answer(lab, lab.kubeconfig, PODS, "cp3") == "ok")
     assert "Forbidden" in answer(lab, viewer, PODS, "cp3")
-    assert "on cp3" in eventually(lambda: lab.lbforge("plan", "--check", status=4)).stdout
+    assert "[cp3]" in eventually(lambda: lab.lbforge("plan", "--check", status=4)).stdout
     lab.lbforge("up")
     assert "was revoked" in answer(lab, viewer, "/api", "cp3")
