@@ -138,14 +138,16 @@ class Lab:
             yield
         self.lbforge("up", "--yes")
 
-    def execute(self, host, *command, **options):
+    def execute(self, host, *command, status=0, **options):
         """What `lab exec` does, without the start of a Python for each of thousands of calls."""
         try:
             entry = entry_to(record.Lab.load(self.directory), host, command, terminal=False)
         except InputError as error:
             raise AssertionError(error) from error
         options |= {"env": entry.environment, "cwd": entry.directory, "umask": 0o022}
-        return run([*entry.cgroup.launcher(), *entry.command], **options)
+        done = run([*entry.cgroup.launcher(), *entry.command], status=None, **options)
+        assert status in (None, done.returncode), f"{host}: {command}\n{done.stdout}\n{done.stderr}"
+        return done
 
     def sh(self, host, script, **options):
         return self.execute(host, "sh", "-ec", script, **options).stdout.strip()

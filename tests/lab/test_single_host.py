@@ -256,7 +256,7 @@ def test_up_builds_an_image_that_is_nowhere(lab, tmp_path, builder):
         log = lab.lbforge("up", env=environment).stderr
     assert re.search(f"{re.escape(image)} .*on {builder}", log)
     lab.assert_settled()
-    lab.sh("cp1", f"docker rmi {BASE_IMAGE}")
+    lab.sh("cp1", f"docker rmi --force {BASE_IMAGE}")
 
 
 @pytest.mark.spends_lab
