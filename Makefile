@@ -47,7 +47,7 @@ test-vm: setup
 	$(PYTEST) tests/vm
 
 bench: setup
-	$(BIN)/python -m benchmarks.lifecycle
+	$(BIN)/python -m benchmarks.lifecycle $(if $(BESIDE),--beside=$(BESIDE))
 	$(BIN)/python -m benchmarks.membership
 	for mode in cluster segment busy; do $(BIN)/python -m benchmarks.failover $$mode || exit; done
 	$(BIN)/python -m benchmarks.addresses

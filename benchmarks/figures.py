@@ -32,13 +32,19 @@ class Figures:
         self.add(f"{name}, s", time.monotonic() - start)
         self.add(f"{name}, machine's CPU s", busy_seconds() - busy)
 
-    def measure(self, name: str, *arguments: str) -> dict[str, float]:
+    def measure(
+        self, name: str, *arguments: str, env: dict[str, str] | None = None
+    ) -> dict[str, float]:
         """Run lbforge. Returns the seconds from its start to the start of each phase."""
         phases, log, start = {}, [], time.monotonic()
         with (
             self.timing(name),
             subprocess.Popen(
-                [*LBFORGE, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+                [*LBFORGE, *arguments],
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                text=True,
+                env=env,
             ) as process,
         ):
             for line in process.stderr or ():

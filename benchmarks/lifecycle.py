@@ -1,10 +1,11 @@
 """Times create, upgrade and an unchanged `up` on 3+1 lab hosts, against kubeadm and the floor.
 
-As root, from the top of the checkout: python -m benchmarks.lifecycle [ROUNDS]
+As root, from the top of the checkout: python -m benchmarks.lifecycle [ROUNDS] [--beside REV]
 
 "Until ready" is when an outside observer first sees every API server and Node ready at the right
 version. The figure without those words is until the tool exits. A cold start comes first, which
-delivers the images; then the contenders take turns on the same hosts.
+delivers the images; then the contenders take turns on the same hosts. With --beside, that commit's
+lbforge takes a turn too, and both use the conda-forge images, which every release can build.
 """
 
 import argparse
@@ -25,6 +26,7 @@ from lbforge.balancer.haproxy import API_PORT
 from lbforge.lab.layout import ENDPOINT_ADDRESS
 from tests.lab.harness import NEW, OLD, Lab, started_lab
 from tests.lab.observers import admin_tls, api_client, observing
+from tests.lab.releases import IMAGES, build_images, environment_of
 
 CONTENDERS = ("lbforge", "kubeadm", "floor")
 UNCHANGED_SAMPLES = 5
@@ -35,7 +37,12 @@ RATIOS = (
     ("lbforge upgrade", "kubeadm upgrade"),
     ("floor", "kubeadm create"),
     ("lbforge create", "floor"),
+    *(
+        (f"lbforge {command}", f"earlier {command}")
+        for command in ("create", "upgrade", "unchanged up", "unchanged up from afar", "--help")
+    ),
 )
+Environment = dict[str, str] | None
 
 
 class Race:
@@ -49,13 +56,18 @@ class Race:
         self._upgrade_and_remove("cold lbforge upgrade")
         return floor
 
-    def lbforge(self) -> None:
-        self._create("lbforge create")
-        self._unchanged("unchanged up")
+    def warm_up(self, env: Environment) -> None:
+        """Gives the hosts an earlier lbforge's images, as the cold start does today's."""
+        self._create("cold earlier create", env)
+        self._upgrade_and_remove("cold earlier upgrade", env)
+
+    def lbforge(self, who: str = "lbforge", env: Environment = None) -> None:
+        self._create(f"{who} create", env)
+        self._unchanged(f"{who} unchanged up", env)
         with far_from(self._lab, ROUND_TRIP):
             self._figures.add("round trip, ms", measure_round_trip(self._lab, "cp1") * 1000)
-            self._unchanged("unchanged up from afar")
-        self._upgrade_and_remove("lbforge upgrade")
+            self._unchanged(f"{who} unchanged up from afar", env)
+        self._upgrade_and_remove(f"{who} upgrade", env)
 
     def kubeadm(self, hosts: Hosts) -> None:
         tool, figures = Kubeadm(hosts), self._figures
@@ -78,22 +90,22 @@ class Race:
         with floor.created(), self._finish("floor", OLD):
             floor.start()
 
-    def _create(self, name: str) -> None:
+    def _create(self, name: str, env: Environment = None) -> None:
         with self._finish(name, OLD):
-            self._figures.measure(name, "up", self._config)
+            self._figures.measure(name, "up", self._config, env=env)
 
-    def _unchanged(self, name: str) -> None:
+    def _unchanged(self, name: str, env: Environment = None) -> None:
         for _ in range(UNCHANGED_SAMPLES):
-            self._figures.measure(name, "up", self._config)
+            self._figures.measure(name, "up", self._config, env=env)
 
-    def _upgrade_and_remove(self, name: str) -> None:
+    def _upgrade_and_remove(self, name: str, env: Environment = None) -> None:
         lab = self._lab
         with lab.config_restored():
             if self._upgrades:
                 lab.set("kubernetes_version", NEW)
                 with self._requests(name, lab, ENDPOINT_ADDRESS), self._finish(name, NEW):
-                    self._figures.measure(name, "upgrade", self._config)
-            lab.lbforge("remove", "--force")
+                    self._figures.measure(name, "upgrade", self._config, env=env)
+            lab.lbforge("remove", "--force", env=env)
 
     def _finish(self, name: str, version: str, credentials=None):
         os.sync()  # Or etcd would wait for the disk to take what the set-up wrote.
@@ -119,11 +131,17 @@ def show_ratios(figures: Figures) -> None:
                 print(f"{' / '.join(pair)}{measure}: {ours / theirs:.2f}")
 
 
-def run_rounds(race: Race, lab: Lab, contenders: list[str], rounds: int) -> None:
+def run_rounds(
+    race: Race, lab: Lab, contenders: list[str], rounds: int, earlier: Environment
+) -> None:
     floor = race.cold_start() if {"lbforge", "floor"}.intersection(contenders) else None
+    if earlier:
+        race.warm_up(earlier)
+        contenders = [*contenders, "earlier"]
     hosts = Hosts(lab) if "kubeadm" in contenders else None
     turns = {
         "lbforge": race.lbforge,
+        "earlier": partial(race.lbforge, "earlier", earlier),
         "kubeadm": partial(race.kubeadm, hosts),
         "floor": partial(race.floor, floor),
     }
@@ -133,24 +151,36 @@ def run_rounds(race: Race, lab: Lab, contenders: list[str], rounds: int) -> None
             turns[contender]()
 
 
+def build_for_both(lab: Lab, earlier: dict[str, str]) -> None:
+    lab.set("images", IMAGES)
+    for version in (NEW, OLD):
+        lab.set("kubernetes_version", version)
+        for environment in (os.environ, earlier):
+            build_images(lab, environment)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("rounds", type=int, nargs="?", default=3)
     parser.add_argument("--only", action="append", choices=CONTENDERS, help="repeatable")
     parser.add_argument("--no-upgrade", action="store_true")
+    parser.add_argument("--beside", metavar="REV", help="also time this commit's lbforge")
     options = parser.parse_args()
 
     figures = Figures(live=True)
     versions = (f"--kubernetes-version={version}" for version in (OLD, NEW))
     try:
-        for _ in range(5):
-            figures.measure("--help", "--help")
-        with (
-            tempfile.TemporaryDirectory() as directory,
-            started_lab(Path(directory), "--workers=1", *versions) as lab,
-        ):
-            race = Race(lab, figures, upgrades=not options.no_upgrade)
-            run_rounds(race, lab, options.only or CONTENDERS, options.rounds)
+        with tempfile.TemporaryDirectory() as directory, tempfile.TemporaryDirectory() as source:
+            earlier = environment_of(options.beside, Path(source)) if options.beside else None
+            for _ in range(5):
+                figures.measure("lbforge --help", "--help")
+                if earlier:
+                    figures.measure("earlier --help", "--help", env=earlier)
+            with started_lab(Path(directory), "--workers=1", *versions) as lab:
+                if earlier:
+                    build_for_both(lab, earlier)
+                race = Race(lab, figures, upgrades=not options.no_upgrade)
+                run_rounds(race, lab, options.only or CONTENDERS, options.rounds, earlier)
     finally:
         print()
         figures.show()

@@ -1,14 +1,11 @@
 """A cluster that the last release made, taken through today's commands."""
 
-import os
-from pathlib import Path
-
 import pytest
 import yaml
 
-from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
 from tests.lab.access import answer, granted, kept, objects_with_keys
-from tests.lab.harness import NEW, eventually, run, started_lab
+from tests.lab.harness import NEW, eventually, started_lab
+from tests.lab.releases import IMAGES, build_images, environment_of
 from tests.lab.snapshots import assert_as_remembered, remember
 from tests.lab.workloads import pod
 
@@ -20,12 +17,7 @@ SLEEPER = "pgrep -f '[s]leep 1d'"
 
 @pytest.fixture
 def released(tmp_path_factory):
-    """The environment in which `python -m lbforge` is that release."""
-    directory = tmp_path_factory.mktemp("release")
-    archive = directory / "source.tar"
-    run(["git", "archive", f"--output={archive}", RELEASE, "src"], cwd=Path(__file__).parents[2])
-    run(["tar", "--extract", f"--file={archive}", f"--directory={directory}"])
-    return os.environ | {"PYTHONPATH": str(directory / "src")}
+    return environment_of(RELEASE, tmp_path_factory.mktemp("release"))
 
 
 @pytest.fixture
@@ -33,10 +25,8 @@ def lab(tmp_path_factory, released):
     shape = ("--control-planes=1", "--workers=0", f"--kubernetes-version={NEW}")
     with started_lab(tmp_path_factory.mktemp("released"), *shape) as lab:
         lab.todays_images = yaml.safe_load(lab.config.read_text())["images"]
-        lab.set("images", {"source": "conda-forge", "base": BASE_IMAGE})
-        if not all(each["cached"] for each in lab.json("images", "list", env=released)["images"]):
-            with lab_builder() as builder:
-                lab.lbforge("images", "build", env=released | {"DOCKER_HOST": builder.url})
+        lab.set("images", IMAGES)
+        build_images(lab, released)
         lab.lbforge("up", env=released)
         eventually(lambda: lab.get("serviceaccount", "default"))
         lab.apply(pod(lab, "steady"))

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from lbforge.config.model import Role
+from lbforge.config.sections.nodes import Role
 from lbforge.plan.budget import Budget
-from lbforge.plan.coordinator import Coordinator
 from lbforge.plan.diff import Action, Change
 from lbforge.services.component import RolloutStage
 from lbforge.services.components import rolled_in
@@ -70,10 +69,6 @@ class Wave:
     @property
     def cordons(self) -> bool:
         return self.stage.processes == NODE_PROCESSES
-
-    def coordinator(self, budget: Budget, last: str | None = None) -> Coordinator:
-        hosts = sorted(self.changes, key=lambda host: host == last)
-        return Coordinator(budget, hosts, serial=self.stage.serial, canary=self.stage.canary)
 
 
 def plan_waves(changes: Iterable[Change], budget: Budget) -> list[Wave]:

@@ -1,6 +1,6 @@
 from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.plan.budget import make_budget
-from lbforge.plan.coordinator import batches
+from lbforge.plan.coordinator import Coordinator, batches
 from lbforge.plan.diff import Action, Change
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.waves import plan_waves
@@ -39,14 +39,21 @@ def test_waves_follow_the_skew_policy():
     ]
 
 
-def test_etcd_goes_a_member_at_a_time_with_the_leader_last():
-    coordinator = plan_waves(everything(), BUDGET)[0].coordinator(BUDGET, last="cp2")
-    assert batches(coordinator, ()) == [["cp1"], ["cp3"], ["cp4"], ["cp5"], ["cp2"]]
+def order_of(wave):
+    stage, hosts = wave.stage, list(wave.changes)
+    return batches(Coordinator(BUDGET, hosts, serial=stage.serial, canary=stage.canary), ())
+
+
+def test_etcd_goes_a_member_at_a_time():
+    assert order_of(plan_waves(everything(), BUDGET)[0]) == [[f"cp{n}"] for n in range(1, 6)]
 
 
 def test_one_api_server_goes_alone_first():
-    coordinator = plan_waves(everything(), BUDGET)[1].coordinator(BUDGET)
-    assert batches(coordinator, ()) == [["cp1"], ["cp2", "cp3"], ["cp4", "cp5"]]
+    assert order_of(plan_waves(everything(), BUDGET)[1]) == [
+        ["cp1"],
+        ["cp2", "cp3"],
+        ["cp4", "cp5"],
+    ]
 
 
 def test_only_the_replacement_of_a_running_process_needs_a_turn():
