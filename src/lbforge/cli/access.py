@@ -26,8 +26,7 @@ def grant(
     ] = "30d",
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Print a kubeconfig with an identity of its own, bound to a ClusterRole."""
     with reporting(output) as out:
@@ -51,7 +50,7 @@ def grant(
         except ValueError as error:
             raise InputError(f"--ttl: {error}") from None
         loaded = load_config(config)
-        transport = inputs.transport(loaded, accept, strict)
+        transport = inputs.transport(loaded, trust)
         made, document = grant_access(
             loaded, transport, out.progress, name, role, namespace, lifetime
         )
@@ -62,8 +61,7 @@ def grant(
 def list_access(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Show the kubeconfigs that work. Asks no host."""
     with reporting(output) as out:
@@ -90,8 +88,7 @@ def revoke(
     name: Name,
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """End every kubeconfig of that name. For `admin`, which `up` writes, write a new one."""
     with reporting(output) as out:
@@ -102,7 +99,7 @@ def revoke(
         from lbforge.pki.rotation import NEW_REQUESTS
 
         loaded = load_config(config)
-        path = revoke_access(loaded, inputs.transport(loaded, accept, strict), out.progress, name)
+        path = revoke_access(loaded, inputs.transport(loaded, trust), out.progress, name)
         text = f"Revoked {name}."
         if name == ADMIN:
             text += f" Wrote a new {path}." if path else f" For a new kubeconfig, {NEW_REQUESTS}."

@@ -13,9 +13,7 @@ from lbforge.cli.output import reporting
 def up(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    max_unavailable: o.MaxUnavailable = None,
-    max_controlplane: o.MaxControlPlane = None,
-    max_worker: o.MaxWorker = None,
+    limits: o.Limits = o.LIMITS,
     drain: o.DrainOption = None,
     disable_port_check: o.DisablePortCheck = False,
     update_only: o.UpdateOnly = False,
@@ -24,19 +22,17 @@ def up(
     ] = False,
     custom_certs: o.CustomCerts = False,
     cert_dir: o.CertDir = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
     bundle: o.BundleOption = None,
 ) -> None:
     """Create the cluster, or make it match the file."""
-    limits = (max_unavailable, max_controlplane, max_worker, drain)
     _converge(
         "up",
         config,
         output,
         limits,
-        accept,
-        strict,
+        drain,
+        trust,
         check_ports=not disable_port_check,
         yes=yes,
         workers_only=update_only,
@@ -48,18 +44,14 @@ def up(
 def upgrade(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    max_unavailable: o.MaxUnavailable = None,
-    max_controlplane: o.MaxControlPlane = None,
-    max_worker: o.MaxWorker = None,
+    limits: o.Limits = o.LIMITS,
     drain: o.DrainOption = None,
     yes: o.YesToOutage = False,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
     bundle: o.BundleOption = None,
 ) -> None:
     """Roll the cluster to the file's versions and settings."""
-    limits = (max_unavailable, max_controlplane, max_worker, drain)
-    _converge("upgrade", config, output, limits, accept, strict, yes=yes, bundle=bundle)
+    _converge("upgrade", config, output, limits, drain, trust, yes=yes, bundle=bundle)
 
 
 def restart(
@@ -79,26 +71,22 @@ def restart(
             metavar="HOST", help="Only this host; may be repeated.", autocompletion=completion.hosts
         ),
     ] = None,
-    max_unavailable: o.MaxUnavailable = None,
-    max_controlplane: o.MaxControlPlane = None,
-    max_worker: o.MaxWorker = None,
+    limits: o.Limits = o.LIMITS,
     drain: o.DrainOption = None,
     yes: o.YesToOutage = False,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Restart processes in a rollout."""
-    limits = (max_unavailable, max_controlplane, max_worker, drain)
-    _converge("restart", config, output, limits, accept, strict, yes=yes, only=(service, host))
+    _converge("restart", config, output, limits, drain, trust, yes=yes, only=(service, host))
 
 
 def _converge(
     command: str,
     path: Path,
     output: o.Format,
-    limits: tuple[o.Limit | None, o.Limit | None, o.Limit | None, bool | None],
-    accept: list[str] | None,
-    strict: bool,
+    limits: o.Limits,
+    drain: bool | None,
+    trust: o.Trust,
     *,
     yes: bool,
     only: tuple[list[str] | None, list[str] | None] | None = None,
@@ -117,8 +105,8 @@ def _converge(
         config = inputs.bundled(load_config(path), bundle, command, out.progress)
         request = Request(
             command,
-            inputs.transport(config, accept, strict),
-            inputs.strategy(*limits),
+            inputs.transport(config, trust),
+            inputs.strategy(limits, drain),
             inputs.restart(config, *only) if only else None,
             check_ports,
             allow_erasures=consent.to_erasures(out, yes),
@@ -140,8 +128,7 @@ def remove(
         str | None,
         typer.Option(metavar="ID", help="The cluster to erase, if its state file is lost."),
     ] = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Erase the cluster and its data from the hosts."""
     with reporting(output) as out:
@@ -152,7 +139,7 @@ def remove(
         loaded = load_config(config)
         if not force:
             consent.require_for_removal(out, loaded)
-        transport = inputs.transport(loaded, accept, strict)
+        transport = inputs.transport(loaded, trust)
         cleaned = remove_cluster(
             loaded, transport, out.progress, cluster_id=cluster_id, break_lock=break_lock
         )

@@ -42,8 +42,7 @@ def logs(
     timestamps: Annotated[
         bool, typer.Option("--timestamps", "-t", help="Begin each line with its time.")
     ] = False,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Show what a process on a host has logged."""
     with reporting(output) as out:
@@ -58,7 +57,7 @@ def logs(
         loaded = load_config(config)
         name, process = inputs.host_name(loaded, host), inputs.process_name(service)
         query = LogQuery(follow, tail, moment, timestamps)
-        transport = inputs.transport(loaded, accept, strict)
+        transport = inputs.transport(loaded, trust)
         batches = read_log(loaded, transport, name, process, query, within)
         if output is o.Format.JSON:
             lines = [line for batch in batches for line in batch]
@@ -98,8 +97,7 @@ def support_bundle(
         typer.Option("--file", metavar="FILE", help="Default: lbforge-support-TIME.tar.gz."),
     ] = None,
     tail: Annotated[int, typer.Option(metavar="N", min=0, help="Lines of each log.")] = 1000,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Pack settings, status and logs, without secrets, for someone to look at."""
     with reporting(output) as out:
@@ -113,7 +111,7 @@ def support_bundle(
         loaded = load_config(config)
         path = file or Path(f"lbforge-support-{stamp(time.time())}.tar.gz")
         reports = Reports(lambda s: status_report(s)[0], lambda p: plan_report(p)[0])
-        transport = inputs.transport(loaded, accept, strict)
+        transport = inputs.transport(loaded, trust)
         bundle = write_bundle(loaded, transport, out.progress, path, tail, reports)
         missing = [{"part": part, "reason": why} for part, why in sorted(bundle.missing.items())]
         for gap in missing:

@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lbforge.cli import options as o
+from lbforge.cli.options import text_option
 from lbforge.cli.output import Output, reporting
 from lbforge.cli.reports.text import moment, table
+from lbforge.cli.s3_flags import NO_S3, S3Flags
 from lbforge.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
@@ -19,44 +21,21 @@ if TYPE_CHECKING:
     from lbforge.phases.restore.snapshot import Snapshot
 
 
-def _text(name: str, metavar: str, summary: str) -> object:
-    return typer.Option(name, metavar=metavar, help=summary, show_default=False)
-
-
-S3 = Annotated[bool, typer.Option("--s3", help="Use the file's bucket, or that of these flags.")]
-Endpoint = Annotated[str | None, _text("--s3-endpoint", "HOST", "Default: s3.amazonaws.com.")]
-EndpointCa = Annotated[Path | None, _text("--s3-endpoint-ca", "FILE", "The S3 server's CA.")]
-BucketName = Annotated[str | None, _text("--bucket-name", "NAME", "The bucket.")]
-Folder = Annotated[str | None, _text("--folder", "PATH", "A prefix within the bucket.")]
-Region = Annotated[str | None, _text("--region", "REGION", "Default: us-east-1.")]
-AccessKey = Annotated[str | None, _text("--access-key", "ID", "Or set AWS_ACCESS_KEY_ID.")]
-SecretKey = Annotated[str | None, _text("--secret-key", "KEY", "Safer: set AWS_SECRET_ACCESS_KEY.")]
-
-
 def snapshot_save(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    name: Annotated[str | None, _text("--name", "NAME", "Default: snapshot-TIME.")] = None,
-    file: Annotated[Path | None, _text("--file", "FILE", "Also write it here.")] = None,
+    name: Annotated[str | None, text_option("--name", "NAME", "Default: snapshot-TIME.")] = None,
+    file: Annotated[Path | None, text_option("--file", "FILE", "Also write it here.")] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a snapshot or a file of that name.")
     ] = False,
-    s3: S3 = False,
-    endpoint: Endpoint = None,
-    ca: EndpointCa = None,
-    bucket_name: BucketName = None,
-    folder: Folder = None,
-    region: Region = None,
-    access_key: AccessKey = None,
-    secret_key: SecretKey = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    flags: S3Flags = NO_S3,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Save etcd's data, with the keys that it needs, on every etcd host."""
     with reporting(output) as out:
         from lbforge.backup.names import stamp
         from lbforge.cli import inputs
-        from lbforge.cli.s3_flags import S3Flags
         from lbforge.commands.etcd.save import save_snapshot
         from lbforge.config.loader import load_config
 
@@ -64,8 +43,7 @@ def snapshot_save(
         if file and (file.is_dir() or not file.absolute().parent.is_dir()):
             raise InputError(f"--file {file}: expected a file's name, in a directory that exists")
         loaded = load_config(config)
-        flags = S3Flags(s3, endpoint, ca, bucket_name, folder, region, access_key, secret_key)
-        transport = inputs.transport(loaded, accept, strict)
+        transport = inputs.transport(loaded, trust)
         bucket = flags.bucket(loaded)
         saved = save_snapshot(loaded, transport, out.progress, name, file, bucket, force=force)
         lines = [f"Saved {name}:", *(f"  {place}" for place in saved.places)]
@@ -89,32 +67,22 @@ def _new_name(given: str) -> str:
 def snapshot_list(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    s3: S3 = False,
-    endpoint: Endpoint = None,
-    ca: EndpointCa = None,
-    bucket_name: BucketName = None,
-    folder: Folder = None,
-    region: Region = None,
-    access_key: AccessKey = None,
-    secret_key: SecretKey = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    flags: S3Flags = NO_S3,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """List the snapshots on the etcd hosts and in the bucket; with --s3, in the bucket alone."""
     with reporting(output) as out:
         from lbforge.cli import inputs
         from lbforge.cli.reports.snapshots import listing
-        from lbforge.cli.s3_flags import S3Flags
         from lbforge.commands.etcd.save import list_snapshots
         from lbforge.config.loader import load_config
         from lbforge.phases.snapshots.places import in_bucket
 
         loaded = load_config(config)
-        flags = S3Flags(s3, endpoint, ca, bucket_name, folder, region, access_key, secret_key)
-        bucket, transport = flags.bucket(loaded), inputs.transport(loaded, accept, strict)
+        bucket, transport = flags.bucket(loaded), inputs.transport(loaded, trust)
         copies, gaps = (
             (in_bucket(bucket), [])
-            if s3 and bucket
+            if flags.s3 and bucket
             else list_snapshots(loaded, transport, out.progress, bucket)
         )
         for gap in gaps:
@@ -128,9 +96,15 @@ def snapshot_list(
 def snapshot_restore(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    name: Annotated[str | None, _text("--name", "NAME", "On the etcd hosts, or with --s3.")] = None,
-    file: Annotated[Path | None, _text("--file", "FILE", "An archive on this machine.")] = None,
-    identity: Annotated[Path | None, _text("--identity", "FILE", "The age secret key.")] = None,
+    name: Annotated[
+        str | None, text_option("--name", "NAME", "On the etcd hosts, or with --s3.")
+    ] = None,
+    file: Annotated[
+        Path | None, text_option("--file", "FILE", "An archive on this machine.")
+    ] = None,
+    identity: Annotated[
+        Path | None, text_option("--identity", "FILE", "The age secret key.")
+    ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     use_local_state: Annotated[
         bool, typer.Option("--use-local-state", help="Keep the state file's keys.")
@@ -142,40 +116,30 @@ def snapshot_restore(
     disable_port_check: o.DisablePortCheck = False,
     custom_certs: o.CustomCerts = False,
     cert_dir: o.CertDir = None,
-    s3: S3 = False,
-    endpoint: Endpoint = None,
-    ca: EndpointCa = None,
-    bucket_name: BucketName = None,
-    folder: Folder = None,
-    region: Region = None,
-    access_key: AccessKey = None,
-    secret_key: SecretKey = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    flags: S3Flags = NO_S3,
+    trust: o.Trust = o.TRUST,
     bundle: o.BundleOption = None,
 ) -> None:
     """Take the cluster back to a snapshot, on the hosts that the file lists."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.cli.s3_flags import S3Flags
         from lbforge.commands.etcd.opening import Source, read_identities
         from lbforge.commands.etcd.restore import restore_snapshot
         from lbforge.config.loader import load_config
 
-        if bool(name) == bool(file) or (file and s3):
+        if bool(name) == bool(file) or (file and flags.s3):
             raise InputError("give either --name, with or without --s3, or --file")
         if file and not file.is_file():
             raise InputError(f"--file {file}: there is no such file")
         loaded = load_config(config)
-        flags = S3Flags(s3, endpoint, ca, bucket_name, folder, region, access_key, secret_key)
         bucket, keys = flags.bucket(loaded), read_identities(identity) if identity else ()
         if not (yes or sys.stdin.isatty()):
             raise RefusedError("there is no terminal to ask on", hint="pass --yes to restore")
         done = restore_snapshot(
             inputs.bundled(loaded, bundle, "restore", out.progress),
-            inputs.transport(loaded, accept, strict),
+            inputs.transport(loaded, trust),
             out.progress,
-            Source(file.name if file else str(name), file, bucket if s3 else None, keys),
+            Source(file.name if file else str(name), file, bucket if flags.s3 else None, keys),
             lambda snapshot, dropped: None if yes else _ask(out, loaded, snapshot, dropped),
             use_local_state=use_local_state,
             keep_access=keep_access,
@@ -207,8 +171,7 @@ def defrag(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
     yes: o.YesToOutage = False,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Shrink etcd's files a member at a time, and lift the alarm of a full database."""
     with reporting(output) as out:
@@ -218,7 +181,7 @@ def defrag(
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        transport = inputs.transport(loaded, accept, strict)
+        transport = inputs.transport(loaded, trust)
         done = defragment(loaded, transport, out.progress, consent.to_outages(out, yes))
         rows = [(m.host, megabytes(m.bytes_before), megabytes(m.bytes_after)) for m in done]
         out.result(

@@ -79,8 +79,7 @@ def save(
     config: ConfigOption = DEFAULT_CONFIG,
     output: OutputOption = Format.TEXT,
     arch: Architectures = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Write the cluster's images to one file, for `--bundle` where there is no network."""
     with reporting(output) as out:
@@ -89,7 +88,7 @@ def save(
         from lbforge.config.loader import load_config
 
         cluster = load_config(config)
-        transport = inputs.transport(cluster, accept, strict)
+        transport = inputs.transport(cluster, trust)
         saved = save_bundle(cluster, file, _names(arch) or ["amd64"], transport, out.progress)
         images = [{"reference": image.reference, "arch": image.arch} for image in saved.images]
         size = saved.file.stat().st_size
@@ -112,8 +111,7 @@ def push(
         str | None,
         typer.Option(metavar="NAME", help=f"Log in as this user, with {PASSWORD_VARIABLE}."),
     ] = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Put the cluster's images into a registry, for the hosts to pull."""
     with reporting(output) as out:
@@ -126,7 +124,7 @@ def push(
         cluster = load_config(config)
         target, transport = (
             _target(cluster, registry, user),
-            inputs.transport(cluster, accept, strict),
+            inputs.transport(cluster, trust),
         )
         pushed = push_images(cluster, target, bundle, _names(arch), transport, out.progress)
         rows = [

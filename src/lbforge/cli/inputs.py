@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Collection
 from pathlib import Path
 
+from lbforge.cli import options as o
 from lbforge.cluster.certificates.directory import CertDirectory
 from lbforge.cluster.connection import Transport
 from lbforge.cluster.desired.restart import Restart
@@ -11,7 +12,6 @@ from lbforge.cluster.desired.strategy import Strategy
 from lbforge.cluster.transport import OverSsh
 from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import certificates_path, earlier_certificates_path
-from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import InputError
 from lbforge.pki.rotation import NEW_REQUESTS
 from lbforge.progress import Progress
@@ -25,9 +25,10 @@ def host_name(config: ClusterConfig, given: str) -> str:
     return names[_known("host", given.lower(), names)]
 
 
-def transport(config: ClusterConfig, accept: list[str] | None, strict: bool) -> Transport:
+def transport(config: ClusterConfig, trust: o.Trust) -> Transport:
     bastion = {"bastion", config.bastion_host.address} if config.bastion_host else set()
-    return OverSsh(tuple(h if h in bastion else host_name(config, h) for h in accept or ()), strict)
+    accepted = (h if h in bastion else host_name(config, h) for h in trust.accept or ())
+    return OverSsh(tuple(accepted), trust.strict)
 
 
 def bundled(
@@ -40,13 +41,8 @@ def bundled(
     return with_bundle(config, file, command, progress)
 
 
-def strategy(
-    both: MaxUnavailable | None,
-    controlplane: MaxUnavailable | None,
-    worker: MaxUnavailable | None,
-    drain: bool | None = None,
-) -> Strategy:
-    return Strategy(controlplane or both, worker or both, drain)
+def strategy(limits: o.Limits, drain: bool | None = None) -> Strategy:
+    return Strategy(limits.controlplane or limits.both, limits.worker or limits.both, drain)
 
 
 def restart(config: ClusterConfig, services: list[str] | None, hosts: list[str] | None) -> Restart:

@@ -24,16 +24,13 @@ def plan(
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Also show every step, field by field.")
     ] = False,
-    max_unavailable: o.MaxUnavailable = None,
-    max_controlplane: o.MaxControlPlane = None,
-    max_worker: o.MaxWorker = None,
+    limits: o.Limits = o.LIMITS,
     drain: o.DrainOption = None,
     disable_port_check: o.DisablePortCheck = False,
     update_only: o.UpdateOnly = False,
     custom_certs: o.CustomCerts = False,
     cert_dir: o.CertDir = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Show what `up` would do. Changes nothing."""
     with reporting(output) as out:
@@ -57,8 +54,8 @@ def plan(
             return
         request = Request(
             "upgrade" if upgrade else "up",
-            inputs.transport(loaded, accept, strict),
-            inputs.strategy(max_unavailable, max_controlplane, max_worker, drain),
+            inputs.transport(loaded, trust),
+            inputs.strategy(limits, drain),
             check_ports=not disable_port_check,
             workers_only=update_only,
             certificates=inputs.certificates(loaded, custom_certs, cert_dir),
@@ -74,8 +71,7 @@ def plan(
 def status(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Show the hosts and etcd. Exits with 1 unless all is well."""
     with reporting(output) as out:
@@ -85,7 +81,7 @@ def status(
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        found = cluster_status(loaded, inputs.transport(loaded, accept, strict), out.progress)
+        found = cluster_status(loaded, inputs.transport(loaded, trust), out.progress)
         out.result(*status_report(found))
     raise typer.Exit(0 if found.healthy else 1)
 
@@ -93,8 +89,7 @@ def status(
 def kubeconfig(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Print the kubeconfig, and write it again if it is missing."""
     with reporting(output) as out:
@@ -115,8 +110,7 @@ def kubeconfig(
 def version(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Show the cluster's Kubernetes version. For lbforge's own, use --version."""
     with reporting(output) as out:
@@ -125,7 +119,7 @@ def version(
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        found = server_version(loaded, inputs.transport(loaded, accept, strict), out.progress)
+        found = server_version(loaded, inputs.transport(loaded, trust), out.progress)
         out.result({"version": found}, f"Server Version: {found}")
 
 

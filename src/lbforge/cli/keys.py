@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 def list_certificates(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Show when the certificates expire. Asks no host."""
     with reporting(output) as out:
@@ -35,8 +34,7 @@ def generate_csr(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
     cert_dir: o.CertDir = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Write keys and signing requests, for `up --custom-certs`."""
     with reporting(output) as out:
@@ -49,7 +47,7 @@ def generate_csr(
 
         loaded = load_config(config)
         directory = CertDirectory(cert_dir or certificates_path(loaded.path))
-        transport = inputs.transport(loaded, accept, strict)
+        transport = inputs.transport(loaded, trust)
         requests = generate_requests(loaded, transport, out.progress, directory)
         out.result(*requests_report(directory.path, requests))
 
@@ -67,17 +65,13 @@ def rotate_certificates(
         bool,
         typer.Option("--service-account-key", help="Replace only the key that signs tokens."),
     ] = False,
-    max_unavailable: o.MaxUnavailable = None,
-    max_controlplane: o.MaxControlPlane = None,
-    max_worker: o.MaxWorker = None,
+    limits: o.Limits = o.LIMITS,
     yes: o.YesToOutage = False,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Give the processes new keys and certificates, in a rollout."""
     kind: RotationKind = "authorities" if rotate_ca else "tokens" if tokens else "certificates"
-    limits = (max_unavailable, max_controlplane, max_worker)
-    _rotate("cert rotate", kind, config, output, limits, yes, accept, strict, service)
+    _rotate("cert rotate", kind, config, output, limits, yes, trust, service)
 
 
 def rotate_key(
@@ -85,12 +79,11 @@ def rotate_key(
     output: o.OutputOption = o.Format.TEXT,
     max_controlplane: o.MaxControlPlane = None,
     yes: o.YesToOutage = False,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Replace the key that encrypts Secrets, and rewrite them all."""
-    limits = (None, max_controlplane, None)
-    _rotate("encrypt rotate-key", "encryption", config, output, limits, yes, accept, strict)
+    limits = o.Limits(controlplane=max_controlplane)
+    _rotate("encrypt rotate-key", "encryption", config, output, limits, yes, trust)
 
 
 def _rotate(
@@ -98,10 +91,9 @@ def _rotate(
     kind: "RotationKind",
     path: Path,
     output: o.Format,
-    limits: tuple[o.Limit | None, o.Limit | None, o.Limit | None],
+    limits: o.Limits,
     yes: bool,
-    accept: list[str] | None,
-    strict: bool,
+    trust: o.Trust,
     services: list[str] | None = None,
 ) -> None:
     with reporting(output) as out:
@@ -118,8 +110,8 @@ def _rotate(
         config, processes = load_config(path), inputs.certificate_holders(services)
         request = Request(
             command,
-            inputs.transport(config, accept, strict),
-            inputs.strategy(*limits),
+            inputs.transport(config, trust),
+            inputs.strategy(limits),
             allow_outages=consent.to_outages(out, yes),
         )
         out.result(*outcome_report(rotate(config, request, out.progress, kind, processes)))

@@ -10,11 +10,8 @@ def drain_node(
     host: o.HostArgument,
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    max_unavailable: o.MaxUnavailable = None,
-    max_controlplane: o.MaxControlPlane = None,
-    max_worker: o.MaxWorker = None,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    limits: o.Limits = o.LIMITS,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Cordon and drain a host, if the budget allows for one more to be out."""
     with reporting(output) as out:
@@ -24,8 +21,8 @@ def drain_node(
 
         loaded = load_config(config)
         name = inputs.host_name(loaded, host)
-        strategy = inputs.strategy(max_unavailable, max_controlplane, max_worker)
-        drain_host(loaded, name, inputs.transport(loaded, accept, strict), strategy, out.progress)
+        strategy = inputs.strategy(limits)
+        drain_host(loaded, name, inputs.transport(loaded, trust), strategy, out.progress)
         text = f"{name} is drained. Bring it back with `lbforge node uncordon {name}`."
         out.result({"host": name, "cordoned": True}, text)
 
@@ -34,8 +31,7 @@ def uncordon_node(
     host: o.HostArgument,
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Wait until a drained host is Ready, and let pods onto it again."""
     with reporting(output) as out:
@@ -45,7 +41,7 @@ def uncordon_node(
 
         loaded = load_config(config)
         name = inputs.host_name(loaded, host)
-        uncordon_host(loaded, name, inputs.transport(loaded, accept, strict), out.progress)
+        uncordon_host(loaded, name, inputs.transport(loaded, trust), out.progress)
         out.result({"host": name, "cordoned": False}, f"{name} is back in service.")
 
 

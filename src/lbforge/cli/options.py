@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -113,3 +114,25 @@ UpdateOnly = Annotated[bool, typer.Option("--update-only", help="Only add and re
 YesToOutage = Annotated[
     bool, typer.Option("--yes", "-y", help="Do not ask before an outage of the API.")
 ]
+
+
+@dataclass(frozen=True)
+class Trust:
+    """Which SSH host keys to take. A command gets each field of a dataclass as a flag."""
+
+    accept: AcceptHostKey = None
+    strict: StrictHostKeys = False
+
+
+@dataclass(frozen=True)
+class Limits:
+    both: MaxUnavailable = None
+    controlplane: MaxControlPlane = None
+    worker: MaxWorker = None
+
+
+TRUST, LIMITS = Trust(), Limits()
+
+
+def text_option(name: str, metavar: str, summary: str) -> object:
+    return typer.Option(name, metavar=metavar, help=summary, show_default=False)

@@ -3,15 +3,16 @@
 import os
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-from pydantic import ValidationError
+import typer
 
-from lbforge.backup.s3 import Bucket
-from lbforge.config.model import ClusterConfig
-from lbforge.config.parse.text import read_text
-from lbforge.config.sections.services.backup import KEY, S3BackupConfig
+from lbforge.cli.options import text_option
 from lbforge.errors import InputError
-from lbforge.services.backup import bucket_of
+
+if TYPE_CHECKING:
+    from lbforge.backup.s3 import Bucket
+    from lbforge.config.model import ClusterConfig
 
 _FLAGS = {"endpoint": "--s3-endpoint", "custom_ca": "--s3-endpoint-ca"}
 _VARIABLES = {"access_key": "AWS_ACCESS_KEY_ID", "secret_key": "AWS_SECRET_ACCESS_KEY"}
@@ -19,17 +20,35 @@ _VARIABLES = {"access_key": "AWS_ACCESS_KEY_ID", "secret_key": "AWS_SECRET_ACCES
 
 @dataclass(frozen=True, repr=False)
 class S3Flags:
-    s3: bool
-    endpoint: str | None
-    custom_ca: Path | None
-    bucket_name: str | None
-    folder: str | None
-    region: str | None
-    access_key: str | None
-    secret_key: str | None
+    s3: Annotated[
+        bool, typer.Option("--s3", help="Use the file's bucket, or that of these flags.")
+    ] = False
+    endpoint: Annotated[
+        str | None, text_option("--s3-endpoint", "HOST", "Default: s3.amazonaws.com.")
+    ] = None
+    custom_ca: Annotated[
+        Path | None, text_option("--s3-endpoint-ca", "FILE", "The S3 server's CA.")
+    ] = None
+    bucket_name: Annotated[str | None, text_option("--bucket-name", "NAME", "The bucket.")] = None
+    folder: Annotated[
+        str | None, text_option("--folder", "PATH", "A prefix within the bucket.")
+    ] = None
+    region: Annotated[str | None, text_option("--region", "REGION", "Default: us-east-1.")] = None
+    access_key: Annotated[
+        str | None, text_option("--access-key", "ID", "Or set AWS_ACCESS_KEY_ID.")
+    ] = None
+    secret_key: Annotated[
+        str | None, text_option("--secret-key", "KEY", "Safer: set AWS_SECRET_ACCESS_KEY.")
+    ] = None
 
-    def bucket(self, config: ClusterConfig) -> Bucket | None:
+    def bucket(self, config: "ClusterConfig") -> "Bucket | None":
         """The file's, unless `--s3` lays the flags over it."""
+        from pydantic import ValidationError
+
+        from lbforge.config.parse.text import read_text
+        from lbforge.config.sections.services.backup import KEY, S3BackupConfig
+        from lbforge.services.backup import bucket_of
+
         given = {key: value for key, value in asdict(self).items() if value is not None}
         in_file = config.services.etcd.backup_config.s3backupconfig
         if not given.pop("s3"):
@@ -50,6 +69,9 @@ class S3Flags:
             raise InputError(
                 "--s3 needs a bucket:", details=faults, hint=f"or set {KEY}.s3backupconfig"
             ) from None
+
+
+NO_S3 = S3Flags()
 
 
 def _flag(key: str) -> str:

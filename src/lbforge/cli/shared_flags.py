@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from functools import wraps
 from typing import Annotated, Any
 
@@ -33,12 +34,12 @@ _VERBOSITY = {"debug": o.Debug, "quiet": o.Quiet}
 
 
 def offer_shared_flags(app: typer.Typer) -> None:
-    """A command reads a cluster file if it takes `config`, and uses SSH if it takes `accept`."""
+    """A command reads a cluster file if it takes `config`, and uses SSH if it takes `trust`."""
     for command in _commands(app):
         assert command.callback is not None
         takes = command.callback.__annotations__
         flags: dict[str, object] = {}
-        if "accept" in takes:
+        if "trust" in takes:
             flags |= _SETTINGS
             if command.callback not in (state.recover, state.claim):
                 flags["recover_state"] = RecoverState
@@ -54,22 +55,31 @@ def _commands(app: typer.Typer) -> Iterator[CommandInfo]:
 
 
 def _with_flags(command: Callable[..., None], flags: dict[str, object]) -> Callable[..., None]:
+    """Typer sees a parameter that is a dataclass as one flag for each of its fields."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+
     @wraps(command)
     def run(**given: Any) -> None:
+        for name, group in groups.items():
+            given[name] = group(*(given.pop(field.name) for field in fields(group)))
         on = {name for name in flags if given.pop(name)}
         if on & _VERBOSITY.keys():
             verbosity.choose(debug="debug" in on, quiet="quiet" in on)
         with overriding(dict.fromkeys(on & _SETTINGS.keys(), True)):
             if "recover_state" in on and not given.get("offline"):
                 output = given.get("output", o.Format.TEXT)
-                state.recover_first(given["config"], output, given["accept"], given["strict"])
+                state.recover_first(given["config"], output, given["trust"])
             command(**given)
 
-    signature = inspect.signature(command)
-    added = (
+    parameters: list[inspect.Parameter] = []
+    for each in own:
+        is_group = each.name in groups
+        parameters += inspect.signature(each.annotation).parameters.values() if is_group else [each]
+    parameters += (
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=kind)
         for name, kind in flags.items()
     )
-    run.__annotations__ = {**command.__annotations__, **flags}
-    run.__signature__ = signature.replace(parameters=[*signature.parameters.values(), *added])  # type: ignore[attr-defined]
+    run.__annotations__ = {each.name: each.annotation for each in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     return run

@@ -12,8 +12,7 @@ from lbforge.errors import RefusedError
 def recover(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Write the state file and the kubeconfig again, from the hosts' copies."""
     with reporting(output) as out:
@@ -24,7 +23,7 @@ def recover(
         from lbforge.config.paths import kubeconfig_path, state_path
 
         loaded = load_config(config)
-        found = recover_state(loaded, inputs.transport(loaded, accept, strict), out.progress)
+        found = recover_state(loaded, inputs.transport(loaded, trust), out.progress)
         if found is None:
             raise RefusedError(
                 "the hosts hold no copy of the state",
@@ -47,8 +46,7 @@ def recover(
 def claim(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Make the state this file's, after a change of cluster_name or of the file's name."""
     with reporting(output) as out:
@@ -58,7 +56,7 @@ def claim(
         from lbforge.config.paths import state_path
 
         loaded = load_config(config)
-        state = claim_state(loaded, inputs.transport(loaded, accept, strict), out.progress)
+        state = claim_state(loaded, inputs.transport(loaded, trust), out.progress)
         path = state_path(loaded.path)
         out.result(
             {"state": str(path), "cluster_id": state.cluster_id, "hosts": list(state.hosts)},
@@ -70,8 +68,7 @@ def claim(
 def get_kubeconfig(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    accept: o.AcceptHostKey = None,
-    strict: o.StrictHostKeys = False,
+    trust: o.Trust = o.TRUST,
 ) -> None:
     """Write the kubeconfig again, from the state file. Asks no host."""
     with reporting(output) as out:
@@ -84,14 +81,14 @@ def get_kubeconfig(
         out.result({"kubeconfig": str(path)}, "\n".join(lines))
 
 
-def recover_first(path: Path, output: o.Format, accept: list[str] | None, strict: bool) -> None:
+def recover_first(path: Path, output: o.Format, trust: o.Trust) -> None:
     with reporting(output) as out:
         from lbforge.cli import inputs
         from lbforge.commands.recover import recover_state
         from lbforge.config.loader import load_config
 
         config = load_config(path)
-        found = recover_state(config, inputs.transport(config, accept, strict), out.progress)
+        found = recover_state(config, inputs.transport(config, trust), out.progress)
         if found and found.replaced:
             out.progress.note(f"recovered generation {found.state.generation} of the state")
 

@@ -10,6 +10,7 @@ import pytest
 
 from lbforge.cli.display import Lines
 from lbforge.cli.inputs import strategy
+from lbforge.cli.options import Limits
 from lbforge.state.store import save_state
 from tests.unit.plan.clusters import STATE
 
@@ -103,7 +104,7 @@ def test_help_imports_nothing_heavy():
 
 
 def test_a_planes_own_limit_outranks_the_common_one():
-    chosen = strategy("2", None, "25%")
+    chosen = strategy(Limits("2", None, "25%"))
     assert (chosen.max_unavailable_controlplane, chosen.max_unavailable_worker) == ("2", "25%")
 
 
