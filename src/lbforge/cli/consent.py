@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 
 from lbforge.cli.output import Output
-from lbforge.commands.request import Consent, withhold_consent
+from lbforge.commands.request import Consent, DeclinedError, withhold_consent
 from lbforge.config.model import ClusterConfig
 from lbforge.errors import RefusedError
 
@@ -38,4 +38,4 @@ def require_for_removal(out: Output, config: ClusterConfig) -> None:
 
 def _ask(out: Output, question: str, refusal: str) -> None:
     if not out.agrees(question):
-        raise RefusedError(refusal)
+        raise DeclinedError(refusal)

@@ -21,6 +21,10 @@ Consent = Callable[[Sequence[str]], None]
 """Is told what is about to happen, and raises to prevent it."""
 
 
+class DeclinedError(RefusedError):
+    """The user was asked, and said no."""
+
+
 def withhold_consent(erasures: Sequence[str]) -> None:
     raise RefusedError(
         "this needs your consent:",

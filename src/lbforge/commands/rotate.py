@@ -12,7 +12,7 @@ from lbforge.cluster.lock import cluster_lock
 from lbforge.cluster.observed import Observed
 from lbforge.cluster.snapshot_uploads import require_safe_schedule
 from lbforge.commands.converge import take_over
-from lbforge.commands.request import Outcome, Request
+from lbforge.commands.request import DeclinedError, Outcome, Request
 from lbforge.commands.up import UP
 from lbforge.config.addons import read_addons
 from lbforge.config.model import ClusterConfig
@@ -73,6 +73,8 @@ def rotate(
                 try:
                     take_over(effects)
                     run(ROTATION_STEP, effects, confirm)
+                except DeclinedError:
+                    raise
                 except LbforgeError as error:
                     has_begun = effects.seen.stored and effects.seen.stored.keyring.rotation
                     raise _unfinished(error, step) if has_begun else error from None

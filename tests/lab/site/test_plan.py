@@ -20,7 +20,6 @@ def test_a_new_pool_is_shown_in_the_files_terms(lab):
     with lab.config_restored():
         lab.set("load_balancer.pools", [{"name": "web", "addresses": [address]}])
         shown = lab.lbforge("plan").stdout
-        print(shown)
         assert "agent.json" in lab.lbforge("plan", "--verbose").stdout
     assert f"load_balancer.pools: add pool web ({address})" in shown
     assert "lbforge-agent on " in shown
@@ -33,14 +32,12 @@ def test_an_outage_is_shown_and_asked_about_before_anything_changes(lab):
     with lab.config_restored():
         lab.set("services.kube-api.extra_args.max-requests-inflight", 800)
         shown = lab.lbforge("plan").stdout
-        print(shown)
         declined = [on_a_terminal(lab, "n", command) for command in ("up", "upgrade")]
     assert "services.kube-api.extra_args: max-requests-inflight (unset) -> 800" in shown
     assert "Outage:   the API will have an outage" in shown
     for command in (["restart", "--service=etcd"], ["encrypt", "rotate-key"], ["etcd", "defrag"]):
         declined.append(on_a_terminal(lab, "n", *command))
     for done in declined:
-        print(done.stderr)
         assert done.returncode == 3, done.stderr
         assert "the API " in done.stderr.partition("Go on despite the outage? [y/N]")[0]
         assert "nothing was changed" in done.stderr
@@ -55,7 +52,6 @@ def test_plan_refuses_the_drain_that_upgrade_would(lab):
             lab.set("services.kubelet.extra_args.v", 1)
             planned = lab.json("plan", "--upgrade", "--check", "--drain", status=3)["error"]
             assert lab.json("upgrade", "--drain", status=3)["error"] == planned
-        print(planned)
         assert "scratch" in str(planned["details"])
     finally:
         lab.kubectl("delete", "pod", "scratch", "--now")

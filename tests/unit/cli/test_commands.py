@@ -114,3 +114,9 @@ def test_a_pipeline_gets_timestamped_lines_with_no_repeats_and_no_escapes():
     for _ in range(2):
         lines.host("w1", "said \x1b[2J")
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT[\d:]{8}Z w1: said  \[2J\n", stream.getvalue())
+
+
+@pytest.mark.parametrize("other", ["--offline", "--upgrade"])
+def test_a_plan_for_the_workers_only_is_one_of_up(lbforge, other):
+    result = lbforge("plan", "--update-only", other)
+    assert (result.exit_code, "--update-only cannot go with" in result.stderr) == (2, True)

@@ -14,13 +14,14 @@ from lbforge.cli.output import Output
 from lbforge.cli.reports.plan import plan_report
 from lbforge.cluster.desired.restart import Restart
 from lbforge.cluster.desired.strategy import Strategy
-from lbforge.commands.converge import converge
+from lbforge.commands.converge import converge, preview
 from lbforge.commands.etcd.defrag import defragment
 from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
 from lbforge.config.paths import state_path
 from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import RefusedError
+from lbforge.pki.rotation import begin_encryption
 from lbforge.state.store import save_state
 from tests.unit.commands.test_endpoint import VIP, network  # noqa: F401
 from tests.unit.commands.test_keys import years_later  # noqa: F401
@@ -242,6 +243,14 @@ def test_a_rotation_asks_at_most_once(running, monkeypatch, capsys, answer, yes,
     assert capsys.readouterr().err.count("[y/N]") == questions
 
 
+def test_a_no_is_a_refusal_in_an_unfinished_rotation_too(running, monkeypatch):
+    world = running(roles(1, 0))
+    keyring = begin_encryption(world.state.keyring)
+    save_state(state_path(world.path), replace(world.state, keyring=keyring, generation=99))
+    with typed(monkeypatch, "n"), pytest.raises(RefusedError, match="nothing was changed"):
+        perform(world, "encryption")
+
+
 def test_a_pipeline_goes_on_after_the_notice(running, capsys):
     assert perform(running(roles(1, 0)), "up").changes
     said = capsys.readouterr().err
@@ -255,3 +264,14 @@ def test_expired_certificates_need_no_question(running, years_later, monkeypatch
     with typed(monkeypatch, "n"):
         assert perform(world, "authorities").changes
     assert "outage" not in capsys.readouterr().err
+
+
+def test_a_plan_for_the_workers_only_leaves_the_rest_out(running):
+    world = running(roles(1, 1))
+    world.edit(roles(1, 2))
+    world.settings["services"] = flags(v="2")
+    request = Request("up", world, check_ports=False, workers_only=True)
+    text = text_of(preview(world.config, request, world))
+    assert "nodes: add w2 (worker)" in text
+    assert "kube-api" not in text
+    assert "Outage:   none" in text
