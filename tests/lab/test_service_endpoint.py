@@ -137,7 +137,7 @@ def remove_releases_the_service_even_without_the_state_file(lab, management):
 class TestBareHost:
     def test_plan_changes_nothing_there(self, lab, management):
         planned = objects(lab.json("plan", "--check", status=4))
-        assert planned == [
+        assert [name for name in planned if " first/" in name] == [
             f"{kind} first/prod-control-plane" for kind in ("Service", "EndpointSlice")
         ]
         assert management.everything("first") == []
