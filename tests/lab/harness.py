@@ -144,8 +144,8 @@ class Lab:
             entry = entry_to(record.Lab.load(self.directory), host, command, terminal=False)
         except InputError as error:
             raise AssertionError(error) from error
-        options |= {"env": entry.environment, "cwd": entry.directory, "umask": 0o022}
-        done = run([*entry.cgroup.launcher(), *entry.command], status=None, **options)
+        inside = {"env": entry.environment, "cwd": entry.directory, "umask": 0o022}
+        done = run([*entry.cgroup.launcher(), *entry.command], status=None, **inside, **options)
         assert status in (None, done.returncode), f"{host}: {command}\n{done.stdout}\n{done.stderr}"
         return done
 

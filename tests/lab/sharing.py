@@ -77,7 +77,7 @@ def _hosts(lab):
         **{host: sorted(said.split()) for host, said in _on_each_host(lab, script).items()},
         **{path.name: path.exists() for path in (lab.state, lab.kubeconfig)},
         "cut off": [host.name for host in recorded.hosts if recorded.cut_marker(host).exists()],
-        "cluster.yml": yaml.safe_load(lab.config.read_text()),
+        **{f"{key} in the file": v for key, v in yaml.safe_load(lab.config.read_text()).items()},
     }
 
 

@@ -44,7 +44,7 @@ def s3(lab, tmp_path_factory):
 
 def beside_s3(lab, *arguments, **options):
     command = [*LBFORGE, "etcd", *arguments, f"--config={lab.config}", "--output=json"]
-    return json.loads(lab.execute(None, *command, **options).stdout)
+    return json.loads(lab.lab("exec", "--", *command, **options).stdout)
 
 
 def test_a_full_disk_costs_no_older_snapshot_and_shows_in_status(lab):
