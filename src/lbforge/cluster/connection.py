@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Protocol
 
 from lbforge.cluster.clients import Clients
+from lbforge.cluster.timeouts import Timeouts
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths, state_path
 from lbforge.config.releases import Versions
@@ -35,6 +36,9 @@ class Effort(IntEnum):
 
 class Transport(Protocol):
     """How a command reaches hosts. Tests pass one whose hosts are in memory."""
+
+    @property
+    def timeouts(self) -> Timeouts: ...
 
     def host_key_policy(self, pins: Mapping[str, str]) -> HostKeyPolicy: ...
 

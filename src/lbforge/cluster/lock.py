@@ -24,6 +24,7 @@ from docker.errors import NotFound
 from lbforge.cluster.connection import Session
 from lbforge.cluster.folder import tend_folder
 from lbforge.cluster.members import voters, voting_role
+from lbforge.cluster.timeouts import Timeouts
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError
@@ -35,19 +36,21 @@ LOCK_NAME = "lbforge-lock"
 LOCK_LABEL = "io.lbforge.lock"
 _PROCESS_LABEL = "io.lbforge.lock.process"
 
-HEARTBEAT_SECONDS = 2.0
-# A holder stops trusting its lock well before anyone else may take it.
-TRUSTED_SECONDS = 15.0
-EXPIRY_SECONDS = 22.0
 ATTEMPTS = 5
 
 
 class ClusterLock:
     def __init__(
-        self, hosts: list[Host], voters: Collection[str], command: str, lost: Collection[str] = ()
+        self,
+        hosts: list[Host],
+        voters: Collection[str],
+        command: str,
+        timeouts: Timeouts,
+        lost: Collection[str] = (),
     ) -> None:
         """The hosts in `lost` never get a vote."""
         self._hosts = hosts
+        self._timeouts = timeouts
         self._voters = frozenset(voters)
         self._lost = frozenset(lost)
         since = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
@@ -61,12 +64,11 @@ class ClusterLock:
 
     def check(self) -> None:
         """Call before each change. Raises if another run may have the lock by now."""
-        deadline = time.monotonic() + TRUSTED_SECONDS
+        trusted = self._timeouts.lock_trusted
+        deadline = time.monotonic() + trusted
         while True:
             now = time.monotonic()
-            fresh = [
-                name for name in list(self._held) if now - self._renewed[name] < TRUSTED_SECONDS
-            ]
+            fresh = [name for name in list(self._held) if now - self._renewed[name] < trusted]
             if self._suffices(fresh):
                 return
             if not self._suffices(list(self._held)) or now > deadline:
@@ -74,7 +76,7 @@ class ClusterLock:
                     "this run has lost the cluster lock, and stops",
                     hint="make sure that no one else is changing the cluster, then run it again",
                 )
-            time.sleep(0.2)
+            time.sleep(self._timeouts.poll)
 
     def move(self, voters: Collection[str]) -> None:
         """From now on, it takes a majority of these."""
@@ -109,7 +111,7 @@ class ClusterLock:
                 failures = [str(outcome) for outcome in outcomes.values() if outcome]
                 raise RefusedError("the cluster lock could not be taken:", details=failures)
             _outwait(session, taken)
-            time.sleep(random.uniform(0, 0.3))
+            time.sleep(random.uniform(0, self._timeouts.lock_backoff))
         raise RefusedError("other runs keep taking the cluster lock", hint="try again later")
 
     def release(self) -> None:
@@ -135,13 +137,13 @@ class ClusterLock:
         hosts = [
             h
             for h in self._hosts
-            if h.name in held and now - self._renewed[h.name] < EXPIRY_SECONDS
+            if h.name in held and now - self._renewed[h.name] < self._timeouts.lock_expiry
         ]
         attempt_each(lambda host: containers.remove(host, held[host.name]), hosts)
 
     def _beat(self, host: Host) -> None:
         count = 0
-        while not self._released.wait(HEARTBEAT_SECONDS):
+        while not self._released.wait(self._timeouts.lock_heartbeat):
             if (container_id := self._held.get(host.name)) is None:
                 return
             count += 1
@@ -197,7 +199,7 @@ def lock_for(
             details=dict.fromkeys(map(str, missing)),
             hint="bring them back" + (", or pass --break-lock" if command == "remove" else remedy),
         )
-    return ClusterLock(hosts, () if force else names, command, lost)
+    return ClusterLock(hosts, () if force else names, command, session.transport.timeouts, lost)
 
 
 def _outwait(session: Session, hosts: list[Host]) -> None:
@@ -207,14 +209,14 @@ def _outwait(session: Session, hosts: list[Host]) -> None:
         found = attempt_each(lambda host: containers.inspect(host, LOCK_NAME), hosts)
         return {c["Id"]: (h, c) for h, c in zip(hosts, found, strict=True) if isinstance(c, dict)}
 
-    watched, announced = look(), False
-    deadline = time.monotonic() + EXPIRY_SECONDS
+    watched, announced, timeouts = look(), False, session.transport.timeouts
+    deadline = time.monotonic() + timeouts.lock_expiry
     while watched and not all(_died_here(found) for _, found in watched.values()):
         holder = next(iter(watched.values()))[1]["Config"]["Labels"].get(LOCK_LABEL, "someone else")
         if not announced:
             session.progress.note(f"the cluster is locked by {holder}; waiting for a sign of life")
             announced = True
-        time.sleep(0.5)
+        time.sleep(timeouts.lock_poll)
         current = look()
         watched = {key: seen for key, seen in watched.items() if key in current}
         if any(_pulse(current[key][1]) != _pulse(seen) for key, (_, seen) in watched.items()):

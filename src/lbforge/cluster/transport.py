@@ -1,11 +1,12 @@
 """Reaching real hosts, through SSH."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lbforge.cluster.clients import Clients
 from lbforge.cluster.connection import Session
 from lbforge.cluster.images.deliver import deliver, effort
+from lbforge.cluster.timeouts import Timeouts
 from lbforge.hosts.fleet import connect
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
@@ -17,6 +18,7 @@ class OverSsh:
     accept: tuple[str, ...] = ()
     """The hosts whose changed SSH key the user accepts."""
     strict: bool = False
+    timeouts: Timeouts = field(default_factory=Timeouts)
 
     connect = staticmethod(connect)
     effort = staticmethod(effort)

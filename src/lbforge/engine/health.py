@@ -15,9 +15,7 @@ from lbforge.parallel import MAX_WORKERS, attempt_each, meanwhile
 from lbforge.plan.diff import is_running
 from lbforge.services.process import Process
 
-READY_SECONDS = 120
 CRASH_LOOP_RESTARTS = 3
-POLL_SECONDS = 0.2
 LOG_LINES = 5
 # Hosts take turns to pause, so that polling fifty costs no more than polling six.
 _PAUSES = threading.Semaphore(6)
@@ -31,9 +29,10 @@ class UnhealthyError(LbforgeError):
 
 
 def wait_healthy(
-    effects: Effects, name: str, process: Process, container_id: str, seconds: float = READY_SECONDS
+    effects: Effects, name: str, process: Process, container_id: str, seconds: float | None = None
 ) -> None:
     host = effects.observer.host(name)
+    seconds = seconds or effects.timeouts.process_ready
     deadline = time.monotonic() + seconds
     first_count = None
     while True:
@@ -52,7 +51,7 @@ def wait_healthy(
             failure = f"did not become ready in {seconds:g} s"
             raise unhealthy(effects, name, process, container_id, failure, ailment)
         with _PAUSES:
-            time.sleep(POLL_SECONDS)
+            time.sleep(effects.timeouts.poll)
 
 
 def unhealthy(

@@ -9,7 +9,6 @@ from lbforge.engine.addresses import hand_over_addresses
 from lbforge.engine.api_wait import wait_on_api
 from lbforge.engine.budget import ROLLOUT
 from lbforge.engine.effects import Effects
-from lbforge.engine.nodes import READY_SECONDS
 from lbforge.errors import LbforgeError
 from lbforge.kube.drain import drain
 from lbforge.kube.nodes import NODES, cordon, uncordon, why_not_ready
@@ -36,7 +35,7 @@ def node_out(effects: Effects, name: str, *, drains: bool) -> Iterator[None]:
         raise
     try:
         yield
-        _wait_until_ready(effects, name, READY_SECONDS)
+        _wait_until_ready(effects, name, effects.timeouts.node_ready)
     except LbforgeError as error:
         error.message += f"; {_try_to_lift(effects, name, RECOVERY_SECONDS)}"
         raise
@@ -48,7 +47,15 @@ def drain_node(effects: Effects, name: str) -> None:
     """It must be cordoned."""
     hand_over_addresses(effects, name)
     rules = drain_rules(effects.want.config)
-    drain(effects.kube, name, rules, effects.on(name).say, effects.cancelled)
+    drain(
+        effects.kube,
+        name,
+        rules,
+        effects.on(name).say,
+        effects.cancelled,
+        poll_seconds=effects.timeouts.drain_poll,
+        retry_seconds=effects.timeouts.eviction_retry,
+    )
 
 
 def _try_to_lift(effects: Effects, name: str, ready_within: int | None) -> str:
@@ -69,7 +76,7 @@ def _lift_cordon(effects: Effects, name: str) -> None:
     wait_on_api(lift, seconds=RECOVERY_SECONDS, failure=f"{name}: could not be uncordoned")
 
 
-def _wait_until_ready(effects: Effects, name: str, seconds: int) -> None:
+def _wait_until_ready(effects: Effects, name: str, seconds: float) -> None:
     wait_on_api(
         lambda: why_not_ready(effects.kube.find(f"{NODES}/{name}")),
         seconds=seconds,

@@ -16,7 +16,6 @@ from lbforge.kube.nodes import (
     why_not_ready,
 )
 
-READY_SECONDS = 180
 # Kubelets 1.32.0 to 1.32.2 post no status after a restart unless it has changed.
 SILENT_KUBELET_PROOF = timedelta(seconds=20)
 
@@ -41,7 +40,9 @@ def wait_for_nodes(
             effects.progress.host(name, f"waiting to be {goal}" if reason else goal)
         return "\n".join(f"{name}: {why}" for name, why in reasons.items() if why) or None
 
-    wait_on_api(obstacles, seconds=READY_SECONDS, failure=f"not every Node became {goal}")
+    wait_on_api(
+        obstacles, seconds=effects.timeouts.node_ready, failure=f"not every Node became {goal}"
+    )
     return nodes
 
 
@@ -65,7 +66,11 @@ def wait_for_report(effects: Effects, name: str, version: str, since: str, *, re
             why_not_ready(node) if ready else None
         )
 
-    wait_on_api(obstacle, seconds=READY_SECONDS, failure=f"{name}: the Node did not become Ready")
+    wait_on_api(
+        obstacle,
+        seconds=effects.timeouts.node_ready,
+        failure=f"{name}: the Node did not become Ready",
+    )
 
 
 def report_obstacle(

@@ -30,10 +30,7 @@ from lbforge.plan.waves import CONTROLLERS
 from lbforge.services import apiserver, containerd, etcd, haproxy, kubelet
 from lbforge.services.process import Process
 
-OVERLAP_SECONDS = 1.0
 RECOVERY_SECONDS = 60
-# HAProxy checks every second, then once more, before it uses a server again.
-REJOIN_SECONDS = 1.5
 
 
 @dataclass
@@ -91,7 +88,7 @@ class Swap:
         assert step.new is not None
         if step.old and process.shares_ports:
             # Until the old one has stopped, either may be the one that answers the check.
-            time.sleep(OVERLAP_SECONDS)
+            time.sleep(self._effects.timeouts.port_overlap)
             self._require_steady(step)
             self._host.stop(step.old)
         self._host.say(f"waiting for {process.name}")
@@ -199,7 +196,7 @@ def replace_processes(effects: Effects, name: str, changes: Sequence[Change]) ->
                 swap.begin(change)
             swap.prove(change.process)
             if change.process.name == apiserver.NAME:
-                time.sleep(REJOIN_SECONDS)
+                time.sleep(effects.timeouts.api_server_rejoin)
         swap.prove_node(ready=True)
 
 

@@ -17,10 +17,6 @@ from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
 from lbforge.services.controllers import CONTROLLER_MANAGER
 
-PATIENCE_SECONDS = 120
-"""How long a wave waits, with nothing in flight, for the budget to allow another host."""
-POLL_SECONDS = 1.0
-
 
 def roll(
     effects: Effects, rollout: Rollout[Work], take_turn: Callable[[str, Sequence[Work]], None]
@@ -81,7 +77,7 @@ def coordinate(
                         coordinator.pending[0], f"waiting: {'; '.join(obstacles)}"
                     )
                     effects.look_again(effects.observer.session.fleet.regain())
-                    if time.monotonic() - last_activity > PATIENCE_SECONDS:
+                    if time.monotonic() - last_activity > effects.timeouts.rollout_patience:
                         raise LbforgeError(
                             f"the rollout stopped before {', '.join(coordinator.pending)}:",
                             details=obstacles,
@@ -90,7 +86,7 @@ def coordinate(
             if coordinator.in_flight:
                 last_activity = time.monotonic()
             if not coordinator.finished:
-                collect(POLL_SECONDS)
+                collect(effects.timeouts.rollout_poll)
     except (KeyboardInterrupt, LbforgeError):
         effects.cancelled.set()
         if any(thread.is_alive() for thread in threads):

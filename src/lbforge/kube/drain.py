@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import ApiError, KubeClient, Object, is_passing
 
-POLL_SECONDS = 0.5
-RETRY_SECONDS = 2.0
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
@@ -91,10 +89,13 @@ def drain(
     rules: DrainRules,
     report: Callable[[str], None],
     cancelled: threading.Event,
+    *,
+    poll_seconds: float,
+    retry_seconds: float,
 ) -> None:
     """Evict the pods and wait until they are gone. The node must be cordoned."""
     deadline = time.monotonic() + (rules.timeout or float("inf"))
-    evictions = _Evictions(client, node, rules)
+    evictions = _Evictions(client, node, rules, retry_seconds)
     while True:
         try:
             waiting = evictions.advance(lambda: cancelled.is_set() or time.monotonic() >= deadline)
@@ -111,7 +112,7 @@ def drain(
                 details=waiting,
                 hint="make room for these pods, or raise upgrade_strategy.node_drain_input.timeout",
             )
-        if cancelled.wait(POLL_SECONDS):
+        if cancelled.wait(poll_seconds):
             raise DrainError(f"{node}: the drain was cancelled")
 
 
@@ -121,10 +122,13 @@ class _Evictions:
     Never more, because a pod that names its node comes back as often as it is evicted.
     """
 
-    def __init__(self, client: KubeClient, node: str, rules: DrainRules) -> None:
+    def __init__(
+        self, client: KubeClient, node: str, rules: DrainRules, retry_seconds: float
+    ) -> None:
         self._client = client
         self._node = node
         self._rules = rules
+        self._retry_seconds = retry_seconds
         self._passes = 0
         self._due: set[str] = set()
         self._evicted: set[str] = set()
@@ -139,7 +143,7 @@ class _Evictions:
             if uid not in self._evicted and time.monotonic() >= retry_at and not must_stop():
                 if refusal := _evict(self._client, pod, self._rules):
                     reason = refusal
-                    self._refused[uid] = (time.monotonic() + RETRY_SECONDS, reason)
+                    self._refused[uid] = (time.monotonic() + self._retry_seconds, reason)
                 else:
                     self._evicted.add(uid)
             if uid in self._evicted:

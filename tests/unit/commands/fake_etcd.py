@@ -1,12 +1,11 @@
 """etcd's member list in memory, with the refusals of the real one."""
 
-import itertools
 import json
 
 
 class Etcd:
     def __init__(self, world):
-        self.world, self.members, self._ids = world, {}, itertools.count(1)
+        self.world, self.members, self._enrolled = world, {}, 0
         self.lagging, self.forgetful = False, False
         self.hashes, self.alarms = {}, []
         """The members' that are not the usual one, by id; and the cluster's."""
@@ -38,7 +37,8 @@ class Etcd:
         return machine.etcd_data in self.members
 
     def enrol(self, url, learner=False):
-        key = str(next(self._ids))
+        self._enrolled += 1
+        key = str(self._enrolled)
         self.members[key] = {"ID": key, "peerURLs": [url], "isLearner": learner}
 
     def answer(self, machine, call, request):

@@ -1,8 +1,13 @@
 """Hosts in memory, for faults that the lab cannot make on cue."""
 
 import itertools
+import json
+import os
+import posixpath
+import subprocess
 from contextlib import nullcontext
-from copy import deepcopy
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from ipaddress import ip_network
 
 from docker.errors import NotFound
@@ -10,15 +15,27 @@ from docker.errors import NotFound
 from lbforge.hosts.docker.containers import NameTakenError
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.facts import Facts
-from lbforge.hosts.host import Host
+from lbforge.hosts.host import OLDEST_API, Host
 from lbforge.hosts.subnets import Subnet
 from lbforge.plan.container import CLUSTER_LABEL, VERSION_LABEL
+from lbforge.services import agent, backup
+from tests.unit.commands import fake_disk
 
+KEEPALIVED = "lbforge-keepalived"
+TASK = "lbforge-task-"
+_FILES = "/etc/lbforge"
 _numbers = itertools.count(1)
 
 
+def _over_the_wire(document):
+    return json.loads(json.dumps(document))
+
+
 class Machine:
-    """A process with the flag --crash crashes; a kubelet with --mute never reports."""
+    """A process with the flag --crash crashes; a kubelet with --mute never reports.
+
+    The cluster's files are in `files`, and all other directories below `on_disk("/")`.
+    """
 
     def __init__(self, name, world):
         self.name, self.world = name, world
@@ -26,6 +43,19 @@ class Machine:
         self.powered = True
         self.etcd_data = self.set_aside = None
         self.etcd_log = b""
+        self.facts, self.info, self.newest_api = {}, {}, OLDEST_API
+        """How it differs from a usual host."""
+        self.scripted = set()
+        """The directories on which a task's shell script really runs."""
+        self._inputs, self._outcomes = {}, {}
+
+    def on_disk(self, directory):
+        path = self.world.path.parent / "disks" / self.name / directory.lstrip("/")
+        path.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def has_task(self, word):
+        return any(word in c["Config"].get("Entrypoint", ()) for c in [*self.by_name.values()])
 
     def serves(self, process):
         found = self.by_name.get(process)
@@ -52,7 +82,7 @@ class Machine:
     def inspect_container(self, key):
         container = self._find(key)[1]
         container["RestartCount"] += container["State"]["Status"] == "restarting"
-        return deepcopy(container)
+        return _over_the_wire(container)
 
     def inspect_at_once(self, ids):
         return {}
@@ -60,7 +90,7 @@ class Machine:
     def create_container_from_config(self, body, name):
         if name in self.by_name:
             raise NameTakenError(name)
-        config = deepcopy(body)
+        config = _over_the_wire(body)
         self.by_name[name] = {
             "Id": f"{name}#{next(_numbers)}",
             "Image": body["Image"],
@@ -74,20 +104,60 @@ class Machine:
     def start(self, key):
         name, container = self._find(key)
         command = " ".join(container["Config"].get("Cmd", ()))
-        second = next(_numbers)
-        now = f"2026-01-01T{second // 3600:02}:{second // 60 % 60:02}:{second % 60:02}"
+        now = (datetime(2026, 1, 1) + timedelta(seconds=next(_numbers))).isoformat()
         status = "restarting" if "--crash" in command else "running"
         if name == "etcd" and status == "running":
             status = status if self.world.etcd.boots(self, command.split()) else "restarting"
-        if name.startswith("lbforge-task-"):
-            self._run_task(container["Config"]["Entrypoint"])
+        if name.startswith(TASK):
+            self._outcomes[name] = self._run_task(name, container["Config"]["Entrypoint"])
         container["State"] |= {"Status": status, "StartedAt": f"{now}.5Z"}
         if name == "kubelet" and status == "running" and "--mute" not in command:
             ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"{now}Z"}
             report = {"conditions": [ready], "nodeInfo": {"kubeletVersion": self.version(name)}}
             self.world.api.set_node(self.name, {"status": report})
 
-    def _run_task(self, command):
+    def _run_task(self, name, command):
+        """Returns its exit status and its output."""
+        network = self.world.network
+        if tuple(command[: len(backup.COMMAND)]) == backup.COMMAND:
+            directory = self.on_disk(self._source(name, backup.SNAPSHOTS))
+            arguments = command[len(backup.COMMAND) :]
+            return fake_disk.backup_task(directory, arguments, self._inputs.get(name))
+        if command[: len(agent.COMMAND) + 1] == [*agent.COMMAND, "survey"]:
+            return 0, network.survey()
+        if command[: len(agent.COMMAND) + 1] == [*agent.COMMAND, "probe"]:
+            return 0, network.probe(self.name, json.loads(command[-1]))
+        if command[0] == "etcdctl" and self.world.external_etcd:
+            return self.world.external_etcd.etcdctl(command)
+        if "status" in command:
+            return 0, '{"hash":1,"revision":7,"totalKey":3}'
+        if any("eyJhbGci" in word for word in command):
+            return 0, "0"  # No pod has a token.
+        if (directory := self._source(name, "/mnt")) in self.scripted:
+            return self._run_script(command, directory)
+        self._imitate_script(command)
+        return 0, ""
+
+    def _run_script(self, command, directory):
+        assert "cd /mnt" in command[2]
+        done = subprocess.run(
+            [word.replace("cd /mnt", "cd .") for word in command],
+            cwd=self.on_disk(directory),
+            env={"PATH": f"{self.on_disk('/bin')}:{os.defpath}"},
+            capture_output=True,
+            text=True,
+        )
+        return done.returncode, done.stdout + done.stderr
+
+    def _source(self, key, path):
+        """Where on the host a path in a container is, if it is."""
+        for bind in self._find(key)[1]["HostConfig"].get("Binds") or ():
+            source, target, *_ = bind.split(":")
+            if f"{path}/".startswith(f"{target}/"):
+                return source + path.removeprefix(target)
+        return None
+
+    def _imitate_script(self, command):
         if "rename" in command:
             for path in [path for path in self.files if path.endswith(".new")]:
                 self.files[path.removesuffix(".new")] = self.files.pop(path)
@@ -127,32 +197,47 @@ class Machine:
             return "no quorum"
         return None if self.serves(process) else "no answer"
 
-    def write(self, tree):
-        self.files |= tree
+    def fetch(self, url, path):
+        source = self._source(url.split("/")[2], path)
+        if source.endswith(_FILES):
+            return fake_disk.response(fake_disk.tar_of_tree(self.files))
+        directory, name = posixpath.split(source)
+        return fake_disk.response(fake_disk.tar_of_path(self.on_disk(directory) / name))
 
-    def read(self):
-        return dict(self.files)
+    def get(self, url, timeout, params=None, stream=False):
+        return self.fetch(url, params["path"]) if params else None
+
+    def head(self, url, params, timeout):
+        source = self._source(url.split("/")[2], params["path"])
+        return fake_disk.response(b"" if (self.on_disk("/") / source[1:]).exists() else None)
 
     def put_archive(self, key, path, data):
-        self._find(key)
+        source = self._source(key, path)
+        if source is None:
+            self._inputs.setdefault(self._find(key)[0], {}).update(fake_disk.tree_of_tar(data))
+        elif source.endswith(_FILES):
+            self.files |= fake_disk.tree_of_tar(data)
+        else:
+            fake_disk.extract(data, self.on_disk(source))
+
+    def is_mount(self, key):
+        """Whether it is a container that never runs, and only gives access to a directory."""
+        found = self.by_name.get(key.partition("#")[0])
+        return key.startswith(TASK) and bool(found) and "Entrypoint" not in found["Config"]
 
     def logs(self, key, tail):
         if key == "etcd":
             return self.etcd_log
-        if "status" in self._find(key)[1]["Config"]["Entrypoint"]:
-            return b'{"hash":1,"revision":7,"totalKey":3}\n'
-        return b"Error: unknown flag: --crash\n"
+        _, output = self._outcomes.get(self._find(key)[0], (1, "Error: unknown flag: --crash"))
+        return output.encode()
 
     def wait(self, key, timeout):
-        return {"StatusCode": 0}
+        return {"StatusCode": self._outcomes[self._find(key)[0]][0]}
 
     def exec_create(self, key, command):
         return {"Id": key}
 
     def exec_start(self, key, detach):
-        pass
-
-    def get(self, url, timeout):
         pass
 
 
@@ -167,6 +252,11 @@ class Remote:
     def doing(self, action):
         return nullcontext()
 
+    def put_archive(self, key, path, data):
+        """A stream is read first, as it may come from another machine."""
+        data = data if isinstance(data, bytes) else b"".join(data)
+        self.__getattr__("put_archive")(key, path, data)
+
     def __getattr__(self, method):
         function = getattr(self._target, method)
 
@@ -179,8 +269,27 @@ class Remote:
         return call
 
 
+@dataclass
+class Ssh:
+    machine: Machine
+
+    def start(self, command):
+        return self.machine.world.external_etcd.dial(command)
+
+
+class FakeHost(Host):
+    def refresh_facts(self, paths):
+        self.facts = replace(self.facts, addresses=_facts(self.node, self.ssh.machine).addresses)
+
+
 def as_host(node, machine, gate):
-    facts = Facts(
+    docker, info = Remote(machine, gate), {"Architecture": "x86_64"} | machine.info
+    return FakeHost(node, Ssh(machine), _facts(node, machine), docker, info, machine.newest_api)
+
+
+def _facts(node, machine):
+    virtual = machine.world.virtual_addresses(machine.name) if machine.serves(KEEPALIVED) else ()
+    usual = Facts(
         clock_offset=(0, 1),
         has_docker_cli=True,
         docker_socket_exists=True,
@@ -190,7 +299,7 @@ def as_host(node, machine, gate):
         foreign_files=(),
         free_bytes=1 << 40,
         listening=frozenset(),
-        addresses=frozenset({node.address}),
+        addresses=frozenset({node.address, *virtual}),
         ipv6_addresses=frozenset(),
         lasting_ipv6=(),
         ipv6_enabled=True,
@@ -203,6 +312,4 @@ def as_host(node, machine, gate):
         conntrack_tunable=True,
         resolv_conf="/etc/resolv.conf",
     )
-    host = Host(node, None, facts, Remote(machine, gate), {"Architecture": "x86_64"})
-    host.refresh_facts = lambda paths: None
-    return host
+    return replace(usual, **machine.facts)

@@ -144,14 +144,12 @@ def test_a_list_that_was_cut_short_is_written_again(running):
     assert world.denials_on("cp1") == whole
 
 
-def test_a_revocation_fails_until_each_server_goes_by_it_but_takes_the_role_anyway(
-    running, monkeypatch
-):
+def test_a_revocation_fails_until_each_server_goes_by_it_but_takes_the_role_anyway(running):
     world = running(roles(1, 0))
     alice, _ = grant(world, "alice")
     world.api.objects |= objects(alice)
-    monkeypatch.setattr("lbforge.phases.access.denials.RELOAD_SECONDS", 0)
-    monkeypatch.setattr(world, "denials_on", lambda _: "")
+    world.shorten(denials_reload=0)
+    world.denials_on = lambda _: ""
     for _ in range(2):
         with pytest.raises(LbforgeError, match="did not take its new list"):
             revoke(world, "alice")

@@ -1,14 +1,15 @@
 """What the commands decide about uploads, series and set-aside data."""
 
-import itertools
 import json
 import shutil
+import time
 from dataclasses import replace
 
 import pytest
 
 from lbforge.backup.attachments import Attachments
 from lbforge.backup.layout import SCHEDULE_FILE
+from lbforge.backup.names import stamp
 from lbforge.commands.offline_plan import offline_plan
 from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
@@ -100,10 +101,11 @@ def test_settings_of_another_version_stay_until_their_reader_is_replaced(running
 
 
 def test_a_restore_that_is_run_again_names_the_directory_of_its_first_attempt(
-    running, restore, monkeypatch
+    running, restore, time_machine
 ):
-    world, ticks = running(roles(1, 0)), itertools.count(1)
-    monkeypatch.setattr("lbforge.engine.etcd.restore_marker.stamp", lambda _: next(ticks))
+    world, times = running(roles(1, 0)), [int(time.time()) + hour * 3600 for hour in range(3)]
+    first, _, third = (f"/var/lib/etcd/before-restore-{stamp(each)}" for each in times)
+    time_machine.move_to(times[0], tick=False)
 
     def kill(*event):
         if event == ("cp1", "create", "etcd"):
@@ -114,8 +116,10 @@ def test_a_restore_that_is_run_again_names_the_directory_of_its_first_attempt(
         restore(world, world.state)
     world.hook = lambda *_: None
     world.machines["cp1"].by_name.pop("lbforge-lock")
-    assert restore(world, world.state).old_data == "/var/lib/etcd/before-restore-1"
-    assert restore(world, world.state).old_data == "/var/lib/etcd/before-restore-2"
+    time_machine.move_to(times[1], tick=False)
+    assert restore(world, world.state).old_data == first
+    time_machine.move_to(times[2], tick=False)
+    assert restore(world, world.state).old_data == third
 
 
 def test_a_member_that_a_restore_leaves_out_keeps_no_key_of_etcds(running, restore):

@@ -1,10 +1,9 @@
 """Clock skew, which the lab cannot make: its hosts share one clock."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from lbforge.phases.preflight.hosts import _clocks
+from lbforge.errors import RefusedError
+from tests.unit.plan.clusters import CONTROL
 
 
 @pytest.mark.parametrize(
@@ -19,7 +18,13 @@ from lbforge.phases.preflight.hosts import _clocks
         ([(7200, 7202)] * 3, ["the hosts' clocks are 7200 s off this machine's; set up NTP"]),
     ],
 )
-def test_a_clock_is_compared_with_the_other_hosts(offsets, blamed):
-    facts = (SimpleNamespace(clock_offset=offset) for offset in offsets)
-    hosts = {f"h{number}": SimpleNamespace(facts=each) for number, each in enumerate(facts)}
-    assert [line.partition(":")[0] for line in _clocks(SimpleNamespace(hosts=hosts))] == blamed
+def test_a_clock_is_compared_with_the_other_hosts(bare, offsets, blamed):
+    world = bare({f"h{number}": CONTROL for number in range(3)})
+    for machine, offset in zip(world.machines.values(), offsets, strict=True):
+        machine.facts["clock_offset"] = offset
+    problems = ()
+    try:
+        world.plan()
+    except RefusedError as refusal:
+        problems = refusal.details
+    assert [line.partition(":")[0] for line in problems] == blamed

@@ -63,14 +63,16 @@ def set_aside(world):
     return {m.name: m.set_aside for m in world.machines.values() if m.set_aside}
 
 
-def test_a_corrupt_leader_is_replaced_and_gives_no_snapshot(running, monkeypatch):
+def test_a_corrupt_leader_is_replaced_and_gives_no_snapshot(running):
     world, sources = running(roles(3, 0)), []
     data = damage(world, "cp1")
     world.etcd.alarms = ["CORRUPT", "NOSPACE"]
-    monkeypatch.setattr(
-        "lbforge.engine.etcd.snapshot.save_on",
-        lambda _, host, *rest, **options: sources.append((host.name, list(world.etcd.alarms))),
-    )
+
+    def watch(host, *event):
+        if event == ("start", "task") and world.machines[host].has_task("save"):
+            sources.append((host, list(world.etcd.alarms)))
+
+    world.hook = watch
     steps = [step.action for step in world.run().moves]
     assert steps == [Move.SET_ASIDE, Move.LIFT_ALARM, Move.REMOVE_MEMBER, Move.ADD_MEMBER]
     assert (set_aside(world), sources) == ({"cp1": data}, [("cp2", ["NOSPACE"])])
@@ -175,16 +177,17 @@ def test_a_corrupt_member_is_not_stopped_while_the_quorum_needs_it(running):
 
 
 @pytest.mark.parametrize("down", [(), ("cp1", "cp2")], ids=["with a quorum", "with none"])
-def test_a_member_that_was_stopped_as_corrupt_is_not_started_again(running, monkeypatch, down):
-    def kill(*_):
-        raise Killed
+def test_a_member_that_was_stopped_as_corrupt_is_not_started_again(running, down):
+    def kill_before_its_data_is_set_aside(*event):
+        if event == ("cp3", "create", "task") and not world.machines["cp3"].serves("etcd"):
+            raise Killed
 
     world = running(roles(3, 0))
     data = damage(world, "cp3")
     world.etcd.alarms = ["CORRUPT"]
-    with monkeypatch.context() as patched:
-        patched.setattr("lbforge.phases.membership.quarantine._set_aside", kill)
-        run_until_killed(world)
+    world.hook = kill_before_its_data_is_set_aside
+    run_until_killed(world)
+    assert set_aside(world) == {}
     with pytest.raises(RefusedError, match="cp3 is corrupt"):
         world.restart("etcd")
     for name in down:

@@ -94,10 +94,9 @@ def site(bare, cas):
     return site
 
 
-def after(days, monkeypatch):
+def after(days, time_machine):
     later = keyring.now() + timedelta(days)
-    for module in ("pki.keyring", "cluster.guards", "engine.repair", "cluster.connection"):
-        monkeypatch.setattr(f"lbforge.{module}.now", lambda: later)
+    time_machine.move_to(later)
     return later
 
 
@@ -335,11 +334,10 @@ def test_a_restore_keeps_a_renewed_authority_and_its_certificates(site, cas, res
     assert site.file("kube-apiserver", "ca.crt") == renewed.read_text()
 
 
-def test_expired_ones_are_replaced_by_up_or_by_a_restore(site, cas, restore, monkeypatch):  # noqa: F811
+def test_expired_ones_are_replaced_by_up_or_by_a_restore(site, cas, restore, time_machine):  # noqa: F811
     world = site.world
     site.up()
-    archived, later = world.state, after(400, monkeypatch)
-    monkeypatch.setattr("lbforge.cluster.certificates.loading.now", lambda: later)
+    archived, later = world.state, after(400, time_machine)
     with pytest.raises(RefusedError, match=r"(?s)expired on.*up --custom-certs"):
         world.run()
     with pytest.raises(RefusedError, match="pass --custom-certs"):
@@ -408,3 +406,12 @@ def test_a_host_that_is_added_again_is_no_longer_denied(site):
     )
     site.up()
     assert "system:node:w1" not in at_start[0]
+
+
+def test_no_worker_gets_certificates_that_the_state_would_not_keep(site):
+    site.up()
+    site.world.edit(roles(1, 2))
+    site.sign(again=True)
+    with pytest.raises(RefusedError, match="would change the certificates"):
+        site.up(workers_only=True)
+    assert site.world.machines["w2"].by_name == {}

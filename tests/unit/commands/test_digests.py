@@ -2,27 +2,31 @@
 
 import pytest
 
-from tests.unit.commands.world import NEW, World
+from tests.unit.commands.world import NEW
 from tests.unit.plan.clusters import roles
 
 
 @pytest.fixture
-def asked(bare, monkeypatch):
+def asked():
     """Each host and image that is delivered."""
-    pairs = set()
+    return set()
 
-    def deliver(_, session, versions, needed):
+
+@pytest.fixture
+def world(bare, asked):
+    def deliver(session, versions, needed):
         for host, images in needed.items():
             for image in images:
-                pairs.add((host, image))
+                asked.add((host, image))
                 session.recorded_digests.record(image, "amd64", f"digest of {image}")
 
-    monkeypatch.setattr(World, "deliver", deliver)
-    return pairs
+    world = bare(roles(1, 1))
+    world.deliver = deliver
+    world.run()
+    return world
 
 
-def test_the_state_has_the_digests_of_the_pinned_images_and_of_no_others(asked, running):
-    world = running(roles(1, 1))
+def test_the_state_has_the_digests_of_the_pinned_images_and_of_no_others(asked, world):
     world.run("upgrade", kubernetes_version=NEW)
     state = world.state
     pinned = state.software.images.values()
@@ -33,8 +37,7 @@ def test_the_state_has_the_digests_of_the_pinned_images_and_of_no_others(asked, 
     assert (asked, world.state) == (set(), state)
 
 
-def test_a_restart_verifies_the_image_though_nothing_has_changed(asked, running):
-    world = running(roles(1, 1))
+def test_a_restart_verifies_the_image_though_nothing_has_changed(asked, world):
     asked.clear()
     world.restart("kube-proxy", ["w1"])
     assert ("w1", world.state.software.images["kubernetes"]) in asked

@@ -20,6 +20,7 @@ from tests.unit.plan.clusters import STATE, make_config, roles
 
 RESOURCES = ("secrets", "configmaps")
 SERVER = "kube-apiserver"
+ONLY = "/api/v1/namespaces/default/{}/only"
 
 
 def aescbc(name, fill=None):
@@ -50,9 +51,11 @@ KMS, WIDER_KMS = rules(("secrets", kms("k"))), rules(("secrets configmaps", kms(
 class Store:
     """What etcd may hold, were every running API server to write at every moment."""
 
-    def __init__(self, world, monkeypatch):
+    def __init__(self, world):
         self.world, self.held = world, {name: [] for name in RESOURCES}
-        monkeypatch.setattr("lbforge.phases.encryption.change.rewrite_all", self.rewrite)
+        for name in RESOURCES:
+            only = {"metadata": {"namespace": "default", "name": "only"}}
+            world.api.objects |= {f"/api/v1/{name}": [only], ONLY.format(name): only}
         world.hook = self.check
         self.check()
 
@@ -66,16 +69,14 @@ class Store:
                 chain = [p for r in found if resource in r["resources"] for p in r["providers"]]
                 yield chain or [{"identity": {}}]
 
-    def check(self, *_):
+    def check(self, *event):
         with self.world._lock:
             for resource, held in self.held.items():
+                if event == ("", "patch", ONLY.format(resource)):
+                    held.clear()
                 chains = list(self.chains(resource))
                 held.extend(chain[0] for chain in chains if chain[0] not in held)
                 assert all(provider in chain for provider in held for chain in chains)
-
-    def rewrite(self, _, resource):
-        self.held[resource] = []
-        self.check()
 
     def assert_settled_on(self, services):
         self.check()
@@ -90,19 +91,19 @@ class Store:
     ("before", "after"),
     [(OWN, B), (B, naming(OWN, "configmaps")), (A, B), (OWN, OFF), (OFF, KMS), (KMS, WIDER_KMS)],
 )
-def test_one_up_changes_the_scheme(running, monkeypatch, before, after):
-    store = Store(world := running(roles(3, 0), services=before), monkeypatch)
+def test_one_up_changes_the_scheme(running, before, after):
+    store = Store(world := running(roles(3, 0), services=before))
     assert world.hosts_that("create", SERVER).count("cp1") == 1
     world.run(services=after)
     store.assert_settled_on(after)
 
 
 @pytest.mark.parametrize(("step", "then"), [(1, OWN), (2, OWN), (2, B), (3, A), (3, B)])
-def test_the_file_may_change_again_after_a_kill(running, monkeypatch, step, then):
-    store = Store(world := running(roles(3, 0)), monkeypatch)
+def test_the_file_may_change_again_after_a_kill(running, step, then):
+    store = Store(world := running(roles(3, 0)))
     kill_at(world, ("cp2", "create", SERVER), step)
     kill = world.hook
-    world.hook = lambda *event: (store.check(), kill(*event))
+    world.hook = lambda *event: (store.check(*event), kill(*event))
     with pytest.raises(Killed):
         world.run(services=A)
     for machine in world.machines.values():
@@ -186,7 +187,7 @@ def test_settings_that_no_server_has_started_with_can_be_corrected(bare):
 
 
 @pytest.mark.parametrize("then", [naming(A, "configmaps"), naming(OWN, "configmaps")])
-def test_a_key_that_served_in_an_interrupted_first_up_is_not_forgotten(bare, monkeypatch, then):
+def test_a_key_that_served_in_an_interrupted_first_up_is_not_forgotten(bare, then):
     world = bare(roles(3, 0))
     kill_at(world, ("cp3", "create", SERVER))
     kill = world.hook
@@ -205,7 +206,7 @@ def test_a_key_that_served_in_an_interrupted_first_up_is_not_forgotten(bare, mon
         machine.by_name.pop("lbforge-lock", None)
         if SERVER in machine.by_name:
             machine.by_name[SERVER]["State"]["Status"] = "running"
-    store = Store(world, monkeypatch)
+    store = Store(world)
     assert store.held["secrets"] == [aescbc("b")]
     world.run(services=then)
     store.assert_settled_on(then)

@@ -5,44 +5,44 @@ import yaml
 
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.phases.endpoint.vrrp_claim import free_router_id
+from tests.unit.commands.fake_hosts import KEEPALIVED
 from tests.unit.commands.fake_kube import BACKENDS
 from tests.unit.plan.clusters import CONTROL, roles
 
 VIP = "192.0.2.200"
-KEEPALIVED = "lbforge-keepalived"
 
 
 @pytest.fixture
-def network(monkeypatch):
-    """What surveys, DNS and the hosts' interfaces say."""
-    network = {"owners": [], "routers": [], "holders": ["cp1"], "names": {}}
+def names(monkeypatch):
+    """What DNS says."""
+    names = {}
 
     def resolve(name, *_, **__):
-        if name not in network["names"]:
+        if name not in names:
             raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
-        return [(0, 0, 0, "", (address, 0)) for address in network["names"][name]]
+        return [(0, 0, 0, "", (address, 0)) for address in names[name]]
 
     monkeypatch.setattr(socket, "getaddrinfo", resolve)
-    monkeypatch.setattr("lbforge.phases.endpoint.vrrp_claim._survey", lambda *_: network)
-    monkeypatch.setattr("lbforge.phases.endpoint.vrrp.holders", lambda *_: network["holders"])
-    monkeypatch.setattr("lbforge.phases.endpoint.vrrp.HOLDER_SECONDS", 0)
-    return network
+    return names
 
 
 @pytest.fixture
-def world(running, network):
-    return running(control_plane_endpoint={"host": VIP})
+def world(running):
+    world = running(control_plane_endpoint={"host": VIP})
+    world.shorten(vrrp_holder=0)
+    return world
 
 
 def server_url(outcome):
     return yaml.safe_load(outcome.kubeconfig.read_text())["clusters"][0]["cluster"]["server"]
 
 
-def test_the_router_id_is_one_that_nobody_uses_and_it_is_kept(running, network):
-    network["routers"] = [(taken, "192.0.2.99") for taken in range(1, 256) if taken != 77]
-    world = running(control_plane_endpoint={"host": VIP})
+def test_the_router_id_is_one_that_nobody_uses_and_it_is_kept(bare):
+    world = bare()
+    world.network.routers = [(taken, "192.0.2.99") for taken in range(1, 256) if taken != 77]
+    world.run(control_plane_endpoint={"host": VIP})
     assert world.state.endpoint.router_id == 77
-    network |= {"routers": [(77, "192.0.2.1")], "owners": ["our own holder"]}
+    world.network.routers, world.network.owners = [(77, "192.0.2.1")], ["our own holder"]
     assert world.run().changes == []
     for vrrp in ({"router_id": 78}, {"multicast": True}):
         with pytest.raises(RefusedError, match="would each hold"):
@@ -72,9 +72,10 @@ def test_clusters_start_their_search_for_a_router_id_in_different_places():
         ({"host": "api.test", "ip_family": "ipv6"}, {"names": {"api.test": [VIP]}}, "no ipv6"),
     ],
 )
-def test_an_endpoint_that_cannot_work_is_refused_each_time(bare, network, block, heard, complaint):
+def test_an_endpoint_that_cannot_work_is_refused_each_time(bare, names, block, heard, complaint):
     world = bare()
-    network |= heard
+    names |= heard.get("names", {})
+    world.network.owners, world.network.routers = heard.get("owners", []), heard.get("routers", [])
     for _ in range(2):
         with pytest.raises(RefusedError) as refusal:
             world.run(control_plane_endpoint={"host": VIP} | block)
@@ -82,15 +83,16 @@ def test_an_endpoint_that_cannot_work_is_refused_each_time(bare, network, block,
     assert world.ids() == set()
 
 
-def test_a_name_stays_a_name_and_is_looked_up_on_each_run(running, network):
-    network["names"] = {"api.test": ["2001:db8::200", VIP]}
-    world = running(control_plane_endpoint={"host": "api.test", "port": 443})
-    network["names"] = {}
+def test_a_name_stays_a_name_and_is_looked_up_on_each_run(bare, names):
+    names["api.test"] = ["2001:db8::200", VIP]
+    world = bare()
+    world.run(control_plane_endpoint={"host": "api.test", "port": 443})
+    names.clear()
     outcome = world.run()
     assert (server_url(outcome), outcome.changes) == ("https://api.test:443", [])
     assert f"keeping {VIP}" in " ".join(world.warnings)
 
-    network["names"] = {"api.test": ["192.0.2.201"]}
+    names["api.test"] = ["192.0.2.201"]
     assert {change.process.name for change in world.run().changes} == {
         "lbforge-agent",
         "lbforge-haproxy",
@@ -99,20 +101,20 @@ def test_a_name_stays_a_name_and_is_looked_up_on_each_run(running, network):
     assert world.state.endpoint.address == "192.0.2.201"
 
 
-def test_the_holder_is_restarted_last(world, network):
-    network["holders"] = ["cp2"]
+def test_the_holder_is_restarted_last(world):
+    world.network.holders = ["cp2"]
     world.restart(KEEPALIVED)
     assert world.hosts_that("stop", KEEPALIVED) == ["cp1", "cp3", "cp2"]
 
 
 @pytest.mark.parametrize("holders", [[], ["cp1", "cp3"]])
-def test_up_fails_unless_exactly_one_host_holds_the_address(world, network, holders):
-    network["holders"] = holders
+def test_up_fails_unless_exactly_one_host_holds_the_address(world, holders):
+    world.network.holders = holders
     with pytest.raises(LbforgeError, match="did not settle on one host"):
         world.run()
 
 
-def test_a_new_host_is_introduced_before_it_starts_and_ranks_highest(bare, network):
+def test_a_new_host_is_introduced_before_it_starts_and_ranks_highest(bare):
     world = bare(roles() | {"cp0": ["controlplane"]})
     everyone, world.hosts = world.hosts, roles()
     world.run(control_plane_endpoint={"host": VIP})

@@ -1,4 +1,3 @@
-import base64
 import json
 import socket
 import ssl
@@ -18,12 +17,12 @@ from lbforge.commands.remove import remove_cluster
 from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
 from lbforge.errors import InputError, RefusedError
-from lbforge.hosts.errors import HostError
-from lbforge.phases.external_etcd import claim, endpoints
+from lbforge.phases.external_etcd import endpoints
 from lbforge.pki.certificates import Subject, issue, new_authority
 from lbforge.pki.keyring import now
 from lbforge.pki.tls import client_context, load_key_pair
 from lbforge.state.store import state_text
+from tests.unit.commands.fake_network import Channel, ExternalEtcd
 from tests.unit.plan.clusters import flags, make_cluster, make_config, processes
 
 pytestmark = pytest.mark.timeout(60)
@@ -31,6 +30,7 @@ pytestmark = pytest.mark.timeout(60)
 CA, OTHER_CA = new_authority("etcd", now()), new_authority("other", now())
 CLIENT = issue(CA, Subject("", "client"), b"", now())
 A, B = "https://a.example.com:2379", "https://b.example.com:2379"
+DOWN = "cannot be reached: dial tcp: connection refused"
 CP, WORKER = ["controlplane"], ["worker"]
 
 
@@ -89,28 +89,11 @@ def test_the_api_server_gets_it_and_the_agent_watches_its_port():
 
 
 @pytest.fixture
-def site(bare, monkeypatch):
-    """Makes a World. Its `stores` has each URL's keys; a URL that is not there is down."""
-
-    def ask(config, host, url, tls):
-        return endpoints.Answer(host.name, url, None if url in made.stores else "is down")
-
-    def etcdctl(host, action, image, command, *_):
-        if (store := made.stores.get(command[1].removeprefix("--endpoints="))) is None:
-            raise HostError("is down")
-        if "put" in command:
-            store[command[-2]] = command[-1]
-        matches = str.startswith if "--prefix" in command else str.__eq__
-        encode = lambda text: base64.b64encode(text.encode()).decode()  # noqa: E731
-        kvs = [
-            {"key": encode(k), "value": encode(store[k])} for k in store if matches(k, command[-1])
-        ]
-        return [json.dumps({"header": {"cluster_id": id(store)}, "kvs": kvs})]
-
-    monkeypatch.setattr(endpoints, "ask", ask)
-    monkeypatch.setattr(claim, "run_with_input", etcdctl)
+def site(bare):
+    """A World. Its `stores` has each URL's keys; a URL that is not there is down."""
     made = bare({"cp1": CP, "cp2": CP, "w1": WORKER})
     made.stores = dict.fromkeys((A, B), {"/production/secrets/x": "a neighbour's"})  # noqa: RUF024
+    made.external_etcd = ExternalEtcd(CA, ("a.example.com", "b.example.com"), made.stores)
     made.settings["services"] = services()
     return made
 
@@ -175,15 +158,15 @@ def test_a_copy_takes_over_once_nothing_writes_to_the_original(site, stopped):
 
 def test_a_dead_member_blocks_only_if_it_is_new_or_the_last(site):
     both, store = services(external_urls=[A, B]), site.stores.pop(B)
-    with pytest.raises(RefusedError, match=f"cp2: etcd at {B} is down"):
+    with pytest.raises(RefusedError, match=f"cp2: etcd at {B} {DOWN}"):
         site.run(services=both)
     site.stores[B] = store
     site.run()
     del site.stores[B]
     site.run()
-    assert f"cp1: etcd at {B} is down" in site.warnings
+    assert f"cp1: etcd at {B} {DOWN}" in site.warnings
     del site.stores[A]
-    with pytest.raises(RefusedError, match=f"etcd at {A} is down"):
+    with pytest.raises(RefusedError, match=f"etcd at {A} {DOWN}"):
         site.run()
 
 
@@ -239,11 +222,6 @@ def test_what_is_the_etcd_owners_job_is_refused_and_remove_leaves_the_data(site)
     remove_cluster(*start, cluster_id=None, break_lock=False)
     assert (site.ids(), site.stores[A]) == (set(), data)
     assert "stays in the external etcd, below /prod" in site.warnings[-1]
-
-
-class Channel(socket.socket):
-    def recv_stderr(self, size):
-        return b""
 
 
 def answer_of(reply, *, server_ca=CA, name="a.example.com", client=CLIENT):

@@ -1,10 +1,12 @@
 """Faults in the middle of a command, of the kinds that `make chaos` brings about."""
 
 import itertools
+import subprocess
 from contextlib import suppress
 
 import pytest
 
+from lbforge.cluster.lock import LOCK_LABEL, LOCK_NAME
 from lbforge.commands.etcd.defrag import defragment
 from lbforge.commands.etcd.save import save_snapshot
 from lbforge.errors import LbforgeError
@@ -19,14 +21,22 @@ def strays(world):
     return [(m.name, n) for m in world.machines.values() for n in m.by_name.keys() - m.ours()]
 
 
+def bequeath_lock_to_a_dead_process(world):
+    with subprocess.Popen(["true"]) as process:
+        pass
+    for machine in world.machines.values():
+        if lock := machine.by_name.get(LOCK_NAME):
+            labels, key = lock["Config"]["Labels"], f"{LOCK_LABEL}.process"
+            labels[key] = f"{labels[key].rpartition(' ')[0]} {process.pid}"
+
+
 @pytest.mark.parametrize(
     "command",
     [lambda *start: save_snapshot(*start, "name", None, None), defragment],
     ids=["snapshot-save", "defrag"],
 )
-def test_the_next_run_removes_the_task_of_one_that_was_killed(running, monkeypatch, command):
+def test_the_next_run_removes_the_task_of_one_that_was_killed(running, command):
     world = running(roles(3, 1))
-    monkeypatch.setattr("lbforge.commands.etcd.save.on_host", lambda *_: [])
 
     def hook(host, action, subject):
         if (action, subject) == ("start", "task"):
@@ -38,15 +48,15 @@ def test_the_next_run_removes_the_task_of_one_that_was_killed(running, monkeypat
     assert any("-task-" in name for _, name in strays(world))
 
     world.hook = lambda *_: None
-    monkeypatch.setattr("lbforge.cluster.lock._died_here", lambda _: True)
+    bequeath_lock_to_a_dead_process(world)
     command(world.config, world, world)
     assert strays(world) == []
 
 
-def test_a_host_that_dies_while_the_nodes_are_listed_holds_up_the_next(running, monkeypatch):
+def test_a_host_that_dies_while_the_nodes_are_listed_holds_up_the_next(running):
     """That request waits for 10 s if it went to the host that died."""
     world = running(roles(3, 1))
-    monkeypatch.setattr("lbforge.engine.rollout.PATIENCE_SECONDS", 0.05)
+    world.shorten(rollout_patience=0.05)
 
     def hook(host, action, subject):
         if action == "list" and world.hosts_that("remove", "etcd"):

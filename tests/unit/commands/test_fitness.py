@@ -1,12 +1,10 @@
 """Kernels and Docker versions that the lab cannot give a host."""
 
-from dataclasses import replace
-
 import pytest
+from docker.constants import DEFAULT_DOCKER_API_VERSION
 
 from lbforge.errors import RefusedError
-from lbforge.hosts import host as host_module
-from tests.unit.commands.fake_hosts import as_host
+from lbforge.hosts.host import choose_api
 from tests.unit.commands.test_dual_stack import DUAL
 
 HOSTS = {"cp1": ["controlplane", "etcd"], "w1": ["worker"], "w2": ["worker"]}
@@ -14,23 +12,22 @@ STRICT = {"kubelet": {"fail_swap_on": True}}
 
 
 @pytest.fixture
-def odd(monkeypatch):
+def world(bare):
+    world = bare(HOSTS)
+    for node in world.config.nodes:
+        machine = world.machines[node.name]
+        machine.facts = {"name_servers": ("192.0.2.53",), "mtus": {node.address: 1500}}
+        machine.info = {"ServerVersion": "26.1.5", "CgroupVersion": "2", "MemoryLimit": True}
+        machine.newest_api = "1.45"
+    return world
+
+
+def odd(world, *names, info=(), api="1.45", **facts):
     """Makes hosts differ from a usual one, in their facts and in what Docker says."""
-    oddities = {}
-
-    def odd_host(node, machine, gate):
-        host = as_host(node, machine, gate)
-        facts, info, host.newest_api = oddities.get(node.name, ({}, {}, "1.45"))
-        usual = {"name_servers": ("192.0.2.53",), "mtus": {node.address: 1500}}
-        host.facts = replace(host.facts, **usual | facts)
-        host.info |= {"ServerVersion": "26.1.5", "CgroupVersion": "2", "MemoryLimit": True} | info
-        return host
-
-    def make(*names, info=None, api="1.45", **facts):
-        oddities.update(dict.fromkeys(names, (facts, info or {}, api)))
-
-    monkeypatch.setattr("tests.unit.commands.world.as_host", odd_host)
-    return make
+    for machine in map(world.machines.get, names):
+        machine.facts |= facts
+        machine.info |= info
+        machine.newest_api = api
 
 
 def refusal(world, **settings):
@@ -45,8 +42,7 @@ def about_hosts(world):
     return [warning for warning in world.warnings if warning.startswith(tuple(HOSTS))]
 
 
-def test_usual_hosts_get_no_warning(bare, odd):
-    world = bare(HOSTS)
+def test_usual_hosts_get_no_warning(world):
     world.run(dns={"provider": "coredns"}, network={"mtu": 1450}, services=STRICT)
     assert about_hosts(world) == []
 
@@ -96,23 +92,20 @@ def test_usual_hosts_get_no_warning(bare, odd):
         ),
     ],
 )
-def test_a_host_is_refused_only_for_what_the_file_needs(
-    bare, odd, oddity, fatal, harmless, problem
-):
-    odd("w1", **oddity)
-    world = bare(HOSTS)
+def test_a_host_is_refused_only_for_what_the_file_needs(world, oddity, fatal, harmless, problem):
+    odd(world, "w1", **oddity)
     assert problem in refusal(world, **fatal)
     world.run(**harmless)
 
 
-def test_a_kernel_without_the_memory_cgroup_is_refused(bare, odd):
-    odd("w2", info={"MemoryLimit": False})
-    assert refusal(bare(HOSTS)).startswith("w2: the kernel has no memory cgroup")
+def test_a_kernel_without_the_memory_cgroup_is_refused(world):
+    odd(world, "w2", info={"MemoryLimit": False})
+    assert refusal(world).startswith("w2: the kernel has no memory cgroup")
 
 
-def test_swap_under_a_running_kubelet_stops_only_its_replacement(odd, running):
-    world = running(HOSTS, services=STRICT)
-    odd("w1", swap=("/swap",))
+def test_swap_under_a_running_kubelet_stops_only_its_replacement(world):
+    world.run(services=STRICT)
+    odd(world, "w1", swap=("/swap",))
     world.run()
     (warning,) = about_hosts(world)
     assert warning.startswith("w1: kubelet will not work after a restart: swap is on")
@@ -129,28 +122,25 @@ def test_swap_under_a_running_kubelet_stops_only_its_replacement(odd, running):
         ({"name_servers": ("127.0.1.1",)}, {"dns": {"provider": "coredns"}}, "/etc/resolv.conf"),
     ],
 )
-def test_a_quirk_is_told_once_for_all_hosts_and_restarts_nothing(bare, odd, oddity, settings, text):
-    odd("w1", "w2", **oddity)
-    world = bare(HOSTS)
+def test_a_quirk_is_told_once_for_all_hosts_and_restarts_nothing(world, oddity, settings, text):
+    odd(world, "w1", "w2", **oddity)
     world.run(**settings)
     (warning,) = about_hosts(world)
     assert warning.startswith(f"w1, w2: {text}")
     assert (world.run().changes, about_hosts(world)) == ([], [])
 
 
-def test_a_newer_docker_is_only_a_warning(bare, odd):
-    odd("w1", info={"ServerVersion": "30.0.1"})
-    odd("w2", info={"ServerVersion": "dev"})
-    world = bare(HOSTS)
+def test_a_newer_docker_is_only_a_warning(world):
+    odd(world, "w1", info={"ServerVersion": "30.0.1"})
+    odd(world, "w2", info={"ServerVersion": "dev"})
     world.run()
     assert [warning[:22] for warning in about_hosts(world)] == ["w1: Docker 30 is newer"]
     world.run(ignore_docker_version=True)
     assert about_hosts(world) == []
 
 
-def test_uneven_mtus_get_the_setting_that_evens_them(bare, odd):
-    odd("w1", mtus={"192.0.2.2": 1400})
-    world = bare(HOSTS)
+def test_uneven_mtus_get_the_setting_that_evens_them(world):
+    odd(world, "w1", mtus={"192.0.2.2": 1400})
     world.run()
     (warning,) = about_hosts(world)
     assert (warning[:3], warning[-23:]) == ("w1:", "set network.mtu to 1350")
@@ -158,9 +148,9 @@ def test_uneven_mtus_get_the_setting_that_evens_them(bare, odd):
     assert about_hosts(world) == []
 
 
-def test_a_change_of_iptables_back_end_asks_for_a_reboot(odd, running):
-    world = running(HOSTS)
-    odd("w1", iptables_version="iptables v1.8.9 (legacy)")
+def test_a_change_of_iptables_back_end_asks_for_a_reboot(world):
+    world.run()
+    odd(world, "w1", iptables_version="iptables v1.8.9 (legacy)")
     changed = {(change.host, change.process.name) for change in world.run().changes}
     assert changed == {("w1", "kube-proxy"), ("w1", "lbforge-agent")}
     (warning,) = about_hosts(world)
@@ -169,8 +159,11 @@ def test_a_change_of_iptables_back_end_asks_for_a_reboot(odd, running):
 
 @pytest.mark.parametrize(
     ("oldest", "newest", "chosen"),
-    [("1.12", "1.41", "1.41"), ("1.44", "1.52", "1.45"), ("1.48", "1.100", "1.48")],
+    [
+        ("1.12", "1.41", "1.41"),
+        ("1.24", "1.99", DEFAULT_DOCKER_API_VERSION),
+        ("1.98", "1.100", "1.98"),
+    ],
 )
-def test_the_api_version_is_one_that_the_engine_serves(monkeypatch, oldest, newest, chosen):
-    monkeypatch.setattr(host_module, "DEFAULT_DOCKER_API_VERSION", "1.45")
-    assert host_module.choose_api(oldest, newest) == chosen
+def test_the_api_version_is_one_that_the_engine_serves(oldest, newest, chosen):
+    assert choose_api(oldest, newest) == chosen

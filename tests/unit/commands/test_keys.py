@@ -72,12 +72,10 @@ def test_an_unreachable_host_delays_certificates_and_forbids_new_authorities(run
     }
 
 
-def test_expired_certificates_are_repaired_with_no_cordon(running, monkeypatch):
+def test_expired_certificates_are_repaired_with_no_cordon(running, time_machine):
     world = running(certificates={"lifetime": "10d"})
     rotated(world, "certificates")
-    later = now() + timedelta(days=11)
-    for module in ("pki.keyring", "cluster.guards", "engine.repair", "commands.rotate"):
-        monkeypatch.setattr(f"lbforge.{module}.now", lambda: later)
+    time_machine.move_to(now() + timedelta(days=11))
     with pytest.raises(RefusedError, match="certificates expired"):
         world.run()
     with pytest.raises(RefusedError, match="certificates have expired"):
@@ -123,15 +121,9 @@ def test_a_copy_that_was_cut_short_is_passed_over_and_mended(running):
 
 
 @pytest.fixture
-def years_later(monkeypatch):
-    def go():
-        later = now() + timedelta(days=3651)
-        for module in ("keyring", "rotation"):
-            monkeypatch.setattr(f"lbforge.pki.{module}.now", lambda: later)
-        for module in ("cluster.guards", "engine.repair", "commands.rotate"):
-            monkeypatch.setattr(f"lbforge.{module}.now", lambda: later)
-
-    return go
+def years_later(time_machine):
+    later = now() + timedelta(days=3651)
+    return lambda: time_machine.move_to(later)
 
 
 def test_an_expired_authority_is_replaced_although_a_host_is_dead(running, years_later):

@@ -2,9 +2,9 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from lbforge.cluster import lock as module
 from lbforge.cluster.connection import open_session
 from lbforge.cluster.lock import LOCK_LABEL, LOCK_NAME, cluster_lock
+from lbforge.cluster.timeouts import Timeouts
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.waiting import wait_until
 from tests.unit.plan.clusters import roles
@@ -13,9 +13,10 @@ pytestmark = pytest.mark.timeout(60)
 
 
 @pytest.fixture
-def world(bare, monkeypatch):
-    monkeypatch.setattr(module, "HEARTBEAT_SECONDS", 0.005)
-    return bare(roles(3, 1))
+def world(bare):
+    world = bare(roles(3, 1))
+    world.shorten(lock_heartbeat=0.005)
+    return world
 
 
 @contextmanager
@@ -61,9 +62,10 @@ def test_it_needs_a_majority_of_the_etcd_hosts_unless_it_is_broken(world):
 
 
 @pytest.mark.parametrize("hosts", [["cp1"], ["cp1", "cp2"], ["cp1", "cp2", "cp3"]])
-def test_a_dead_holders_lock_expires(world, monkeypatch, hosts):
-    assert module.TRUSTED_SECONDS + module.HEARTBEAT_SECONDS < module.EXPIRY_SECONDS < 30
-    monkeypatch.setattr(module, "EXPIRY_SECONDS", 0.05)
+def test_a_dead_holders_lock_expires(world, hosts):
+    usual = Timeouts()
+    assert usual.lock_trusted + usual.lock_heartbeat < usual.lock_expiry < 30
+    world.shorten(lock_expiry=0.05)
     leave_lock(world, *hosts)
     with locked(world):
         labels = [world.machines[n].by_name[LOCK_NAME]["Config"]["Labels"] for n in hosts]

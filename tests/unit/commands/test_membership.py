@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-from dataclasses import replace
 
 import pytest
 
@@ -13,7 +12,6 @@ from lbforge.cluster.lock import LOCK_NAME
 from lbforge.config.paths import state_path
 from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import LbforgeError, RefusedError
-from tests.unit.commands.fake_hosts import as_host
 from tests.unit.commands.test_recovery import assert_settled, killed_at
 from tests.unit.commands.world import NEW, Killed
 from tests.unit.kube.fake_api import pod
@@ -185,9 +183,9 @@ def test_only_up_changes_members(running):
         world.run("upgrade")
 
 
-def test_a_host_is_not_wiped_while_the_member_list_still_has_it(running, monkeypatch):
-    monkeypatch.setattr("lbforge.phases.membership.etcd_members.CHANGE_SECONDS", 0.05)
+def test_a_host_is_not_wiped_while_the_member_list_still_has_it(running):
     world = running(roles(3, 0))
+    world.shorten(member_change=0.05)
     world.etcd.forgetful = True
     world.edit(roles(2, 0))
     with pytest.raises(LbforgeError, match="cp3: it did not leave etcd's member list"):
@@ -204,9 +202,9 @@ def test_a_member_that_dies_during_the_drain_stops_the_removal(running):
     assert (error.value.exit_code, world.etcd.hosts()) == (1, ["cp1", "cp2", "cp3"])
 
 
-def test_a_learner_that_does_not_catch_up_is_taken_out_again(running, monkeypatch):
-    monkeypatch.setattr("lbforge.phases.membership.etcd_members.CATCH_UP_SECONDS", 0.05)
+def test_a_learner_that_does_not_catch_up_is_taken_out_again(running):
     world = running(roles(1, 0))
+    world.shorten(member_catch_up=0.05)
     world.etcd.lagging = True
     world.edit(roles(3, 0))
     with pytest.raises(LbforgeError, match=r"cp2: its etcd did not catch up.*undone"):
@@ -338,16 +336,10 @@ def test_someone_elses_cordon_spends_the_budget_unless_it_is_on_the_leaving_host
     assert_matches(world)
 
 
-def test_a_machine_is_not_cleaned_while_the_file_lists_its_other_address(running, monkeypatch):
-    def multihomed(node, *rest):
-        host = as_host(node, *rest)
-        if node.name == "w2":
-            host.facts = replace(host.facts, addresses=frozenset({node.address, "192.0.2.2"}))
-        return host
-
+def test_a_machine_is_not_cleaned_while_the_file_lists_its_other_address(running):
     world = running(roles(1, 1))
-    monkeypatch.setattr("tests.unit.commands.world.as_host", multihomed)
     world.edit({"cp1": CONTROL, "w2": WORKER})
+    world.machines["w2"].facts["addresses"] = frozenset({"192.0.2.2", "192.0.2.3"})
     with pytest.raises(RefusedError, match="w2 is the same machine as w1"):
         world.run(yes=True)
 
@@ -361,9 +353,9 @@ def test_a_pod_that_blocks_the_drain_is_a_refusal(running):
 
 
 @pytest.mark.parametrize(("alive", "evictions"), [(True, 1), (False, 0)])
-def test_a_host_without_ssh_is_drained_only_if_it_lives(running, monkeypatch, alive, evictions):
-    monkeypatch.setattr("lbforge.phases.membership.leave.LEASE_SECONDS", 2 if alive else 0.05)
+def test_a_host_without_ssh_is_drained_only_if_it_lives(running, alive, evictions):
     world = running(roles(1, 1))
+    world.shorten(kubelet_silence=2 if alive else 0.05)
     world.api.pods.append(pod("web"))
     world.machines["w1"].powered, world.api.renewing = False, {"w1"} if alive else set()
     world.edit(roles(1, 0))

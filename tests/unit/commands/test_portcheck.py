@@ -1,54 +1,37 @@
 """A host that starts its listeners after the others have given up dialling."""
 
-import json
-from contextlib import nullcontext
-from types import SimpleNamespace
-
 import pytest
 
-from lbforge.cluster.connection import Effort
-from lbforge.phases.preflight import ports as portcheck
-from lbforge.progress import Progress
+from lbforge.commands.converge import converge
+from lbforge.commands.request import Request
+from lbforge.errors import RefusedError
+from tests.unit.plan.clusters import CONTROL
 
-ADDRESSES = {"fast": "192.0.2.1", "slow": "192.0.2.2"}
+
+def up_with_refusals(world, count):
+    refusals = iter([True] * count)
+
+    def refuses(host, target):
+        return (host, target["port"]) == ("fast", 10250) and next(refusals, False)
+
+    world.network.refuses = refuses
+    converge(world.config, Request("up", world), world)
+    assert list(refusals) == []
 
 
-@pytest.mark.parametrize(
-    ("failures", "problems"),
-    [
-        (1, []),
-        (2, ["fast: cannot reach slow on TCP port 10250 (refused); open it in the firewall"]),
-    ],
-)
-def test_a_port_is_blocked_only_if_it_stays_so_once_all_listen(monkeypatch, failures, problems):
-    outcomes = iter([True] * failures + [False])
+@pytest.fixture
+def world(bare):
+    return bare({"fast": CONTROL, "slow": ["worker"]})
 
-    def running_task(host, image, command):
-        dialled = json.loads(command[-1])["dial"]
-        blocked = [target | {"reason": "refused"} for target in dialled if next(outcomes)]
-        return nullcontext(json.dumps({"blocked": blocked}))
 
-    def routes(want, seen, source, *_):
-        return [("slow", 10250, "tcp")] if source.name == "fast" else []
+def test_a_port_that_answers_once_all_listen_is_not_blocked(world):
+    up_with_refusals(world, 1)
+    assert world.api.nodes.keys() == {"fast", "slow"}
 
-    monkeypatch.setattr(portcheck.containers, "running_task", running_task)
-    monkeypatch.setattr(portcheck.containers, "log_lines", lambda host, task, count: [task])
-    monkeypatch.setattr(portcheck, "_routes", routes)
-    members = [SimpleNamespace(name=name, ip=ip) for name, ip in ADDRESSES.items()]
-    hosts = {
-        m.name: SimpleNamespace(
-            facts=SimpleNamespace(addresses={m.ip}), containers={}, info={"Architecture": "x86_64"}
-        )
-        for m in members
-    }
-    want = SimpleNamespace(
-        check_ports=True, cluster=SimpleNamespace(members=members, images={"agent": "agent"})
-    )
-    observer = SimpleNamespace(
-        seen=SimpleNamespace(hosts=hosts),
-        host=hosts.get,
-        provide=lambda *_: True,
-        most_effort=Effort.BUILD,
-        session=SimpleNamespace(progress=Progress()),
-    )
-    assert portcheck.blocked_ports(want, observer) == problems
+
+def test_a_port_that_stays_closed_once_all_listen_is_blocked(world):
+    with pytest.raises(RefusedError) as refused:
+        up_with_refusals(world, 2)
+    assert list(refused.value.details) == [
+        "fast: cannot reach slow on TCP port 10250 (refused); open it in the firewall"
+    ]

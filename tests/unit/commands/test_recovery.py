@@ -91,10 +91,10 @@ def test_a_bad_flag_rolls_back_on_the_first_host_and_reaches_no_second(running):
     assert_settled(world)
 
 
-def test_the_old_kubelets_ready_does_not_pass_for_the_new_ones(running, monkeypatch):
+def test_the_old_kubelets_ready_does_not_pass_for_the_new_ones(running):
     world = running(roles(1, 1))
     before = world.ids()
-    monkeypatch.setattr("lbforge.engine.nodes.READY_SECONDS", 0.1)
+    world.shorten(node_ready=0.1)
     with pytest.raises(LbforgeError, match=r"rolled back.*\n.*has not reported yet"):
         world.run(services={"kubelet": {"extra_args": {"mute": "true"}}})
     assert (world.hosts_that("cordon"), world.ids()) == (["cp1"], before)

@@ -1,21 +1,22 @@
 """What a restore decides and in which order it acts. The lab shows that etcd agrees."""
 
-import io
+import hashlib
 import json
-from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
+from lbforge.backup.archive import STATE
 from lbforge.backup.attachments import Attachments
 from lbforge.cluster.config_copy import travelling_copy
 from lbforge.commands.etcd.opening import Source
 from lbforge.commands.etcd.restore import restore_snapshot
 from lbforge.config.paths import state_path
+from lbforge.engine.etcd.snapshot_inputs import series_of
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.errors import HostError
-from lbforge.phases.restore.snapshot import Snapshot
-from lbforge.state.store import load_state, parse_state
+from lbforge.state.store import load_state, parse_state, state_text
+from tests.unit.commands.fake_disk import write_snapshot
 from tests.unit.commands.test_access import grant, revoke
 from tests.unit.commands.test_keys import rotated
 from tests.unit.commands.world import NEW, OLD, Killed
@@ -25,17 +26,25 @@ KIT = "lbforge-backup/live/kit.json"
 
 
 @pytest.fixture
-def restore(monkeypatch):
+def restore(tmp_path):
+    """From a snapshot's name, or from a file with this state. With None, the file is etcd's own."""
+
     def run(world, state, **options):
-        snapshot = Snapshot("good", io.BytesIO(b"data"), state, 0)
-        for target, value in {
-            "restore.opened": lambda *_: nullcontext(snapshot),
-        }.items():
-            monkeypatch.setattr(f"lbforge.commands.etcd.{target}", value)
-        monkeypatch.setattr("lbforge.commands.etcd.restored_state.obtainable", lambda _, same: same)
+        source = Source(state) if isinstance(state, str) else Source("good", snapshot_with(state))
         world.events = []
-        arguments = (world.config, world, world, Source("good"), lambda *_: None)
+        arguments = (world.config, world, world, source, lambda *_: None)
         return restore_snapshot(*arguments, check_ports=False, **options)
+
+    def snapshot_with(state):
+        path = tmp_path / "good"
+        if state:
+            members = {STATE: state_text(state).encode()}
+            version, series = state.software.versions.kubernetes, series_of(state)
+            write_snapshot(path, Attachments(state.cluster_id, version, [], members, "", series))
+        else:
+            database = bytes(16) + bytes.fromhex("edda0ced")
+            path.write_bytes(database + hashlib.sha256(database).digest())
+        return path
 
     return run
 
@@ -58,17 +67,13 @@ def test_the_hosts_kit_follows_the_state_and_goes_with_the_schedule(running):
     assert keepers <= world.ids()
 
 
-def test_the_snapshot_before_an_upgrade_takes_the_cluster_back_to_the_old_version(
-    running, restore, monkeypatch
-):
-    world, kits = running(), []
-    monkeypatch.setattr(
-        "lbforge.engine.etcd.snapshot.run_with_input", lambda *a: kits.append(a[5]["kit.json"])
-    )
+def test_the_snapshot_before_an_upgrade_takes_the_cluster_back_to_the_old_version(running, restore):
+    world = running()
     world.run("upgrade", kubernetes_version=NEW)
     newer = world.state
     del world.settings["kubernetes_version"]
-    restore(world, kit_state(kits[0]))
+    (taken,) = world.path.parent.glob("disks/*/var/backups/lbforge/before-rollout-*.zip")
+    restore(world, taken.stem)
     assert world.versions("kube-apiserver") == world.versions("kubelet") == {OLD}
     assert world.state.generation > newer.generation
 
@@ -210,12 +215,8 @@ def test_the_archives_copy_of_the_file_keeps_the_versions_and_drops_a_mirrors_lo
 
 @pytest.mark.parametrize(("address", "is_peer"), [("192.0.2.200", True), ("192.0.2.201", False)])
 def test_a_drill_at_another_address_sends_no_adverts_to_the_original(
-    running, restore, monkeypatch, address, is_peer
+    running, restore, address, is_peer
 ):
-    monkeypatch.setattr("lbforge.phases.endpoint.vrrp.holders", lambda *_: ["any"])
-    monkeypatch.setattr(
-        "lbforge.phases.endpoint.vrrp_claim._survey", lambda *_: {"routers": [], "owners": []}
-    )
     world = running(roles(1, 0), control_plane_endpoint={"host": "192.0.2.200"})
     archived = world.state
     world.settings["control_plane_endpoint"] = {"host": address}

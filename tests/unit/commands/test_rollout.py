@@ -139,9 +139,9 @@ def test_a_bystander_that_comes_back_lets_the_rollout_go_on(running):
     assert world.hosts_that("cordon") == ["w1", "w2"]
 
 
-def test_no_host_is_admitted_while_the_nodes_cannot_be_listed(running, monkeypatch):
-    monkeypatch.setattr("lbforge.engine.rollout.PATIENCE_SECONDS", 0.1)
+def test_no_host_is_admitted_while_the_nodes_cannot_be_listed(running):
     world = running(roles(1, 2))
+    world.shorten(rollout_patience=0.1)
 
     def hook(host, action, subject):
         if action == "list" and world.hosts_that("cordon"):

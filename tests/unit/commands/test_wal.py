@@ -1,11 +1,8 @@
 """etcd's log in a directory of the user's, against hosts in memory and with the real script."""
 
-import subprocess
-
 import pytest
 
 from lbforge.commands.remove import remove_cluster
-from lbforge.hosts.docker import containers
 from tests.unit.commands.test_anchors import wal
 from tests.unit.plan.clusters import roles
 
@@ -16,25 +13,18 @@ ALL = {f"wal/{SEGMENT}", f"wal/{SEGMENT}.broken", "wal/0.tmp", *CORRUPT, *USERS}
 
 
 @pytest.fixture
-def world(running, tmp_path, monkeypatch):
-    world, run_task = running(roles(3, 0), services=wal("/ssd")), containers.run_task
-    world.disks = tmp_path / "disks"
-    for path in (world.disks / name / file for name in world.machines for file in ALL):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.touch()
-
-    def on_disk(host, action, image, command, *rest, **settings):
-        if settings.get("Binds") == ["/ssd:/mnt"]:
-            local = [word.replace("cd /mnt", "cd .") for word in command]
-            subprocess.run(local, cwd=world.disks / host.name, check=True)
-        return run_task(host, action, image, command, *rest, **settings)
-
-    monkeypatch.setattr(containers, "run_task", on_disk)
+def world(running):
+    world = running(roles(3, 0), services=wal("/ssd"))
+    for machine in world.machines.values():
+        machine.scripted.add("/ssd")
+        for path in (machine.on_disk("/ssd") / file for file in ALL):
+            path.parent.mkdir(exist_ok=True)
+            path.touch()
     return world
 
 
 def left_on(world, name):
-    disk = world.disks / name
+    disk = world.machines[name].on_disk("/ssd")
     return {str(path.relative_to(disk)) for path in disk.rglob("*") if path.is_file()}
 
 

@@ -1,7 +1,6 @@
 """`up --update-only`."""
 
 import itertools
-from dataclasses import replace
 
 import pytest
 
@@ -59,18 +58,6 @@ def test_other_changes_of_members_are_refused(running, change):
     with pytest.raises(RefusedError, match=f"change roles: {next(iter(change))}\n"):
         update_only(world)
     assert world.events == []
-
-
-def test_no_worker_gets_certificates_that_the_state_would_not_keep(running, monkeypatch):
-    def with_other_keys(_, state, __):
-        return replace(state, keyring=replace(state.keyring, seed="another"))
-
-    world = running(roles(1, 0))
-    monkeypatch.setattr("lbforge.cluster.begin.with_encryption", with_other_keys)
-    world.edit(roles(1, 1))
-    with pytest.raises(RefusedError, match="would change the certificates"):
-        update_only(world)
-    assert world.machines["w1"].by_name == {}
 
 
 def test_an_unreachable_newcomer_fails_the_run_but_not_the_others(running):

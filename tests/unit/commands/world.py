@@ -2,15 +2,18 @@
 
 import itertools
 import json
+import shutil
 import threading
 from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import partial
-from types import SimpleNamespace
 
 from lbforge.cluster.connection import Effort
 from lbforge.cluster.desired.restart import Restart
 from lbforge.cluster.desired.strategy import Strategy
 from lbforge.cluster.lock import LOCK_NAME
+from lbforge.cluster.timeouts import Timeouts
 from lbforge.commands.converge import converge, preview
 from lbforge.commands.request import Request, withhold_consent
 from lbforge.config.paths import state_path
@@ -20,10 +23,11 @@ from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import NODES
 from lbforge.progress import Progress
-from lbforge.state.store import load_state
+from lbforge.state.store import load_state, save_state
 from tests.unit.commands.fake_etcd import Etcd
-from tests.unit.commands.fake_hosts import Machine, Remote, as_host
+from tests.unit.commands.fake_hosts import KEEPALIVED, TASK, Machine, Remote, as_host
 from tests.unit.commands.fake_kube import Api, Client
+from tests.unit.commands.fake_network import Network
 from tests.unit.plan.clusters import make_config, processes, with_every_component
 
 OLD, NEW = "v1.33.4", "v1.34.3"
@@ -32,8 +36,18 @@ _ACTIONS = {
     "create_container_from_config": "create",
     "remove_container": "remove",
     "exec_start": "signal",
-    **{method: method for method in ("start", "stop", "rename", "write")},
+    **{method: method for method in ("start", "stop", "rename")},
 }
+_NO_PAUSES = Timeouts(
+    poll=0.001,
+    lock_poll=0.01,
+    lock_backoff=0.001,
+    rollout_poll=0.002,
+    drain_poll=0.002,
+    port_overlap=0,
+    api_server_rejoin=0,
+    token_reread=0,
+)
 
 
 class Killed(BaseException):
@@ -52,7 +66,8 @@ class World(Progress):
         self.settings = {"kubernetes_version": OLD, "dns": {"provider": "none"}}
         self.machines = {name: Machine(name, self) for name in hosts}
         self.api, self.etcd = Api(self.machines), Etcd(self)
-        self.leader = "cp1"
+        self.network, self.external_etcd = Network(), None
+        self.timeouts, self.leader = _NO_PAUSES, "cp1"
         self.events, self.warnings = [], []
         self.hook = lambda host, action, subject: None
         self._lock = threading.RLock()
@@ -70,6 +85,24 @@ class World(Progress):
     @property
     def state(self):
         return load_state(state_path(self.path))
+
+    def copy(self, directory):
+        shutil.copytree(self.path.parent, directory, dirs_exist_ok=True)
+        locks = {id(each._lock): threading.RLock() for each in (self, self.api)}
+        twin = deepcopy(self, locks | {id(self._kube): None})
+        twin.path = directory / self.path.name
+        save_state(state_path(twin.path), replace(self.state, folder=str(directory.resolve())))
+        return twin
+
+    def shorten(self, **timeouts):
+        self.timeouts = replace(self.timeouts, **timeouts)
+
+    def virtual_addresses(self, name):
+        holders = self.network.holders
+        if holders is None:
+            holders = [each for each in self.hosts if self.machines[each].serves(KEEPALIVED)][:1]
+        endpoint = name in holders and (state := self.state) and state.endpoint
+        return [endpoint.address] if endpoint else []
 
     def warn(self, message):
         self.warnings.append(message)
@@ -155,15 +188,7 @@ class World(Progress):
         """The hosts have every image."""
 
     def clients(self, *_):
-        def etcd(host):
-            return lambda path, body: host.docker.ask_etcd(path.split("/")[-1], json.loads(body))
-
-        return SimpleNamespace(
-            kube=self._kube,
-            etcd=etcd,
-            api_server=lambda host: partial(self._review, host.name),
-            ailment=lambda host, probe: host.docker.probe(_PORTS[probe.port]),
-        )
+        return Clients(self._kube, self)
 
     def denials_on(self, name):
         """The text of the list that this host's API server goes by."""
@@ -171,9 +196,24 @@ class World(Progress):
         (path,) = (p for p in files if p.startswith("kube-apiserver/live/"))
         return files[path][0].decode()
 
-    def _review(self, name, path, body):
+    def review(self, name, path, body):
         user = json.loads(body)["spec"]["user"]
         return 201, json.dumps({"status": {"denied": user in self.denials_on(name)}})
+
+
+@dataclass
+class Clients:
+    kube: Client
+    _world: World
+
+    def etcd(self, host):
+        return lambda path, body: host.docker.ask_etcd(path.split("/")[-1], json.loads(body))
+
+    def api_server(self, host):
+        return partial(self._world.review, host.name)
+
+    def ailment(self, host, probe):
+        return host.docker.probe(_PORTS[probe.port])
 
 
 def _event(target, method, arguments):
@@ -181,11 +221,16 @@ def _event(target, method, arguments):
         return _api_event(method, *arguments)
     if method == "ask_etcd":
         return _etcd_event(target.name, *arguments)
-    subject = arguments[-1] if method.startswith("create") else next(iter(arguments), "")
-    subject = subject.partition("#")[0] if isinstance(subject, str) else "files"
-    if subject.startswith("lbforge-task-"):
-        subject = "task"
-    return method in _ACTIONS and (target.name, _ACTIONS[method], subject)
+    if method == "put_archive":
+        return target.is_mount(arguments[0]) and (target.name, "write", "files")
+    if method not in _ACTIONS:
+        return None
+    creates = method.startswith("create")
+    key = arguments[-1 if creates else 0]
+    if not key.startswith(TASK):
+        return target.name, _ACTIONS[method], key.partition("#")[0]
+    is_mount = "Entrypoint" not in arguments[0] if creates else target.is_mount(key)
+    return not is_mount and (target.name, _ACTIONS[method], "task")
 
 
 def _etcd_event(host, call, request):

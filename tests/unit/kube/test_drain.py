@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import pytest
 
-from lbforge.kube import drain as module
 from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.kube.drain import DrainError, DrainRules, drain, exhausted_budgets, select_pods
 from tests.unit.kube.fake_api import FakeApi, pod
@@ -16,14 +15,9 @@ MIRROR = {"kubernetes.io/config.mirror": "x"}
 HELD = ApiError("no", status=429, causes={"DisruptionBudget": "The budget web needs 2 pods"})
 
 
-@pytest.fixture(autouse=True)
-def _no_pauses(monkeypatch):
-    monkeypatch.setattr(module, "POLL_SECONDS", 0.001)
-    monkeypatch.setattr(module, "RETRY_SECONDS", 0)
-
-
 def run(api, report=lambda _: None, cancelled=None, **rules):
-    drain(api, "w1", replace(RULES, **rules), report, cancelled or threading.Event())
+    rules, cancelled = replace(RULES, **rules), cancelled or threading.Event()
+    drain(api, "w1", rules, report, cancelled, poll_seconds=0.001, retry_seconds=0)
 
 
 def evicted(api):

@@ -20,8 +20,6 @@ from lbforge.services.api.denials import Denials, denials_of
 from lbforge.state.model import State
 from lbforge.waiting import wait_until
 
-# A server that misses the change of its file looks again within a minute.
-RELOAD_SECONDS = 75
 _DIRECTORY = f"{apiserver.NAME}/live"
 _RENAME = 'cd /mnt && for file; do mv -f "$file.new" "$file"; done'
 
@@ -146,4 +144,5 @@ def _await_reload(observer: Observer, name: str, denied: Denials) -> None:
 
     if denied:
         failure = f"{name}: the API server did not take its new list of denials"
-        wait_until(obstacle, seconds=RELOAD_SECONDS, failure=failure)
+        seconds = observer.session.transport.timeouts.denials_reload
+        wait_until(obstacle, seconds=seconds, failure=failure)

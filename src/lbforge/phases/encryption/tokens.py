@@ -16,8 +16,6 @@ from lbforge.waiting import DeadlineError, wait_until
 
 SETTLE_SECONDS = 15
 RENEW_SECONDS = 150
-# client-go keeps a token for a minute before it reads the file again.
-REREAD_SECONDS = 60
 # Prints how many pods have a token, then the ids of those with one that begins with $0.
 _SEARCH = """cd /mnt/pods || exit 0
 holders() {
@@ -65,8 +63,9 @@ def renew_tokens(effects: Effects, old_key: str) -> None:
             error.hint = "delete them, or replace the token that was copied into their Secret"
             raise
     if in_use:
-        effects.progress.note(f"giving pods {REREAD_SECONDS} s to read their new tokens")
-        time.sleep(REREAD_SECONDS)
+        seconds = effects.timeouts.token_reread
+        effects.progress.note(f"giving pods {seconds:g} s to read their new tokens")
+        time.sleep(seconds)
 
 
 def renew_token_secrets(effects: Effects, old_key: str) -> None:

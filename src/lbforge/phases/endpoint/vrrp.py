@@ -18,8 +18,6 @@ from lbforge.services import keepalived
 from lbforge.services.process import Process
 from lbforge.waiting import DeadlineError, wait_until
 
-HOLDER_SECONDS = 30
-
 
 def holders(session: Session, address: str, names: Iterable[str]) -> list[str]:
     """The hosts that have the address now, whatever their keepalived believes."""
@@ -95,7 +93,9 @@ class AddressHolder(Phase[Task]):
 
         try:
             wait_until(
-                obstacle, seconds=HOLDER_SECONDS, failure=f"{address} did not settle on one host"
+                obstacle,
+                seconds=effects.timeouts.vrrp_holder,
+                failure=f"{address} did not settle on one host",
             )
         except DeadlineError as error:
             raise LbforgeError(

@@ -22,9 +22,6 @@ from lbforge.services.process import Process
 from lbforge.services.system_images import etcd_shell_image
 from lbforge.waiting import wait_until
 
-# etcd refuses a change until its members have been connected for five seconds.
-CHANGE_SECONDS = 60
-CATCH_UP_SECONDS = 120
 SLOWEST_BYTES_PER_SECOND = 2e6
 
 
@@ -100,7 +97,7 @@ def _promote(effects: Effects, post: Post, name: str, process: Process) -> None:
         # Unstarted, it has no name; in a small cluster, etcd would take it for caught up.
         ask=lambda peer: promote(post, peer) if peer and peer.name else None,
         failure=f"{name}: its etcd did not catch up",
-        seconds=CATCH_UP_SECONDS + copying,
+        seconds=effects.timeouts.member_catch_up + copying,
         watch=require_alive,
     )
     effects.progress.host(name, "votes in etcd")
@@ -143,7 +140,7 @@ def _change(
     done: Callable[[Peer | None], bool],
     ask: Callable[[Peer | None], None],
     failure: str,
-    seconds: int | None = None,
+    seconds: float | None = None,
     watch: Callable[[], None] = lambda: None,
 ) -> Sequence[Peer]:
     """Ask until the list shows the member at `url` as it should be, whatever the answers were."""
@@ -162,5 +159,6 @@ def _change(
             return error.message
         return "the member list does not show it"
 
-    wait_until(obstacle, seconds=seconds or CHANGE_SECONDS, failure=failure)
+    seconds = seconds or effects.timeouts.member_change
+    wait_until(obstacle, seconds=seconds, failure=failure, interval=effects.timeouts.poll)
     return listed

@@ -31,8 +31,6 @@ from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 from lbforge.waiting import DeadlineError, wait_until
 
 API_SECONDS = 60
-# A kubelet renews its lease every ten seconds.
-LEASE_SECONDS = 12
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
@@ -169,7 +167,7 @@ def _runs_pods_unseen(effects: Effects, name: str) -> bool:
 
     effects.progress.host(name, "listening for its kubelet")
     try:
-        wait_on_api(silence, seconds=LEASE_SECONDS, failure=f"{name} is silent")
+        wait_on_api(silence, seconds=effects.timeouts.kubelet_silence, failure=f"{name} is silent")
     except DeadlineError:
         return False
     return True
