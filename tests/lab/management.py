@@ -16,6 +16,8 @@ from pathlib import Path
 
 import yaml
 
+from lbforge.cluster.management.connection import connect
+from lbforge.cluster.management.kubeconfig import read_context
 from lbforge.errors import LbforgeError
 from lbforge.images import store
 from lbforge.images.catalog import image_set
@@ -24,8 +26,6 @@ from lbforge.kube.client import ApiError
 from lbforge.lab.software.mirror import lab_image_settings, lab_versions
 from lbforge.lab.software.supplies import prepare_images
 from lbforge.lab.system import architecture
-from lbforge.phases.endpoint.management.connection import connect
-from lbforge.phases.endpoint.management.kubeconfig import read_context
 from lbforge.pki.certificates import Subject
 from lbforge.pki.keyring import new_keyring
 from lbforge.progress import Progress

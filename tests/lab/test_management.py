@@ -8,14 +8,14 @@ from itertools import count
 
 import pytest
 
+from lbforge.cluster.management.connection import connect
+from lbforge.cluster.management.kubeconfig import read_context
 from lbforge.config.sections.service_endpoint import ServiceEndpoint
 from lbforge.errors import RefusedError
 from lbforge.kube.apply import apply_all
 from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.phases.endpoint.management import manifests
-from lbforge.phases.endpoint.management.connection import connect
 from lbforge.phases.endpoint.management.keeper import Keeper
-from lbforge.phases.endpoint.management.kubeconfig import read_context
 from lbforge.phases.endpoint.management.manifests import FINALIZER, Wanted
 from lbforge.phases.endpoint.management.site import Site
 from lbforge.waiting import DeadlineError

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Protocol
 
 from lbforge.cluster.clients import Clients
+from lbforge.cluster.management.kubeconfig import Context
 from lbforge.cluster.timeouts import Timeouts
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths, state_path
@@ -16,6 +17,7 @@ from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.images.recorded_digests import RecordedDigests
+from lbforge.kube.client import KubeApi
 from lbforge.pki.keyring import Keyring, now
 from lbforge.plan.expiry import keyring_warnings
 from lbforge.progress import Progress
@@ -54,6 +56,8 @@ class Transport(Protocol):
     def clients(
         self, session: "Session", keyring: Keyring, outgoing: Sequence[Host]
     ) -> Clients: ...
+
+    def management(self, context: Context) -> KubeApi: ...
 
     def effort(self, session: "Session", needed: Needs) -> Effort: ...
 

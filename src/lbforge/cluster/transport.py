@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from lbforge.cluster.clients import Clients
 from lbforge.cluster.connection import Session
 from lbforge.cluster.images.deliver import deliver, effort
+from lbforge.cluster.management.kubeconfig import Context
 from lbforge.cluster.timeouts import Timeouts
 from lbforge.hosts.fleet import connect
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
+from lbforge.kube.client import KubeApi
 from lbforge.pki.keyring import Keyring
 
 
@@ -29,3 +31,9 @@ class OverSsh:
 
     def clients(self, session: Session, keyring: Keyring, outgoing: Sequence[Host]) -> Clients:
         return Clients(session.config, session.fleet, keyring, outgoing)
+
+    def management(self, context: Context) -> KubeApi:
+        # Here, so that only a cluster with this provider pays for importing `kubernetes`.
+        from lbforge.cluster.management import connection
+
+        return connection.connect(context)

@@ -6,14 +6,14 @@ import time
 from copy import deepcopy
 
 from lbforge.balancer.haproxy import API_SERVER_LABEL, render_backends
-from lbforge.kube.client import KubeApi
+from lbforge.kube.client import ApiError, KubeApi
 from lbforge.services.process import FILES
 from tests.unit.kube.fake_api import FakeApi, merged
 
 BACKENDS = "lbforge-haproxy/live/backends.cfg"
 _NAMESPACED = (
     *("ConfigMap", "Secret", "Service", "ServiceAccount", "Role", "RoleBinding", "Pod"),
-    *("Deployment", "PodDisruptionBudget", "Lease"),
+    *("Deployment", "PodDisruptionBudget", "Lease", "EndpointSlice"),
 )
 _GLOBAL = (
     *("Node", "Namespace", "ClusterRole", "ClusterRoleBinding", "APIService", "IngressClass"),
@@ -96,3 +96,32 @@ class Client(KubeApi):
         if path.rpartition("/")[2] in _COLLECTIONS:
             return {"metadata": {}, "items": api.items(path, query.get("fieldSelector", ""))}
         return api.get(path)
+
+
+class Management(KubeApi):
+    """A management cluster whose controller gives each Service the address that it asks for."""
+
+    def __init__(self):
+        self.objects, self.granted = {"/api/v1/namespaces/clusters": {"metadata": {}}}, []
+
+    def close(self):
+        pass
+
+    def _send(self, request):
+        return 200, json.dumps(self._answer(request)).encode()
+
+    def _answer(self, request):
+        path = request.path
+        if re.fullmatch(r"/api/v1|/apis/[^/]+/[^/]+", path):
+            return {"resources": _RESOURCES}
+        if request.method == "GET" and path not in self.objects:
+            raise ApiError(f"GET {path}: not found", status=404)
+        if request.method == "GET":
+            return self.objects[path]
+        stored = merged(request.body, {"metadata": {"uid": path, "resourceVersion": "1"}})
+        if "dryRun" not in request.query:
+            self.objects[path] = stored
+            if stored["kind"] == "Service":
+                self.granted.append(stored["spec"]["loadBalancerIP"])
+                stored["status"] = {"loadBalancer": {"ingress": [{"ip": self.granted[-1]}]}}
+        return stored

@@ -26,7 +26,7 @@ from lbforge.progress import Progress
 from lbforge.state.store import load_state, save_state
 from tests.unit.commands.fake_etcd import Etcd
 from tests.unit.commands.fake_hosts import KEEPALIVED, TASK, Machine, Remote, as_host
-from tests.unit.commands.fake_kube import Api, Client
+from tests.unit.commands.fake_kube import Api, Client, Management
 from tests.unit.commands.fake_network import Network
 from tests.unit.plan.clusters import make_config, processes, with_every_component
 
@@ -67,6 +67,7 @@ class World(Progress):
         self.machines = {name: Machine(name, self) for name in hosts}
         self.api, self.etcd = Api(self.machines), Etcd(self)
         self.network, self.external_etcd = Network(), None
+        self.management_cluster = Management()
         self.timeouts, self.leader = _NO_PAUSES, "cp1"
         self.events, self.warnings = [], []
         self.hook = lambda host, action, subject: None
@@ -180,6 +181,9 @@ class World(Progress):
 
     def host_key_policy(self, pins):
         return HostKeyPolicy(pins, accept=(), strict=False)
+
+    def management(self, context):
+        return self.management_cluster
 
     def effort(self, session, needed):
         return Effort.NONE

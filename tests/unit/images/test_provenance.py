@@ -2,7 +2,7 @@
 
 import io
 from contextlib import nullcontext
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 
 import pytest
@@ -17,7 +17,7 @@ from lbforge.config.model import Role
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError
 from lbforge.hosts.fleet import Fleet
-from lbforge.images import bundle, digests, peers, store
+from lbforge.images import bundle, digests, store
 from lbforge.state.model import StoredHost
 from lbforge.state.ownership import named_after
 from lbforge.state.store import save_state
@@ -37,6 +37,21 @@ def digest(layers):
 
 def cache(reference, layers):
     store.add(reference, "amd64", io.BytesIO(saved(*layers)))
+
+
+class FullDisk:
+    """So no host passes images to another."""
+
+    def run_script(self, script, arguments):
+        return "1000 0"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Connected(OverSsh):
+    fleet: Fleet
+
+    def connect(self, *_):
+        return nullcontext(self.fleet)
 
 
 class Cluster:
@@ -79,6 +94,7 @@ class Cluster:
             name=node.name,
             node=node,
             docker=docker.api,
+            ssh=FullDisk(),
             info={"Architecture": {"amd64": "x86_64", "arm64": "aarch64"}[docker.arch]},
             facts=SimpleNamespace(
                 cluster_id=STATE.cluster_id if node.name in self.members else None
@@ -96,8 +112,7 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(tmp_path, monkeypatch):
-    monkeypatch.setattr(peers, "has_room", lambda host: False)
+def cluster(tmp_path):
     return Cluster(tmp_path)
 
 
@@ -232,17 +247,15 @@ def test_a_worker_does_not_say_what_the_registry_has(cluster):
     assert cluster.digests[AGENT] == {"amd64": digest(OURS)}
 
 
-def test_a_bundle_gets_the_recorded_build_and_nothing_on_a_workers_word(
-    cluster, tmp_path, monkeypatch
-):
+def test_a_bundle_gets_the_recorded_build_and_nothing_on_a_workers_word(cluster, tmp_path):
     cluster.record(AGENT, OURS)
     cluster.hold(AGENT, w1=OTHER, w2=OURS)
     cluster.hold(OLDER, w1=OTHER)
     session = cluster.connect()
     for reference in choose_software(session.config, None, refresh=False).images.values():
         cache(reference, THIRD)
-    monkeypatch.setattr(air_gap, "open_session", lambda *_: nullcontext(session))
-    air_gap.save_bundle(session.config, tmp_path / "b.tar", ["amd64"], None, cluster.progress)
+    transport = Connected(fleet=session.fleet)
+    air_gap.save_bundle(session.config, tmp_path / "b.tar", ["amd64"], transport, cluster.progress)
     held = {i.reference: i.digest for i in bundle.unpack(tmp_path / "b.tar", lambda _: None)}
     assert held[AGENT] == digest(OURS)
     assert OLDER not in held

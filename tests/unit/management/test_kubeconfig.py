@@ -18,10 +18,10 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 import yaml
 
+from lbforge.cluster.management.connection import connect
+from lbforge.cluster.management.kubeconfig import read_context
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.kube.client import ApiError, ApiUnavailableError
-from lbforge.phases.endpoint.management.connection import connect
-from lbforge.phases.endpoint.management.kubeconfig import read_context
 from lbforge.pki.certificates import new_authority
 from tests.unit.kube.tls_server import write_identity
 

@@ -39,7 +39,7 @@ def managed_service(want: Desired, observer: Observer) -> ServiceView:
     if not (settings := service_settings(want.config)):
         return ServiceView(retired=want.state.services)
     try:
-        with open_target(want.config, settings, want.state) as target:
+        with open_target(observer.session, settings, want.state) as target:
             outdated = [target.site.describe(kind) for kind in target.keeper.pending()]
     except ApiUnavailableError as error:
         return ServiceView(outage=error)
@@ -83,7 +83,7 @@ class ManagedService(Phase[ObjectChange | Task]):
         assert settings is not None
         assert endpoint is not None
         try:
-            with open_target(effects.want.config, settings, effects.want.state) as target:
+            with open_target(effects.observer.session, settings, effects.want.state) as target:
                 address = _keep(effects, target)
         except ApiUnavailableError as error:
             if not _can_wait(effects.want, effects.seen, endpoint):
@@ -115,7 +115,7 @@ class RetireServices(Phase[ObjectChange]):
         current: tuple[StoredService, ...] = ()
         uid = None
         if settings := service_settings(effects.want.config):
-            with open_target(effects.want.config, settings, effects.want.state) as target:
+            with open_target(effects.observer.session, settings, effects.want.state) as target:
                 _keep(effects, target)
             current, uid = effects.want.state.services[-1:], _uid(target)
         retired = [record for record in effects.want.state.services if record not in current]
@@ -125,13 +125,13 @@ class RetireServices(Phase[ObjectChange]):
 def release_services(effects: Effects) -> None:
     """For `remove`. Only a Service that the file still asks for can hold it up."""
     config, state, progress = effects.want.config, effects.seen.stored, effects.progress
-    cluster_id = effects.want.state.cluster_id
+    cluster_id, transport = effects.want.state.cluster_id, effects.observer.session.transport
     effects.before_write()
     records = state.services if state else ()
     if settings := service_settings(config):
         try:
             place = configured_place(config, settings, last_service(state) if state else None)
-            with place.open(cluster_id) as site:
+            with place.open(transport, cluster_id) as site:
                 if site.release():
                     progress.note(f"released {place.record}")
         except LbforgeError as error:
@@ -140,7 +140,7 @@ def release_services(effects: Effects) -> None:
         records = tuple(r for r in records if r.location != place.record.location)
     for record in records:
         try:
-            with remembered_place(config, record).open(cluster_id) as site:
+            with remembered_place(config, record).open(transport, cluster_id) as site:
                 if site.release():
                     progress.note(f"released {record}")
         except LbforgeError as error:
@@ -190,8 +190,9 @@ def _retire(
     for record in records:
         effects.before_write()
         try:
-            with remembered_place(effects.want.config, record).open(
-                effects.want.state.cluster_id
+            place = remembered_place(effects.want.config, record)
+            with place.open(
+                effects.observer.session.transport, effects.want.state.cluster_id
             ) as site:
                 if (live := site.find_ours()) and live["metadata"]["uid"] == spare:
                     continue

@@ -1,8 +1,8 @@
 """The `service` provider's part in `status`."""
 
 from lbforge.balancer.haproxy import API_PORT
+from lbforge.cluster.connection import Session
 from lbforge.cluster.kubeconfig import api_url
-from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.endpoint import family_of
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import Object
@@ -14,16 +14,16 @@ from lbforge.state.model import State, StoredEndpoint
 
 
 def service_status(
-    config: ClusterConfig, state: State, endpoint: StoredEndpoint
+    session: Session, state: State, endpoint: StoredEndpoint
 ) -> tuple[list[str], list[str]]:
     """The backends that the EndpointSlice lists, and what is wrong with it or the Service."""
-    record = last_service(state)
+    config, record = session.config, last_service(state)
     if record is None or record.address is None:
         return [], ["the Service has no address yet; run `lbforge up`"]
     listed: list[str] = []
     problems = []
     try:
-        with remembered_place(config, record).open(state.cluster_id) as site:
+        with remembered_place(config, record).open(session.transport, state.cluster_id) as site:
             problems += _service_problems(site, endpoint.address or record.address, endpoint.port)
             listed = _listed(site.find("EndpointSlice"))
         if settings := service_settings(config):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from lbforge.cluster.connection import Session
 from lbforge.cluster.desired.endpoint import KEY, addresses_of
 from lbforge.config.model import ClusterConfig, Node, Role
 from lbforge.config.parse.values import as_ip
@@ -28,8 +29,9 @@ class Target:
 
 
 @contextmanager
-def open_target(config: ClusterConfig, settings: ServiceEndpoint, state: State) -> Iterator[Target]:
+def open_target(session: Session, settings: ServiceEndpoint, state: State) -> Iterator[Target]:
     """`state` is as the run wants it: its endpoint's name has been resolved."""
+    config = session.config
     block, endpoint = config.control_plane_endpoint, state.endpoint
     assert block
     assert endpoint
@@ -51,7 +53,7 @@ def open_target(config: ClusterConfig, settings: ServiceEndpoint, state: State) 
         address,
         listed,
     )
-    with place.open(state.cluster_id) as site:
+    with place.open(session.transport, state.cluster_id) as site:
         keeper = Keeper(site, wanted)
         known = next((r for r in state.services if r.location == record.location), None)
         if not known and last and keeper.live and last.location[1:] == record.location[1:]:

@@ -43,7 +43,7 @@ def endpoint_status(session: Session, state: State) -> EndpointStatus | None:
     url = api_url(endpoint.host, endpoint.port)
     status = EndpointStatus(endpoint.provider, url, endpoint.address, backends)
     if endpoint.provider == "service":
-        status.backends, status.problems = service_status(session.config, state, endpoint)
+        status.backends, status.problems = service_status(session, state, endpoint)
     hosts = session.fleet.hosts
     if endpoint.provider == "vrrp" and endpoint.address:
         status.holders = [n for n, h in hosts.items() if h.facts.has_address(endpoint.address)]

@@ -5,11 +5,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from lbforge.cluster.connection import Transport
+from lbforge.cluster.management.kubeconfig import Context, read_context
 from lbforge.config.model import ClusterConfig
 from lbforge.config.sections.service_endpoint import ServiceEndpoint
 from lbforge.errors import InputError
 from lbforge.kube.client import ApiError, ApiUnavailableError
-from lbforge.phases.endpoint.management.kubeconfig import Context, read_context
 from lbforge.phases.endpoint.management.manifests import service_name
 from lbforge.phases.endpoint.management.site import Site
 from lbforge.state.model import StoredService
@@ -21,11 +22,8 @@ class Place:
     context: Context
 
     @contextmanager
-    def open(self, cluster_id: str) -> Iterator[Site]:
-        # Here, so that only a cluster with this provider pays for importing `kubernetes`.
-        from lbforge.phases.endpoint.management.connection import connect
-
-        with closing(connect(self.context)) as client:
+    def open(self, transport: Transport, cluster_id: str) -> Iterator[Site]:
+        with closing(transport.management(self.context)) as client:
             try:
                 yield Site(client, self.record.namespace, self.record.name, cluster_id)
             except (ApiError, ApiUnavailableError) as error:

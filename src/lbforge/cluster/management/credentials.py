@@ -17,9 +17,9 @@ from kubernetes.config.kube_config import ConfigNode
 from pydantic import AliasPath, AwareDatetime, BaseModel, Field, ValidationError
 from pydantic.alias_generators import to_camel
 
+from lbforge.cluster.management.kubeconfig import MAX_BYTES, Context, faults_in
 from lbforge.config.parse.text import read_text
 from lbforge.errors import InputError, LbforgeError
-from lbforge.phases.endpoint.management.kubeconfig import MAX_BYTES, Context, faults_in
 
 # Long enough for a login in a browser.
 PLUGIN_SECONDS = 300

@@ -12,6 +12,8 @@ from kubernetes.client.rest import RESTClientObject
 from kubernetes.config import load_kube_config_from_dict
 from requests.utils import get_environ_proxies
 
+from lbforge.cluster.management.credentials import Plugin, file_text, pem
+from lbforge.cluster.management.kubeconfig import Context
 from lbforge.errors import InputError
 from lbforge.kube.client import (
     READ_SECONDS,
@@ -22,8 +24,6 @@ from lbforge.kube.client import (
 )
 from lbforge.kube.connections import CONNECT_TIMEOUT
 from lbforge.kube.wire import Request
-from lbforge.phases.endpoint.management.credentials import Plugin, file_text, pem
-from lbforge.phases.endpoint.management.kubeconfig import Context
 from lbforge.pki.certificates import KeyPair
 from lbforge.pki.tls import load_key_pair
 from lbforge.tracing import traced
