@@ -135,5 +135,5 @@ def test_a_drill_leaves_the_originals_archives_where_they_are(world, cluster):
         (snapshots(leaver).path / name).touch()
     hand_over_from_cp1(world)
     assert (len(list(snapshots(leaver).path.iterdir())), held(heir)) == (3, {})
-    assert "hold keys" in world.warnings[0]
-    assert world.warnings[0].endswith("plain.db, production.zip")
+    (warning,) = (each for each in world.warnings if "hold keys" in each)
+    assert warning.endswith("plain.db, production.zip")

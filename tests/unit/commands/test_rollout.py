@@ -68,7 +68,7 @@ def stormy_restart(running, seed):
             out = busy | world.api.cordoned()
             breaches.extend([] if scenario.allows(host, out) else [(host, out)])
             seen.update(turns=1, together=len(busy) > 1)
-            time.sleep(rng.uniform(0, 10))
+            time.sleep(rng.uniform(0, 0.01))
         if (action, subject) == ("create", process) and host in doomed:
             raise HostError(f"{host}: no space left")
         if (action, subject) == ("remove", process):
@@ -114,7 +114,7 @@ def test_a_bystander_dying_slows_the_rollout_down(running):
             if host in ("w1", "w2"):
                 together.wait()
                 world.machines["w5"].powered = False
-            time.sleep(20)
+            time.sleep(0.02)
             peers[host] = world.api.cordoned() - {host}
 
     world.hook = hook

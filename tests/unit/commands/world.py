@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import shutil
 import threading
 from contextlib import contextmanager
 from copy import deepcopy
@@ -23,7 +22,7 @@ from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import NODES
 from lbforge.progress import Progress
-from lbforge.state.store import load_state, save_state
+from lbforge.state.store import load_state
 from tests.unit.commands.fake_etcd import Etcd
 from tests.unit.commands.fake_hosts import KEEPALIVED, TASK, Machine, Remote, as_host
 from tests.unit.commands.fake_kube import Api, Client, Management
@@ -87,13 +86,10 @@ class World(Progress):
     def state(self):
         return load_state(state_path(self.path))
 
-    def copy(self, directory):
-        shutil.copytree(self.path.parent, directory, dirs_exist_ok=True)
+    def copy(self):
+        """It shares this one's directory."""
         locks = {id(each._lock): threading.RLock() for each in (self, self.api)}
-        twin = deepcopy(self, locks | {id(self._kube): None})
-        twin.path = directory / self.path.name
-        save_state(state_path(twin.path), replace(self.state, folder=str(directory.resolve())))
-        return twin
+        return deepcopy(self, locks | {id(self._kube): None})
 
     def shorten(self, **timeouts):
         self.timeouts = replace(self.timeouts, **timeouts)
