@@ -124,22 +124,10 @@ def main(arguments: list[str]) -> None:
             server = health_server(int(port), keeper.report, str)
             threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
             keeper.run()
-        case [
-            path,
-            "save",
-            etcd_port,
-            credentials,
-            attachments_path,
-            name,
-            seconds,
-            "new" | "replace" as mode,
-        ]:
-            directory, given = (
-                Directory(Path(path)),
-                Attachments.load(Path(attachments_path).read_bytes()),
-            )
+        case [path, "save", etcd_port, credentials, kit, name, seconds, "new" | "replace" as mode]:
+            directory, given = Directory(Path(path)), Attachments.load(Path(kit).read_bytes())
             if given is None:
-                raise InputError(f"{attachments_path} cannot be read")
+                raise InputError(f"{kit} cannot be read")
             tls = _tls(credentials)
             snapshot = database.from_member(int(etcd_port), tls, int(seconds), current=False)
             directory.save(name, given, snapshot, time.time(), replace=mode == "replace")

@@ -9,7 +9,7 @@ from lbforge.agent.election import Election
 from lbforge.agent.health import Health
 from lbforge.agent.informer import Informer
 from lbforge.agent.metrics import Metrics
-from lbforge.agent.queue import WorkQueue
+from lbforge.agent.pacer import Pacer
 from lbforge.errors import LbforgeError
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ class Controller:
         self._metrics = metrics
         self._resync = resync
         self._election = election
-        self._queue = WorkQueue(min_interval)
+        self._pacer = Pacer(min_interval)
         self._health: Health | None = None
         for source in sources:
             source.subscribe(self.wake)
@@ -50,7 +50,7 @@ class Controller:
         metrics.gauge("controller_healthy", lambda: self.health().ok, controller=name)
 
     def wake(self, delay: float = 0.0) -> None:
-        self._queue.add(self.name, delay)
+        self._pacer.request(delay)
 
     def health(self) -> Health:
         if unlisted := [source for source in self._sources if source.cache is None]:
@@ -66,14 +66,13 @@ class Controller:
 
     def step(self) -> None:
         """Waits for its turn, then makes one pass if it may."""
-        key = self._queue.take()
+        self._pacer.await_turn()
         listed = all(source.cache is not None for source in self._sources)
         may_act = listed and (self._election is None or self._election.is_leader())
         if may_act and not self._pass().ok:
-            self._queue.retry(key)
+            self._pacer.retry()
         else:
-            self._queue.forget(key)
-            self._queue.add(key, self._resync)
+            self._pacer.rest(self._resync)
 
     def _pass(self) -> Health:
         started = time.monotonic()

@@ -41,6 +41,9 @@ class Informer(Generic[Summary]):
     def subscribe(self, on_change: Callable[[], None]) -> None:
         self._subscribers.append(on_change)
 
+    def summaries(self) -> list[Summary]:
+        return list((self.cache or {}).values())
+
     def is_current(self) -> bool:
         """False while the cache is only what the API last said."""
         return self._version is not None

@@ -6,11 +6,11 @@ import re
 import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, suppress
-from pathlib import Path
+from contextlib import closing
 from typing import NoReturn
 
 from lbforge.agent.commands import run_command
+from lbforge.agent.files import read_file, replace_file
 from lbforge.agent.health import Health
 from lbforge.agent.informer import Informer
 from lbforge.agent.node_summary import NodeSummary
@@ -80,13 +80,13 @@ class Membership:
 
     def _servers(self) -> set[Server]:
         settings = self._settings
-        backends = servers_in(_read(settings.balancer.backends_file) or "")
+        backends = servers_in(read_file(settings.balancer.backends_file) or "")
         servers = {settings.api_server, *((address, API_PORT) for address in backends.values())}
         # After a restore onto other hosts, no server that this one knows is in the cluster. The new
         # ones are behind the endpoint or, if this host has that address, contend for it.
         if settings.balancer.pulse:
             servers |= {(address, API_PORT) for address in contenders()}
-        match (_read(settings.live_directory / ENDPOINT_FILE) or "").split():
+        match (read_file(settings.live_directory / ENDPOINT_FILE) or "").split():
             case [host, port] if port.isdecimal():
                 servers.add((host, int(port)))
         return servers
@@ -107,17 +107,13 @@ class Membership:
             for on_change in self._subscribers:
                 on_change()
         path, text = self._settings.nodes_file, "".join(f"{address}\n" for address in addresses)
-        if text != _read(path):
-            try:
-                path.with_suffix(".draft").write_text(text)
-                path.with_suffix(".draft").replace(path)
-            except OSError as error:
-                raise LbforgeError(f"cannot write {path}: {error}") from None
+        if text != read_file(path):
+            replace_file(path, text)
 
 
 def node_addresses(settings: Settings) -> list[str] | None:
     """The last that an agent has published since the host booted."""
-    text = _read(settings.nodes_file)
+    text = read_file(settings.nodes_file)
     return None if text is None else text.split()
 
 
@@ -131,7 +127,7 @@ def contenders() -> list[str]:
 
 
 def has_left(settings: Settings) -> bool:
-    return (_read(settings.live_directory / MEMBERSHIP_FILE) or "").strip() == LEFT
+    return (read_file(settings.live_directory / MEMBERSHIP_FILE) or "").strip() == LEFT
 
 
 def record_leaving(settings: Settings) -> None:
@@ -140,9 +136,3 @@ def record_leaving(settings: Settings) -> None:
         file.write(f"{LEFT}\n")
         file.flush()
         os.fsync(file.fileno())
-
-
-def _read(path: Path) -> str | None:
-    with suppress(FileNotFoundError):
-        return path.read_text(errors="replace")
-    return None

@@ -100,7 +100,7 @@ def _network(
     network = PodNetwork(settings.network) if settings.network else NoNetwork(settings.cni_conf_dir)
 
     def reconcile() -> Health:
-        return network.reconcile(node.network for node in (nodes.cache or {}).values())
+        return network.reconcile(node.network for node in nodes.summaries())
 
     controller = Controller("network", reconcile, [nodes], metrics, resync=5)
     if isinstance(network, NoNetwork):
@@ -125,7 +125,7 @@ def _backends(
         # Cut off from the API, the agent may know less than the CLI, which then seeds the file.
         if not nodes.is_current():
             return Health(True, "ok")
-        return backends.reconcile(node.backend for node in (nodes.cache or {}).values())
+        return backends.reconcile(node.backend for node in nodes.summaries())
 
     def load_file() -> Health:
         if not nodes.is_current():

@@ -11,6 +11,11 @@ def service_path(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/services/{name}"
 
 
+def status_entries(found: Object) -> list[Object]:
+    """Each has an `ip` or a `hostname`."""
+    return found.get("status", {}).get("loadBalancer", {}).get("ingress") or []
+
+
 def publish_addresses(
     client: KubeClient, path: str, version: str, addresses: Iterable[str], **query: Any
 ) -> None:
@@ -24,8 +29,7 @@ def publish_addresses(
 
 def withdraw_addresses(client: KubeClient, service: Object, ours: Collection[str]) -> None:
     """Leaves a status that another balancer has written meanwhile."""
-    metadata, status = service["metadata"], service.get("status", {})
-    shown = status.get("loadBalancer", {}).get("ingress") or ()
+    metadata, shown = service["metadata"], status_entries(service)
     if shown and all(entry.get("ip") in ours for entry in shown):
         path = service_path(metadata["namespace"], metadata["name"])
         publish_addresses(client, path, metadata["resourceVersion"], ())

@@ -6,7 +6,7 @@ from lbforge.agent.controller import Controller, overall_health
 from lbforge.agent.health import Health
 from lbforge.agent.informer import Informer
 from lbforge.agent.metrics import Metrics
-from lbforge.agent.queue import MAX_BACKOFF, WorkQueue
+from lbforge.agent.pacer import MAX_BACKOFF, Pacer
 from lbforge.errors import LbforgeError
 
 
@@ -17,28 +17,28 @@ class Clock:
         return self.now
 
 
-def test_the_queue_merges_duplicates_and_spaces_out_its_keys():
-    queue = WorkQueue(min_interval=2, clock=(clock := Clock()))
-    queue.add("late", 9)
-    for key in ("a", "b", "a"):
-        queue.add(key)
-    queue.add("b", 100)
-    assert (len(queue), queue.take(), queue.wait_time()) == (3, "a", 2)
+def test_requests_are_merged_and_passes_spaced_out():
+    pacer = Pacer(min_interval=2, clock=(clock := Clock()))
+    for delay in (9, 0, 100):
+        pacer.request(delay)
+    assert pacer.wait_time() == 0
+    pacer.await_turn()
+    assert pacer.wait_time() is None
+    pacer.request()
+    assert pacer.wait_time() == 2
     clock.now = 2
-    assert (queue.take(), queue.wait_time()) == ("b", 7)
-    clock.now = 9
-    assert (queue.take(), queue.wait_time()) == ("late", None)
+    assert pacer.wait_time() == 0
 
 
-def test_retries_back_off_up_to_a_limit_until_the_key_is_forgotten():
-    queue, waits = WorkQueue(clock=(clock := Clock())), []
+def test_retries_back_off_up_to_a_limit_until_a_pass_succeeds():
+    pacer, waits = Pacer(min_interval=0, clock=(clock := Clock())), []
     for attempt in range(8):
         if attempt == 7:
-            queue.forget("a")
-        queue.retry("a")
-        waits.append(queue.wait_time())
+            pacer.rest(60)
+        pacer.retry()
+        waits.append(pacer.wait_time())
         clock.now += waits[-1]
-        queue.take()
+        pacer.await_turn()
     assert waits == [0.25, 0.5, 1, 2, 4, MAX_BACKOFF, MAX_BACKOFF, 0.25]
 
 

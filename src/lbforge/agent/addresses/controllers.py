@@ -57,7 +57,7 @@ def address_controllers(
 
     def follow() -> Health:
         # A layout that is missing, unreadable or out of date changes nothing.
-        layout = next(iter((layouts.cache or {}).values()), None)
+        layout = next(iter(layouts.summaries()), None)
         if layout and layouts.is_current() and membership.addresses is not None:
             return follower.reconcile(layout, membership.addresses)
         return Health(True, "ok")
@@ -113,8 +113,9 @@ def _planning(
             is_brief = time.monotonic() - saw_all < RESYNC_SECONDS + LEASE_SECONDS
             return Health(True, "ok") if is_brief else Health(False, stale[0].problem)
         count_from_now()
-        configmap = next((found for each in configmaps for found in _all(each)), None)
-        return planner.reconcile(Objects(_all(nodes), _all(services), _all(slices), configmap))
+        configmap = next((found for each in configmaps for found in each.summaries()), None)
+        objects = Objects(nodes.summaries(), services.summaries(), slices.summaries(), configmap)
+        return planner.reconcile(objects)
 
     election.subscribe(count_from_now)
     watched = [*informers, layouts]
@@ -132,10 +133,6 @@ def _planning(
 
 def _named(name: str) -> dict[str, str]:
     return {"fieldSelector": f"metadata.name={name}"}
-
-
-def _all(informer: Informer[Any]) -> list[Any]:
-    return list((informer.cache or {}).values())
 
 
 def _layout_in(configmap: Object) -> Layout | None:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lbforge.agent.commands import CommandError, run_command
+from lbforge.agent.files import read_file, replace_file
 from lbforge.balancer.announcing import addresses_in
 from lbforge.errors import LbforgeError
 
@@ -17,19 +18,18 @@ class Launcher:
         self._directory = directory
 
     def offered(self, part: str) -> str | None:
-        return _read(self._directory / f"{part}.conf")
+        return read_file(self._directory / f"{part}.conf")
 
     def offer(self, part: str, text: str | None) -> None:
         """None stops that part."""
         path = self._directory / f"{part}.conf"
-        try:
-            if text is None:
+        if text is not None:
+            replace_file(path, text)
+        else:
+            try:
                 path.unlink(missing_ok=True)
-            else:
-                path.with_suffix(".draft").write_text(text)
-                path.with_suffix(".draft").replace(path)
-        except OSError as error:
-            raise LbforgeError(f"cannot write {path}: {error}") from None
+            except OSError as error:
+                raise LbforgeError(f"cannot remove {path}: {error.strerror}") from None
         self._say(b"\n")
 
     def is_running(self) -> bool:
@@ -37,7 +37,7 @@ class Launcher:
 
     def drop_addresses(self) -> None:
         """Those that it left on the interfaces when it was killed."""
-        held = addresses_in(_read(self._directory / "loaded" / f"{VRRP}.conf") or "")
+        held = addresses_in(read_file(self._directory / "loaded" / f"{VRRP}.conf") or "")
         commands = "".join(f"address delete {entry}\n" for entry in held)
         if commands:
             with suppress(CommandError):  # Most are on other nodes.
@@ -55,10 +55,3 @@ class Launcher:
             os.write(bell, line)
         os.close(bell)
         return True
-
-
-def _read(path: Path) -> str | None:
-    try:
-        return path.read_text(errors="replace")
-    except FileNotFoundError:
-        return None

@@ -9,6 +9,7 @@ from lbforge.agent_api.reference import ObjectReference
 from lbforge.balancer.layout import canonical, version_of
 from lbforge.kube.client import Object
 from lbforge.kube.nodes import is_emptying, why_not_ready
+from lbforge.kube.services import status_entries
 
 POOL_ANNOTATION = "lbforge.io/pool"
 ADDRESSES_ANNOTATION = "lbforge.io/addresses"
@@ -89,7 +90,6 @@ def summarize_service(service: Object) -> Service:
     requested = annotations.get(ADDRESSES_ANNOTATION) or spec.get("loadBalancerIP") or ""
     affinity = spec.get("sessionAffinityConfig", {}).get("clientIP", {})
     sticky = spec.get("sessionAffinity") == "ClientIP"
-    ingress = service.get("status", {}).get("loadBalancer", {}).get("ingress") or ()
     return Service(
         _owner("Service", service),
         metadata.get("creationTimestamp", ""),
@@ -103,7 +103,7 @@ def summarize_service(service: Object) -> Service:
         spec.get("externalTrafficPolicy") == "Local",
         _ports(spec),
         affinity.get("timeoutSeconds", DEFAULT_AFFINITY_SECONDS) if sticky else 0,
-        tuple(entry.get("ip") or entry.get("hostname", "") for entry in ingress),
+        tuple(entry.get("ip") or entry.get("hostname", "") for entry in status_entries(service)),
     )
 
 

@@ -1,13 +1,13 @@
 """Keeps this node's HAProxy pointed at the API servers."""
 
 import logging
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from lbforge.agent.api_balancer.haproxy import Haproxy
+from lbforge.agent.files import read_file, replace_file
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.settings.main import BalancerSettings
@@ -93,23 +93,7 @@ class Backends:
         return shrinks and not wanted.keys() & self._haproxy.ready_servers()
 
     def _read(self) -> str:
-        try:
-            return self._settings.backends_file.read_text(errors="replace")
-        except FileNotFoundError:
-            return ""
-        except OSError as error:
-            raise LbforgeError(f"cannot read HAProxy's backends: {error}") from None
+        return read_file(self._settings.backends_file) or ""
 
     def _write(self, text: str) -> None:
-        """Whole or not at all, even through a power cut: HAProxy starts from this file."""
-        path = self._settings.backends_file
-        draft = path.with_suffix(".draft")
-        try:
-            with draft.open("w") as file:
-                draft.chmod(0o600)
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
-        except OSError as error:
-            raise LbforgeError(f"cannot write HAProxy's backends: {error}") from None
+        replace_file(self._settings.backends_file, text, 0o600)

@@ -5,6 +5,7 @@ from ipaddress import ip_address
 from typing import NamedTuple
 
 from lbforge.kube.client import Object
+from lbforge.kube.services import status_entries
 
 INGRESSES = "/apis/networking.k8s.io/v1/ingresses"
 CLASSES = "/apis/networking.k8s.io/v1/ingressclasses"
@@ -74,7 +75,7 @@ def summarize_ingress(found: Object) -> Ingress:
 
 def addresses_in_status(found: Object) -> Addresses:
     """Of an Ingress or a Service."""
-    entries = found.get("status", {}).get("loadBalancer", {}).get("ingress") or ()
+    entries = status_entries(found)
     return tuple(entry[key] for entry in entries for key in ("ip", "hostname") if entry.get(key))
 
 

@@ -26,7 +26,7 @@ class PublishedService:
         self.informers = (self._service,)
 
     def addresses(self) -> Addresses:
-        return next(iter((self._service.cache or {}).values()), ())
+        return next(iter(self._service.summaries()), ())
 
     def is_gone(self) -> bool:
         return False  # The pods may well outlive their Service, as when it is made again.
@@ -48,12 +48,12 @@ class ControllerPods:
         self.informers = (self._pods, self._nodes)
 
     def addresses(self) -> Addresses:
-        nodes = dict((self._nodes.cache or {}).values())
-        ready = {pod.node for pod in (self._pods.cache or {}).values() if pod.is_ready}
+        nodes = dict(self._nodes.summaries())
+        ready = {pod.node for pod in self._pods.summaries() if pod.is_ready}
         return in_order(address for node in ready for address in nodes.get(node, ()))
 
     def is_gone(self) -> bool:
-        if not all(pod.has_ended for pod in (self._pods.cache or {}).values()):
+        if not all(pod.has_ended for pod in self._pods.summaries()):
             return False
         listed = self._client.items(self._pods.path, labelSelector=self._selector)
         return all(_summarize_pod(pod).has_ended for pod in listed)

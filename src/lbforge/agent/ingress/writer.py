@@ -69,7 +69,7 @@ class StatusWriter:
         gone_since, self._gone_since = self._gone_since, None  # A failed read starts it anew.
         if not self._may_write():
             return Health(False, "holding still until the API has been read again")
-        members = {i.uid: i for i in (self._ingresses.cache or {}).values() if self._is_member(i)}
+        members = {i.uid: i for i in self._ingresses.summaries() if self._is_member(i)}
         self._written = {uid: w for uid, w in self._written.items() if uid in members}
         self._rests_until = {uid: t for uid, t in self._rests_until.items() if t > self._clock()}
         self._refusals = {uid: r for uid, r in self._refusals.items() if uid in self._rests_until}
@@ -88,7 +88,7 @@ class StatusWriter:
         return self._is_leader() and all(informer.is_current() for informer in self.informers)
 
     def _is_member(self, ingress: Ingress) -> bool:
-        return ingress.belongs_to(self._class_name, (self._classes.cache or {}).values())
+        return ingress.belongs_to(self._class_name, self._classes.summaries())
 
     def _awaits_echo(self, ingress: Ingress) -> bool:
         """Whether the cache has yet to show our own write."""

@@ -1,11 +1,10 @@
 """The CNI configuration through which containerd attaches pods."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
+from lbforge.agent.files import read_file, replace_file
 from lbforge.agent.network.topology import IpNetwork
 
 BRIDGE = "lbforge0"
@@ -34,17 +33,11 @@ def render_conflist(pod_cidrs: Sequence[IpNetwork], mtu: int) -> str:
 
 
 def ensure_conflist(directory: Path, pod_cidrs: Sequence[IpNetwork], mtu: int) -> Iterator[str]:
-    path, content = directory / CONFLIST, render_conflist(pod_cidrs, mtu).encode()
-    with suppress(FileNotFoundError):
-        if path.read_bytes() == content:
-            return
+    path, content = directory / CONFLIST, render_conflist(pod_cidrs, mtu)
+    if read_file(path) == content:
+        return
     directory.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".tmp")  # Not a suffix that containerd loads.
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    replace_file(path, content)
     yield f"wrote {path} for {' and '.join(map(str, pod_cidrs))}, MTU {mtu}"
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lbforge.kube.apply import outdated
 from lbforge.kube.client import Object
+from lbforge.kube.services import status_entries
 from lbforge.phases.endpoint.management import manifests, prerequisites
 from lbforge.phases.endpoint.management.manifests import FAMILIES, Wanted, granted
 from lbforge.phases.endpoint.management.site import Site
@@ -110,7 +111,7 @@ class Keeper:
         addresses = granted(self.live, self._wanted.family)
         if addresses and self.address in (None, *addresses):
             return None
-        ingress = self.live.get("status", {}).get("loadBalancer", {}).get("ingress") or ()
+        ingress = status_entries(self.live)
         given = [entry.get("ip") or f"the name {entry.get('hostname')}" for entry in ingress]
         return f"the controller gave it {', '.join(given) or 'nothing'}"
 

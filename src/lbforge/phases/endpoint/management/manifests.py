@@ -15,6 +15,7 @@ from lbforge.config.sections.service_endpoint import (
     ServiceEndpoint,
 )
 from lbforge.kube.client import Object
+from lbforge.kube.services import status_entries
 
 CLUSTER_ID = f"{OWN_PREFIX}cluster-id"
 CLUSTER_NAME = f"{OWN_PREFIX}cluster-name"
@@ -104,7 +105,7 @@ def cluster_of(live: Object) -> str | None:
 
 def granted(live: Object | None, family: Family) -> list[str]:
     """The addresses of one family that the controller has given to a Service."""
-    ingress = (live or {}).get("status", {}).get("loadBalancer", {}).get("ingress") or ()
+    ingress = status_entries(live or {})
     addresses = (str(ip) for entry in ingress if (ip := as_ip(entry.get("ip", ""))))
     return [address for address in addresses if family_of(address) == family]
 
