@@ -1,9 +1,11 @@
 """The one bounded thread pool for doing the same thing on many hosts."""
 
-import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from lbforge.errors import LbforgeError
@@ -19,24 +21,19 @@ def attempt_each(
 ) -> list[Result | LbforgeError]:
     """Each item's result or expected failure, in the order of the items."""
     jobs: list[tuple[Item, Future[Result | LbforgeError]]] = [(item, Future()) for item in items]
-    waiting: queue.SimpleQueue[tuple[Item, Future[Result | LbforgeError]]] = queue.SimpleQueue()
-    for job in jobs:
-        waiting.put(job)
+    waiting = deque(jobs)
+
+    def attempt(item: Item) -> Result | LbforgeError:
+        try:
+            return work(item)
+        except LbforgeError as error:
+            return error
 
     def serve() -> None:
-        while True:
-            try:
-                item, future = waiting.get_nowait()
-            except queue.Empty:
-                return
-            if not future.set_running_or_notify_cancel():
-                continue
-            try:
-                future.set_result(work(item))
-            except LbforgeError as error:
-                future.set_result(error)
-            except BaseException as error:
-                future.set_exception(error)
+        with suppress(IndexError):  # None is left.
+            while True:
+                item, future = waiting.popleft()
+                _settle(future, partial(attempt, item))
 
     # Daemon threads, unlike ThreadPoolExecutor's, do not hold up the exit after Ctrl-C.
     for _ in range(min(workers, len(jobs))):
@@ -44,8 +41,7 @@ def attempt_each(
     try:
         return [future.result() for _, future in jobs]
     finally:
-        for _, future in jobs:
-            future.cancel()
+        waiting.clear()
 
 
 def run_each(
@@ -60,15 +56,15 @@ def run_each(
 def meanwhile(work: Callable[[], Result]) -> Future[Result]:
     """Starts work that may be abandoned. Its failure is raised to whoever asks for the result."""
     future: Future[Result] = Future()
-
-    def serve() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=serve, daemon=True).start()
+    threading.Thread(target=_settle, args=(future, work), daemon=True).start()
     return future
+
+
+def _settle(future: Future[Result], work: Callable[[], Result]) -> None:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
 
 
 def raise_together(failures: list[LbforgeError]) -> None:

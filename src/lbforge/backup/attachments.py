@@ -2,7 +2,7 @@
 
 import base64
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Self
 
 from lbforge.backup.names import first_series
@@ -30,15 +30,8 @@ class Attachments:
         """None for one that is empty, or half written."""
         try:
             raw = json.loads(content)
-            members = {name: base64.b64decode(text) for name, text in raw["members"].items()}
-            series = raw.get("series", first_series(raw["cluster_id"]))
-            return cls(
-                raw["cluster_id"],
-                raw["kubernetes"],
-                raw["recipients"],
-                members,
-                raw["fingerprint"],
-                series,
-            )
+            raw["members"] = {name: base64.b64decode(text) for name, text in raw["members"].items()}
+            raw.setdefault("series", first_series(raw["cluster_id"]))
+            return cls(**{field.name: raw[field.name] for field in fields(cls)})
         except (ValueError, KeyError, TypeError):
             return None

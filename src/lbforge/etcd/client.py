@@ -34,7 +34,7 @@ class Hash:
 
 
 def member_status(post: Post) -> MemberStatus:
-    answer = _call(post, "/v3/maintenance/status")
+    answer = ask(post, "maintenance/status")
     return MemberStatus(
         version=answer["version"],
         leader=answer.get("leader") == answer["header"]["member_id"],
@@ -45,17 +45,17 @@ def member_status(post: Post) -> MemberStatus:
 
 def member_names(post: Post) -> list[str]:
     """One that has never started has no name yet, and is listed by its peer address."""
-    members = _call(post, "/v3/cluster/member/list")["members"]
+    members = ask(post, "cluster/member/list")["members"]
     return sorted(member.get("name") or member["peerURLs"][0] for member in members)
 
 
 def revision(post: Post) -> int:
-    return int(_call(post, "/v3/maintenance/status")["header"]["revision"])
+    return int(ask(post, "maintenance/status")["header"]["revision"])
 
 
 def data_hash(post: Post, revision: int) -> Hash:
     """Revision 0 is the member's latest."""
-    answer = _call(post, "/v3/maintenance/hashkv", revision=str(revision))
+    answer = ask(post, "maintenance/hashkv", revision=str(revision))
     compacted = answer.get("compact_revision", 0)
     return Hash(
         answer.get("hash", 0), revision or int(answer["header"]["revision"]), int(compacted)
@@ -76,17 +76,21 @@ def lift_corruption_alarms(post: Post) -> None:
 
 
 def _alarms(post: Post, kind: str) -> list[dict[str, str]]:
-    alarms = _call(post, "/v3/maintenance/alarm").get("alarms", ())
+    alarms = ask(post, "maintenance/alarm").get("alarms", ())
     return [alarm for alarm in alarms if alarm.get("alarm") == kind]
 
 
 def _lift(post: Post, kind: str) -> None:
     for alarm in _alarms(post, kind):
-        _call(post, "/v3/maintenance/alarm", action="DEACTIVATE", **alarm)
+        ask(post, "maintenance/alarm", action="DEACTIVATE", **alarm)
 
 
-def _call(post: Post, path: str, **request: object) -> dict[str, Any]:
-    status, text = post(path, json.dumps(request).encode())
+def ask(post: Post, call: str, **request: object) -> dict[str, Any]:
+    status, text = post(f"/v3/{call}", json.dumps(request).encode())
+    try:
+        answer = dict(json.loads(text))
+    except (ValueError, TypeError):
+        raise LbforgeError(f"etcd answered {call} with {status}: {text.strip()}") from None
     if status != 200:
-        raise LbforgeError(f"etcd answered {path} with {status}: {text.strip()}")
-    return dict(json.loads(text))
+        raise LbforgeError(f"etcd refused {call}: {answer.get('message', status)}")
+    return answer

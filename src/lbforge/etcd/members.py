@@ -1,12 +1,9 @@
 """Reading and changing etcd's member list, through one voting member's JSON gateway."""
 
-import json
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import urlsplit
 
-from lbforge.errors import LbforgeError
-from lbforge.etcd.client import Post
+from lbforge.etcd.client import Post, ask
 
 
 @dataclass(frozen=True)
@@ -24,7 +21,7 @@ class Peer:
 
 def list_peers(post: Post) -> tuple[Peer, ...]:
     """Only a member that is in touch with a quorum answers."""
-    listed = _ask(post, "cluster/member/list", linearizable=True)["members"]
+    listed = ask(post, "cluster/member/list", linearizable=True)["members"]
     peers = (
         Peer(int(m["ID"]), m.get("name", ""), m["peerURLs"][0], m.get("isLearner", False))
         for m in listed
@@ -33,28 +30,17 @@ def list_peers(post: Post) -> tuple[Peer, ...]:
 
 
 def add_learner(post: Post, url: str) -> None:
-    _ask(post, "cluster/member/add", peerURLs=[url], isLearner=True)
+    ask(post, "cluster/member/add", peerURLs=[url], isLearner=True)
 
 
 def promote(post: Post, peer: Peer) -> None:
     """etcd refuses until the learner has caught up."""
-    _ask(post, "cluster/member/promote", ID=str(peer.id))
+    ask(post, "cluster/member/promote", ID=str(peer.id))
 
 
 def remove_peer(post: Post, peer: Peer) -> None:
-    _ask(post, "cluster/member/remove", ID=str(peer.id))
+    ask(post, "cluster/member/remove", ID=str(peer.id))
 
 
 def pass_lead(leader: Post, heir: Peer) -> None:
-    _ask(leader, "maintenance/transfer-leadership", targetID=str(heir.id))
-
-
-def _ask(post: Post, call: str, **request: object) -> dict[str, Any]:
-    status, text = post(f"/v3/{call}", json.dumps(request).encode())
-    try:
-        answer = dict(json.loads(text))
-    except (ValueError, TypeError):
-        raise LbforgeError(f"etcd answered {call} with {status}: {text.strip()}") from None
-    if status != 200:
-        raise LbforgeError(f"etcd refused {call}: {answer.get('message', status)}")
-    return answer
+    ask(leader, "maintenance/transfer-leadership", targetID=str(heir.id))

@@ -10,6 +10,7 @@ from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import ApiError, KubeApi, Object
 from lbforge.kube.discovery import Discovery, namespace_of
+from lbforge.kube.nodes import FIELD_MANAGER
 
 CRD_DEADLINE = 60.0
 CRD_POLL_INTERVAL = 0.2
@@ -31,7 +32,7 @@ class _NotServedError(LbforgeError):
 
 
 def apply_all(
-    client: KubeApi, objects: Sequence[Object], *, field_manager: str = "lbforge"
+    client: KubeApi, objects: Sequence[Object], *, field_manager: str = FIELD_MANAGER
 ) -> None:
     """Creates or updates each object, taking over the fields it sets from other managers."""
     objects = _distinct(objects)
@@ -59,9 +60,7 @@ def apply_all(
         _for_each("apply", apply, list(stage), client.width)
 
 
-def outdated(
-    client: KubeApi, objects: Sequence[Object], *, field_manager: str = "lbforge"
-) -> list[Object]:
+def outdated(client: KubeApi, objects: Sequence[Object]) -> list[Object]:
     """The objects that `apply_all` would create or change. Changes nothing."""
     objects = _distinct(objects)
     discovery = Discovery(client)
@@ -70,7 +69,7 @@ def outdated(
     def differs(manifest: Object) -> bool:
         path = discovery.path_of(manifest)
         try:
-            return path is None or _would_change(client, path, manifest, field_manager)
+            return path is None or _would_change(client, path, manifest)
         except ApiError:
             # The object may need the schema that its own pending definition brings.
             definition = definitions.get(_kind(manifest))
@@ -95,13 +94,13 @@ def _is_unknown_kind(error: BaseException) -> bool:
     return isinstance(error, _NotServedError)
 
 
-def _would_change(client: KubeApi, path: str, manifest: Object, field_manager: str) -> bool:
+def _would_change(client: KubeApi, path: str, manifest: Object) -> bool:
     for _ in range(COMPARE_ATTEMPTS):
         live = client.find(path)
         if live is None:
             return True
         applied = client.patch(
-            path, manifest, "apply", fieldManager=field_manager, force=True, dryRun="All"
+            path, manifest, "apply", fieldManager=FIELD_MANAGER, force=True, dryRun="All"
         )
         if _content(live) == _content(applied):
             return False
@@ -142,22 +141,15 @@ def _for_each(
 
 def _distinct(objects: Sequence[Object]) -> list[Object]:
     """Of two manifests for one object the later wins, as if they were applied in turn."""
-    for number, manifest in enumerate(objects, 1):
-        _validate(number, manifest)
+    for manifest in objects:
+        _require_sendable(manifest)
     return list({(_kind(o), namespace_of(o), o["metadata"]["name"]): o for o in objects}.values())
 
 
-def _validate(number: int, manifest: Object) -> None:
-    metadata = manifest["metadata"] if isinstance(manifest.get("metadata"), dict) else {}
-    fields = {
-        "apiVersion": manifest.get("apiVersion"),
-        "kind": manifest.get("kind"),
-        "metadata.name": metadata.get("name"),
-        "metadata.namespace": namespace_of({"metadata": metadata}),
-    }
-    if bad := [key for key, value in fields.items() if not (value and isinstance(value, str))]:
-        label = fields["kind"] or fields["metadata.name"] or "unnamed"
-        raise InputError(f"object {number} ({label}) needs a string as {', '.join(bad)}")
+def _require_sendable(manifest: Object) -> None:
+    """The reader of the add-ons has seen to its apiVersion, kind and name."""
+    if not isinstance(namespace_of(manifest), str):
+        raise InputError(f"{describe(manifest)} needs a string as metadata.namespace")
     try:
         json.dumps(manifest, allow_nan=False)
     except (TypeError, ValueError) as error:

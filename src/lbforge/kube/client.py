@@ -142,13 +142,11 @@ class KubeClient(KubeApi):
         server_hostname: str = "localhost",
         *,
         read_timeout: float = READ_SECONDS,
-        write_timeout: float = WRITE_SECONDS,
         width: int = MAX_KEPT,
     ) -> None:
         self.width = width
         self._pool = ConnectionPool(dialers, tls, server_hostname, width)
         self._read_timeout = read_timeout
-        self._write_timeout = write_timeout
 
     def watch(self, path: str, **query: object) -> Iterator[Object]:
         """Events ({"type", "object"}) until `timeoutSeconds` pass. An ERROR event is raised."""
@@ -180,7 +178,7 @@ class KubeClient(KubeApi):
 
     def _exchange(self, request: Request) -> tuple[Connection, http.client.HTTPResponse, bytes]:
         """The first successful response and, unless it streams, its content."""
-        timeout = self._read_timeout if request.method == "GET" else self._write_timeout
+        timeout = self._read_timeout if request.method == "GET" else WRITE_SECONDS
         failures: dict[int, str] = {}
         busy: set[int] = set()
         rounds = 1

@@ -67,12 +67,6 @@ def lowest_authorities(bundle: str) -> str:
     return joined([ca for ca in found if not any(is_issued_by(each, ca) for each in below)])
 
 
-def names_and_keys(bundle: str) -> set[tuple[x509.Name, bytes]]:
-    """What stays the same when an authority is renewed."""
-    form = (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)
-    return {(ca.subject, ca.public_key().public_bytes(*form)) for ca in certificates_in(bundle)}
-
-
 def key_id(key: str) -> str:
     """As Kubernetes names the key in a token's header."""
     form = (serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo)

@@ -106,9 +106,9 @@ def test_every_refused_object_is_named(api, connect):
         apply_all(connect(api), [POD, manifest("v1", "Pod", "web2", "shop")])
 
 
-def test_a_manifest_without_a_name_stops_everything(api, connect):
-    with pytest.raises(InputError, match=r"object 2 \(Pod\) needs a string as metadata.name"):
-        apply_all(connect(api), [NAMESPACE, {**POD, "metadata": None}])
+def test_a_namespace_that_is_not_text_stops_everything(api, connect):
+    with pytest.raises(InputError, match=r"Pod 7/web needs a string as metadata.namespace"):
+        apply_all(connect(api), [NAMESPACE, {**POD, "metadata": {"name": "web", "namespace": 7}}])
     assert not api.requests
 
 
