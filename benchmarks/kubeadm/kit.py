@@ -7,12 +7,12 @@ from pathlib import Path
 
 from lbforge.cache import cache_dir
 from lbforge.config.model import Images
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import store
 from lbforge.images.binaries import conda, upstream
 from lbforge.images.binaries.programs import fetch_programs
 from lbforge.images.catalog import image_set
 from lbforge.images.files import find_sealed, publish_sealed, scratch
-from lbforge.images.tarstream import tar_stream
 from lbforge.lab.software.mirror import is_used, lab_image_settings, lab_versions
 from lbforge.lab.software.supplies import kubectl_directory
 from lbforge.lab.system import architecture

@@ -13,8 +13,8 @@ from hashlib import sha256
 import bcrypt
 import pytest
 
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import store
-from lbforge.images.tarstream import tar_stream
 from lbforge.lab.software.workload import busybox_layer
 from lbforge.lab.system import architecture
 from lbforge.pki.certificates import Subject, issue, new_authority

@@ -13,12 +13,12 @@ from lbforge.cli.main import app
 from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
 from lbforge.errors import LbforgeError
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import engine, store
 from lbforge.images.binaries.programs import fetch_programs
 from lbforge.images.build import build_images
 from lbforge.images.catalog import image_set
 from lbforge.images.supply import ensure_images
-from lbforge.images.tarstream import tar_stream
 from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
 from lbforge.progress import Progress
 from tests.unit.images.release_server import serving_releases

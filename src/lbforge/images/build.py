@@ -12,13 +12,13 @@ import docker
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
 from lbforge.errors import InputError, LbforgeError
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import engine, store
 from lbforge.images.binaries.programs import fetch_programs
 from lbforge.images.catalog import Recipe, recipes
 from lbforge.images.copying import copy_trusted
 from lbforge.images.engine import Engine
 from lbforge.images.store import CachedImage
-from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
 

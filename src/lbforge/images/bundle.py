@@ -18,10 +18,10 @@ from pydantic import BaseModel, Field, ValidationError
 from lbforge import __version__
 from lbforge.config.releases import Versions
 from lbforge.errors import InputError, LbforgeError
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import store
 from lbforge.images.files import CHUNK, scratch, sha256_of
 from lbforge.images.store import CachedImage
-from lbforge.images.tarstream import tar_stream
 
 _INDEX = "lbforge-bundle.json"
 _SEAL = f"{_INDEX}.sha256"

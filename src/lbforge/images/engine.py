@@ -1,11 +1,10 @@
 """Docker's image calls. The SDK's own lift their timeouts and overlook errors in the stream."""
 
-import io
 import json
 import re
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO, Any
@@ -20,6 +19,7 @@ import urllib3
 from lbforge.config.image_names import ImageName
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker.containers import TEMPORARY_LABEL
+from lbforge.hosts.docker.tarstream import as_stream
 from lbforge.images import digests
 from lbforge.images.catalog import ARCHITECTURES
 from lbforge.images.files import CHUNK
@@ -220,25 +220,7 @@ def _download(engine: Engine, failure: str, path: str, **query: str) -> Iterator
             yield from _in_time(response.iter_content(CHUNK))
 
     with response:
-        yield io.BufferedReader(_Reader(chunks().__next__), CHUNK)
-
-
-class _Reader(io.RawIOBase):
-    def __init__(self, next_chunk: Callable[[], bytes]) -> None:
-        self._next_chunk = next_chunk
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        try:
-            rest = self._rest or memoryview(self._next_chunk())
-        except StopIteration:
-            return 0
-        size = min(len(buffer), len(rest))
-        buffer[:size], self._rest = rest[:size], rest[size:]
-        return size
+        yield as_stream(chunks())
 
 
 def _upload(

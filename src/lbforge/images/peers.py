@@ -18,13 +18,14 @@ from pathlib import Path, PurePosixPath
 from paramiko import Channel
 
 from lbforge.hosts.docker import containers
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
+from lbforge.hosts.ssh.routes import host_and_port
 from lbforge.hosts.ssh.transport import BROKEN
 from lbforge.images import layer_server, store
 from lbforge.images.engine import SILENCE
 from lbforge.images.store import CachedImage
-from lbforge.images.tarstream import tar_stream
 
 PORT = 6453
 PROBE_SECONDS = 5
@@ -47,8 +48,7 @@ class Source:
 
     @property
     def variables(self) -> dict[str, str]:
-        address = f"[{self.address}]" if ":" in self.address else self.address
-        return {"token": self.token, "source": f"{address}:{PORT}"}
+        return {"token": self.token, "source": host_and_port(self.address, PORT)}
 
     def fill(self, uploads: Sequence[CachedImage] = ()) -> None:
         """From its Docker, or with `uploads` if it was started for no image. Probe it first."""

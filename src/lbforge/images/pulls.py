@@ -7,11 +7,11 @@ from lbforge.config.image_names import ImageName, image_name
 from lbforge.config.sections.registries import Registry, sources_of
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.docker import containers
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.images import engine
 from lbforge.images.engine import Engine
-from lbforge.images.tarstream import tar_stream
 
 # Docker reads it at each pull. `remove` knows the file's name too.
 _AUTHORITIES, _OURS = "/etc/docker/certs.d", "lbforge.crt"
@@ -65,8 +65,6 @@ def _usable(sources: list[Registry], name: ImageName) -> list[Registry]:
 
 
 def _trust(host: Host, docker: Engine, registry: str, certificates: str) -> None:
-    labels, binds = {containers.TEMPORARY_LABEL: "true"}, [f"{_AUTHORITIES}:/mnt"]
-    window = containers.create_inert(host, containers.temporary_name(), labels, binds)
-    with containers.removing(host, window):
+    with containers.mounting(host, f"{_AUTHORITIES}:/mnt") as window:
         archive = tar_stream({f"{registry}/{_OURS}": certificates.encode()}, mode=0o644)
         engine.copy_into(docker, window, "/mnt", archive)

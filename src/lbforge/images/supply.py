@@ -8,6 +8,7 @@ from lbforge.config.image_names import image_name
 from lbforge.config.model import Images
 from lbforge.config.releases import Versions
 from lbforge.errors import LbforgeError
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.hosts.ssh.client import retry_dropped
 from lbforge.images import engine, store
 from lbforge.images.distribution import Neighbours, distribute
@@ -15,7 +16,6 @@ from lbforge.images.engine import Engine
 from lbforge.images.recorded_digests import RecordedDigests
 from lbforge.images.sources import gather
 from lbforge.images.store import CachedImage
-from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
 

@@ -6,7 +6,7 @@ import io
 import json
 import tarfile
 
-from lbforge.images.tarstream import tar_stream
+from lbforge.hosts.docker.tarstream import tar_stream
 
 
 def saved(*layers, arch="amd64", compressed=False):

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lbforge.errors import LbforgeError
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import store
-from lbforge.images.tarstream import tar_stream
 from tests.unit.images.archives import images_in, members_of, saved
 
 

@@ -13,6 +13,7 @@ import requests
 from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
 from lbforge.errors import InputError, LbforgeError, RefusedError
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import engine, sources, store
 from lbforge.images.catalog import image_set
 from lbforge.images.engine import Engine
@@ -20,7 +21,6 @@ from lbforge.images.pulls import require_program
 from lbforge.images.recorded_digests import RecordedDigests, Standing
 from lbforge.images.sources import at_hand
 from lbforge.images.supply import ensure_images
-from lbforge.images.tarstream import tar_stream
 from lbforge.progress import Progress
 from tests.unit.images.archives import images_in, inspected, members_of, saved
 

@@ -1,14 +1,13 @@
 """Containers on one host. They are addressed by id, so a retry cannot hit a successor."""
 
-import io
 import secrets
-import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from docker.errors import APIError, NotFound
 
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.client import retry_dropped
@@ -79,11 +78,9 @@ def create_inert(host: Host, name: str, labels: Mapping[str, str], binds: list[s
     }
     with suppress(_NoImageError):
         return create(host, name, body)
-    nothing = io.BytesIO()
-    with tarfile.open(fileobj=nothing, mode="w") as archive:
-        archive.addfile(tarfile.TarInfo("empty"))
+    nothing = b"".join(tar_stream({"empty": b""}, mode=0o644))
     with host.docker.doing("import an empty image"):
-        host.docker.import_image_from_data(nothing.getvalue(), *EMPTY_IMAGE.split(":"))
+        host.docker.import_image_from_data(nothing, *EMPTY_IMAGE.split(":"))
     return create(host, name, body)
 
 

@@ -1,6 +1,5 @@
 """Short-lived containers that get files from the workstation, or give it one, as a stream."""
 
-import io
 import tarfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,6 +7,7 @@ from typing import IO
 
 from lbforge.backup.archive import CHUNK, chunks_of
 from lbforge.hosts.docker import containers
+from lbforge.hosts.docker.tarstream import as_stream, tar_stream
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 
@@ -29,9 +29,7 @@ def run_with_input(
 
     def put_input(container_id: str) -> None:
         with host.docker.doing(action):
-            for name, content in given.items():
-                tar = b"".join(_tar(name, len(content), iter([content])))
-                host.docker.put_archive(container_id, INPUT, tar)
+            host.docker.put_archive(container_id, INPUT, b"".join(tar_stream(given, mode=0o600)))
 
     return containers.run_task(
         host, action, image, command, seconds, prepare=put_input, Binds=binds
@@ -90,12 +88,8 @@ def _tar(name: str, size: int, chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def _untar(host: Host, chunks: Iterator[bytes], target: IO[bytes]) -> None:
-    class Stream(io.RawIOBase):
-        def read(self, size: int = -1) -> bytes:
-            return next(chunks, b"")  # A tar stream takes pieces of any size.
-
     try:
-        with tarfile.open(fileobj=Stream(), mode="r|", bufsize=CHUNK) as archive:
+        with tarfile.open(fileobj=as_stream(chunks), mode="r|", bufsize=CHUNK) as archive:
             member = archive.next()
             if member is None or not member.isfile():
                 raise tarfile.TarError("it is not a plain file")

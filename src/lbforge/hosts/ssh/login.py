@@ -96,10 +96,8 @@ def _attempt(
     deadline = time.monotonic() + route.seconds
     try:
         _choose_algorithms(transport, route, host_keys)
-        transport.banner_timeout, transport.auth_timeout = (
-            route.seconds,
-            route.seconds + SIGN_SECONDS,
-        )
+        transport.banner_timeout = route.seconds
+        transport.auth_timeout = route.seconds + SIGN_SECONDS
         transport.start_client(timeout=route.seconds * 2)
         shown = transport.get_remote_server_key()
         log.debug("%s: %s shows %s", route.name, transport.remote_version, shown.fingerprint)

@@ -13,12 +13,12 @@ from lbforge.engine.phase import Phase
 from lbforge.engine.steps import Task
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers
+from lbforge.hosts.docker.tarstream import tar_stream
 from lbforge.images import engine, peers, store
 from lbforge.images.catalog import recipes
 from lbforge.images.engine import Engine
 from lbforge.images.sources import at_hand, gather
 from lbforge.images.store import CachedImage
-from lbforge.images.tarstream import tar_stream
 from lbforge.parallel import attempt_each, run_each
 from lbforge.phases.snapshots.inputs import publish_snapshot_inputs
 from lbforge.services import containerd

@@ -1,11 +1,14 @@
-"""A tar archive as a stream of chunks, for uploads that must not be held in memory."""
+"""A tar archive as a stream of chunks, so that it need not be held in memory."""
 
+import io
 import tarfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import IO, cast
 
 from lbforge.errors import LbforgeError
-from lbforge.images.files import CHUNK
+
+CHUNK = 256 * 1024
 
 
 def tar_stream(members: Mapping[str, bytes | Path], mode: int = 0o755) -> Iterator[bytes]:
@@ -28,3 +31,13 @@ def tar_stream(members: Mapping[str, bytes | Path], mode: int = 0o755) -> Iterat
         if padding := -header.size % tarfile.BLOCKSIZE:
             yield bytes(padding)
     yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+def as_stream(chunks: Iterator[bytes]) -> IO[bytes]:
+    """For `tarfile`'s stream mode and for `copyfileobj`, which take pieces of any size."""
+
+    class Stream(io.RawIOBase):
+        def read(self, size: int = -1) -> bytes:
+            return next(chunks, b"")
+
+    return cast(IO[bytes], Stream())
