@@ -17,12 +17,9 @@ def objects(cluster: Cluster) -> list[dict[str, Any]]:
     if cluster.config.dns.provider == "none":
         return []
     corefile = _corefile(cluster)
-    watched = {
-        "": ["endpoints", "namespaces", "pods", "services"],
-        "discovery.k8s.io": ["endpointslices"],
-    }
     rules = [
-        {"apiGroups": [g], "resources": r, "verbs": ["list", "watch"]} for g, r in watched.items()
+        rbac.rule("", "endpoints namespaces pods services", "list watch"),
+        rbac.rule("discovery.k8s.io", "endpointslices", "list watch"),
     ]
     account = {"kind": "ServiceAccount", "name": "coredns", "namespace": "kube-system"}
     service = {
@@ -122,9 +119,5 @@ def _deployment(cluster: Cluster, corefile: str) -> dict[str, Any]:
         **pods.placement(cluster.config, dns.node_selector, dns.tolerations),
     }
     annotations = {"lbforge.io/corefile": hashlib.sha256(corefile.encode()).hexdigest()[:16]}
-    return {
-        "replicas": min(2, len(pods.homes(cluster.config))),
-        "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
-        "selector": _SELECTOR,
-        "template": {"metadata": {"labels": _LABELS, "annotations": annotations}, "spec": pod},
-    }
+    replicas = min(2, len(pods.homes(cluster.config)))
+    return pods.deployment(replicas, pod, labels=_LABELS, annotations=annotations)

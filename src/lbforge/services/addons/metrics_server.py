@@ -1,5 +1,6 @@
 """metrics-server, which is optional, as Kubernetes objects."""
 
+from functools import partial
 from typing import Any
 
 from lbforge.config.image_names import image_name
@@ -30,6 +31,9 @@ PATHS = (
 
 _LABELS = {"k8s-app": NAME}
 _PORT = 10250
+
+
+_object = partial(pods.manifest, "kube-system", NAME)
 
 
 def image(config: ClusterConfig) -> str:
@@ -66,11 +70,6 @@ def objects(config: ClusterConfig) -> list[dict[str, Any]]:
     for each in made:
         each["metadata"].setdefault("labels", {}).update(_LABELS | {pods.OWNER_LABEL: NAME})
     return made
-
-
-def _object(api_version: str, kind: str, **body: object) -> dict[str, Any]:
-    metadata = {"name": NAME, "namespace": "kube-system"}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 
 def _api_service() -> dict[str, Any]:
@@ -111,18 +110,12 @@ def _deployment(config: ClusterConfig) -> dict[str, Any]:
         "livenessProbe": {"httpGet": https | {"path": "/livez"}, "timeoutSeconds": 5},
         "securityContext": pods.UNPRIVILEGED,
     }
-    selector = {"matchLabels": _LABELS}
     pod = {
         "serviceAccountName": NAME,
         "priorityClassName": settings.metrics_server_priority_class_name,
-        "affinity": pods.apart(selector),
+        "affinity": pods.apart({"matchLabels": _LABELS}),
         "containers": [container],
         "volumes": [{"name": "tmp-dir", "emptyDir": {}}],
         **pods.placement(config, settings.node_selector, settings.tolerations),
     }
-    return {
-        "replicas": settings.replicas,
-        "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
-        "selector": selector,
-        "template": {"metadata": {"labels": _LABELS}, "spec": pod},
-    }
+    return pods.deployment(settings.replicas, pod, labels=_LABELS)

@@ -18,6 +18,23 @@ UNPRIVILEGED = {
 }
 
 
+def manifest(
+    namespace: str, name: str, api_version: str, kind: str, **body: object
+) -> dict[str, Any]:
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+
+def deployment(replicas: int, pod: dict[str, Any], **metadata: dict[str, str]) -> dict[str, Any]:
+    """The spec of one that starts a pod's successor before it stops the pod."""
+    return {
+        "replicas": replicas,
+        "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        "selector": {"matchLabels": metadata["labels"]},
+        "template": {"metadata": metadata, "spec": pod},
+    }
+
+
 def image_name(reference: str) -> str:
     """What containerd calls one of lbforge's images. No registry can stand in for it."""
     return f"localhost/{reference}"

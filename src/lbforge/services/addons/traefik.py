@@ -1,5 +1,6 @@
 """Traefik, the optional ingress controller, as Kubernetes objects."""
 
+from functools import partial
 from typing import Any
 
 from lbforge.config.model import ClusterConfig, Node
@@ -33,6 +34,9 @@ _READS = {
 }
 
 
+_object = partial(pods.manifest, NAMESPACE, NAME)
+
+
 def homes(config: ClusterConfig) -> tuple[Node, ...]:
     """The nodes that need the image. Labels are no guide, as anyone may set them."""
     return config.nodes if config.ingress.tolerations else pods.homes(config)
@@ -59,11 +63,6 @@ def objects(cluster: Cluster) -> list[dict[str, Any]]:
         _object("apps/v1", "Deployment", spec=_deployment(cluster)),
     ]
     return [each | {"metadata": each["metadata"] | {"labels": _LABELS}} for each in made]
-
-
-def _object(api_version: str, kind: str, **body: object) -> dict[str, Any]:
-    metadata = {"name": NAME, "namespace": NAMESPACE}
-    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
 
 def _ingress_class(ingress: Ingress) -> dict[str, Any]:
@@ -156,9 +155,4 @@ def _deployment(cluster: Cluster) -> dict[str, Any]:
         "containers": [pods.obtainable(cluster.config, container, upstream)],
         **pods.placement(cluster.config, ingress.node_selector, ingress.tolerations),
     }
-    return {
-        "replicas": 2,
-        "strategy": {"rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
-        "selector": _SELECTOR,
-        "template": {"metadata": {"labels": _LABELS}, "spec": pod},
-    }
+    return pods.deployment(2, pod, labels=_LABELS)
