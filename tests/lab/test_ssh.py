@@ -461,11 +461,12 @@ def test_a_drop_at_the_first_word_with_docker_is_not_blamed_on_docker(user, lab)
         assert "box: the SSH connection was lost" in user.plan(ssh_key_path=user.lab_key)
 
 
-def test_a_host_that_is_unplugged_within_a_command_is_given_up(user, lab, monkeypatch):
-    monkeypatch.setattr("lbforge.hosts.ssh.transport.PROBE_SECONDS", 1)
+def test_a_host_that_is_unplugged_within_a_command_is_given_up(user, lab):
     with user.connect() as found:
         host = found.hosts["box"]
         events = host.docker.get(f"{host.docker.base_url}/events", stream=True, timeout=60)
+        for transport in host.ssh.connect():
+            transport.watch(probe_seconds=1)
         lab.lab("cut", "cp1")
         try:
             with pytest.raises(DroppedError, match=r"connection was lost .*: no answer for 4 s"):

@@ -1,7 +1,9 @@
 """Who passes images to whom, so that each leaves the workstation once at most."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Protocol
 
 from lbforge.errors import LbforgeError
 from lbforge.hosts.host import Host
@@ -21,6 +23,20 @@ Holdings = dict[str, set[str]]
 """References by host."""
 
 
+class Link(Protocol):
+    """How images get from one host to another."""
+
+    def serving(
+        self, host: Host, address: str, python_image: str, images: Iterable[str]
+    ) -> AbstractContextManager[peers.Source]: ...
+
+    def probe(self, host: Host, source: peers.Source) -> None: ...
+
+    def receive(
+        self, host: Host, source: peers.Source, images: Sequence[CachedImage], *, packed: bool
+    ) -> None: ...
+
+
 @dataclass(frozen=True)
 class Neighbours:
     hosts: Mapping[str, Host]
@@ -28,6 +44,7 @@ class Neighbours:
     """The address of each host that may serve, the most suitable first."""
     unaided: set[str]
     """The hosts that others have failed to supply. It grows, so that none is waited for twice."""
+    link: Link = peers
 
 
 def distribute(
@@ -154,7 +171,7 @@ def _supply(
     upload: bool,
 ) -> dict[str, LbforgeError]:
     """Returns why, for each receiver that it failed."""
-    hosts, failures = neighbours.hosts, dict[str, LbforgeError]()
+    hosts, link, failures = neighbours.hosts, neighbours.link, dict[str, LbforgeError]()
 
     def with_each(step: Callable[[str], None]) -> None:
         left = [to for to in orders if to not in failures]
@@ -164,16 +181,16 @@ def _supply(
     def receive(to: str) -> None:
         count = len(orders[to])
         progress.host(to, f"receiving {count} image{'s' * (count > 1)} from {name}")
-        peers.receive(hosts[to], source, orders[to], packed=upload)
+        link.receive(hosts[to], source, orders[to], packed=upload)
         progress.host(to, "images loaded")
 
     due = {image.reference: image for images in orders.values() for image in images}
     references, uploads = ([], [*due.values()]) if upload else (sorted(due), [])
     try:
-        with peers.serving(
+        with link.serving(
             hosts[name], neighbours.sources[name], python_image, references
         ) as source:
-            with_each(lambda to: peers.probe(hosts[to], source))
+            with_each(lambda to: link.probe(hosts[to], source))
             if len(failures) < len(orders):
                 progress.host(name, f"{'receiving' if upload else 'saving'} images to pass on")
                 source.fill(uploads)

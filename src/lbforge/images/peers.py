@@ -43,12 +43,13 @@ class Source:
 
     name: str
     address: str
+    port: int
     token: str = field(repr=False)
     channel: Channel
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"token": self.token, "source": host_and_port(self.address, PORT)}
+        return {"token": self.token, "source": host_and_port(self.address, self.port)}
 
     def fill(self, uploads: Sequence[CachedImage] = ()) -> None:
         """From its Docker, or with `uploads` if it was started for no image. Probe it first."""
@@ -72,27 +73,37 @@ def has_room(host: Host) -> bool:
 
 
 @contextmanager
-def serving(host: Host, address: str, python_image: str, images: Iterable[str]) -> Iterator[Source]:
+def serving(
+    host: Host,
+    address: str,
+    python_image: str,
+    images: Iterable[str],
+    *,
+    port: int = PORT,
+    start_seconds: float = START_SECONDS,
+    lifetime_seconds: int = LIFETIME_SECONDS,
+) -> Iterator[Source]:
     token, name = secrets.token_hex(32), containers.temporary_name()
     program = files(__package__).joinpath("layer_server.py").read_text()
     server = [name, f"{containers.TEMPORARY_LABEL}=true", python_image, "-I", "-c", program]
-    server += [address, str(PORT), str(LIFETIME_SECONDS)]
+    server += [address, str(port), str(lifetime_seconds)]
     call = f"saved {shlex.join(images)} | serve {shlex.join(server)}"
     with _start(host, call, token=token) as channel, containers.removing(host, name):
         with _talking_to(host.name):
             # A host that cannot start a container must not hold up those that need no help.
-            channel.settimeout(START_SECONDS)
+            channel.settimeout(start_seconds)
             _await(host.name, channel, "listening")
             channel.settimeout(SILENCE)
-        yield Source(host.name, address, token, channel)
+        yield Source(host.name, address, port, token, channel)
 
 
-def probe(host: Host, source: Source) -> None:
-    call = f"ask {PROBE_SECONDS} {layer_server.PROBE} | wc -c"
+def probe(host: Host, source: Source, seconds: int = PROBE_SECONDS) -> None:
+    call = f"ask {seconds} {layer_server.PROBE} | wc -c"
     lines = _run(host, call, SILENCE, **source.variables)
     if lines[-1:] != [str(layer_server.PROBE_BYTES)]:
         reason = lines[-2].rpartition(": ")[2] if lines[:-1] else "no answer"
-        raise HostError(f"{host.name} cannot reach {source.name} on TCP port {PORT} ({reason})")
+        where = f"{source.name} on TCP port {source.port}"
+        raise HostError(f"{host.name} cannot reach {where} ({reason})")
 
 
 def receive(

@@ -1,7 +1,7 @@
 """Where the workstation gets an image from. A tag on a host proves nothing; a digest does."""
 
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 
 from lbforge.config.model import Images
@@ -17,6 +17,7 @@ from lbforge.images.store import CachedImage
 from lbforge.progress import Progress
 
 Engines = Mapping[str, Engine]
+OpenEngine = Callable[[], AbstractContextManager[Engine | None]]
 
 
 def gather(
@@ -27,6 +28,7 @@ def gather(
     settings: Images,
     progress: Progress,
     recorded: RecordedDigests,
+    open_local: OpenEngine = local_engine,
 ) -> dict[str, CachedImage]:
     """Into the cache: the recorded build of each, or else a trusted one, which is then recorded."""
     buildable, images = recipes(versions, settings), {}
@@ -59,7 +61,7 @@ def gather(
                 details=unbuilt,
                 hint=f"save one with `--arch {arch}`, for the versions in these names",
             )
-        with local_engine() as local:
+        with open_local() as local:
             builder = local if local and local.arch == arch else _builder(arch, engines, settings)
             if builder is None:
                 raise LbforgeError(

@@ -14,7 +14,7 @@ from lbforge.images import engine, store
 from lbforge.images.distribution import Neighbours, distribute
 from lbforge.images.engine import Engine
 from lbforge.images.recorded_digests import RecordedDigests
-from lbforge.images.sources import gather
+from lbforge.images.sources import OpenEngine, gather
 from lbforge.images.store import CachedImage
 from lbforge.parallel import run_each
 from lbforge.progress import Progress
@@ -30,6 +30,7 @@ def ensure_images(
     progress: Progress,
     neighbours: Neighbours | None = None,
     recorded: RecordedDigests | None = None,
+    open_local: OpenEngine = engine.local_engine,
 ) -> None:
     """Deliver to each host in `wanted` those references, in place of other builds of them."""
     hosts, recorded = [name for name in wanted if wanted[name]], recorded or RecordedDigests()
@@ -37,7 +38,7 @@ def ensure_images(
     for arch in sorted({engines[name].arch for name in hosts}):
         references = {ref for name in hosts if engines[name].arch == arch for ref in wanted[name]}
         cached[arch] = gather(
-            sorted(references), arch, engines, versions, settings, progress, recorded
+            sorted(references), arch, engines, versions, settings, progress, recorded, open_local
         )
 
     def images_for(name: str) -> list[CachedImage]:

@@ -32,7 +32,11 @@ class _NotServedError(LbforgeError):
 
 
 def apply_all(
-    client: KubeApi, objects: Sequence[Object], *, field_manager: str = FIELD_MANAGER
+    client: KubeApi,
+    objects: Sequence[Object],
+    *,
+    field_manager: str = FIELD_MANAGER,
+    crd_deadline: float = CRD_DEADLINE,
 ) -> None:
     """Creates or updates each object, taking over the fields it sets from other managers."""
     objects = _distinct(objects)
@@ -51,7 +55,7 @@ def apply_all(
     def apply(manifest: Object) -> None:
         Retrying(
             retry=retry_if_exception(_is_unknown_kind),
-            stop=stop_after_delay(CRD_DEADLINE if _kind(manifest) in defined else 0),
+            stop=stop_after_delay(crd_deadline if _kind(manifest) in defined else 0),
             wait=wait_fixed(CRD_POLL_INTERVAL),
             reraise=True,
         )(apply_once, manifest)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from lbforge.errors import LbforgeError
-from lbforge.kube.connections import MAX_KEPT, Connection, ConnectionPool, Dialer
+from lbforge.kube.connections import MAX_KEPT, Connection, ConnectionPool, Dialer, Timing
 from lbforge.kube.wire import Request, parse_object, stream_lines
 
 Object = dict[str, Any]
@@ -143,9 +143,12 @@ class KubeClient(KubeApi):
         *,
         read_timeout: float = READ_SECONDS,
         width: int = MAX_KEPT,
+        pause_while_busy: float = PAUSE_WHILE_BUSY,
+        timing: Timing | None = None,
     ) -> None:
         self.width = width
-        self._pool = ConnectionPool(dialers, tls, server_hostname, width)
+        self._pool = ConnectionPool(dialers, tls, server_hostname, width, timing or Timing())
+        self._pause_while_busy = pause_while_busy
         self._read_timeout = read_timeout
 
     def watch(self, path: str, **query: object) -> Iterator[Object]:
@@ -187,7 +190,7 @@ class KubeClient(KubeApi):
             if connection is None:
                 if not busy or rounds == ROUNDS_WHILE_BUSY:
                     raise _unavailable(request, failures)
-                time.sleep(PAUSE_WHILE_BUSY * rounds)
+                time.sleep(self._pause_while_busy * rounds)
                 rounds += 1
                 while busy:
                     del failures[busy.pop()]

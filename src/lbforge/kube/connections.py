@@ -8,19 +8,27 @@ import ssl
 import threading
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from lbforge.errors import LbforgeError
 
 Dialer = Callable[[], socket.socket]
 
-# A server that is silent for this long is raced by the next, but may still win on a slow link.
-HEAD_START = 1.0
 CONNECT_TIMEOUT = 10.0
-# The longer a connection idles, the likelier that its far end vanished without a word.
-MAX_IDLE = 15.0
-# A request that cannot be repeated trusts only a connection that has just answered.
-MAX_IDLE_IF_FRESH = 0.5
 MAX_KEPT = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timing:
+    """In seconds."""
+
+    head_start: float = 1.0
+    """A server that is silent for this long is raced by the next, but may win on a slow link."""
+    connect: float = CONNECT_TIMEOUT
+    max_idle: float = 15.0
+    """The longer a connection idles, the likelier that its far end vanished without a word."""
+    max_idle_if_fresh: float = 0.5
+    """A request that cannot be repeated trusts only a connection that has just answered."""
 
 
 class Connection(http.client.HTTPConnection):
@@ -44,9 +52,15 @@ class ConnectionPool:
     """Servers are known by their index among the dialers."""
 
     def __init__(
-        self, dialers: Sequence[Dialer], tls: ssl.SSLContext, hostname: str, most_kept: int
+        self,
+        dialers: Sequence[Dialer],
+        tls: ssl.SSLContext,
+        hostname: str,
+        most_kept: int,
+        timing: Timing,
     ) -> None:
         self._most_kept = most_kept
+        self._timing = timing
         self._dialers = tuple(dialers)
         self._tls = tls
         self._hostname = hostname
@@ -56,10 +70,11 @@ class ConnectionPool:
 
     def take(self, failures: dict[int, str], *, fresh: bool) -> Connection | None:
         """A connection to a server that is not in `failures`, which gains those that fail now."""
+        max_idle = self._timing.max_idle_if_fresh if fresh else self._timing.max_idle
         with self._lock:
             while self._idle and self._preferred not in failures:
                 connection = self._idle.pop()
-                if not connection.is_stale(MAX_IDLE_IF_FRESH if fresh else MAX_IDLE):
+                if not connection.is_stale(max_idle):
                     return connection
                 connection.close()
             count = len(self._dialers)
@@ -111,7 +126,7 @@ class ConnectionPool:
 
         running: set[int] = set()
         while waiting or running:
-            patience = HEAD_START if len(waiting) > 1 else CONNECT_TIMEOUT
+            patience = self._timing.head_start if len(waiting) > 1 else self._timing.connect
             if waiting:
                 running.add(waiting[0])
                 threading.Thread(target=attempt, args=[waiting.pop(0)], daemon=True).start()
@@ -133,7 +148,7 @@ class ConnectionPool:
 
     def _connect(self, server: int) -> Connection:
         with self._dialers[server]() as plain:  # Wrapping takes the descriptor over.
-            plain.settimeout(CONNECT_TIMEOUT)
+            plain.settimeout(self._timing.connect)
             if plain.family in (socket.AF_INET, socket.AF_INET6):
                 plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             secure = self._tls.wrap_socket(plain, server_hostname=self._hostname)

@@ -45,9 +45,9 @@ def architecture() -> str:
     return ARCHITECTURES[machine]
 
 
-def programs(*names: str) -> list[str]:
+def programs(*names: str, search: str = SYSTEM_PATH) -> list[str]:
     """The path of each program, or one error that names every missing package."""
-    paths = {name: shutil.which(name, path=SYSTEM_PATH) for name in names}
+    paths = {name: shutil.which(name, path=search) for name in names}
     if missing := [name for name, path in paths.items() if path is None]:
         packages = sorted({PACKAGE_OF[name] for name in missing})
         raise InputError(

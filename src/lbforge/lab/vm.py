@@ -44,10 +44,10 @@ GUEST_FILES = {
 }
 
 
-def require_qemu() -> None:
+def require_qemu(search: str = SYSTEM_PATH) -> None:
     if architecture() != "amd64":
         raise InputError("the lab's virtual machines need an amd64 machine", hint="leave out --vm")
-    programs(QEMU, "qemu-img", "mkfs.ext4", "ssh")
+    programs(QEMU, "qemu-img", "mkfs.ext4", "ssh", search=search)
 
 
 def processors(host: Host, cpuinfo: str, kvm: Path = Path("/dev/kvm")) -> list[str]:

@@ -4,9 +4,12 @@ import json
 from pathlib import Path
 
 import pytest
+import typer
+from typer.testing import CliRunner
 
 from lbforge import __version__
-from lbforge.errors import RefusedError
+from lbforge.cli.shared_flags import offer_shared_flags
+from lbforge.config.loader import load_config
 from tests.unit.cli.test_commands import give_state, python
 
 pytestmark = pytest.mark.usefixtures("dead_host")
@@ -32,16 +35,16 @@ def test_the_agent_flag_outranks_the_files_key(lbforge, monkeypatch, command):
     assert "SSH_AUTH_SOCK" not in lbforge(*words).stderr
 
 
-def test_the_docker_flag_reaches_the_operation_for_that_run_only(lbforge, monkeypatch):
-    seen = []
+def test_the_docker_flag_reaches_the_operation_for_that_run_only(tmp_path):
+    app, seen = typer.Typer(), []
 
-    def converge(config, *_):
-        seen.append(config.ignore_docker_version)
-        raise RefusedError("enough")
+    @app.command()
+    def operation(config: Path = tmp_path / "cluster.yml", trust: bool = False) -> None:
+        seen.append(load_config(config).ignore_docker_version)
 
-    monkeypatch.setattr("lbforge.commands.converge.converge", converge)
-    lbforge("up", "--ignore-docker-version")
-    lbforge("up")
+    offer_shared_flags(app)
+    for words in (["--ignore-docker-version"], []):
+        CliRunner().invoke(app, words, catch_exceptions=False)
     assert seen == [True, False]
 
 

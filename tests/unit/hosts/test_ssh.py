@@ -5,6 +5,7 @@ import socket
 import subprocess
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -199,9 +200,9 @@ def test_refusals_at_once_each_keep_their_reason(server):
     assert run_each(is_forbidden, [1, 2] * 25) == [True, False] * 25
 
 
-def test_a_host_that_falls_silent_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(transport, "PROBE_SECONDS", 0.25)
+def test_a_host_that_falls_silent_is_given_up(server):
     ssh, _ = connect(server)
+    ssh.route = replace(ssh.route, probe_seconds=0.25)
     thaw = threading.Event()
     server.check_global_request = server.check_channel_direct_tcpip_request = lambda *_: thaw.wait()
     try:

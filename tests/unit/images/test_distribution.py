@@ -8,45 +8,54 @@ from types import SimpleNamespace
 import pytest
 
 from lbforge.hosts.errors import HostError
-from lbforge.images import engine, peers, store, supply
+from lbforge.images import store, supply
 from lbforge.images.distribution import FAN_OUT, Neighbours
-from lbforge.images.engine import Engine
 from lbforge.images.recorded_digests import RecordedDigests
 from tests.unit.images.archives import saved
-from tests.unit.images.test_supply import AGENT, BALANCER, SETTINGS, VERSIONS, Recorded
+from tests.unit.images.test_supply import AGENT, BALANCER, SETTINGS, VERSIONS, Docker, Recorded
 
 ETCD = "lbforge/etcd:1"
 
 
+class Counting(Docker):
+    def __init__(self, name, sent):
+        super().__init__(name)
+        self._sent = sent
+
+    def send(self, request, **options):
+        response = super().send(request, **options)
+        if "/images/load" in request.url:
+            self._sent.extend(self.loaded)
+        return response
+
+
 class Fleet:
-    def __init__(self, monkeypatch, size):
-        self.digests = {f"h{n}": {} for n in range(size)}
-        self.sent, self.served, self.probes, self.walled, self.lying = Counter(), [], [], (), ()
+    """It is the link between its hosts too."""
+
+    def __init__(self, size):
+        self._sent, self.served, self.probes, self.walled, self.lying = [], [], [], (), ()
+        self.dockers = {f"h{n}": Counting(f"h{n}", self._sent) for n in range(size)}
+        self.images = {name: docker.images for name, docker in self.dockers.items()}
         self.progress = Recorded()
-        names = {name: name for name in self.digests}
-        self.neighbours = Neighbours(names, dict(names), set())
+        names = {name: name for name in self.images}
+        self.neighbours = Neighbours(names, dict(names), set(), self)
         for reference in (AGENT, BALANCER, ETCD):
             store.add(reference, "amd64", io.BytesIO(saved(reference.encode())))
-        for name in ("serving", "probe", "receive"):
-            monkeypatch.setattr(peers, name, getattr(self, name))
-        monkeypatch.setattr(supply, "_deliver", self.send)
-        monkeypatch.setattr(engine, "digest_of", lambda e, ref: self.digests[e.name].get(ref))
-        monkeypatch.setattr(engine, "image_id", lambda *_: None)
+
+    @property
+    def sent(self):
+        """How often each image has left the workstation."""
+        return Counter(self._sent)
 
     def put(self, name, *references):
-        for reference in references:
-            self.digests[name][reference] = store.find(reference, "amd64").digest
-
-    def send(self, host, images, progress):
-        self.sent.update(image.reference for image in images)
-        self.put(host.name, *(image.reference for image in images))
+        self.images[name] |= {reference: [reference.encode()] for reference in references}
 
     @contextmanager
     def serving(self, host, address, python_image, images):
-        assert {python_image, *images} <= self.digests[host].keys()
+        assert {python_image, *images} <= self.images[host].keys()
 
         def fill(uploads):
-            self.sent.update(image.reference for image in uploads)
+            self._sent.extend(image.reference for image in uploads)
 
         source = SimpleNamespace(name=host, fill=fill, receivers=[])
         self.served.append(source)
@@ -64,36 +73,36 @@ class Fleet:
         self.put(host, *(image.reference for image in images))
 
     def deliver(self, wanted):
-        engines = {n: Engine(n, None, "amd64", frozenset(has)) for n, has in self.digests.items()}
+        engines = {name: docker.engine for name, docker in self.dockers.items()}
         recorded = RecordedDigests({AGENT: {"amd64": store.find(AGENT, "amd64").digest}})
         supply.ensure_images(
             wanted, engines, VERSIONS, SETTINGS, self.progress, self.neighbours, recorded
         )
-        assert all(self.digests[name].keys() >= set(wanted[name]) for name in wanted)
+        assert all(self.images[name].keys() >= set(wanted[name]) for name in wanted)
 
     def deliver_to_all(self, *references):
-        self.deliver(dict.fromkeys(self.digests, references))
+        self.deliver(dict.fromkeys(self.images, references))
 
 
 @pytest.fixture
-def fleet(monkeypatch):
-    return Fleet(monkeypatch, 20)
+def fleet():
+    return Fleet(20)
 
 
-def test_200_hosts_cost_one_copy_and_overload_no_source(monkeypatch):
-    fleet = Fleet(monkeypatch, 200)
-    wanted = {name: [AGENT, BALANCER] for name in fleet.digests}
+def test_200_hosts_cost_one_copy_and_overload_no_source():
+    fleet = Fleet(200)
+    wanted = {name: [AGENT, BALANCER] for name in fleet.images}
     fleet.deliver(wanted | {name: [AGENT, ETCD] for name in ("h7", "h8", "h9")})
     assert fleet.sent == {AGENT: 1, BALANCER: 1, ETCD: 1}
     assert max(len(source.receivers) for source in fleet.served) == FAN_OUT
     assert max(Counter(source.name for source in fleet.served).values()) <= 4
-    assert ETCD not in fleet.digests["h0"]
+    assert ETCD not in fleet.images["h0"]
     assert fleet.progress.warnings == []
 
 
 @pytest.mark.parametrize(("walled", "copies"), [(0, 1), (19, 20)])
 def test_an_upgrade_is_uploaded_to_one_server(fleet, walled, copies):
-    for name in fleet.digests:
+    for name in fleet.images:
         fleet.put(name, AGENT)
     fleet.walled = {f"h{n + 1}" for n in range(walled)}
     fleet.deliver_to_all(BALANCER)
@@ -114,22 +123,22 @@ def test_one_receiver_of_a_new_image_needs_no_server(fleet):
 
 
 def test_another_build_under_the_same_tag_is_replaced_and_not_passed_on(fleet):
-    fleet.digests["h0"][AGENT] = "other"
+    fleet.images["h0"][AGENT] = [b"other"]
     fleet.put("h9", AGENT)
     fleet.deliver_to_all(AGENT)
     assert (fleet.sent, fleet.served[0].name) == ({}, "h9")
-    assert fleet.digests["h0"] == fleet.digests["h9"]
+    assert fleet.images["h0"][AGENT] == fleet.images["h9"][AGENT]
 
 
 def test_no_server_runs_in_an_agent_that_is_not_the_clusters(fleet):
-    fleet.digests["h0"] = {AGENT: "other", "lbforge/agent:unknown": "other"}
+    fleet.images["h0"] |= {AGENT: [b"other"], "lbforge/agent:unknown": [b"other"]}
     fleet.put("h0", BALANCER)
     fleet.deliver({"h1": [BALANCER], "h2": [BALANCER]})
     assert fleet.served == []
 
 
 def test_only_hosts_that_may_serve_do(fleet):
-    for name in set(fleet.digests) - {"h3"}:
+    for name in set(fleet.images) - {"h3"}:
         del fleet.neighbours.sources[name]
     fleet.deliver_to_all(AGENT)
     assert fleet.sent == {AGENT: 1}
@@ -137,7 +146,7 @@ def test_only_hosts_that_may_serve_do(fleet):
 
 
 def test_a_closed_port_is_tried_and_reported_once_for_the_whole_command(fleet):
-    fleet.walled = set(fleet.digests)
+    fleet.walled = set(fleet.images)
     fleet.deliver_to_all(AGENT)
     fleet.deliver_to_all(BALANCER)
     assert fleet.sent == {AGENT: 20, BALANCER: 20}

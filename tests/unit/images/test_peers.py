@@ -7,13 +7,13 @@ import socket
 import subprocess
 import sys
 import tarfile
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
-from lbforge.hosts.docker import containers
 from lbforge.hosts.errors import HostError
 from lbforge.images import peers, store
 from tests.unit.images.archives import images_in, members_of, saved
@@ -29,6 +29,9 @@ class Shell:
         directory.mkdir()
         self.name, self.directory, self.sessions = directory.name, directory, []
         self.ssh, self.node = self, SimpleNamespace(docker_socket="/absent.sock")
+        self.docker = SimpleNamespace(doing=nullcontext, remove_container=lambda *_, **__: None)
+        with socket.create_server((LOOPBACK, 0)) as free:
+            self.port = free.getsockname()[1]
         fake = Path(__file__).with_name("fake_docker.py")
         (directory / "docker").write_text(f'#!/bin/sh\nexec "{sys.executable}" -IS "{fake}" "$@"')
         (directory / "docker").chmod(0o755)
@@ -43,10 +46,7 @@ class Shell:
 
 
 @pytest.fixture
-def hosts(tmp_path, monkeypatch):
-    with socket.create_server((LOOPBACK, 0)) as free:
-        monkeypatch.setattr(peers, "PORT", free.getsockname()[1])
-    monkeypatch.setattr(containers, "remove", lambda *_: None)
+def hosts(tmp_path):
     both = Shell(tmp_path / "old"), Shell(tmp_path / "new")
     yield both
     # Nothing removed the server here, so this also shows that it ends with its session.
@@ -60,9 +60,9 @@ def image():
     return store.add("lbforge/etcd:1", "amd64", io.BytesIO(saved(*LAYERS)))
 
 
-def serving(host, archive=b""):
+def serving(host, archive=b"", **limits):
     (host.directory / "saved").write_bytes(archive)
-    return peers.serving(host, LOOPBACK, "python", ["lbforge/etcd:1"])
+    return peers.serving(host, LOOPBACK, "python", ["lbforge/etcd:1"], port=host.port, **limits)
 
 
 def with_last_layer(content):
@@ -105,7 +105,7 @@ def test_a_wrong_layer_ends_the_archive_before_its_manifest(hosts, image, conten
 
 def test_uploads_are_passed_on_as_they_are(hosts, image):
     old, new = hosts
-    with peers.serving(old, LOOPBACK, "python", []) as source:
+    with peers.serving(old, LOOPBACK, "python", [], port=old.port) as source:
         source.fill([image])
         peers.receive(new, source, [image], packed=True)
     assert images_in((new.directory / "loaded").read_bytes()) == {image.reference: LAYERS}
@@ -121,7 +121,7 @@ def test_a_peer_cannot_append_members_of_its_own(hosts, image):
 
 def test_the_server_gives_only_layers_and_only_for_its_token(hosts, image):
     def ask(request):
-        with socket.create_connection((LOOPBACK, peers.PORT), 30) as server:
+        with socket.create_connection((LOOPBACK, hosts[0].port), 30) as server:
             server.sendall(f"{request}\n".encode())
             return server.recv(4)
 
@@ -138,7 +138,7 @@ def test_the_server_gives_only_layers_and_only_for_its_token(hosts, image):
             assert ask(refused) == b""
 
 
-def test_a_probe_says_why_it_failed(hosts, monkeypatch):
+def test_a_probe_says_why_it_failed(hosts):
     old, new = hosts
     with serving(old) as source, pytest.raises(HostError, match=r"\(no answer\)"):
         peers.probe(new, replace(source, token="other"))
@@ -147,27 +147,27 @@ def test_a_probe_says_why_it_failed(hosts, monkeypatch):
         HostError, match=r"new cannot reach old on TCP port \d+ \(connection refused"
     ):
         peers.probe(new, source)
-    monkeypatch.setattr(peers, "PROBE_SECONDS", 1)
-    with socket.create_server((LOOPBACK, peers.PORT)), pytest.raises(HostError, match="no answer"):
-        peers.probe(new, source)
+    with (
+        socket.create_server((LOOPBACK, hosts[0].port)),
+        pytest.raises(HostError, match="no answer"),
+    ):
+        peers.probe(new, source, seconds=1)
 
 
 def test_a_port_in_use_is_named(hosts):
     taken = pytest.raises(HostError, match=r"old cannot serve images .*already in use")
-    with socket.create_server((LOOPBACK, peers.PORT)), taken, serving(hosts[0]):
+    with socket.create_server((LOOPBACK, hosts[0].port)), taken, serving(hosts[0]):
         pass
 
 
-def test_the_server_ends_by_itself_when_the_workstation_falls_silent(hosts, monkeypatch):
-    monkeypatch.setattr(peers, "LIFETIME_SECONDS", 1)
-    with serving(hosts[0]) as source:
+def test_the_server_ends_by_itself_when_the_workstation_falls_silent(hosts):
+    with serving(hosts[0], lifetime_seconds=1) as source:
         assert source.channel.recv(99) == b"ended\n"
 
 
-def test_a_source_whose_docker_hangs_is_given_up(hosts, monkeypatch):
+def test_a_source_whose_docker_hangs_is_given_up(hosts):
     (hosts[0].directory / "docker").write_text("#!/bin/sh\nexec cat >/dev/null")
-    monkeypatch.setattr(peers, "START_SECONDS", 0.1)
-    with pytest.raises(HostError, match=r"old: .*timed out"), serving(hosts[0]):
+    with pytest.raises(HostError, match=r"old: .*timed out"), serving(hosts[0], start_seconds=0.1):
         pass
 
 

@@ -14,7 +14,7 @@ from lbforge.config.model import Images
 from lbforge.config.releases import versions_for
 from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.hosts.docker.tarstream import tar_stream
-from lbforge.images import engine, sources, store
+from lbforge.images import engine, store
 from lbforge.images.catalog import image_set
 from lbforge.images.engine import Engine
 from lbforge.images.pulls import require_program
@@ -73,7 +73,7 @@ class Docker(requests.adapters.BaseAdapter):
         elif (subject, call) == ("containers", "create"):
             body = b'{"Id": "task"}'
         elif (subject, call) == ("containers/task", "json"):
-            body = b'{"Config": {"Cmd": ["/never-started"]}}'
+            body = b'{"Config": {"Cmd": ["/never-started"], "Tty": true}}'
         elif (subject, call) == ("images", "json"):
             body = json.dumps([{"RepoTags": list(self.images)}]).encode()
         elif call == "json" and image in self.images:
@@ -98,37 +98,42 @@ class Recorded(Progress):
         self.warnings.append(message)
 
 
-def ensure(wanted, *hosts, settings=SETTINGS):
+def ensure(wanted, *hosts, settings=SETTINGS, local=None):
     progress = Recorded()
     engines = {host.engine.name: host.engine for host in hosts}
-    ensure_images(wanted, engines, VERSIONS, settings, progress)
+    ensure_images(
+        wanted,
+        engines,
+        VERSIONS,
+        settings,
+        progress,
+        open_local=lambda: nullcontext(local and local.engine),
+    )
     return progress
 
 
 @pytest.fixture
-def local(monkeypatch):
-    local = Docker("local", SETTINGS.base)
-    monkeypatch.setattr(sources, "local_engine", lambda: nullcontext(local.engine))
-    return local
+def local():
+    return Docker("local", SETTINGS.base)
 
 
 def test_the_cache_comes_first(local):
     store.add(AGENT, "amd64", io.BytesIO(saved(b"cached")))
     new, holder = Docker("new"), Docker("holder", AGENT)
-    ensure({"new": [AGENT], "holder": []}, new, holder)
+    ensure({"new": [AGENT], "holder": []}, new, holder, local=local)
     assert new.loaded == {AGENT: [b"cached"]}
     assert holder.calls == local.calls == []
 
 
 def test_then_a_host_that_has_it(local):
     new, holder = Docker("new"), Docker("holder", AGENT)
-    ensure({"new": [AGENT]}, new, holder)
+    ensure({"new": [AGENT]}, new, holder, local=local)
     assert (holder.calls, local.calls, new.calls) == (["get"], [], ["load"])
 
 
 def test_then_the_local_engine_for_its_own_architecture(local):
     intel, arm = Docker("intel"), Docker("arm", arch="arm64")
-    ensure({"intel": [AGENT], "arm": [AGENT]}, intel, arm)
+    ensure({"intel": [AGENT], "arm": [AGENT]}, intel, arm, local=local)
     assert local.calls == ["build", "get"]
     assert intel.calls == ["load"]
     assert arm.calls[:3] == ["create", "build", "get"]
@@ -255,7 +260,7 @@ def test_an_export_that_breaks_off_is_not_cached(size):
     ("printed", "expected"),
     [("Kubernetes v1.33.4", r"holds kube-proxy 1\.33\.4, not v1\.34\.3"), ("", "does not run")],
 )
-def test_a_named_image_must_hold_the_clusters_version(monkeypatch, printed, expected):
-    monkeypatch.setattr(engine, "output_of", lambda *_, **__: printed)
+def test_a_named_image_must_hold_the_clusters_version(printed, expected):
+    host = Docker("host", logs=printed.encode())
     with pytest.raises(RefusedError, match=expected):
-        require_program(Docker("host").engine, "k:stable", ["kube-proxy", "--version"], "v1.34.3")
+        require_program(host.engine, "k:stable", ["kube-proxy", "--version"], "v1.34.3")

@@ -1,6 +1,5 @@
 import pytest
 
-from lbforge.kube import client as client_module
 from lbforge.kube.client import KubeClient
 from tests.unit.kube.tls_server import Reply, TlsServer, client_tls, write_identity
 
@@ -26,13 +25,12 @@ def serve(identity):
 
 
 @pytest.fixture
-def connect(identity, monkeypatch):
-    monkeypatch.setattr(client_module, "PAUSE_WHILE_BUSY", 0)
+def connect(identity):
     clients = []
 
     def start(*servers, **options):
         dialers = [getattr(server, "dial", server) for server in servers]
-        clients.append(KubeClient(dialers, client_tls(identity), **options))
+        clients.append(KubeClient(dialers, client_tls(identity), pause_while_busy=0, **options))
         return clients[-1]
 
     yield start

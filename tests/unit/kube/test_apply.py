@@ -3,7 +3,6 @@ import datetime
 import pytest
 
 from lbforge.errors import InputError, LbforgeError
-from lbforge.kube import apply
 from lbforge.kube.apply import apply_all, outdated
 from lbforge.kube.client import ApiError
 from tests.unit.kube.tls_server import Reply, status
@@ -37,9 +36,8 @@ WIDGET_PATH = "/apis/example.com/v1/namespaces/default/widgets/small"
 
 
 @pytest.fixture
-def api(serve, monkeypatch):
+def api(serve):
     """Echoes writes and knows no objects, but for the replies queued in `api.script`."""
-    monkeypatch.setattr(apply, "CRD_POLL_INTERVAL", 0.01)
 
     def answer(request):
         if queued := server.script.get((request.method, request.path)):
@@ -93,10 +91,9 @@ def test_a_new_kind_is_waited_for(api, connect):
 
 
 @pytest.mark.parametrize("objects", [[WIDGET], [WIDGET, CRD]])
-def test_a_kind_that_is_never_served_is_named(api, connect, monkeypatch, objects):
-    monkeypatch.setattr(apply, "CRD_DEADLINE", 0.05)
+def test_a_kind_that_is_never_served_is_named(api, connect, objects):
     with pytest.raises(LbforgeError, match="apply Widget small: the cluster does not serve Widget"):
-        apply_all(connect(api), objects)
+        apply_all(connect(api), objects, crd_deadline=0.05)
 
 
 def test_every_refused_object_is_named(api, connect):

@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from lbforge.errors import LbforgeError
-from lbforge.kube import connections
 from lbforge.kube.client import ApiError, ApiUnavailableError
+from lbforge.kube.connections import Timing
 from lbforge.kube.wire import _encode
 from tests.unit.agent.namespaces import eventually
 from tests.unit.kube.tls_server import HANG_UP, Reply, status
@@ -57,12 +57,9 @@ def test_threads_get_their_own_answers(serve, connect):
 
 
 @pytest.mark.parametrize(("max_idle", "dials"), [(60, 1), (0, 10)])
-def test_writes_share_a_connection_unless_it_has_idled(
-    serve, connect, monkeypatch, max_idle, dials
-):
-    monkeypatch.setattr(connections, "MAX_IDLE_IF_FRESH", max_idle)
+def test_writes_share_a_connection_unless_it_has_idled(serve, connect, max_idle, dials):
     server = serve()
-    client = connect(server)
+    client = connect(server, timing=Timing(max_idle_if_fresh=max_idle))
     for _ in range(10):
         client.create("/x", {})
     assert server.dials == dials
@@ -70,10 +67,9 @@ def test_writes_share_a_connection_unless_it_has_idled(
 
 
 @pytest.mark.parametrize("write", UNREPEATABLE)
-def test_a_write_on_a_kept_connection_is_not_repeated(serve, connect, monkeypatch, write):
-    monkeypatch.setattr(connections, "MAX_IDLE_IF_FRESH", 60)
+def test_a_write_on_a_kept_connection_is_not_repeated(serve, connect, write):
     server = serve(Reply(), HANG_UP)
-    client = connect(server)
+    client = connect(server, timing=Timing(max_idle_if_fresh=60))
     client.get("/x")
     with pytest.raises(ApiUnavailableError, match="may or may not"):
         write(client)
@@ -118,12 +114,12 @@ def test_a_silent_server_is_raced_once_and_then_passed_over(serve, connect, sile
     assert (len(dials), len(good.requests)) == (1, 2)
 
 
-def test_each_servers_failure_is_named(connect, silent, monkeypatch):
-    monkeypatch.setattr(connections, "HEAD_START", 0.01)
-    monkeypatch.setattr(connections, "CONNECT_TIMEOUT", 0.5)
-    stuck = threading.Event()
+def test_each_servers_failure_is_named(connect, silent):
+    stuck, timing = threading.Event(), Timing(head_start=0.01, connect=0.5)
     with pytest.raises(ApiUnavailableError) as caught:
-        connect(refuse, no_ssh, silent, lambda: stuck.wait(30) and refuse()).get("/x")
+        connect(refuse, no_ssh, silent, lambda: stuck.wait(30) and refuse(), timing=timing).get(
+            "/x"
+        )
     stuck.set()
     refused, ssh, handshake, dial = caught.value.details
     assert (refused, ssh) == ("server 1: connection refused", "server 2: cp2: SSH is down")

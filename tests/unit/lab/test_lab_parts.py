@@ -151,20 +151,18 @@ def test_kvm_needs_the_device_and_the_processors_help(tmp_path, flags, device, c
 
 
 @pytest.mark.parametrize(
-    ("architecture", "error"),
-    [("amd64", "apt-get install .*qemu-system-x86 qemu-utils"), ("arm64", "need an amd64")],
+    ("machine", "error"),
+    [("x86_64", "apt-get install .*qemu-system-x86 qemu-utils"), ("aarch64", "need an amd64")],
 )
-def test_virtual_machines_say_what_they_lack(tmp_path, monkeypatch, architecture, error):
-    monkeypatch.setattr(system, "SYSTEM_PATH", str(tmp_path))
-    monkeypatch.setattr(vm, "architecture", lambda: architecture)
+def test_virtual_machines_say_what_they_lack(tmp_path, monkeypatch, machine, error):
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", "", "", "", machine)))
     with pytest.raises(InputError, match=error):
-        vm.require_qemu()
+        vm.require_qemu(search=str(tmp_path))
 
 
-def test_missing_programs_name_their_packages(tmp_path, monkeypatch):
-    monkeypatch.setattr(system, "SYSTEM_PATH", str(tmp_path))
+def test_missing_programs_name_their_packages(tmp_path):
     with pytest.raises(InputError, match="apt-get install iproute2 util-linux"):
-        system.programs("nsenter", "ip", "unshare")
+        system.programs("nsenter", "ip", "unshare", search=str(tmp_path))
 
 
 def test_other_users_are_told_to_be_root(monkeypatch):

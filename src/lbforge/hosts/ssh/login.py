@@ -116,7 +116,7 @@ def _attempt(
             ) from None
         raise
     log.debug("%s: logged in as %s", route.name, route.user)
-    transport.watch()
+    transport.watch(route.probe_seconds)
     return transport
 
 

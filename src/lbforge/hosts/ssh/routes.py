@@ -47,6 +47,8 @@ class Route:
     """IdentityAgent: a socket or "none". None for the usual agent."""
     jump: "Route | None" = None
     command: str | None = None
+    probe_seconds: float = 15
+    """As ServerAliveInterval."""
     seconds: int = CONNECT_SECONDS
 
     @property

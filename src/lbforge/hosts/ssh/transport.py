@@ -12,8 +12,7 @@ from paramiko import Channel, ChannelException, Message, SSHException, Transport
 from paramiko.common import MSG_CHANNEL_OPEN, MSG_CHANNEL_OPEN_FAILURE, MSG_DISCONNECT
 from paramiko.packet import Packetizer
 
-# As ServerAliveInterval and ServerAliveCountMax.
-PROBE_SECONDS = 15.0
+# As ServerAliveCountMax.
 MAX_SILENT_PROBES = 4
 READ_AHEAD = 64 * 1024
 
@@ -123,11 +122,11 @@ class SshTransport(Transport):
         """For use after a channel broke: channels learn of the end a moment before we do."""
         return not self.is_active() or self._ended.wait(0.1)
 
-    def watch(self) -> None:
+    def watch(self, probe_seconds: float) -> None:
         """End it when the host falls silent, which TCP takes a quarter of an hour to notice."""
         # paramiko would wake ten times a second for each of hundreds of hosts, to look for the end.
         self.sock.settimeout(None)
-        threading.Thread(target=self._watch, daemon=True).start()
+        threading.Thread(target=self._watch, args=[probe_seconds], daemon=True).start()
 
     def run(self) -> None:
         try:
@@ -141,13 +140,13 @@ class SshTransport(Transport):
         with suppress(*BROKEN):
             super().close()
 
-    def _watch(self) -> None:
+    def _watch(self, probe_seconds: float) -> None:
         heard = silent = 0
-        while not self._ended.wait(PROBE_SECONDS):
+        while not self._ended.wait(probe_seconds):
             silent = silent + 1 if self.packetizer.messages == heard else 0
             heard = self.packetizer.messages
             if silent >= MAX_SILENT_PROBES:
-                self.packetizer.end_reason = f"no answer for {PROBE_SECONDS * silent:.0f} s"
+                self.packetizer.end_reason = f"no answer for {probe_seconds * silent:.0f} s"
                 self.close()
                 return
             # Sending may block for as long as the silence lasts.
