@@ -4,12 +4,10 @@ import re
 from copy import deepcopy
 from typing import get_args
 
-import pytest
-
 from lbforge.cli.reports.plan import plan_report
 from lbforge.config.model import ClusterConfig
 from lbforge.config.parse.section import Section
-from tests.unit.commands.test_endpoint import VIP, network  # noqa: F401
+from tests.unit.commands.test_endpoint import VIP
 from tests.unit.commands.test_external_etcd import CA, A, B, services, site  # noqa: F401
 from tests.unit.commands.world import NEW
 from tests.unit.plan.clusters import CONTROL
@@ -207,7 +205,6 @@ def complaint(world, settings, named):
     return None if is_named and not re.search(UNREADABLE, text) else text
 
 
-@pytest.mark.usefixtures("network")
 def test_a_changed_key_is_named_with_no_secret_and_no_raw_file(running):
     world = running({"cp1": CONTROL, "w1": ["worker"]}, **BASE)
     base = world.settings
@@ -218,7 +215,6 @@ def test_a_changed_key_is_named_with_no_secret_and_no_raw_file(running):
     assert [(key, text) for key, text in found if text] == []
 
 
-@pytest.mark.usefixtures("network")
 def test_a_block_that_comes_or_goes_is_named(running):
     hosts = {"cp1": CONTROL, "w1": ["worker"]}
     plain, full = running(hosts), running(hosts, **BASE)

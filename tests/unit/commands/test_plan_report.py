@@ -23,7 +23,7 @@ from lbforge.config.sections.upgrade_strategy import MaxUnavailable
 from lbforge.errors import RefusedError
 from lbforge.pki.rotation import begin_encryption
 from lbforge.state.store import save_state
-from tests.unit.commands.test_endpoint import VIP, network  # noqa: F401
+from tests.unit.commands.test_endpoint import VIP
 from tests.unit.commands.test_keys import years_later  # noqa: F401
 from tests.unit.commands.world import NEW
 from tests.unit.plan.clusters import CONTROL, roles
@@ -189,7 +189,6 @@ def test_an_unreachable_server_does_not_count_as_cover(running):
     assert "its only server" in text_of(world.plan())
 
 
-@pytest.mark.usefixtures("network")
 @pytest.mark.parametrize("endpoint", [{"host": "192.0.2.201"}, {"host": VIP, "port": 8443}, None])
 def test_a_moved_endpoint_is_an_outage(running, endpoint):
     world = running(control_plane_endpoint={"host": VIP})
