@@ -34,6 +34,10 @@ class Observer:
         self.results = []
         self.failures = []
 
+    def has_answer(self):
+        assert self.results, self.failures[-1:]
+        return True
+
     def assert_no_failures(self):
         assert not self.failures, "\n".join(self.failures[:10])
         assert self.results
@@ -41,14 +45,20 @@ class Observer:
 
 @contextmanager
 def observing(lab, host, request, interval=0.1):
-    """Call `request` over and over, from the network of `host`, for as long as the block runs."""
+    """Call `request` over and over, from the network of `host`, for as long as the block runs.
+
+    The block begins at the first answer, as kube-proxy takes a second to learn of a Ready pod.
+    """
     observer, stop = Observer(), threading.Event()
 
     def repeat():
         enter_network(lab, host)
         for _ in range(MOST_REQUESTS):
             try:
-                observer.results.append(request())
+                answer = request()
+                if not observer.results:
+                    observer.failures.clear()
+                observer.results.append(answer)
             except (OSError, http.client.HTTPException, AssertionError) as error:
                 observer.failures.append(f"{time.strftime('%X')} {type(error).__name__}: {error}")
             if stop.wait(interval):
@@ -57,7 +67,7 @@ def observing(lab, host, request, interval=0.1):
     thread = threading.Thread(target=repeat, daemon=True)
     thread.start()
     try:
-        eventually(lambda: observer.results or observer.failures, REQUEST_SECONDS + 5, 0.05)
+        eventually(observer.has_answer, REQUEST_SECONDS + 5, 0.05)
         yield observer
         assert thread.is_alive()
     finally:
