@@ -35,7 +35,7 @@ def test_an_outage_is_shown_and_asked_about_before_anything_changes(lab):
         declined = [on_a_terminal(lab, "n", command) for command in ("up", "upgrade")]
     assert "services.kube-api.extra_args: max-requests-inflight (unset) -> 800" in shown
     assert "Outage:   the API will have an outage" in shown
-    for command in (["restart", "--service=etcd"], ["encrypt", "rotate-key"], ["etcd", "defrag"]):
+    for command in (["restart", "--service=etcd"], ["cert", "rotate"], ["etcd", "defrag"]):
         declined.append(on_a_terminal(lab, "n", *command))
     for done in declined:
         assert done.returncode == 3, done.stderr
