@@ -72,3 +72,9 @@ class Announcers:
             return found[0]
 
         return eventually(only, 30, 0.05)
+
+    def settled_holder(self, address):
+        """A node that starts sooner holds the address until the group's first node takes it."""
+        (group,) = (group for group in self.layout.groups if address in group.addresses)
+        eventually(lambda: self.holder(address).name == group.nodes[0], 30, 0.05)
+        return self.holder(address)

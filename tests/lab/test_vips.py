@@ -46,8 +46,8 @@ def to_switch(method, port=80):
 def test_a_killed_process_leaves_no_address_behind(segment):
     nodes = Announcers(segment, 2)
     nodes.lay_out([A, B, V6])
-    first = nodes.holder(A)
-    assert nodes.holder(B) is not first
+    first = nodes.settled_holder(A)
+    assert nodes.settled_holder(B) is not first
     nodes.holder(V6)
 
     launcher = first.pid(vips.NAME)
@@ -66,7 +66,7 @@ def test_a_killed_process_leaves_no_address_behind(segment):
 def test_reloads_keep_addresses_and_connections(segment):
     nodes = Announcers(segment, 3)
     nodes.lay_out([A], {A: to_switch("PROXY")})
-    first = nodes.holder(A)
+    first = nodes.settled_holder(A)
     with (
         segment.switch.call(socket.create_server, (SWITCH, 8080)) as listener,
         segment.switch.call(socket.create_connection, (A, 80), 10) as client,
