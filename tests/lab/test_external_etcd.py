@@ -114,6 +114,7 @@ def refusal(lab, *command, **settings):
         return lab.lbforge(*command, status=3).stderr
 
 
+@pytest.mark.spends_lab
 def test_up_is_refused_without_an_answer_and_over_anothers_data(lab, etcd, authority):
     closed = etcd.urls[0].replace("12379", "12380")
     certificate, key = (path.read_text() for path in authority.issue("stranger"))
