@@ -119,7 +119,8 @@ def a_name_goes_into_the_certificate_and_is_resolved_on_each_run(lab, management
 def another_provider_releases_the_service(lab, management):
     with lab.config_restored():
         lab.set(KEY, {"provider": "external", "host": NAME, "port": 8443})
-        assert objects(up_with_name_at(lab, SECOND)) == ["Service second/prod-control-plane"]
+        released = objects(up_with_name_at(lab, SECOND))
+    assert released == ["removal of Service second/prod-control-plane"]
     assert management.everything("second") == []
     lab.set(f"{KEY}.service.context", "management")
     up_with_name_at(lab, SECOND)
