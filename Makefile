@@ -5,10 +5,11 @@ DEMO ?= .demo
 # With SEED=N, the tests run in an order that is drawn from N.
 PYTEST := $(BIN)/pytest $(SEED:%=--shuffle=%)
 LAB_TESTS := $(PYTEST) -m "lab and not long and not vm"
-LARGE_LABS := $(addprefix tests/lab/,balancing ha test_defaults.py test_membership.py)
+LARGE_LABS := $(addprefix tests/lab/,ha test_defaults.py)
+MEDIUM_LABS := $(addprefix tests/lab/,balancing test_external_etcd.py test_membership.py test_released.py)
 
 .PHONY: demo demo-down test test-unit test-lab lint test-long test-vm bench bench-scale chaos setup
-.PHONY: test-large-labs test-small-labs
+.PHONY: test-large-labs test-medium-labs test-small-labs
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -16,10 +17,11 @@ demo: setup
 demo-down:
 	$(BIN)/lbforge lab down --dir $(DEMO)
 
-# Lab tests spend much of their time waiting, but two large labs would starve each other. So those
-# run one by one, and everything else runs beside them.
+# Lab tests spend much of their time waiting, so two run at once. But beside any other lab, the etcd
+# of a large one starves, so those have the unit tests for company.
 test: lint
-	$(MAKE) --jobs=2 test-large-labs test-unit test-small-labs
+	$(MAKE) --jobs=2 test-large-labs test-unit
+	$(MAKE) --jobs=2 test-medium-labs test-small-labs
 
 test-unit: setup
 	$(PYTEST) --quiet -m "not lab and not long and not vm"
@@ -30,8 +32,11 @@ test-lab: setup
 test-large-labs: setup
 	$(LAB_TESTS) $(LARGE_LABS)
 
+test-medium-labs: setup
+	$(LAB_TESTS) $(MEDIUM_LABS)
+
 test-small-labs: setup
-	$(LAB_TESTS) $(addprefix --ignore=,$(LARGE_LABS))
+	$(LAB_TESTS) $(addprefix --ignore=,$(LARGE_LABS) $(MEDIUM_LABS))
 
 lint: setup
 	$(BIN)/ruff check .

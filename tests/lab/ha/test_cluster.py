@@ -21,7 +21,7 @@ HOSTS = ["cp1", "cp2", "cp3", "w1", "w2", "w3"]
 
 def test_hosts_without_images_become_a_healthy_cluster(lab):
     assert lab.creation.images_before == ""
-    status = lab.json("status")
+    status = eventually(lambda: lab.json("status"))
     assert status["healthy"]
     assert [(h["name"], h["ready"], h["version"]) for h in status["hosts"]] == [
         (n, True, OLD) for n in HOSTS
