@@ -1,5 +1,6 @@
 """Steps that apply and delete Kubernetes objects."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,6 +12,9 @@ from lbforge.kube.client import KubeClient, Object
 from lbforge.kube.discovery import Discovery
 from lbforge.parallel import meanwhile
 from lbforge.services.addons import rbac
+
+# Each new one costs an SSH channel and a TLS handshake.
+READS_WORTH_A_CONNECTION = 10
 
 
 @dataclass(frozen=True)
@@ -45,8 +49,13 @@ def absent(kube: KubeClient, manifests: Sequence[Object]) -> list[Object]:
 
 
 def existing(kube: KubeClient, paths: Collection[str]) -> dict[str, Object]:
-    answers = {path: meanwhile(partial(kube.find, path)) for path in paths}
-    return {path: found for path, answer in answers.items() if (found := answer.result())}
+    def read(share: Sequence[str]) -> dict[str, Object]:
+        return {path: found for path in share if (found := kube.find(path))}
+
+    count = min(kube.width, math.ceil(len(paths) / READS_WORTH_A_CONNECTION))
+    shares = [meanwhile(partial(read, list(paths)[start::count])) for start in range(count)]
+    found = {path: live for share in shares for path, live in share.result().items()}
+    return {path: found[path] for path in paths if path in found}
 
 
 def change_objects(effects: Effects, steps: Sequence[Step]) -> None:
