@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from lbforge.cli.main import app
 from lbforge.cli.s3_flags import S3Flags
 from lbforge.config.loader import parse_config
+from lbforge.config.rke.convert import migrate
 from lbforge.engine.etcd.snapshot_inputs import pack
 from lbforge.errors import InputError
 from lbforge.services.backup import is_recurring
@@ -39,6 +40,10 @@ def flags(**given):
         ({"encrypt_to": ["none", str(IDENTITY.to_public())]}, "either public keys or none"),
         ({"s3backupconfig": {"bucket_name": "backups"}}, "secret_key: is required"),
         ({"s3backupconfig": S3 | {"endpoint": "s3.example.com/backups"}}, "no login, bucket or"),
+        *(
+            ({"s3backupconfig": S3 | {"endpoint": e}}, "endpoint: is blank")
+            for e in ("", " ", None)
+        ),
         ({"s3backupconfig": S3 | {"folder": "a/../b"}}, "folder: expected a path"),
         ({"s3backupconfig": S3 | {"custom_ca": "/etc/ca.pem"}}, "certificates in PEM"),
     ],
@@ -62,6 +67,12 @@ def test_a_bad_setting_is_named_and_no_secret_is_quoted(settings, message):
 )
 def test_rkes_switches(etcd, recurring):
     assert is_recurring(make_config(services={"etcd": etcd})) is recurring
+
+
+def test_a_migration_does_not_turn_a_blank_endpoint_into_amazons():
+    backups = {"s3backupconfig": S3 | {"endpoint": "", "folder": ""}}
+    with pytest.raises(InputError, match="endpoint: is blank"):
+        migrate(config_text(services={"etcd": {"backup_config": backups}}), Path("cluster.yml"))
 
 
 def test_no_secret_of_the_cluster_file_travels_and_the_rest_is_a_cluster_file():

@@ -25,6 +25,8 @@ from lbforge.errors import InputError
 
 # In `Annotated`: this text may come from a variable or a file, as every SecretStr may.
 REFERABLE = object()
+# In `Annotated`: a blank goes to the validator, as the default would send secrets somewhere else.
+BLANK_IS_A_VALUE = object()
 
 
 @dataclass(frozen=True)
@@ -111,9 +113,12 @@ class _Field:
         self.is_list = any(get_origin(part) is tuple for part in parts)
         self.is_secret = any(_is_subclass(part, SecretStr) for part in parts)
         self.takes_reference = self.is_secret or REFERABLE in parts
+        self._takes_blank = BLANK_IS_A_VALUE in parts
         self._unset_if = [part.applies for part in parts if isinstance(part, UnsetIf)]
 
     def is_unset(self, value: object) -> bool:
+        if self._takes_blank:
+            return False
         is_blank = not (value.strip() if isinstance(value, str) else value)
         return is_blank or any(applies(value) for applies in self._unset_if)
 

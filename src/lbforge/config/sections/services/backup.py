@@ -4,14 +4,14 @@ import re
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
 from lbforge.config.parse.fields import BlankIsUnset
 from lbforge.config.parse.invalid import unless_invalid
 from lbforge.config.parse.problems import Problems
-from lbforge.config.parse.section import Section
+from lbforge.config.parse.section import BLANK_IS_A_VALUE, Section
 
 KEY = "services.etcd.backup_config"
 AMAZON = "https://s3.amazonaws.com"
@@ -20,6 +20,12 @@ ENCRYPTION_CHOICES = (
     "encrypt_to: age1...  # the public key that `age-keygen -o backup.key` prints",
     f"encrypt_to: {NOBODY}     # whoever reads the bucket gets every key of the cluster",
 )
+
+
+def _not_blank(value: object) -> object:
+    if not (value and str(value).strip()):
+        raise ValueError("is blank; name your S3 server, or write s3.amazonaws.com for Amazon's")
+    return value
 
 
 def _endpoint(text: str) -> str:
@@ -77,7 +83,9 @@ _Recipient = Annotated[str, AfterValidator(_recipient)]
 
 
 class S3BackupConfig(Section):
-    endpoint: Annotated[str, AfterValidator(_endpoint)] = AMAZON
+    endpoint: Annotated[
+        str, BLANK_IS_A_VALUE, BeforeValidator(_not_blank), AfterValidator(_endpoint)
+    ] = AMAZON
     """The S3 server, as `HOST[:PORT]`. It is HTTPS unless it starts with `http://`."""
     bucket_name: Annotated[str, _word(r"\w[\w.-]*", "a bucket's name")]
     """A bucket that exists."""
