@@ -8,7 +8,8 @@ from lbforge.kube.client import KubeApi, Object
 
 
 def namespace_of(manifest: Object) -> str:
-    return manifest["metadata"].get("namespace") or "default"
+    """RKE applied add-ons from a pod in kube-system."""
+    return manifest["metadata"].get("namespace") or "kube-system"
 
 
 class Discovery:

@@ -32,7 +32,7 @@ CRD = manifest(
     spec={"group": "example.com", "names": {"kind": "Widget"}},
 )
 POD_PATH = "/api/v1/namespaces/shop/pods/web"
-WIDGET_PATH = "/apis/example.com/v1/namespaces/default/widgets/small"
+WIDGET_PATH = "/apis/example.com/v1/namespaces/kube-system/widgets/small"
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def test_objects_are_applied_with_force_after_what_they_need(api, connect):
     apply_all(connect(api), [POD, manifest("v1", "ConfigMap", "a/b"), NAMESPACE])
     assert [write.path for write in writes(api)] == [
         "/api/v1/namespaces/shop",
-        "/api/v1/namespaces/default/configmaps/a%2Fb",
+        "/api/v1/namespaces/kube-system/configmaps/a%2Fb",
         POD_PATH,
     ]
     assert writes(api)[0].query == {"fieldManager": "lbforge", "force": "true"}

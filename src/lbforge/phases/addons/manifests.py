@@ -14,6 +14,7 @@ from lbforge.errors import LbforgeError
 from lbforge.kube.apply import describe, outdated
 from lbforge.kube.client import Object
 from lbforge.phases.addons.deployments import wait_for_deployment
+from lbforge.phases.addons.namespaces import where_they_are
 from lbforge.services.addons import coredns, metrics_server, pods, rbac
 
 
@@ -25,11 +26,12 @@ def metrics_objects(want: Desired, observer: Observer) -> dict[str, Object]:
 def outdated_addons(want: Desired, observer: Observer) -> list[Apply]:
     """A fact."""
     cluster = after_departures(want, observer.seen).cluster
+    addons = want.addons if observer.seen.is_new else where_they_are(observer.kube, want.addons)
     by_setting = {
         "": rbac.objects(cluster),
         "dns": coredns.objects(cluster),
         "monitoring": metrics_server.objects(want.config),
-        "addons": want.addons,
+        "addons": addons,
     }
     settings = {describe(m): setting for setting, own in by_setting.items() for m in own}
     due = new = [manifest for own in by_setting.values() for manifest in own]
