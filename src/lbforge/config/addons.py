@@ -1,6 +1,7 @@
 """The Kubernetes objects in `addons` and `addons_include`."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +13,50 @@ from lbforge.errors import InputError
 
 MAX_BYTES = 20_000_000
 MAX_VALUES = 1_000_000
+MAX_TOTAL_BYTES = 50_000_000
+MAX_TOTAL_VALUES = 2_000_000
 DOWNLOAD_SECONDS = 60
 
 Object = dict[str, Any]
+
+
+@dataclass
+class _Total:
+    """Of the sources that were read so far."""
+
+    size: int = 0
+    values: int = 0
+
+    @property
+    def is_too_large(self) -> bool:
+        return self.size > MAX_TOTAL_BYTES or self.values > MAX_TOTAL_VALUES
+
+    def add(self, size: int = 0, values: int = 0) -> None:
+        self.size, self.values = self.size + size, self.values + values
+        if self.is_too_large:
+            limits = f"{MAX_TOTAL_BYTES // 1_000_000} MB or {MAX_TOTAL_VALUES:,} values"
+            raise InputError(f"with this source, the add-ons together have more than {limits}")
 
 
 def read_addons(config: ClusterConfig, *, fetch_urls: bool = True) -> list[Object]:
     """Every object, in the file's order. Raises InputError with the problems of all sources."""
     objects: list[Object] = []
     details: list[str] = []
+    total = _Total()
     try:
         # The text of a block scalar starts on the line after its key.
         first_line = config.source.line(("addons",)) + ("\n" in config.addons)
-        objects += _parse(config.addons, config.source.name, first_line)
+        objects += _parse(config.addons, config.source.name, first_line, total)
     except InputError as error:
         details += _lines(error)
     for index, location in enumerate(config.addons_include):
         try:
-            objects += _included(location, fetch_urls)
+            objects += _included(location, fetch_urls, total)
         except InputError as error:
             where = f"{config.source.locate(('addons_include', index))}: addons_include[{index}]"
             details += [f"{where}: {line}" for line in _lines(error)]
+        if total.is_too_large:
+            break
     if details:
         raise InputError("the add-ons cannot be read", details=details)
     return objects
@@ -42,9 +66,9 @@ def _lines(error: InputError) -> tuple[str, ...]:
     return error.details or ("; ".join(filter(None, [error.message, error.hint])),)
 
 
-def _included(location: str, fetch_urls: bool) -> list[Object]:
+def _included(location: str, fetch_urls: bool, total: _Total) -> list[Object]:
     if "://" not in location:
-        return _parse(read_text(Path(location), MAX_BYTES), location, 1)
+        return _parse(read_text(Path(location), MAX_BYTES), location, 1, total)
     if not fetch_urls:
         return []
     from lbforge.config.parse.download import (  # requests is slow to import
@@ -53,11 +77,14 @@ def _included(location: str, fetch_urls: bool) -> list[Object]:
     )
 
     name = without_secrets(location)
-    return _parse(decode(download(location, MAX_BYTES, DOWNLOAD_SECONDS), name, MAX_BYTES), name, 1)
+    text = decode(download(location, MAX_BYTES, DOWNLOAD_SECONDS), name, MAX_BYTES)
+    return _parse(text, name, 1, total)
 
 
-def _parse(text: str, name: str, first_line: int) -> list[Object]:
+def _parse(text: str, name: str, first_line: int, total: _Total) -> list[Object]:
+    total.add(size=len(text))
     documents = read_documents(text, name, max_values=MAX_VALUES, first_line=first_line)
+    total.add(values=sum(document.size for document in documents))
     problems = Problems(Source(name))
     objects = []
     for document in documents:

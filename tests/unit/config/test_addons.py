@@ -75,3 +75,20 @@ def test_downloads_are_bounded(server):
         download(f"{server}/m", 10, 30)
     with pytest.raises(InputError, match=r"did not arrive|timed out"):
         download(f"{server}/trickle", 10_000, 0.3)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "#" + "x" * 18_000_000,
+        "a: &a [" + "x," * 1000 + "]\nb: [" + "*a," * 700 + "]",
+    ],
+    ids=["bytes", "values"],
+)
+def test_sources_that_are_each_small_enough_have_a_limit_together(load, tmp_path, body):
+    (tmp_path / "a.yml").write_text(f"apiVersion: v1\nkind: A\nmetadata: {{name: a}}\n{body}\n")
+    config = load("addons_include: [a.yml, a.yml, a.yml, absent.yml]", tmp_path / "c.yml")
+    with pytest.raises(InputError) as raised:
+        read_addons(config)
+    (detail,) = raised.value.details
+    assert "addons_include[2]: with this source, the add-ons together have more than" in detail

@@ -62,6 +62,8 @@ class Quoted(str):
 class Document:
     line: int
     value: Any = None
+    size: int = 0
+    """Its values, counted as for `max_values`."""
     # The key, its line, and the line where it came first.
     repeated_keys: list[tuple[Key, int, int]] = field(default_factory=list)
 
@@ -155,7 +157,9 @@ class _Builder:
         for event in self._events:
             if isinstance(event, yaml.NodeEvent):
                 self._document = Document(self._line(event))
+                before = self._count
                 self._document.value = self._value(event, ())
+                self._document.size = self._count - before
                 if self._document.value is not None:
                     found.append(self._document)
         return found
