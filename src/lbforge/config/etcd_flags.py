@@ -1,6 +1,6 @@
 """The flags that each minor of etcd starts with, from the source of 3.5.33, 3.6.14 and 3.7.1."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from lbforge.config.releases import line
 
@@ -65,6 +65,15 @@ _FLAGS = {
 }
 _GATES_3_6 = {*_GATE_OF.values(), "AllAlpha", "AllBeta", "SetMemberLocalAddr"}
 _GATES = {"3.6": _GATES_3_6, "3.7": {*_GATES_3_6, "FastLeaseKeepAlive", "PriorityRequest"}}
+
+
+def environment_flags(environment: Iterable[str]) -> dict[str, str]:
+    """etcd reads each flag from a variable too."""
+    return {
+        name.removeprefix("ETCD_").lower().replace("_", "-"): value
+        for name, _, value in (entry.partition("=") for entry in environment)
+        if name.startswith("ETCD_")
+    }
 
 
 def is_known(flag: str) -> bool:

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from lbforge.config.flags.check import check_flags
 from lbforge.config.model import ClusterConfig
 from lbforge.config.parse.context import Context
 from lbforge.config.parse.documents import Document, read_documents
@@ -50,6 +51,7 @@ def validate(
     context = Context(directory, problems, references, list(all_keys(ClusterConfig)))
     config = ClusterConfig.model_validate(data, context=context)
     config.check_blocks(problems)
+    check_flags(config, problems)
     return config.read_from(path, context)
 
 

@@ -16,7 +16,7 @@ from lbforge.config.parse.invalid import if_valid, unless_invalid
 from lbforge.config.parse.problems import Problems, Source
 from lbforge.config.parse.section import Section
 from lbforge.config.sections.authentication import Authentication
-from lbforge.config.sections.certificates import Certificates
+from lbforge.config.sections.certificates import Certificates, check_certificates
 from lbforge.config.sections.dns import Dns, check_dns
 from lbforge.config.sections.endpoint import ControlPlaneEndpoint, check_endpoint
 from lbforge.config.sections.images import Images, check_images, check_versions
@@ -176,21 +176,22 @@ class ClusterConfig(Section):
         nodes, services, etcd = self.nodes, self.services, self.services.etcd
         endpoint, balancer = self.control_plane_endpoint, self.load_balancer
         kubernetes = if_valid(self.kubernetes_version)
-        check_kube_api(services.kube_api, etcd, self.authentication, problems)
+        check_kube_api(services.kube_api, self.authentication, problems)
         self._check_pulled_images(problems)
         check_backup(etcd.backup_config, problems)
         check_images(self.images, problems)
         check_versions(kubernetes, self.images, self.system_images, etcd, problems)
         check_registries(self.private_registries, problems)
         check_proxy(self.proxy, problems)
-        check_services(services, kubernetes, problems)
+        check_services(services, problems)
+        check_certificates(self.certificates, problems)
         check_external_etcd(etcd, problems)
         check_nodes(nodes, problems)
         check_roles(nodes, etcd, problems)
         check_network(self.network, services, nodes, problems)
         check_dns(self.dns, services, problems)
         check_endpoint(endpoint, nodes, services, problems)
-        check_load_balancer(balancer, services, problems)
+        check_load_balancer(balancer, problems)
         check_pools_are_free(balancer, services, endpoint, self.bastion_host, nodes, problems)
         check_ingress(self.ingress, balancer, problems)
 

@@ -1,17 +1,18 @@
 """The flags that say where a cluster's data lies or who signed it, and how each may change."""
 
-import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from lbforge.config.etcd_flags import environment_flags
+from lbforge.config.flags.rule import Live
+from lbforge.config.flags.table import FLAGS
+from lbforge.config.sections.services import PROGRAMS
+from lbforge.config.sections.services.service import plain_path
 from lbforge.plan.container import ENVIRONMENT_LABEL
 from lbforge.plan.diff import Container
-from lbforge.services import apiserver, etcd, kubelet
-from lbforge.services.api import encryption
-from lbforge.services.controllers import CONTROLLER_MANAGER
-from lbforge.services.parts.etcd_checks import environment_flags
+from lbforge.services import etcd, kubelet
 from lbforge.services.process import FILES, Process
 
 DataFlags = dict[str, list[str]]
@@ -29,11 +30,6 @@ def _fixed(old: list[str], new: list[str]) -> bool:
     return old == new
 
 
-def _droppable(old: list[str], new: list[str]) -> bool:
-    """What lbforge has in its place always works."""
-    return old == new or not new
-
-
 def _growing(old: list[str], new: list[str]) -> bool:
     return {*(old or [_OWN])} <= {*(new or [_OWN])}
 
@@ -48,34 +44,21 @@ def _users_own(old: list[str], new: list[str]) -> bool:
     return bool(old) or not new
 
 
-_RULES: Mapping[str, Mapping[str, Rule]] = {
-    etcd.NAME: {
-        **dict.fromkeys(("data-dir", WAL, "config-file"), _fixed),
-        **dict.fromkeys(
-            ("force-new-cluster", "trusted-ca-file", "peer-trusted-ca-file"), _droppable
-        ),
-    },
-    apiserver.NAME: {
-        **dict.fromkeys(("etcd-prefix", SERVERS, "etcd-servers-overrides"), _fixed),
-        "service-account-signing-key-file": _fixed,
-        "service-account-signing-endpoint": _fixed,
-        "service-account-key-file": _growing,
-        ISSUER: _accepted_first,
-        AUDIENCES: _growing,
-        encryption.FLAG: _users_own,
-        "client-ca-file": _droppable,
-        "requestheader-client-ca-file": _droppable,
-        "kubelet-certificate-authority": _droppable,
-    },
-    CONTROLLER_MANAGER: {"service-account-private-key-file": _fixed, "root-ca-file": _droppable},
-    kubelet.NAME: {
-        **dict.fromkeys(("root-dir", "cgroup-root", "container-runtime-endpoint"), _fixed),
-        "client-ca-file": _droppable,
-    },
+_ALLOWS: Mapping[Live, Rule] = {
+    Live.NEVER: _fixed,
+    Live.IN_A_RESTORE: _fixed,
+    Live.GROWS: _growing,
+    Live.ACCEPTED_FIRST: _accepted_first,
+    Live.NOT_ADDED: _users_own,
+}
+_RULES = {
+    program: rules
+    for name, program in PROGRAMS.items()
+    if (rules := {flag: _ALLOWS[row.live] for flag, row in FLAGS[name].items() if row.live})
 }
 PROCESSES = tuple(_RULES)
-_DEFAULTS = {"etcd-prefix": ["/registry"], "force-new-cluster": ["false"], "cgroup-root": ["/"]}
-_PATHS = ("-dir", "-file", "-authority", "-config")
+_DEFAULTS = {"etcd-prefix": ["/registry"], "cgroup-root": ["/"]}
+_PATHS = ("-dir", "-file", "-config")
 
 
 @dataclass(frozen=True)
@@ -109,8 +92,8 @@ class Launch:
 
     def mounts(self) -> dict[PurePosixPath, PurePosixPath]:
         """The host's paths by the container's, without the process's own files."""
-        pairs = (map(_path, bind.split(":")[:2]) for bind in self.binds)
-        return {target: source for source, target in pairs if target != _path(FILES)}
+        pairs = (map(plain_path, bind.split(":")[:2]) for bind in self.binds)
+        return {target: source for source, target in pairs if target != plain_path(FILES)}
 
     def data_flags(self) -> DataFlags:
         flags = self.flags()
@@ -119,11 +102,11 @@ class Launch:
         for flag in _RULES[self.name]:
             values = flags.get(flag, [])
             if flag.endswith(_PATHS):
-                values = [place for value in values for place in self._places(_path(value))]
+                values = [place for value in values for place in self._places(plain_path(value))]
             elif flag.startswith(SERVERS):
                 values = sorted(_listed(values))
             elif flag == "etcd-prefix":
-                values = [str(_path(value)) for value in values]
+                values = [str(plain_path(value)) for value in values]
             if {*values} - {_OWN} and values != _DEFAULTS.get(flag):
                 found[flag] = values
         return found
@@ -161,16 +144,14 @@ def unsafe_changes(
 
 def wal_directory(member: Container) -> str | None:
     """In the container, if it is not the usual one."""
-    return next((str(_path(v)) for v in Launch.found(etcd.NAME, member).flags().get(WAL, ())), None)
+    return next(
+        (str(plain_path(v)) for v in Launch.found(etcd.NAME, member).flags().get(WAL, ())), None
+    )
 
 
 def has_unmounted_wal(member: Launch) -> bool:
-    paths = map(_path, member.flags().get(WAL, ()))
+    paths = map(plain_path, member.flags().get(WAL, ()))
     return any(not any(map(path.is_relative_to, member.mounts())) for path in paths)
-
-
-def _path(text: str) -> PurePosixPath:
-    return PurePosixPath(posixpath.normpath(f"/{text.lstrip('/')}"))
 
 
 def _listed(values: Iterable[str]) -> list[str]:

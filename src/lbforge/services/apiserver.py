@@ -1,7 +1,11 @@
 """The API server."""
 
+import math
+from collections.abc import Mapping
+
 from lbforge.balancer.haproxy import API_PORT
-from lbforge.config.model import ClusterConfig, Role
+from lbforge.config.model import ClusterConfig, KubeApi, Role
+from lbforge.config.parse.values import seconds
 from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services import etcd
@@ -14,6 +18,8 @@ from lbforge.services.process import FILES, File, Probe, Process, command_line, 
 NAME = "kube-apiserver"
 PROBE = Probe(API_PORT, "/readyz", "kubernetes")
 KUBELET_CLIENT = "kube-apiserver-kubelet-client"
+_TOKEN_KEY = f"{FILES}/service-account.key"
+_VERIFYING, _SIGNING = "service-account-key-file", "service-account-signing-key-file"
 
 
 def user_decides_on_anonymous(config: ClusterConfig) -> bool:
@@ -24,7 +30,10 @@ def user_decides_on_anonymous(config: ClusterConfig) -> bool:
 
 def process(cluster: Cluster, member: Member) -> Process:
     service = cluster.config.services.kube_api
-    command = admission.with_plugins(service, command_line(NAME, _flags(cluster, member), service))
+    flags = _flags(cluster, member)
+    theirs = _with_token_keys(cluster.config, _with_front_proxy(service, flags))
+    command = admission.with_plugins(service, command_line(NAME, flags, theirs))
+    delay = seconds(service.value_of("shutdown-delay-duration"))
     return Process(
         name=NAME,
         image=cluster.images["kubernetes"],
@@ -38,8 +47,8 @@ def process(cluster: Cluster, member: Member) -> Process:
         seed_files=authorization.live_file(cluster),
         reload_signal="CONT",  # It watches that file, and SIGHUP would end it.
         environment=tuple(map(str, service.extra_env)),
-        binds=(audit.bind(cluster), *map(str, service.extra_binds)),
-        stop_seconds=30,
+        binds=service.binds_beside(audit.bind(cluster)),
+        stop_seconds=30 + math.ceil(delay),
     )
 
 
@@ -68,8 +77,6 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "kubelet-client-key": f"{FILES}/kubelet-client.key",
         "kubelet-preferred-address-types": "InternalIP",
         "service-account-issuer": f"https://kubernetes.default.svc.{services.kubelet.cluster_domain}",
-        "service-account-key-file": f"{FILES}/service-account.key",
-        "service-account-signing-key-file": f"{FILES}/service-account.key",
         "proxy-client-cert-file": f"{FILES}/front-proxy-client.crt",
         "proxy-client-key-file": f"{FILES}/front-proxy-client.key",
         "requestheader-client-ca-file": f"{FILES}/front-proxy-ca.crt",
@@ -83,6 +90,8 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         "shutdown-delay-duration": "3s",
         "shutdown-watch-termination-grace-period": "2s",
     }
+    if "service-account-signing-endpoint" not in services.kube_api.flags:
+        flags |= dict.fromkeys((_VERIFYING, _SIGNING), _TOKEN_KEY)
     if not user_decides_on_anonymous(cluster.config):
         # The API server refuses oidc-* flags beside a file, and only a file can open single paths.
         if any(flag.startswith("oidc-") for flag in services.kube_api.flags):
@@ -93,6 +102,29 @@ def _flags(cluster: Cluster, member: Member) -> dict[str, object]:
         flags["authentication-token-webhook-config-file"] = f"{FILES}/webhook.yaml"
         flags["authentication-token-webhook-cache-ttl"] = webhook.cache_timeout
     return flags
+
+
+def _with_front_proxy(service: KubeApi, ours: Mapping[str, object]) -> KubeApi:
+    """Aggregated APIs must go on believing the API server. A blank list of names allows any."""
+    for kind in ("allowed-names", "extra-headers-prefix", "group-headers", "username-headers"):
+        flag = f"requestheader-{kind}"
+        theirs, own = ",".join(service.values_of(flag)), str(ours[flag])
+        if theirs and own not in theirs.split(","):
+            service = service.with_flag(flag, f"{theirs},{own}")
+    return service
+
+
+def _with_token_keys(config: ClusterConfig, service: KubeApi) -> KubeApi:
+    """Every key that signs must verify. Only the user knows which of their files is whose half."""
+    if not (listed := service.values_of(_VERIFYING) or service.values_of(_SIGNING)):
+        return service
+    controller = config.services.kube_controller
+    signers = (
+        service.value_of(_SIGNING, _TOKEN_KEY),
+        controller.value_of("service-account-private-key-file", _TOKEN_KEY),
+    )
+    keys = [*listed, _TOKEN_KEY] if _TOKEN_KEY in signers else listed
+    return service.with_flag(_VERIFYING, *dict.fromkeys(keys))
 
 
 def _etcd_members(cluster: Cluster, member: Member) -> tuple[Member, ...]:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from urllib.parse import urlsplit
 
+from lbforge.config.container_paths import ETCD_DATA
+from lbforge.config.etcd_flags import environment_flags
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.pki.certificates import KeyPair, Subject
 from lbforge.services.cluster import Cluster, Member
@@ -15,7 +17,7 @@ from lbforge.services.process import FILES, File, Probe, Process, command_line
 NAME = "etcd"
 CLIENT_PORT = 2379
 PEER_PORT = 2380
-DATA = "/var/lib/etcd"
+DATA = ETCD_DATA
 """Inside its container."""
 CORRUPT_PREFIX = "corrupt-"
 """Of the directories there in which corrupt data is set aside."""
@@ -106,6 +108,14 @@ def process(cluster: Cluster, member: Member) -> Process:
             f"{side}cert-file": f"{FILES}/member.crt",
             f"{side}key-file": f"{FILES}/member.key",
         }
+    flags |= {name: str(time) for name, time in service.implied_timing.items()}
+    # etcd does not start with both a flag and its variable, so such a variable becomes the flag.
+    flags |= {name: v for name, v in service.variable_flags.items() if v and name in flags}
+    variables = [
+        entry
+        for entry in map(str, service.extra_env)
+        if environment_flags([entry]).keys().isdisjoint({*flags, *service.flags})
+    ]
     return Process(
         name=NAME,
         image=cluster.images["etcd"],
@@ -120,8 +130,8 @@ def process(cluster: Cluster, member: Member) -> Process:
             trusted: File(cluster.keyring.issuers("etcd")),
             **pair_files("member", cluster.keyring.issue(subject, "etcd")),
         },
-        environment=(*ETCDCTL_ENVIRONMENT, *map(str, service.extra_env)),
-        binds=(f"{cluster.paths.etcd}:{DATA}", *map(str, service.extra_binds)),
+        environment=(*ETCDCTL_ENVIRONMENT, *variables),
+        binds=service.binds_beside(f"{cluster.paths.etcd}:{DATA}"),
         stop_seconds=30,
     )
 

@@ -1,5 +1,7 @@
 """kube-proxy."""
 
+from lbforge.config.model import Service
+from lbforge.config.parse.values import as_ip, is_port
 from lbforge.pki.certificates import Subject
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.component import Component, RolloutStage, StartGroup
@@ -27,13 +29,19 @@ def process(cluster: Cluster, member: Member) -> Process:
         version=cluster.versions.kubernetes,
         command=command_line(NAME, flags, service),
         probe=Probe(HEALTH_PORT, "/livez"),
-        ports=(HEALTH_PORT, METRICS_PORT),
+        ports=(HEALTH_PORT, _metrics_port(service)),
         setting="services.kubeproxy",
         files={"kubeconfig": local_kubeconfig(cluster, Subject(member.name, "system:kube-proxy"))},
         environment=(member.iptables_path, *map(str, service.extra_env)),
-        binds=(*member.netfilter_binds, *map(str, service.extra_binds)),
+        binds=service.binds_beside(*member.netfilter_binds),
         privileged=True,
     )
+
+
+def _metrics_port(service: Service) -> int:
+    address = service.value_of("metrics-bind-address")
+    port = "" if as_ip(address) else address.rpartition(":")[2]
+    return int(port) if is_port(port) else METRICS_PORT
 
 
 COMPONENT = Component(

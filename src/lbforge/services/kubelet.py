@@ -1,5 +1,7 @@
 """The kubelet, and the labels and taints of its Node."""
 
+import re
+
 from lbforge.config.model import Node, Role, Service, Taint
 from lbforge.config.releases import traits_of
 from lbforge.pki.certificates import Subject
@@ -11,7 +13,6 @@ from lbforge.services.parts.host_namespace import files_directory, on_host
 from lbforge.services.process import File, Probe, Process, command_line, json_file
 
 NAME = "kubelet"
-PORT = 10250
 HEALTH_PORT = 10248
 ALL_FILES = "/mnt/lbforge"
 """The host's files, mounted here so that reading them needs no container of its own."""
@@ -62,9 +63,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "node-ip": f"{member.ip},{member.ip6}" if member.ip6 else member.ip,
         "root-dir": cluster.paths.kubelet,
     }
-    if taints := node_taints(member.node):
-        # From the first moment, so that no pod slips in before the Node is patched.
-        flags["register-with-taints"] = ",".join(f"{t.key}={t.value}:{t.effect}" for t in taints)
+    taints = node_taints(member.node)
     client = Subject(member.name, f"system:node:{member.name}", group="system:nodes")
     server = Subject(member.name, NAME, server_names=(member.name, member.ip), client=False)
     return on_host(
@@ -72,10 +71,10 @@ def process(cluster: Cluster, member: Member) -> Process:
             name=NAME,
             image=cluster.images["kubernetes"],
             version=cluster.versions.kubernetes,
-            command=command_line(NAME, flags, _with_grace_periods(service)),
+            command=command_line(NAME, flags, _with_taints(_with_grace_periods(service), taints)),
             startup_flags=frozenset({"register-with-taints"}),
             probe=Probe(HEALTH_PORT, "/healthz"),
-            ports=(PORT, HEALTH_PORT),
+            ports=(service.port, HEALTH_PORT),
             setting="services.kubelet",
             files={
                 "ca.crt": File(cluster.keyring.issuers()),
@@ -90,6 +89,15 @@ def process(cluster: Cluster, member: Member) -> Process:
     )
 
 
+def _with_taints(service: Service, taints: tuple[Taint, ...]) -> Service:
+    """From the first moment, so that no pod slips in before the Node is patched."""
+    flag = "register-with-taints"
+    given = [*(_entries(service, flag) or ()), *(f"{t.key}={t.value}:{t.effect}" for t in taints)]
+    # A Node may have only one taint for a key and an effect.
+    distinct = {re.sub("=[^:]*", "", taint): taint for taint in given}
+    return service.with_flag(flag, ",".join(distinct.values())) if distinct else service
+
+
 def _with_grace_periods(service: Service) -> Service:
     """The kubelet does not start with a soft threshold that has no grace period."""
     thresholds, periods = _entries(service, _THRESHOLDS), _entries(service, _PERIODS)
@@ -99,15 +107,13 @@ def _with_grace_periods(service: Service) -> Service:
     given = _signals(periods or [], "=")
     if not (added := [f"{signal}={_SOFT_PERIOD}" for signal in signals if signal not in given]):
         return service
-    flag = {_PERIODS: (",".join([*(periods or []), *added]),)}
-    return service.model_copy(update={"extra_args_array": service.extra_args_array | flag})
+    return service.with_flag(_PERIODS, ",".join([*(periods or []), *added]))
 
 
 def _entries(service: Service, flag: str) -> list[str] | None:
-    if flag not in service.extra_args and flag not in service.extra_args_array:
+    if flag not in service.flags:
         return None
-    values = service.extra_args_array.get(flag, (service.extra_args.get(flag, ""),))
-    return [entry for value in values for entry in value.split(",") if entry.strip()]
+    return [entry for entry in ",".join(service.values_of(flag)).split(",") if entry.strip()]
 
 
 def _signals(entries: list[str], operator: str) -> list[str]:

@@ -191,12 +191,16 @@ def test_new_flags_roll_traefik_with_no_failed_request(lab):
 
     with lab.reverted():
         with observing(lab, None, lambda: fetch(ADDRESS, "rolled")) as client:
-            lab.set("ingress.extra_args", {"accesslog": "true"})
+            lab.set(
+                "ingress.extra_args", {"accesslog": "yes", "entryPoints.my_port.address": ":9000"}
+            )
             lab.lbforge("up")
             eventually(has_rolled)
         client.assert_no_failures()
         assert versions(lab)["rolled"] == before
         assert lab.info["workstation_address"] in lab.kubectl("logs", *OF_TRAEFIK)
+        address = lab.get("pods", *OF_TRAEFIK)["items"][0]["status"]["podIP"]
+        assert "404" in lab.sh("w1", f"curl -sm5 --noproxy '*' {address}:9000")
 
 
 @pytest.mark.long

@@ -24,7 +24,7 @@ POLICY = {
     "apiversion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitManagedFields": True,
-    "rules": [{"level": "Request", "verbs": ["create"], "namespaces": ["guarded"]}],
+    "rules": [{"level": "Request", "verbs": "CREATE", "namespaces": ["guarded"]}],
 }
 
 
@@ -83,7 +83,6 @@ def before_up(lab):
     ):
         lab.set(f"{API}.audit_log.configuration", {"path": AUDIT_LOG, "policy": POLICY})
         lab.set(f"{API}.pod_security_configuration", "restricted")
-        lab.set(f"{API}.event_rate_limit.enabled", True)
         limits = [{"type": "SourceAndObject", "qps": 1, "burst": 30}]
         lab.set(f"{API}.event_rate_limit.configuration", {"limits": limits})
         lab.set(f"{API}.secrets_encryption_config", encryption("site"))
@@ -92,7 +91,7 @@ def before_up(lab):
         lab.set("authentication.strategy", "x509|webhook")
         lab.set("authentication.webhook.config_file", yaml.safe_dump(webhook(judge)))
         lab.set("dns.stubdomains", {"corp.test": [stub]})
-        lab.set("dns.upstreamnameservers", [upstream])
+        lab.set("dns.upstreamnameservers", [upstream] * 15)  # The most that CoreDNS takes.
         lab.set("dns.reversecidrs", ["10.43.0.0/16"])
         # The other tests run plain pods there.
         default = manifest("v1", "Namespace", "default")

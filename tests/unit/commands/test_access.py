@@ -59,7 +59,7 @@ def test_a_revocation_waits_neither_for_the_file_nor_for_a_dead_host(running):
     world.machines["cp3"].powered = world.machines["w1"].powered = False
     listed, before = world.hosts, world.ids()
     world.hosts = {name: held for name, held in listed.items() if name != "cp2"}
-    world.settings["services"] = {"kube-api": {"extra_args": {"authorization-mode": "RBAC"}}}
+    world.settings["services"] = {"kube-api": {"extra_args": {"authorization-mode": "AlwaysAllow"}}}
     old = world.path.with_name("kube_config_cluster.yml").read_text()
     assert revoke(world, "admin").read_text() != old
     assert ['"kube-admin\\"' in world.denials_on(n) for n in ("cp1", "cp2", "cp3")] == [1, 1, 0]

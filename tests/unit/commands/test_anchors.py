@@ -40,21 +40,20 @@ def test_none_can_be_added(running):
         ({"kube-api": {"extra_args": {ISSUER: NEW}}}, ISSUER),
         (api(service_account_issuer=[NEW, OLD]), ISSUER),
         (api(api_audiences="other"), "api-audiences"),
-        (api(service_account_key_file="/k"), "service-account-key-file"),
         (api(service_account_signing_key_file="/k"), "signing-key-file"),
-        (api(f"/k:{OWN_KEY}:ro"), "signing-key-file"),
         (api(etcd_prefix="/other"), "etcd-prefix"),
-        (api(etcd_servers="https://192.0.2.99:2379"), "etcd-servers"),
+        (api(etcd_servers="https://127.0.0.1:2379"), "etcd-servers"),
         (api(etcd_servers_overrides="/events#https://e:2379"), "etcd-servers-overrides"),
         (api(encryption_provider_config="/e"), "encryption-provider-config"),
-        (api(client_ca_file="/ca"), "client-ca-file"),
         (wal("/ssd"), "wal-dir"),
         (service("etcd", env=["ETCD_WAL_DIR=/var/lib/etcd/wal"]), "wal-dir"),
-        (service("etcd", env=["ETCD_FORCE_NEW_CLUSTER=true"]), "force-new-cluster"),
-        (service("etcd", ["/ssd:/var/lib/etcd/member/"]), "data-dir"),
-        (service("etcd", config_file="/etcd.yml"), "config-file"),
-        (service("kube-controller", service_account_private_key_file="/k"), "private-key-file"),
-        (service("kubelet", container_runtime_endpoint="unix:///other"), "runtime-endpoint"),
+        (service("etcd", ["/ssd:/var/lib/etcd/other/"]), "data-dir"),
+        (
+            api(service_account_key_file="/k")
+            | service("kube-controller", service_account_private_key_file="/k"),
+            "private-key-file",
+        ),
+        (service("kubelet", cgroup_root="/other"), "cgroup-root"),
     ]:
         assert_refused(world, services, rf"cluster.yml:\d+\): [a-z-]*{flag} would go from")
 
@@ -94,6 +93,7 @@ def test_what_loses_nothing_is_carried_out(running):
         api(service_account_issuer=[OLD, NEW]),
         api(service_account_issuer=[NEW, OLD]),
         api(service_account_issuer=[NEW, OLD], service_account_key_file=[OWN_KEY, "/k"]),
+        api(service_account_issuer=[NEW, OLD], service_account_key_file=["/k", "/l"]),
     ):
         assert world.run(services=services).changes
 

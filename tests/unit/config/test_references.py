@@ -47,7 +47,7 @@ def test_a_file_and_a_variable_give_the_same(load, tmp_path, monkeypatch, encodi
 
 def test_text_is_never_expanded(load, monkeypatch):
     monkeypatch.setenv("KEY", "other")
-    assert key_of(load(BASTION % "${KEY}")) == "${KEY}"
+    assert key_of(load(BASTION % "a${KEY}")) == "a${KEY}"
     assert key_of(load(BASTION % "'{from_env: KEY}'")) == "{from_env: KEY}"
     assert load("services: {etcd: {extra_args: {from_env: KEY}}}").services.etcd.extra_args == {
         "from-env": "KEY"

@@ -37,7 +37,7 @@ def test_a_registrys_url_has_one_normal_form(written, normal):
 
 def test_rkes_blanks_read_as_defaults(load):
     config = load(
-        'private_registries: [{url: "", user: u, password: p, is_default: false,\n'
+        'private_registries: [{custom_ca: "", user: u, password: p, is_default: false,\n'
         "  ecr_credential_plugin: null}]\n"
         'system_images: {etcd: "", kubernetes: "", nginx_proxy: "", calico_node: ""}'
     )

@@ -89,7 +89,7 @@ def test_refusals_name_their_cause(tmp_path, message):
 
 
 @quick
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\0")))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\n")))
 def test_a_flag_value_stays_as_written(load, value):
     text = yaml.safe_dump({"services": {"etcd": {"extra_args": {"a": value}}}})
     assert load(text).services.etcd.extra_args == {"a": value}

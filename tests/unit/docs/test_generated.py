@@ -9,6 +9,7 @@ import pytest
 from lbforge.config.releases import RELEASES, TESTED, versions_for
 from tests.unit.docs import key_reference as keys
 from tests.unit.docs.command_reference import command_reference
+from tests.unit.docs.flag_reference import flag_reference
 from tests.unit.docs.manual import DOCS, ROOT, table
 
 MARKED = re.compile(r"<!-- generated: (.+?) -->\n.*?<!-- end -->", re.DOTALL)
@@ -28,6 +29,7 @@ PARTS = {
         "toleration keys": lambda: keys.shared_keys(keys.Toleration),
         "references": keys.referable,
     },
+    "flags.md": {"flags": flag_reference},
     "limits.md": {"tested": lambda: versions(TESTED)},
     "rke.md": {"unhonoured": keys.unhonoured},
     "versions.md": {

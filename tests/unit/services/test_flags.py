@@ -68,7 +68,7 @@ def test_extra_args_override_ours_and_stay_one_argument_each():
 
 @pytest.mark.parametrize("flag", ["oidc-issuer-url", "anonymous-auth"])
 def test_our_authentication_file_yields_to_flags_that_exclude_it(flag):
-    cluster = make_cluster(services={"kube-api": {"extra_args": {flag: "x"}}})
+    cluster = make_cluster(services={"kube-api": {"extra_args": {flag: "false"}}})
     assert "authentication-config" not in flags(processes(cluster)["kube-apiserver"])
 
 

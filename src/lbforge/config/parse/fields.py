@@ -16,7 +16,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
-from lbforge.config.parse import values
+from lbforge.config.parse import flag_values, values
 from lbforge.config.parse.context import Context, Validator
 from lbforge.config.parse.problems import closest, quote
 from lbforge.config.parse.section import REFERABLE, UnsetIf
@@ -83,7 +83,7 @@ def _by_item(value: Any, validate: Validator, info: ValidationInfo) -> Any:
     return validate(value)
 
 
-def _by_entry(what: str) -> WrapValidator:
+def by_entry(what: str) -> WrapValidator:
     def validate_entries(value: Any, validate: Validator, info: ValidationInfo) -> Any:
         if isinstance(info.context, Context) and isinstance(value, dict):
             return info.context.validate_entries(value, validate, what)
@@ -136,9 +136,24 @@ TaintEffect = Annotated[
 Texts = Annotated[tuple[str, ...], OneOrMore]
 Url = Annotated[str, AfterValidator(values.url), REFERABLE]
 
-_FlagName = Annotated[str, AfterValidator(values.flag_name)]
-Flags = Annotated[dict[_FlagName, Argument], _by_entry("the flag")]
-RepeatedFlags = Annotated[
-    dict[_FlagName, Annotated[tuple[Argument, ...], OneOrMore]], _by_entry("the flag")
+_FlagName = Annotated[str, AfterValidator(flag_values.name)]
+Flags = Annotated[
+    dict[_FlagName, Argument],
+    AfterValidator(lambda flags: {n: flag_values.value(n, text) for n, text in flags.items()}),
+    by_entry("the flag"),
 ]
-Labels = Annotated[dict[LabelKey, LabelValue], _by_entry("the label")]
+RepeatedFlags = Annotated[
+    dict[_FlagName, Annotated[tuple[Argument, ...], OneOrMore]],
+    AfterValidator(
+        lambda flags: {n: tuple(flag_values.value(n, t) for t in flags[n]) for n in flags}
+    ),
+    by_entry("the flag"),
+]
+TraefikFlags = Annotated[
+    dict[
+        Annotated[str, AfterValidator(flag_values.traefik_name)],
+        Annotated[Argument, AfterValidator(flag_values.traefik_value)],
+    ],
+    by_entry("the flag"),
+]
+Labels = Annotated[dict[LabelKey, LabelValue], by_entry("the label")]

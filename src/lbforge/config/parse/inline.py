@@ -1,7 +1,7 @@
 """Kubernetes' configuration objects, as they stand inline in a cluster file."""
 
 import re
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import ConfigDict, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
@@ -16,6 +16,8 @@ class Inline(Block):
     """Its keys are read in any case: Go's YAML library, and so RKE, writes `apiversion`."""
 
     model_config = ConfigDict(alias_generator=to_camel)
+    filters: ClassVar[tuple[str, ...]] = ()
+    """Keys that narrow what the object applies to."""
 
     @model_validator(mode="before")
     @classmethod
@@ -27,6 +29,11 @@ class Inline(Block):
         kept: dict[str, object] = {}
         for name, value in given.items():
             is_bookkeeping = "kind" in known and name in ("metadata", "objectmeta", "typemeta")
+            if value == "" and known.get(name.lower()) in cls.filters:
+                raise ValueError(
+                    f"{name} is blank, and without it the rule matches everything; "
+                    "remove the key, or write [''] for the empty name"
+                )
             if value in (None, "", []) or is_bookkeeping:
                 continue
             if name.lower() not in known:

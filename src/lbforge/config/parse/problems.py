@@ -62,6 +62,10 @@ class Fault(Enum):
     INVALID = auto()
     UNKNOWN = auto()
     UNHONOURED = auto()
+    REFUSED = auto()
+    """A flag, variable or mount that is well formed, and that lbforge cannot work with."""
+    VARIABLE = auto()
+    """`${NAME}`, where `{from_env: NAME}` would do."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The base classes of the model. Validating one reads a mapping of the cluster file."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -16,17 +17,19 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
-from lbforge.config.parse import other_keys
+from lbforge.config.parse import other_keys, values
 from lbforge.config.parse.context import Context, Validator
-from lbforge.config.parse.documents import Key
+from lbforge.config.parse.documents import Key, Quoted
 from lbforge.config.parse.invalid import INVALID, unless_invalid
-from lbforge.config.parse.references import UNREAD
+from lbforge.config.parse.problems import Fault, Problems
+from lbforge.config.parse.references import FROM_ENV, FROM_FILE, UNREAD
 from lbforge.errors import InputError
 
 # In `Annotated`: this text may come from a variable or a file, as every SecretStr may.
 REFERABLE = object()
 # In `Annotated`: a blank goes to the validator, as the default would send secrets somewhere else.
 BLANK_IS_A_VALUE = object()
+_VARIABLE = re.compile(r"\$\{[A-Za-z_]\w*\}|\$[A-Z][A-Z0-9_]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -93,8 +96,9 @@ class Section(Block):
                 problems.error(key, refusal)
                 settings[name] = INVALID
             else:
-                # Inline manifests and keys keep their layout.
-                settings[name] = value if "\n" in value.strip() else value.strip()
+                settings[name] = fields[name].trimmed(value)
+                if "$" in value[:2] or "{" in value[:2]:
+                    settings[name] = _filled_in(settings[name], key, fields[name], problems)
         for name, field in fields.items():
             if field.is_required and name not in settings:
                 problems.error((*context.key, name), "is required")
@@ -121,6 +125,25 @@ class _Field:
             return False
         is_blank = not (value.strip() if isinstance(value, str) else value)
         return is_blank or any(applies(value) for applies in self._unset_if)
+
+    def trimmed(self, text: str) -> str:
+        """Inline manifests and keys keep their layout, and a quoted password its spaces."""
+        if "\n" in text.strip():
+            return text
+        return text.strip("\r\n") if self.is_secret and isinstance(text, Quoted) else text.strip()
+
+
+def _filled_in(text: str, key: Key, field: _Field, problems: Problems) -> Any:
+    if field.takes_reference and _VARIABLE.fullmatch(text):
+        advice = f"write {{{FROM_ENV}: NAME}} to read one, or use {FROM_FILE} for this very text"
+        problems.error(key, f"lbforge expands no variables; {advice}", Fault.VARIABLE)
+        return INVALID
+    try:
+        values.require_filled_in(text)
+    except ValueError as error:
+        problems.error(key, str(error))
+        return INVALID
+    return text
 
 
 def _read_reference(

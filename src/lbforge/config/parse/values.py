@@ -17,6 +17,8 @@ from lbforge.config.parse.problems import quote
 _DNS_LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _DNS_NAME = re.compile(rf"{_DNS_LABEL}(?:\.{_DNS_LABEL})*")
 _LABEL_PART = re.compile(r"[A-Za-z0-9](?:[A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?")
+_PLACEHOLDER = re.compile(r"\$\{[A-Za-z_]\w*(:?[-?=][^}]*)?\}|\{\{ *[\w.][^{}]*\}\}", re.ASCII)
+_UNIT_SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _LABEL_RULE = "at most 63 letters, digits, '-', '_' or '.', with a letter or digit at each end"
 
 
@@ -119,6 +121,10 @@ def nameserver(text: str) -> str:
     return server
 
 
+def is_port(text: str) -> bool:
+    return bool(re.fullmatch(r"[1-9][0-9]{0,4}", text)) and int(text) < 65536
+
+
 def port_range(text: str) -> str:
     match = matching(r"(\d{1,5}) *- *(\d{1,5})", text, "a port range such as 30000-32767")
     low, high = int(match[1]), int(match[2])
@@ -170,12 +176,9 @@ def label_value(text: str) -> str:
     return matching(f"(?:{_LABEL_PART.pattern})?", text, f"a valid value: use {_LABEL_RULE}")[0]
 
 
-def flag_name(text: str) -> str:
-    name = text.strip().lstrip("-")
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]*", name):
-        raise ValueError("not a flag name; write `name: value`")
-    # Kubernetes reads `_` as `-`, so only one spelling may reach the merge with lbforge's flags.
-    return name.replace("_", "-")
+def require_filled_in(text: str) -> None:
+    if _PLACEHOLDER.fullmatch(text):
+        raise ValueError("looks like a template's variable, and lbforge expands none; fill it in")
 
 
 def argument(text: str) -> str:
@@ -212,6 +215,8 @@ def local_path(value: object, directory: Path) -> Path:
     text = str(value).strip()
     if not isinstance(value, str | Path) or re.search(r"[\x00-\x1f]|PRIVATE KEY", text):
         raise ValueError("expected the path of a file, on one line")
+    if re.match(r"\$\{?[A-Z_]+\}?/", text):
+        raise ValueError("lbforge expands no variables; start the path with ~, / or its own name")
     try:
         return Path(directory, Path(text).expanduser()).absolute()
     except RuntimeError:
@@ -222,6 +227,14 @@ def go_duration(text: str) -> str:
     if not re.fullmatch(r"(\d{1,9}(\.\d+)?(ns|us|ms|s|m|h))+|0", text, re.ASCII):
         raise ValueError(f"{quote(text)} is not a time with its unit, such as 5s or 2m")
     return text
+
+
+def seconds(duration: str) -> float:
+    """Of a duration as Go writes it, such as 1h30m, else 0."""
+    piece = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ns|us|ms|s|m|h)"
+    if not re.fullmatch(f"(?:{piece})+", duration):
+        return 0
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(piece, duration))
 
 
 def authorities(text: str) -> str:

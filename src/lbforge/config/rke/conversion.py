@@ -45,7 +45,8 @@ class Conversion:
         for part in key[:-1]:
             if isinstance(holder, dict) and not holder.get(part):
                 holder[part] = {}
-            holder = holder[part] if isinstance(holder, dict) else None
+            can_hold = isinstance(holder, list if isinstance(part, int) else dict)
+            holder = holder[part] if can_hold else None
         if isinstance(holder, dict):
             self._record(key, message)
             holder[key[-1]] = value

@@ -9,21 +9,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lbforge.config import releases
 from lbforge.config.loader import only_document, parse_config, validate
-from lbforge.config.parse import values
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.problems import Fault, Finding, Problems, Source
+from lbforge.config.parse.references import FROM_ENV
 from lbforge.config.rke.conversion import Change, Conversion
 from lbforge.config.rke.flags import convert_flags
 from lbforge.config.rke.layout import Part, layout_of
 from lbforge.config.rke.notes import notes_on
-from lbforge.config.rke.replacements import VERSION, replace_settings
+from lbforge.config.rke.replacements import replace_settings
 from lbforge.config.rke.rewrite import dump, rewrite
+from lbforge.config.rke.security import losses
 from lbforge.config.sections.services import DNS_SERVER, SERVICE_RANGE_TWIN
 from lbforge.errors import InputError
-
-_EXTRAS = ("extra_args", "extra_args_array", "extra_binds", "extra_env")
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ def migrate(text: str, path: Path) -> Migration:
         text, _ = _convert(text, output)
     config = parse_config(text, output, read_secrets=False)
     changes = sorted(conversion.changes, key=lambda change: (not change.line, change.line))
-    return Migration(text, changes, [*conversion.notes, *notes_on(config)])
+    return Migration(text, changes, [*losses(changes), *conversion.notes, *notes_on(config)])
 
 
 def _convert(text: str, path: Path) -> tuple[str, Conversion]:
@@ -53,9 +51,7 @@ def _convert(text: str, path: Path) -> tuple[str, Conversion]:
 
     conversion = Conversion(document.value)
     layout = layout_of(text)
-    replace_settings(conversion)
-    version = values.kubernetes_version(conversion.text(VERSION))
-    convert_flags(conversion, releases.versions_for(version, "upstream"))
+    convert_flags(conversion, replace_settings(conversion))
     _remove_what_the_loader_reports(conversion, path, _keep_anchors(conversion, layout, path))
 
     converted = rewrite(text, layout, conversion.data)
@@ -93,6 +89,11 @@ def _remove_what_the_loader_reports(
     # A removal can empty the mapping around it, or let a check run that an error held back.
     while True:
         problems = _problems_of(conversion, path)
+        if variables := [f.key for f in problems.findings if f.fault is Fault.VARIABLE]:
+            for key in variables:
+                name = conversion.text(key).strip("${}")
+                conversion.set(key, {FROM_ENV: name}, f"becomes {{{FROM_ENV}: {name}}}")
+            continue
         surplus = {
             f.key: _removal_message(f) for f in problems.findings if _is_dispensable(f, conversion)
         }
@@ -116,9 +117,9 @@ def _is_dispensable(finding: Finding, conversion: Conversion) -> bool:
     holder = conversion.get(key[:-1])
     if not (isinstance(holder, list) or (isinstance(holder, dict) and key and key[-1] in holder)):
         return False
-    is_extra = key[0] == "services" and len(key) == 4 and key[2] in _EXTRAS
+    is_mount = key[0] == "services" and len(key) == 4 and key[2] == "extra_binds"
     is_image = key[0] == "system_images" and len(key) == 2
-    return is_extra or is_image or key in (DNS_SERVER, SERVICE_RANGE_TWIN)
+    return is_mount or is_image or key in (DNS_SERVER, SERVICE_RANGE_TWIN)
 
 
 def _removal_message(finding: Finding) -> str:

@@ -1,20 +1,14 @@
-"""Flags in `extra_args` that `validate` lets pass, but that would keep a service from starting."""
-
-import re
+"""Flags of RKE's time: those that are gone, that have a key now, or whose file has moved."""
 
 from lbforge.config import etcd_flags, releases
+from lbforge.config.flags.table import AUDIT_PATH, PAUSE_IMAGE, rule_for
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.problems import key_text
+from lbforge.config.rke import paths
 from lbforge.config.rke.conversion import Conversion
-from lbforge.config.sections.services import (
-    DNS_SERVER,
-    DOMAIN,
-    OWNED,
-    POD_RANGE,
-    PROGRAMS,
-    SERVICE_RANGE,
-)
+from lbforge.config.sections.services import DNS_SERVER, DOMAIN, POD_RANGE, PROGRAMS, SERVICE_RANGE
 
+_MOVED_TO = (POD_RANGE, SERVICE_RANGE, DNS_SERVER, DOMAIN, PAUSE_IMAGE, AUDIT_PATH)
 _KLOG = "alsologtostderr log-dir log-file log-file-max-size logtostderr stderrthreshold"
 # These three tables hold what is common in old files and was gone by Kubernetes 1.32.
 _OLD_FLAGS = {
@@ -50,43 +44,55 @@ _OLD_ITEMS = {
     "enable-admission-plugins": _OLD_PLUGINS,
     "disable-admission-plugins": _OLD_PLUGINS,
 }
-_RKE_DIRECTORY = "/etc/kubernetes"
-_RKE_FILE = re.compile(rf"{_RKE_DIRECTORY}/(ssl/kube(cfg)?-[\w.-]+|cloud-config)")
 
 
 def convert_flags(conversion: Conversion, versions: releases.Versions) -> None:
-    for service, program in PROGRAMS.items():
-        for key in conversion.names(("services", service, "extra_args_array")):
-            _convert_repeated(conversion, key, program, versions)
-        for key in conversion.names(("services", service, "extra_args")):
-            flag = _flag_of(key)
-            owner = OWNED[service].get(flag)
-            if reason := _why_not(program, flag, conversion.text(key), versions):
-                conversion.remove(key, f"removed; {reason}")
-            elif owner in (POD_RANGE, SERVICE_RANGE, DNS_SERVER, DOMAIN):
-                # In RKE the flag won over the key.
-                conversion.set(owner, conversion.get(key))
-                conversion.remove(key, f"moved to {key_text(owner)}")
-                conversion.moved[owner] = conversion.changes[-1]
-            elif flag in _OLD_ITEMS and program != "etcd":
-                _drop_old_items(conversion, key, conversion.text(key), _OLD_ITEMS[flag].split())
-            elif conversion.text(key).startswith(f"{_RKE_DIRECTORY}/") and program != "kubelet":
-                conversion.notes.append(
-                    f"{key_text(key)}: RKE mounted {_RKE_DIRECTORY} in every container; "
-                    "here extra_binds must mount this file."
-                )
+    for service in PROGRAMS:
+        for name in ("extra_args_array", "extra_args"):
+            for key in conversion.names(("services", service, name)):
+                _convert(conversion, key, versions)
 
 
-def _convert_repeated(
-    conversion: Conversion, key: Key, program: str, versions: releases.Versions
-) -> None:
-    flag, given = _flag_of(key), conversion.get(key)
+def _convert(conversion: Conversion, key: Key, versions: releases.Versions) -> None:
+    service, flag, given = str(key[1]), _flag_of(key), conversion.get(key)
     texts = [str(item) for item in given] if isinstance(given, list) else [conversion.text(key)]
-    if reason := next(filter(None, (_why_not(program, flag, t, versions) for t in texts)), None):
+    reasons = {
+        text: _why_not(PROGRAMS[service], flag, text, versions)
+        or paths.why_replaced(conversion, service, flag, text)
+        for text in texts
+    }
+    kept, reason = [t for t in texts if not reasons[t]], next(filter(None, reasons.values()), None)
+    owner = rule.key if (rule := rule_for(service, flag)) else ()
+    if reason and not kept:
         conversion.remove(key, f"removed; {reason}")
-    elif flag in _OLD_ITEMS and program != "etcd":
+    elif owner in _MOVED_TO and len(kept) == 1 and not _stays(conversion, owner, kept[0]):
+        # In RKE the flag won over the key.
+        conversion.set(owner, kept[0])
+        conversion.remove(key, f"moved to {key_text(owner)}")
+        conversion.moved[owner] = conversion.changes[-1]
+    elif flag in _OLD_ITEMS and service != "etcd":
         # These flags add up when repeated, so one list means the same.
         _drop_old_items(conversion, key, ",".join(texts), _OLD_ITEMS[flag].split())
+    elif flag == "authorization-mode" and service == "kube-api":
+        _authorize_nodes(conversion, key, ",".join(texts))
+    elif (new := [paths.reachable(conversion, key, flag, text) for text in kept]) != texts:
+        message = f"one value is dropped; {reason}" if reason else f"becomes {', '.join(new)}"
+        conversion.set(key, new if isinstance(given, list) else new[0], message)
+
+
+def _stays(conversion: Conversion, owner: Key, value: str) -> bool:
+    """Whether the key would mean something else. The loader judges the flag then."""
+    if owner == AUDIT_PATH:
+        is_off = conversion.text((*owner[:3], "enabled")).lower() in ("false", "no", "off")
+        return is_off or value.count("/") < 2 or value.startswith("/dev/")
+    return owner == PAUSE_IMAGE and "rancher/" in value
+
+
+def _authorize_nodes(conversion: Conversion, key: Key, listed: str) -> None:
+    modes = [mode.strip() for mode in listed.split(",")]
+    if "RBAC" in modes and "Node" not in modes:
+        message = "gains Node; RKE gave the kubelets their rights through RBAC"
+        conversion.set(key, ",".join(["Node", *modes]), message)
 
 
 def _flag_of(key: Key) -> str:
@@ -94,16 +100,12 @@ def _flag_of(key: Key) -> str:
 
 
 def _why_not(program: str, flag: str, value: str, versions: releases.Versions) -> str | None:
-    if _RKE_FILE.fullmatch(value):
-        return "it names a file that RKE wrote, and lbforge passes its own"
     if program == "etcd":
         return etcd_flags.refusal(versions.etcd, flag, {flag: value})
     if flag in _OLD_FLAGS[program].split():
         return f"{program} {versions.kubernetes} no longer has this flag"
     if flag == "cloud-provider" and value not in ("", "external"):
         return "Kubernetes no longer has in-tree cloud providers"
-    if flag == "container-runtime-endpoint" and "docker" in value:
-        return "pods run under lbforge's containerd"
     return None
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from lbforge.config.addons import read_addons
+from lbforge.config.container_paths import FILES
 from lbforge.config.model import ClusterConfig
 from lbforge.config.parse.problems import quote
 from lbforge.config.sections.registries import default_registry
@@ -24,6 +25,8 @@ def notes_on(config: ClusterConfig) -> Iterator[str]:
     yield from _on_add_ons(config)
     if registry := default_registry(config.private_registries):
         yield f"Hosts pull lbforge's images from {registry.url}: run `lbforge images push` first."
+    if "config" in config.services.scheduler.flags:
+        yield f"In the scheduler's config, set clientConnection.kubeconfig to {FILES}/kubeconfig."
     if config.upgrade_strategy.drain is None:
         yield "Nodes are drained for a new Kubernetes minor. RKE's default was `drain: false`."
     yield "Pods run under containerd: `docker ps` and Docker's images and logins do not reach them."

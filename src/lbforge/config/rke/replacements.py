@@ -9,16 +9,25 @@ from lbforge.config.parse import rke_keys as rke
 from lbforge.config.parse import values
 from lbforge.config.parse.problems import quote
 from lbforge.config.rke.conversion import Conversion
+from lbforge.config.sections.services.etcd import ELECTION, HEARTBEAT
+from lbforge.config.sections.system_images import tagged_version
 
 VERSION = ("kubernetes_version",)
 _IMAGES = ("system_images",)
 _PAUSE_IMAGE = ("services", "kubelet", "infra_container_image")
 _ETCD = ("services", "etcd")
-_HOURS = {"h": 1, "m": 1 / 60, "s": 1 / 3600}
+_RKE_TIMING = {HEARTBEAT: "500", ELECTION: "5000"}
+_IN_THE_CLEAR = "removed; traffic between nodes is NOT encrypted any more"
 
 
-def replace_settings(conversion: Conversion) -> None:
-    _images(conversion, all_outdated=_version(conversion))
+def replace_settings(conversion: Conversion) -> releases.Versions:
+    """Returns the versions that the new cluster gets."""
+    is_other = _version(conversion)
+    versions = releases.versions_for(
+        values.kubernetes_version(conversion.text(VERSION)), "upstream"
+    )
+    _images(conversion, versions, all_outdated=is_other)
+    _network_encryption(conversion)
     _built_in_choices(conversion)
     _metrics(conversion)
     _default_registry(conversion)
@@ -26,11 +35,18 @@ def replace_settings(conversion: Conversion) -> None:
     _snapshot_schedule(conversion)
     _external_cloud(conversion)
     _unused_bastion(conversion)
+    _etcd_timing(conversion)
+    _event_limits(conversion)
+    return versions
 
 
 def _version(conversion: Conversion) -> bool:
     """Whether the cluster gets another Kubernetes than the file named."""
     written, default = conversion.text(VERSION), releases.DEFAULT_KUBERNETES
+    # In RKE the image decided, whatever kubernetes_version said.
+    tagged = tagged_version(conversion.text((*_IMAGES, "kubernetes")))
+    is_from_image = tagged is not None and tagged != written.lstrip("vV").partition("-")[0]
+    written = f"v{tagged}" if is_from_image else written
     try:
         version = values.kubernetes_version(written)
     except ValueError as error:
@@ -38,17 +54,38 @@ def _version(conversion: Conversion) -> bool:
         conversion.set(VERSION, default, f"set to {default}: {was}")
         conversion.notes.append(f"Check that your workloads use no API that {default} has dropped.")
         return bool(written)
-    if "rancher" in written:
+    if is_from_image:
+        conversion.set(VERSION, version, f"set to {version}, as system_images.kubernetes has it")
+    elif "rancher" in written:
         conversion.set(VERSION, version, f"set to {version}, upstream's build and not Rancher's")
     return False
 
 
-def _images(conversion: Conversion, *, all_outdated: bool) -> None:
+def _images(conversion: Conversion, versions: releases.Versions, *, all_outdated: bool) -> None:
     for key in [*conversion.names(_IMAGES), _PAUSE_IMAGE]:
-        if re.search(r"(^|/)rancher/", conversion.text(key)):
-            conversion.remove(key, "removed; lbforge runs its own images in the place of Rancher's")
-        elif all_outdated and conversion.text(key):
-            conversion.remove(key, "removed; it was chosen for the old version of Kubernetes")
+        image = conversion.text(key)
+        if re.search(r"(^|/)rancher/", image):
+            message = "removed; lbforge runs its own images in the place of Rancher's"
+        elif all_outdated and image:
+            message = "removed; it was chosen for the old version of Kubernetes"
+        else:
+            continue
+        product, old = str(key[-1]), tagged_version(image)
+        if product in ("etcd", "coredns") and old not in (None, new := getattr(versions, product)):
+            message += f", so {product} {old} becomes {new}"
+        conversion.remove(key, message)
+
+
+def _network_encryption(conversion: Conversion) -> None:
+    if conversion.text(("network", "plugin")).lower() == "none":
+        return
+    for key in conversion.names(("network", "options")):
+        value = conversion.text(key).lower()
+        is_tunnel = str(key[-1]).endswith("backend_type") and value in ("wireguard", "ipsec")
+        if is_tunnel or (value and str(key[-1]).lower().endswith("password")):
+            conversion.remove(key, _IN_THE_CLEAR)
+    if conversion.get(key := ("network", "weave_network_provider", "password")):
+        conversion.remove(key, _IN_THE_CLEAR)
 
 
 def _built_in_choices(conversion: Conversion) -> None:
@@ -128,11 +165,29 @@ def _snapshot_schedule(conversion: Conversion) -> None:
 
 
 def _hours(duration: str) -> float:
-    """Of a duration as Go writes it, such as 1h30m, else 0."""
-    piece = r"([0-9]{1,9}(?:\.[0-9]{1,9})?)([hms])"
-    if not re.fullmatch(f"(?:{piece})+", duration):
-        return 0
-    return sum(float(number) * _HOURS[unit] for number, unit in re.findall(piece, duration))
+    return values.seconds(duration) / 3600
+
+
+def _etcd_timing(conversion: Conversion) -> None:
+    """Someone who tuned one of the two counted on RKE's default for the other."""
+    flags = (*_ETCD, "extra_args")
+    given = {str(key[-1]).lstrip("-").replace("_", "-") for key in conversion.names(flags)}
+    if len(missing := _RKE_TIMING.keys() - given) != 1:
+        return
+    (flag,) = missing
+    times = {name: conversion.text((*flags, name)) for name in _RKE_TIMING}
+    times[flag] = _RKE_TIMING[flag]
+    are_numbers = all(re.fullmatch("[0-9]{1,5}", time) for time in times.values())
+    if are_numbers and 5 * int(times[HEARTBEAT]) <= int(times[ELECTION]):
+        conversion.set((*flags, flag), times[flag], f"set to {times[flag]}, RKE's default")
+
+
+def _event_limits(conversion: Conversion) -> None:
+    limits = ("services", "kube-api", "event_rate_limit")
+    if conversion.get((*limits, "configuration", "limits")) and not conversion.get(
+        enabled := (*limits, "enabled")
+    ):
+        conversion.set(enabled, "true", "set to true; without it, RKE ignored the configuration")
 
 
 def _external_cloud(conversion: Conversion) -> None:

@@ -1,6 +1,6 @@
 """The `dns` block."""
 
-from ipaddress import ip_network
+from ipaddress import IPv4Address, IPv6Address, ip_network
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
@@ -12,18 +12,34 @@ from lbforge.config.parse.invalid import unless_invalid
 from lbforge.config.parse.problems import Problems, quote
 from lbforge.config.parse.section import Section
 from lbforge.config.sections.ingress import Toleration
-from lbforge.config.sections.services import DNS_SERVER, Services, service_ranges
+from lbforge.config.sections.services import DNS_SERVER, Services, dns_address, service_ranges
 
 _MOST_SERVERS = 15
-
-_Nameserver = Annotated[str, AfterValidator(values.nameserver)]
-_Nameservers = Annotated[tuple[_Nameserver, ...], BeforeValidator(f.words)]
+_STUBS = ("dns", "stubdomains")
 
 
 def _few(servers: tuple[str, ...]) -> tuple[str, ...]:
     if not 0 < len(servers) <= _MOST_SERVERS:
-        raise ValueError(f"needs from 1 to {_MOST_SERVERS} servers")
+        raise ValueError(f"needs from 1 to {_MOST_SERVERS} servers, the most that CoreDNS takes")
     return servers
+
+
+def _address_of(server: str) -> IPv4Address | IPv6Address | None:
+    """None for one on another port than 53."""
+    return values.as_ip(server) or values.as_ip(server.removesuffix(":53").strip("[]"))
+
+
+def _outside(server: str) -> str:
+    if (address := _address_of(server)) and (address.is_loopback or address.is_unspecified):
+        raise ValueError(f"{server} is CoreDNS's own pod; give an address that pods can reach")
+    return server
+
+
+_Nameservers = Annotated[
+    tuple[Annotated[str, AfterValidator(values.nameserver), AfterValidator(_outside)], ...],
+    BeforeValidator(f.words),
+    AfterValidator(_few),
+]
 
 
 def _range(text: str) -> str:
@@ -40,9 +56,9 @@ class Dns(Section):
     """The cluster's DNS server."""
     upstreamnameservers: _Nameservers = ()
     """Servers for names outside the cluster, as `IP` or `IP:PORT`. Default: the node's own."""
-    stubdomains: Annotated[
-        dict[f.DnsName, Annotated[_Nameservers, AfterValidator(_few)]], OffIsUnset
-    ] = Field(default_factory=dict)
+    stubdomains: Annotated[dict[f.DnsName, _Nameservers], f.by_entry("the domain"), OffIsUnset] = (
+        Field(default_factory=dict)
+    )
     """[Domains with servers of their own](add-ons.md#coredns), as `domain: [IP, IP:PORT]`."""
     reversecidrs: Annotated[
         tuple[Annotated[str, AfterValidator(_range)], ...], BeforeValidator(f.words), OffIsUnset
@@ -58,7 +74,7 @@ def check_dns(dns: Dns, services: Services, problems: Problems) -> None:
     kubelet = services.kubelet
     with unless_invalid():
         if kubelet.cluster_domain in dns.stubdomains:
-            key = ("dns", "stubdomains", kubelet.cluster_domain)
+            key = problems.as_written(_STUBS, kubelet.cluster_domain)
             problems.error(key, "is the cluster's own domain")
     with unless_invalid():
         if "cluster_dns_server" in kubelet.model_fields_set and dns.provider == "coredns":
@@ -67,3 +83,9 @@ def check_dns(dns: Dns, services: Services, problems: Problems) -> None:
             if not network[2] <= kubelet.cluster_dns_server <= network[-2]:
                 limits = f"must be from {network[2]} to {network[-2]}"
                 problems.error(DNS_SERVER, f"{limits}; remove it to get {network[10]}")
+    with unless_invalid():
+        own = dns_address(services)
+        lists = [(key, servers) for key, _, servers in problems.entries(_STUBS, dns.stubdomains)]
+        for key, servers in (*lists, (("dns", "upstreamnameservers"), dns.upstreamnameservers)):
+            if dns.provider == "coredns" and own in map(_address_of, servers):
+                problems.error(key, f"{own} is CoreDNS itself, so its queries would never end")

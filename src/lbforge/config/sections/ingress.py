@@ -21,7 +21,6 @@ from lbforge.config.sections.load_balancer import (
 TRAEFIK_CLASS = "traefik"
 TRAEFIK_SERVICE = "kube-system/traefik"
 _PROVIDER, _ADDRESS, _POOL = (("ingress", name) for name in ("provider", "address", "pool"))
-_STATUS_FLAGS = "providers.kubernetesingress.ingressendpoint"
 
 
 class Toleration(Section):
@@ -58,8 +57,8 @@ class Ingress(Section):
     """Labels of the nodes that may run the controller."""
     tolerations: tuple[Toleration, ...] = ()
     """Taints that its pods tolerate."""
-    extra_args: f.Flags = Field(default_factory=dict)
-    """Traefik's flags to add or override, as `name: value`."""
+    extra_args: f.TraefikFlags = Field(default_factory=dict)
+    """Traefik's [flags](flags.md) to add or override, as `name: value`."""
 
     @property
     def add_ons(self) -> tuple[str, ...]:
@@ -79,10 +78,9 @@ def check_ingress(ingress: Ingress, balancer: LoadBalancer, problems: Problems) 
         if ingress.provider == "traefik":
             classes.insert(0, (_PROVIDER, TRAEFIK_CLASS))
             _check_address(ingress, balancer.pools, problems)
-            for key, flag, _ in problems.entries(("ingress", "extra_args"), ingress.extra_args):
-                if flag.lower().startswith(_STATUS_FLAGS):
-                    message = "lbforge writes the Ingresses' status, and two writers would fight"
-                    problems.error(key, message)
+            flags = problems.entries(("ingress", "extra_args"), ingress.extra_args)
+            # Traefik reads names in any case.
+            problems.require_unique("the flag", [(key, flag.lower()) for key, flag, _ in flags])
         elif "provider" not in ingress.model_fields_set:
             # In RKE, no provider meant nginx.
             for name in ("address", "pool", "node_selector", "tolerations", "extra_args"):

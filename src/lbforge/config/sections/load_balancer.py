@@ -138,21 +138,12 @@ class LoadBalancer(Section):
         return bool(self.pools or self.vip_configmap)
 
 
-def check_load_balancer(balancer: LoadBalancer, services: Services, problems: Problems) -> None:
+def check_load_balancer(balancer: LoadBalancer, problems: Problems) -> None:
     pools = valid_items(POOLS, balancer.pools)
     problems.require_unique("the pool name", [((*at, "name"), pool.name) for at, pool in pools])
     with unless_invalid():
         if balancer.watch_namespace and not balancer.vip_configmap:
             problems.error((*KEY, "watch_namespace"), "has no effect without vip_configmap")
-    flags = problems.entries(("services", "kubeproxy", "extra_args"), services.kubeproxy.extra_args)
-    with unless_invalid():
-        for key, flag, value in flags:
-            if (flag, value.strip()) == ("proxy-mode", "ipvs") and balancer.has_addresses:
-                problems.error(
-                    key,
-                    "in this mode every node answers for a Service's address, and kube-proxy "
-                    "deletes others' IPVS entries; with load_balancer, use iptables or nftables",
-                )
 
 
 def check_pools_are_free(

@@ -1,7 +1,8 @@
 """The `network` block, and how the pod range, the Service range and the nodes fit together."""
 
+import re
 from collections.abc import Sequence
-from ipaddress import IPv4Network, IPv6Network
+from ipaddress import IPv4Network
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -23,8 +24,11 @@ from lbforge.config.sections.services import (
     Services,
     service_ranges,
 )
+from lbforge.config.sections.services.service import given_flags
 
-_NODE_PREFIX, _NODE_PREFIX6 = 24, 64
+# By family: the default, the least and the most.
+_NODE_PREFIXES = {4: (24, 8, 29), 6: (64, 16, 124)}
+_USUAL_PODS = "110"
 _MOST_NODE_BITS = 16
 _MASK_FLAG = "node-cidr-mask-size"
 
@@ -53,11 +57,9 @@ def check_network(
             problems.error(SERVICE_RANGE_TWIN, message)
     _check_pair(controller, ranges, service_key, problems)
     if if_valid(pods):
-        _check_room(pods.ipv4, _NODE_PREFIX, count, problems)
+        _check_masks(pods, network, services, count, problems)
         _check_nodes_outside(nodes, "pod", pods.ipv4, POD_RANGE, problems)
-    if if_valid(pods) and pods.ipv6:
-        _check_ipv6_pods(pods.ipv6, controller, count, problems)
-        if (mtu := if_valid(network.mtu)) and mtu < LEAST_IPV6_MTU:
+        if pods.ipv6 and (mtu := if_valid(network.mtu)) and mtu < LEAST_IPV6_MTU:
             problems.error(("network", "mtu"), f"IPv6 needs at least {LEAST_IPV6_MTU}")
     if if_valid(ranges):
         _check_nodes_outside(nodes, "Service", ranges.ipv4, service_key, problems)
@@ -93,21 +95,40 @@ def _check_room(pods: IpNetwork, node_prefix: int, nodes: int, problems: Problem
         problems.error(POD_RANGE, message)
 
 
-def _check_ipv6_pods(
-    pods: IPv6Network, controller: KubeController, nodes: int, problems: Problems
+@unless_invalid()
+def _check_masks(
+    pods: Ranges, network: Network, services: Services, nodes: int, problems: Problems
 ) -> None:
-    flags = problems.entries(("services", "kube-controller", "extra_args"), controller.extra_args)
-    node_prefix = _NODE_PREFIX6
-    for key, flag, value in flags:
-        if flag == _MASK_FLAG:
-            message = f"Kubernetes refuses it with dual stack; use {_MASK_FLAG}-ipv4 or -ipv6"
-            problems.error(key, message)
-        elif flag == f"{_MASK_FLAG}-ipv6":
-            if value not in map(str, range(16, 125)):
-                problems.error(key, "expected a prefix length from 16 to 124")
-                return
-            node_prefix = int(value)
-    _check_room(pods, node_prefix, nodes, problems)
+    """As the controller manager reads its three flags."""
+    controller = services.kube_controller
+    given = {
+        flag.removeprefix(_MASK_FLAG): (key, value)
+        for key, flag, value in given_flags(POD_RANGE[:-1], controller, problems)
+        if flag.startswith(_MASK_FLAG) and value != "0"
+    }
+    if "" in given and (pods.ipv6 or len(given) > 1):
+        beside = "with dual stack" if pods.ipv6 else "beside another mask size"
+        message = f"Kubernetes refuses it {beside}; use {_MASK_FLAG}-ipv4 or -ipv6"
+        problems.error(given.pop("")[0], message)
+    if "-ipv6" in given and not pods.ipv6:
+        problems.error(given["-ipv6"][0], f"needs an IPv6 range in {key_text(POD_RANGE)}")
+    for each in pods.all:
+        usual, least, most = _NODE_PREFIXES[each.version]
+        key, value = given.get("") or given.get(f"-ipv{each.version}") or (POD_RANGE, str(usual))
+        if value not in map(str, range(least, most + 1)):
+            problems.error(key, f"expected a prefix length from {least} to {most}")
+            continue
+        _check_room(each, int(value), nodes, problems)
+        # Less the range's two ends and the bridge.
+        room = 2 ** (each.max_prefixlen - int(value)) - 3
+        admitted = services.kubelet.value_of("max-pods", _USUAL_PODS)
+        if (
+            re.fullmatch("[0-9]{1,9}", admitted)
+            and int(admitted) > room
+            and network.plugin != "none"
+        ):
+            message = f"a node has addresses for {room} pods, and its kubelet takes {admitted}"
+            problems.warn(key, f"{message}; set the kubelet's max-pods to {room}")
 
 
 def _check_nodes_outside(

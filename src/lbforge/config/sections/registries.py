@@ -73,6 +73,11 @@ def check_registries(registries: Sequence[Registry], problems: Problems) -> None
     problems.require_unique("the host", [((*at, "url"), each.url.host) for at, each in entries])
     for at, registry in entries:
         check_login(at, registry.user, registry.password, problems)
+        if (*at, "url") in problems.blanks and registry.model_fields_set - {"is_default"}:
+            # A template's variable that was not set.
+            problems.blanks.remove((*at, "url"))
+            message = f"is blank; name the registry, or write {DOCKER_HUB} to send Docker Hub this"
+            problems.error((*at, "url"), f"{message} entry's login")
         with unless_invalid():
             if not registry.url.tls and registry.custom_ca is not None:
                 problems.error((*at, "custom_ca"), "has no effect on an http:// registry")

@@ -26,6 +26,12 @@ _NOT_LBFORGES = {
 }
 
 
+def tagged_version(reference: str) -> str | None:
+    tag = reference.partition("@")[0].rpartition("/")[2].partition(":")[2]
+    found = re.match(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})(?!\d)", tag)
+    return values.dotted(found) if found else None
+
+
 @dataclass(frozen=True)
 class SystemImage(Value):
     reference: str
@@ -37,9 +43,10 @@ class SystemImage(Value):
         image = image_name(text)
         owner, _, name = image.path.rpartition("/")
         if owner.rpartition("/")[2] == "rancher" and name in _NOT_LBFORGES:
-            raise ValueError(f"{_NOT_LBFORGES[name]}; remove this key to run lbforge's own image")
-        found = re.match(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})(?!\d)", image.tag or "")
-        return cls(text, values.dotted(found) if found else None)
+            also = ", and give its version as kubernetes_version" * (name == "hyperkube")
+            advice = f"remove this key to run lbforge's own image{also}"
+            raise ValueError(f"{_NOT_LBFORGES[name]}; {advice}")
+        return cls(text, tagged_version(text))
 
     def __str__(self) -> str:
         return self.reference

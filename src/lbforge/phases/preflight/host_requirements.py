@@ -69,6 +69,13 @@ def _obstacles(want: Desired, host: ObservedHost) -> Iterator[Obstacle]:
         yield Obstacle(
             kubelet.NAME, "the kernel has no memory cgroup; boot it with cgroup_enable=memory"
         )
+    driver = want.plans[host.name].member.traits.cgroup_driver
+    if (asked := config.services.kubelet.value_of("cgroup-driver", driver)) != driver:
+        yield Obstacle(
+            kubelet.NAME,
+            f"its Docker and containerd use the cgroup driver {driver}, and the kubelet's flag "
+            f"cgroup-driver says {asked}; remove the flag, and each kubelet follows its host",
+        )
     if config.network.plugin != "builtin":
         return
     unused = {"vxlan"} if config.network.backend != "vxlan" else set()
@@ -94,8 +101,7 @@ def _obstacles(want: Desired, host: ObservedHost) -> Iterator[Obstacle]:
 
 def _fails_on_swap(config: ClusterConfig) -> bool:
     service = config.services.kubelet
-    flag = service.extra_args.get("fail-swap-on")
-    return service.fail_swap_on if flag is None else flag.lower() in ("true", "t", "1")
+    return service.value_of("fail-swap-on", str(service.fail_swap_on)).lower() in ("true", "t", "1")
 
 
 def _unknown_docker(config: ClusterConfig, host: ObservedHost) -> Iterator[str]:

@@ -106,7 +106,7 @@ def _routes(
         if Role.CONTROLPLANE in target.node.role:
             wanted.append((apiserver.NAME, API_PORT))
         if Role.CONTROLPLANE in roles:
-            wanted.append((kubelet.NAME, kubelet.PORT))
+            wanted.append((kubelet.NAME, want.config.services.kubelet.port))
         running = seen.hosts[target.name].containers
         routes += [
             (target.name, port, "tcp")

@@ -33,7 +33,9 @@ def flags(api: KubeApi) -> dict[str, object]:
 
 
 def files(api: KubeApi) -> dict[str, File]:
-    if not (api.admission_configuration or api.restricts_pods or api.event_rate_limit.enabled):
+    is_named = "EventRateLimit" in ",".join(api.values_of("enable-admission-plugins"))
+    limits_events = api.event_rate_limit.enabled or is_named
+    if not (api.admission_configuration or api.restricts_pods or limits_events):
         return {}
     document = (api.admission_configuration or AdmissionConfiguration()).document()
     limits = api.event_rate_limit.configuration or EventLimits.model_validate(_EVENT_LIMITS)

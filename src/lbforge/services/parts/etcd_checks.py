@@ -1,7 +1,5 @@
 """etcd's own checks for corruption, as each release spells them."""
 
-from collections.abc import Iterable, Mapping
-
 from lbforge.config.model import Etcd
 
 # It reads the whole database. The check of each compaction costs nothing, and is the quicker one.
@@ -17,11 +15,7 @@ _GATES = {
 def with_checks(service: Etcd, version: str) -> Etcd:
     """The user's settings win in any spelling: etcd does not start with two for one thing."""
     release = tuple(map(int, version.split(".")))
-    theirs = {
-        *service.extra_args,
-        *service.extra_args_array,
-        *environment_flags(map(str, service.extra_env)),
-    }
+    theirs = {*service.flags, *service.variable_flags}
     taken = {flag.removeprefix("experimental-") for flag in theirs}
     flags = {"corrupt-check-time": FULL_CHECK_INTERVAL, "watch-progress-notify-interval": "5s"}
     if release < (3, 6):
@@ -34,25 +28,15 @@ def with_checks(service: Etcd, version: str) -> Etcd:
     return service if release < (3, 6) else _with_gates(service, taken)
 
 
-def environment_flags(environment: Iterable[str]) -> Mapping[str, str]:
-    """etcd reads each flag from a variable too."""
-    return {
-        name.removeprefix("ETCD_").lower().replace("_", "-"): value
-        for name, _, value in (entry.partition("=") for entry in environment)
-        if name.startswith("ETCD_")
-    }
-
-
 def _with_gates(service: Etcd, taken: set[str]) -> Etcd:
     """Beside the user's own gates, which would otherwise turn the checks off unnoticed."""
     flag = "feature-gates"
-    if flag in environment_flags(map(str, service.extra_env)):
+    if flag in service.variable_flags:
         return service
-    given = service.extra_args_array.get(flag) or (service.extra_args.get(flag, ""),)
+    given = service.values_of(flag)
     theirs = [gate.strip() for gate in ",".join(given).split(",") if gate.strip()]
     named = {gate.partition("=")[0] for gate in theirs}
     ours = [
         f"{gate}=true" for gate, old in _GATES.items() if gate not in named and old not in taken
     ]
-    gates = {flag: (",".join([*ours, *theirs]),)}
-    return service.model_copy(update={"extra_args_array": service.extra_args_array | gates})
+    return service.with_flag(flag, ",".join([*ours, *theirs]))

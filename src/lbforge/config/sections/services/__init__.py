@@ -1,17 +1,16 @@
 """The `services` block. A service with many keys of its own has a module of its own."""
 
-from collections.abc import Mapping
 from ipaddress import IPv4Address
 from typing import Annotated, Self
 
 from pydantic import Field
 
-from lbforge.config import releases
 from lbforge.config.parse import fields as f
+from lbforge.config.parse import values
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.fields import OffIsUnset
-from lbforge.config.parse.invalid import if_valid, unless_invalid, valid_items
-from lbforge.config.parse.problems import Problems, key_text
+from lbforge.config.parse.invalid import if_valid, unless_invalid
+from lbforge.config.parse.problems import Problems
 from lbforge.config.parse.section import Section
 from lbforge.config.sections.ranges import (
     DEFAULT_POD_RANGES,
@@ -21,7 +20,7 @@ from lbforge.config.sections.ranges import (
     ServiceRanges,
     labelled,
 )
-from lbforge.config.sections.services.etcd import Etcd
+from lbforge.config.sections.services.etcd import Etcd, check_timing
 from lbforge.config.sections.services.kube_api import KubeApi
 from lbforge.config.sections.services.service import Service, check_extras, given_flags
 from lbforge.config.sections.system_images import SystemImage
@@ -39,31 +38,6 @@ PROGRAMS = {
     "kubeproxy": "kube-proxy",
 }
 DOMAIN = ("services", "kubelet", "cluster_domain")
-_PREFIX = ("prefix_path",)
-_NAME = ("nodes", "hostname_override")
-_ADDRESS = ("nodes", "internal_address")
-
-# Flags that other parts of the cluster must agree with, and the key that sets them everywhere.
-OWNED: Mapping[str, Mapping[str, Key]] = {
-    "etcd": {
-        "data-dir": _PREFIX,
-        "name": _NAME,
-        "initial-cluster": ("nodes", "role"),
-        "initial-advertise-peer-urls": _ADDRESS,
-        "advertise-client-urls": _ADDRESS,
-    },
-    "kube-api": {"service-cluster-ip-range": SERVICE_RANGE, "advertise-address": _ADDRESS},
-    "kube-controller": {"service-cluster-ip-range": SERVICE_RANGE, "cluster-cidr": POD_RANGE},
-    "scheduler": {},
-    "kubelet": {
-        "cluster-domain": DOMAIN,
-        "cluster-dns": DNS_SERVER,
-        "root-dir": _PREFIX,
-        "hostname-override": _NAME,
-        "node-ip": _ADDRESS,
-    },
-    "kubeproxy": {"cluster-cidr": POD_RANGE, "hostname-override": _NAME},
-}
 
 
 class KubeController(Service):
@@ -83,6 +57,10 @@ class Kubelet(Service):
     infra_container_image: Annotated[SystemImage | None, OffIsUnset] = None
     """The same as `system_images.pod_infra_container`, over which it wins."""
 
+    @property
+    def port(self) -> int:
+        return int(self.value_of("port", "10250"))
+
 
 class Services(Section):
     etcd: Etcd = Etcd()
@@ -101,7 +79,7 @@ class Services(Section):
             "kube_controller": self.kube_controller.model_copy(update=shared),
         }
         if "cluster_dns_server" not in self.kubelet.model_fields_set:
-            dns = {"cluster_dns_server": ranges.ipv4[10]}
+            dns = {"cluster_dns_server": dns_address(self)}
             update["kubelet"] = self.kubelet.model_copy(update=dns)
         if etcd_version:
             update["etcd"] = self.etcd.model_copy(update={"version": etcd_version})
@@ -118,42 +96,24 @@ def service_ranges(services: Services) -> tuple[Key, Ranges]:
     return SERVICE_RANGE, api.service_cluster_ip_range
 
 
+def dns_address(services: Services) -> IPv4Address:
+    if "cluster_dns_server" in services.kubelet.model_fields_set:
+        return services.kubelet.cluster_dns_server
+    return service_ranges(services)[1].ipv4[10]
+
+
 def cluster_ranges(services: Services) -> list[tuple[str, IpNetwork]]:
     """The valid ones, each after the words for it in a message."""
     _, ranges = service_ranges(services)
     return labelled(if_valid(services.kube_controller.cluster_cidr), if_valid(ranges))
 
 
-def check_services(services: Services, kubernetes: str | None, problems: Problems) -> None:
+def check_services(services: Services, problems: Problems) -> None:
     for field_name, info in Services.model_fields.items():
-        name, service = info.alias or field_name, getattr(services, field_name)
-        check_extras(("services", name), service, problems)
-        for key, flag, value in given_flags(("services", name), service, problems):
-            if owner := OWNED[name].get(flag):
-                _check_agrees(services, key, value, owner, problems)
-            _check_still_exists(key, PROGRAMS[name], flag, kubernetes, problems)
-    binds = ("services", "kubelet", "extra_binds")
-    for key, bind in valid_items(binds, services.kubelet.extra_binds):
-        if bind.source.rstrip("/") != bind.target.rstrip("/"):
-            problems.warn(key, "has no effect: the kubelet sees the host's own paths")
-
-
-@unless_invalid()
-def _check_agrees(services: Services, key: Key, value: str, owner: Key, problems: Problems) -> None:
-    settled: dict[Key, object] = {
-        POD_RANGE: services.kube_controller.cluster_cidr,
-        SERVICE_RANGE: service_ranges(services)[1],
-        DOMAIN: services.kubelet.cluster_domain,
-    }
-    if owner not in settled or value != str(settled[owner]):
-        problems.error(key, f"set {key_text(owner)} instead, so that the whole cluster agrees")
-
-
-def _check_still_exists(
-    key: Key, program: str, flag: str, kubernetes: str | None, problems: Problems
-) -> None:
-    version = kubernetes or releases.DEFAULT_KUBERNETES
-    if flag in releases.traits_of(version).removed_flags.get(program, ()):
-        # With no version in the file, an existing cluster may be pinned to an older one.
-        report = problems.error if kubernetes else problems.warn
-        report(key, f"{program} {version} no longer has this flag; remove it")
+        check_extras(
+            ("services", info.alias or field_name), getattr(services, field_name), problems
+        )
+    check_timing(services.etcd, problems)
+    for key, flag, value in given_flags(("services", "kubelet"), services.kubelet, problems):
+        if flag == "port" and not values.is_port(value):
+            problems.error(key, "expected a port from 1 to 65535")

@@ -52,7 +52,7 @@ class EventLimits(Inline):
 
 
 class EventRateLimit(Section):
-    enabled: bool = False
-    """Limit the rate at which Events are accepted."""
     configuration: Annotated[EventLimits | None, BlankIsUnset] = None
     """The plugin's `Configuration`. Default: 5,000 a second per server, in bursts of 20,000."""
+    enabled: bool = Field(default_factory=lambda given: given.get("configuration") is not None)
+    """Limit the rate at which Events are accepted. Default: if there is a `configuration`."""

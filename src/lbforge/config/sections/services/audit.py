@@ -1,8 +1,8 @@
 """`services.kube-api.audit_log`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
@@ -19,24 +19,45 @@ _Stages = Annotated[
 ]
 _Level = Literal["None", "Metadata", "Request", "RequestResponse"]
 _Limit = Annotated[int, Field(ge=0), OffIsUnset]
+# No such name holds a comma or a space, or a capital.
+_Names = Annotated[tuple[Annotated[str, AfterValidator(str.lower)], ...], BeforeValidator(f.words)]
 
 
 class GroupResources(Inline):
+    filters: ClassVar[tuple[str, ...]] = ("resources", "resourceNames")
+
     group: str = ""
-    resources: f.Texts | None = None
+    resources: _Names | None = None
     resource_names: f.Texts | None = None
+
+    def check(self) -> None:
+        if self.group and not values.is_dns_name(self.group):
+            raise ValueError("`group` is an API group such as apps, with no version and no `*`")
+        if self.resource_names and not self.resources:
+            raise ValueError("resourceNames needs `resources` beside it")
 
 
 class PolicyRule(Inline):
+    filters: ClassVar[tuple[str, ...]] = (
+        *("users", "userGroups", "verbs", "resources", "namespaces", "nonResourceURLs"),
+    )
+
     level: Annotated[_Level, one_of("None", "Metadata", "Request", "RequestResponse")]
     users: f.Texts | None = None
     user_groups: f.Texts | None = None
-    verbs: f.Texts | None = None
+    verbs: _Names | None = None
     resources: tuple[GroupResources, ...] | None = None
-    namespaces: f.Texts | None = None
+    namespaces: _Names | None = None
     non_resource_urls: f.Texts | None = Field(default=None, alias="nonResourceURLs")
     omit_stages: _Stages | None = None
     omit_managed_fields: bool | None = None
+
+    def check(self) -> None:
+        urls = self.non_resource_urls or ()
+        if urls and (self.resources or self.namespaces):
+            raise ValueError("nonResourceURLs cannot be in one rule with resources or namespaces")
+        if any(url != "*" and (not url.startswith("/") or "*" in url[:-1]) for url in urls):
+            raise ValueError("each of nonResourceURLs starts with /, and has `*` only at its end")
 
 
 class Policy(Inline):

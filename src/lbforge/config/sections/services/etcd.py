@@ -1,5 +1,6 @@
 """`services.etcd`."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
@@ -7,9 +8,10 @@ from pydantic import AfterValidator
 
 from lbforge.config import etcd_flags, releases
 from lbforge.config.parse import values
+from lbforge.config.parse.documents import Key
 from lbforge.config.parse.fields import OffIsUnset
-from lbforge.config.parse.invalid import if_valid, unless_invalid
-from lbforge.config.parse.problems import Problems
+from lbforge.config.parse.invalid import if_valid, unless_invalid, valid_items
+from lbforge.config.parse.problems import Fault, Problems
 from lbforge.config.parse.section import REFERABLE
 from lbforge.config.sections.services import external_etcd
 from lbforge.config.sections.services.backup import BackupConfig
@@ -18,6 +20,10 @@ from lbforge.config.sections.services.service import Service, given_flags
 KEY = ("services", "etcd")
 _EXTERNAL_KEYS = ("ca_cert", "cert", "key", "path")
 _WARNING_PERIOD = timedelta(days=30)
+HEARTBEAT, ELECTION = "heartbeat-interval", "election-timeout"
+# etcd's own, in milliseconds.
+_USUAL_HEARTBEAT, _USUAL_ELECTION, _LONGEST_ELECTION = 100, 1000, 50_000
+_FEWEST_BEATS, _USUAL_BEATS = 5, 10
 
 
 class Etcd(Service):
@@ -41,6 +47,53 @@ class Etcd(Service):
     def is_external(self) -> bool:
         return bool(self.external_urls)
 
+    @property
+    def variable_flags(self) -> dict[str, str]:
+        return etcd_flags.environment_flags(map(str, self.extra_env))
+
+    @property
+    def implied_timing(self) -> dict[str, int]:
+        """The other of the two times, where etcd would not start with its default."""
+        heartbeat, election = (
+            int(self.value_of(flag) or self.variable_flags.get(flag) or 0)
+            for flag in (HEARTBEAT, ELECTION)
+        )
+        if not election and heartbeat * _FEWEST_BEATS > _USUAL_ELECTION:
+            return {ELECTION: min(heartbeat * _USUAL_BEATS, _LONGEST_ELECTION)}
+        if not heartbeat and 0 < election < _USUAL_HEARTBEAT * _FEWEST_BEATS:
+            return {HEARTBEAT: max(election // _USUAL_BEATS, 1)}
+        return {}
+
+
+def flags_and_variables(etcd: Etcd, problems: Problems) -> list[tuple[Key, str, str]]:
+    """As `given_flags`, with those that come as variables. etcd passes over an empty one."""
+    variables = [
+        (key, flag, value)
+        for key, variable in valid_items((*KEY, "extra_env"), etcd.extra_env)
+        for flag, value in etcd_flags.environment_flags([str(variable)]).items()
+        if value
+    ]
+    return [*given_flags(KEY, etcd, problems), *variables]
+
+
+def check_timing(etcd: Etcd, problems: Problems) -> None:
+    given = flags_and_variables(etcd, problems)
+    problems.require_unique("the flag", [(key, flag) for key, flag, _ in given])
+    limits = {
+        HEARTBEAT: (1, _LONGEST_ELECTION // _FEWEST_BEATS),
+        ELECTION: (_FEWEST_BEATS, _LONGEST_ELECTION),
+    }
+    times: dict[str, tuple[Key, int]] = {}
+    for key, flag, value in (each for each in given if each[1] in limits):
+        least, most = limits[flag]
+        if re.fullmatch("[1-9][0-9]{0,5}", value) and least <= int(value) <= most:
+            times[flag] = key, int(value)
+        else:
+            problems.error(key, f"expected milliseconds from {least} to {most}, with no unit")
+    if len(times) == 2 and times[ELECTION][1] < (least := times[HEARTBEAT][1] * _FEWEST_BEATS):
+        message = f"etcd needs at least {least}, {_FEWEST_BEATS} times its {HEARTBEAT}"
+        problems.error(times[ELECTION][0], message)
+
 
 def check_etcd_flags(etcd: Etcd, stated: str | None, usual: str, problems: Problems) -> None:
     """`usual` is the version that a new cluster gets if the file has not `stated` one."""
@@ -51,7 +104,10 @@ def check_etcd_flags(etcd: Etcd, stated: str | None, usual: str, problems: Probl
     for key, flag, _ in flags:
         if reason := etcd_flags.refusal(stated or usual, flag, given):
             certain = all(etcd_flags.refusal(version, flag, given) for version in possible)
-            (problems.error if certain else problems.warn)(key, reason)
+            if certain:
+                problems.error(key, reason, Fault.REFUSED)
+            else:
+                problems.warn(key, reason)
         elif not etcd_flags.is_known(flag):
             problems.warn(key, "no etcd that lbforge knows has this flag; check its spelling")
 

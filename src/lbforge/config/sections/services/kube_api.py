@@ -6,7 +6,7 @@ from pydantic import AfterValidator
 
 from lbforge.config.parse import values
 from lbforge.config.parse.fields import BlankIsUnset, OffIsUnset
-from lbforge.config.parse.invalid import if_valid, unless_invalid
+from lbforge.config.parse.invalid import unless_invalid
 from lbforge.config.parse.problems import Problems
 from lbforge.config.sections.authentication import WEBHOOK_FILE, Authentication
 from lbforge.config.sections.ranges import DEFAULT_SERVICE_RANGES, ServiceRanges
@@ -17,15 +17,13 @@ from lbforge.config.sections.services.admission import (
 )
 from lbforge.config.sections.services.audit import AuditLog
 from lbforge.config.sections.services.encryption import SecretsEncryption, encrypts
-from lbforge.config.sections.services.etcd import Etcd
-from lbforge.config.sections.services.service import Service, given_flags
+from lbforge.config.sections.services.service import Service
 
 KEY = ("services", "kube-api")
 _ENCRYPTION = (*KEY, "secrets_encryption_config")
 _CUSTOM = (*_ENCRYPTION, "custom_config")
 _ADMISSION_FLAG = "admission-control-config-file"
 _WEBHOOK_FLAG = "authentication-token-webhook-config-file"
-_EXTERNAL_ETCD_FLAGS = {"etcd-servers": "external_urls", "etcd-prefix": "path"}
 
 
 class KubeApi(Service):
@@ -48,18 +46,9 @@ class KubeApi(Service):
         return self.pod_security_configuration == "restricted"
 
 
-def check_kube_api(
-    api: KubeApi, etcd: Etcd, authentication: Authentication, problems: Problems
-) -> None:
+def check_kube_api(api: KubeApi, authentication: Authentication, problems: Problems) -> None:
     _check_overrides(api, authentication, problems)
     _check_encryption(api, problems)
-    external_urls = if_valid(etcd.external_urls)
-    for key, flag, _ in given_flags(KEY, api, problems):
-        if flag == "authorization-config":
-            message = "is lbforge's, which revokes access through it; use authorization-mode"
-            problems.error(key, message)
-        elif flag in _EXTERNAL_ETCD_FLAGS and external_urls:
-            problems.error(key, f"set services.etcd.{_EXTERNAL_ETCD_FLAGS[flag]} instead")
     with unless_invalid():
         has_webhook = authentication.webhook.config_file or _WEBHOOK_FLAG in api.flags
         if "webhook" in authentication.strategy and not has_webhook:
@@ -94,7 +83,7 @@ def _check_encryption(api: KubeApi, problems: Problems) -> None:
     elif settings.custom_config:
         if not encrypts(settings.custom_config.rules(), "secrets"):
             problems.warn(_CUSTOM, "Secrets are stored in etcd unencrypted")
-        gates = (api.extra_args.get("feature-gates"), api.extra_args_array.get("feature-gates"))
+        gates = api.values_of("feature-gates")
         for index, rule in enumerate(settings.custom_config.resources):
             for number, provider in enumerate(rule.providers):
                 key = (*_CUSTOM, "resources", index, "providers", number, "kms")

@@ -1,5 +1,6 @@
 """What every service takes: more flags, mounts and variables."""
 
+import posixpath
 import re
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
@@ -20,6 +21,10 @@ _BIND_OPTIONS = {"ro", "rw", "z", "Z", "nocopy"} | {
 }
 
 
+def plain_path(text: str) -> PurePosixPath:
+    return PurePosixPath(posixpath.normpath(f"/{text.lstrip('/')}"))
+
+
 @dataclass(frozen=True)
 class Bind(Value):
     source: str
@@ -37,6 +42,11 @@ class Bind(Value):
             raise ValueError(f"{quote(listed)} is not a list of bind options: {known}")
         return cls(source, target, options)
 
+    @property
+    def place(self) -> PurePosixPath:
+        """The target, as Docker compares it with another."""
+        return plain_path(self.target)
+
     def __str__(self) -> str:
         return ":".join(filter(None, [self.source, self.target, ",".join(self.options)]))
 
@@ -51,7 +61,10 @@ class Variable(Value):
         name, equals, value = text.lstrip().partition("=")
         if not (equals and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_.-]*", name)):
             raise ValueError("expected NAME=value")
-        return cls(name, values.argument(value))
+        values.require_filled_in(value)
+        # The line break with which `>` and `|` end. Text of several lines, such as PEM, keeps it.
+        is_one_line = "\n" not in value.rstrip("\r\n")
+        return cls(name, values.argument(value.rstrip("\r\n") if is_one_line else value))
 
     def __str__(self) -> str:
         return f"{self.name}={self.value}"
@@ -59,7 +72,7 @@ class Variable(Value):
 
 class Service(Section):
     extra_args: f.Flags = Field(default_factory=dict)
-    """Flags to add or override, as `name: value`."""
+    """[Flags](flags.md) to add or override, as `name: value`."""
     extra_args_array: f.RepeatedFlags = Field(default_factory=dict)
     """Flags to repeat, as `name: [value, value]`."""
     extra_binds: Annotated[tuple[Bind, ...], f.ByItem, f.OneOrMore] = ()
@@ -71,9 +84,27 @@ class Service(Section):
     def flags(self) -> set[str]:
         return {*self.extra_args, *self.extra_args_array}
 
+    def values_of(self, flag: str) -> tuple[str, ...]:
+        if flag in self.extra_args_array:
+            return self.extra_args_array[flag]
+        return (self.extra_args[flag],) if flag in self.extra_args else ()
+
+    def value_of(self, flag: str, default: str = "") -> str:
+        """For a flag that is no list, of which the last wins."""
+        return (default, *self.values_of(flag))[-1]
+
+    def with_flag(self, flag: str, *texts: str) -> Self:
+        return self.model_copy(update={"extra_args_array": self.extra_args_array | {flag: texts}})
+
+    def binds_beside(self, *ours: str) -> tuple[str, ...]:
+        """Docker refuses two mounts at one place, so there the user's replaces lbforge's."""
+        taken = {str(bind.place) for bind in self.extra_binds}
+        kept = (bind for bind in ours if bind.split(":")[1] not in taken)
+        return (*kept, *map(str, self.extra_binds))
+
     def mounts(self, path: str) -> bool:
         """Whether `extra_binds` puts a part of the host at this path in the container."""
-        return any(PurePosixPath(path).is_relative_to(bind.target) for bind in self.extra_binds)
+        return any(PurePosixPath(path).is_relative_to(bind.place) for bind in self.extra_binds)
 
 
 def given_flags(at: Key, service: Service, problems: Problems) -> list[tuple[Key, str, str]]:
@@ -91,4 +122,4 @@ def check_extras(at: Key, service: Service, problems: Problems) -> None:
     variables = valid_items((*at, "extra_env"), service.extra_env)
     problems.require_unique("the variable", [(key, each.name) for key, each in variables])
     binds = valid_items((*at, "extra_binds"), service.extra_binds)
-    problems.require_unique("the mount point", [(key, b.target.rstrip("/")) for key, b in binds])
+    problems.require_unique("the mount point", [(key, str(b.place)) for key, b in binds])

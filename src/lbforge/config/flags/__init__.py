@@ -1,0 +1,1 @@
+"""The flags, variables and mounts that lbforge relies on. Start at `table.py`."""

@@ -1,0 +1,168 @@
+"""What the loader makes of flags, variables and mounts."""
+
+import pytest
+
+THREE = "nodes:\n" + "".join(
+    f"- {{address: 192.0.2.{n}, user: u, role: [etcd, controlplane, worker]}}\n" for n in (1, 2, 3)
+)
+
+
+def service(name, body):
+    return f"services: {{{name}: {{{body}}}}}\n{THREE}"
+
+
+def args(name, flags):
+    return service(name, f"extra_args: {{{flags}}}")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        (args("kube-api", "tls-cert-file: /c"), "authentication.sans"),
+        (args("kube-api", "--secure_port: 8443"), "control_plane_endpoint.port"),
+        (service("kube-api", "extra_args_array: {secure-port: [6443, 1]}"), "endpoint.port"),
+        (service("kube-api", "extra_args_array: {client-ca-file: []}"), "--custom-certs"),
+        (args("kube-api", "Secure-Port: 8443"), "lower case"),
+        (args("kube-api", "advertise-address: 192.0.2.1"), "nodes.internal_address"),
+        (args("kube-api", "etcd-servers: 'https://192.0.2.9:2379'"), "external_urls"),
+        (args("kube-api", "authorization-mode: RBAC"), "Node and RBAC"),
+        (args("kube-api", "audit-log-path: /var/log/a.log"), "audit_log.configuration.path"),
+        (args("kube-api", "oidc-ca-file: /etc/kubernetes/ssl/a.pem"), "add it to extra_binds"),
+        (args("kube-api", "profiling: maybe"), "true or false"),
+        (args("kube-api", "profiling: "), "true or false"),
+        (args("kube-api", "event-ttl: 60"), "such as 90s"),
+        (args("kube-api", "event-ttl: 7d"), "such as 90s"),
+        (args("kube-api", 'oidc-client-id: "a\\nb"'), "one line"),
+        (args("kube-api", "oidc-client-id: '${ID}'"), "fill it in"),
+        (args("scheduler", "leader-elect: no"), "several control-plane hosts"),
+        (args("scheduler", "bind-address: 192.0.2.1"), "127.0.0.1 or 0.0.0.0"),
+        (args("kube-controller", "allocate-node-cidrs: 0"), "network.plugin"),
+        (args("kube-controller", "service-account-private-key-file: /k"), "key-file"),
+        (args("kube-controller", "node-cidr-mask-size: 17"), "for 2 of 3 nodes; use a /15"),
+        (args("kube-controller", "node-cidr-mask-size: 31"), "from 8 to 29"),
+        (args("kube-controller", "node-cidr-mask-size-ipv6: 64"), "needs an IPv6 range"),
+        (
+            args("kube-controller", "node-cidr-mask-size: 24, node-cidr-mask-size-ipv4: 24"),
+            "beside",
+        ),
+        (args("kubelet", "config: /k.yml"), "config-dir"),
+        (args("kubelet", "healthz-port: 0"), "port 10248"),
+        (args("kubelet", "port: 0"), "from 1 to 65535"),
+        (args("kubelet", "resolv-conf: /host/etc/resolv.conf"), "write /etc/resolv.conf"),
+        (
+            service("kubelet", "extra_args: {resolv-conf: /b/r}, extra_binds: ['/a:/b']"),
+            "write /a/r",
+        ),
+        (args("kubelet", "node-labels: 'a=b,node-role.kubernetes.io/x='"), "nodes.labels"),
+        (args("kubelet", "pod-infra-container-image: p"), "infra_container_image"),
+        (args("kubeproxy", "healthz-bind-address: '0.0.0.0:1'"), "10256"),
+        (service("kubeproxy", "extra_env: [PATH=/bin]"), "iptables"),
+        (
+            "load_balancer: {pools: [{name: p, addresses: 198.51.100.1}]}\n"
+            + service("kubeproxy", "extra_args_array: {proxy-mode: ipvs}"),
+            "iptables or nftables",
+        ),
+        (service("etcd", "extra_env: [ETCD_DATA_DIR=/d]"), "set prefix_path"),
+        (service("etcd", "extra_env: [ETCD_CONFIG_FILE=/d]"), "ignore all of lbforge's flags"),
+        (service("etcd", "extra_env: [ETCD_MAX_WALS=1], extra_args: {max-wals: 1}"), "already"),
+        (service("etcd", "extra_env: ['A=${B}']"), "fill it in"),
+        (args("etcd", "listen-client-urls: 'https://0.0.0.0:4001'"), "0.0.0.0:2379"),
+        (args("etcd", "heartbeat-interval: 500ms"), "with no unit"),
+        (args("etcd", "heartbeat-interval: 500, election-timeout: 2000"), "at least 2500"),
+        (service("etcd", "extra_binds: ['/ssd:/var/lib/etcd/']"), "mount the disk there"),
+        (service("etcd", "extra_binds: ['/ssd:/var/lib/etcd/member/wal']"), "mount the disk there"),
+        (service("scheduler", "extra_binds: ['/a:/etc/x/../lbforge/ca.crt']"), "its own files"),
+        (service("kube-api", "extra_binds: ['/etc:/etc:ro']"), "/etc/lbforge-live inside it"),
+        (service("kubeproxy", "extra_binds: ['/usr:/usr']"), "hide the program"),
+        (
+            service(
+                "kube-api",
+                "extra_binds: ['/a:/var/log/kube-audit'], audit_log: {configuration: {path: /b/c}}",
+            ),
+            "keep one",
+        ),
+        ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
+    ],
+)
+def test_a_refusal_is_one_error_that_says_what_to_do(errors, text, advice):
+    (error,) = errors(text)
+    assert advice in error
+    assert error.startswith("cluster.yml:")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        args("kube-api", "secure-port: 6443, bind-address: 0.0.0.0, permit-port-sharing: True"),
+        args("kube-api", "audit-log-path: '-', min-request-timeout: 60, request-timeout: 0"),
+        args("kube-controller", "bind-address: 0.0.0.0, terminated-pod-gc-threshold: 1000"),
+        args("kubelet", "cluster-dns: 10.43.0.10, root-dir: /var/lib/kubelet/, read-only-port: 0"),
+        args("kubeproxy", "metrics-bind-address: 0.0.0.0, healthz-bind-address: 127.0.0.1"),
+        args("etcd", "listen-client-urls: 'https://0.0.0.0:2379', auto-compaction-retention: 8"),
+        service("scheduler", "extra_binds: ['/etc:/etc:ro', '/usr/share:/usr/share']"),
+        "network: {plugin: none}\n" + args("kube-controller", "allocate-node-cidrs: false"),
+    ],
+)
+def test_what_is_common_in_real_files_passes_without_a_word(load, text):
+    assert load(text).warnings == ()
+
+
+@pytest.mark.parametrize("form", ["extra_args", "extra_args_array"])
+@pytest.mark.parametrize("flag", ["node-cidr-mask-size", "node_cidr_mask_size_ipv4"])
+def test_the_room_for_nodes_follows_the_mask(load, form, flag):
+    text = service("kube-controller", f"cluster_cidr: 10.42.0.0/24, {form}: {{{flag}: 26}}")
+    (warning,) = load(text).warnings
+    assert "set the kubelet's max-pods to 61" in warning
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("profiling: no", "false"),
+        ("anonymous-auth: ' On '", "true"),
+        ("profiling: False", "False"),
+        ("oidc-groups-prefix: no", "no"),
+        ("oidc-groups-prefix: 'a, b '", "a, b "),
+        ("feature-gates: A=yes,B=false", "A=true,B=false"),
+        ("event-ttl: >\n        2h", "2h"),
+        ("enable-admission-plugins: >\n        A,\n        B", "A,B"),
+        ("x: |\n        a=1,\n        b=2\n", "a=1,b=2"),
+        ('x-json: |\n        {"a":\n         1}', '{"a":\n 1}'),
+    ],
+)
+@pytest.mark.parametrize("form", ["extra_args", "extra_args_array"])
+def test_a_value_becomes_what_the_program_takes(load, form, written, meant):
+    api = load(f"services:\n  kube-api:\n    {form}:\n      {written}").services.kube_api
+    assert api.values_of(written.partition(":")[0]) == (meant,)
+
+
+def test_a_variable_loses_only_the_line_break_of_a_single_line(load):
+    text = 'services: {kubelet: {extra_env: ["A=b \\n", "B=c\\nd\\n"]}}'
+    assert [each.value for each in load(text).services.kubelet.extra_env] == ["b ", "c\nd\n"]
+
+
+def traefik(flags):
+    pool = "load_balancer: {pools: [{name: p, addresses: 198.51.100.1}]}"
+    return f"{pool}\ningress: {{provider: traefik, extra_args: {{{flags}}}}}"
+
+
+def test_traefiks_names_stay_as_they_are(load):
+    given = "--entryPoints.my_port.address: ':9', accesslog: yes, 'a.domains[0].main': n"
+    assert load(traefik(given)).ingress.extra_args == {
+        "entryPoints.my_port.address": ":9",
+        "accesslog": "true",
+        "a.domains[0].main": "n",
+    }
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"),
+    [
+        ("entryPoints.web.address: ':80'", "lbforge's ports"),
+        ("ping: off", "probes"),
+        ("log.level: a, Log.Level: b", "already used"),
+    ],
+)
+def test_traefik_keeps_what_its_pods_need(errors, given, advice):
+    (error,) = errors(traefik(given))
+    assert advice in error
