@@ -12,6 +12,13 @@ pytest.register_assert_rewrite("tests.vm.machine", "tests.vm.pods")
 settings.register_profile("untimed", deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("untimed")
 
+# Given no keys, botocore would take the developer's, or ask the real metadata service for a role.
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"):
+    os.environ[name] = os.devnull
+
 LAB_SUITES = {Path(__file__).parent / name for name in ("lab", "vm", "chaos")}
 
 

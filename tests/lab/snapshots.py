@@ -2,16 +2,13 @@
 
 import base64
 import json
-import shutil
 import subprocess
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
-import pytest
-
-from lbforge.cache import cache_dir
 from lbforge.pki.certificates import Subject, issue, new_authority
 from tests.lab.harness import eventually, run
+from tests.lab.s3 import conda_program
 from tests.lab.workloads import manifest
 
 
@@ -41,15 +38,6 @@ def newest(lab):
     return lab.json("status", status=None)["etcd"]["newest_snapshot"]
 
 
-def _seaweedfs():
-    prefix = cache_dir() / "lab" / "seaweedfs"
-    if not (prefix / "bin/weed").exists():
-        if not shutil.which("micromamba"):
-            pytest.skip("the S3 server comes from conda-forge, by micromamba")
-        run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", "seaweedfs"])
-    return prefix / "bin/weed"
-
-
 @contextmanager
 def s3_server(lab, directory):
     """On the lab's workstation, with TLS under a CA of its own. Yields an s3backupconfig."""
@@ -61,7 +49,7 @@ def s3_server(lab, directory):
     (directory / "users.json").write_text(json.dumps({"identities": [user]}))
     (directory / "s3.crt").write_text(pair.certificate)
     (directory / "s3.key").write_text(pair.key)
-    inside = ["nsenter", f"--target={lab.pid(None)}", "--net", _seaweedfs()]
+    inside = ["nsenter", f"--target={lab.pid(None)}", "--net", conda_program("seaweedfs", "weed")]
     options = [f"-ip={address}", "-dir=.", "-master.volumeSizeLimitMB=64", "-s3", "-s3.port=8333"]
     options += ["-volume.max=100"]
     options += ["-s3.config=users.json", "-s3.cert.file=s3.crt", "-s3.key.file=s3.key"]

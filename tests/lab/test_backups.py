@@ -3,12 +3,14 @@
 import json
 import os
 import shutil
+import sys
 import zipfile
 
 import pyrage
 import pytest
 
-from tests.lab.harness import LBFORGE, eventually, replaced, started_lab
+from tests.lab.harness import LBFORGE, eventually, replaced, run, started_lab
+from tests.lab.s3 import METADATA, ROOT, instance_role, minio
 from tests.lab.snapshots import assert_as_remembered, newest, remember, s3_server
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
@@ -77,6 +79,32 @@ def test_a_bucket_that_refuses_shows_in_status_and_holds_up_no_rollout(lab, s3):
         eventually(lambda: "SignatureDoesNotMatch" in lab.lbforge("status", status=1).stdout)
         assert "before-rollout-" in lab.lbforge("restart", "--service=kubeproxy").stderr
         assert replaced(before, lab.all_containers()) == {("cp1", "kube-proxy")}
+
+
+def test_a_host_with_no_keys_uploads_by_its_role_to_a_locked_bucket(lab, tmp_path):
+    def inside(host):
+        return ["nsenter", f"--target={lab.pid(host)}", "--net"]
+
+    # For good, so that the host's requests for a role never leave its own namespace.
+    lab.sh("cp1", f"ip route replace local {METADATA} dev lo")
+    address = f"{lab.info['workstation_address']}:9000"
+    with minio(tmp_path, address, inside(None)), lab.reverted():
+        setup = [*inside(None), sys.executable, "-m", "tests.lab.s3", "prepare", address]
+        keys = json.loads(run(setup, cwd=ROOT).stdout)
+        bucket = {"endpoint": f"http://{address}", "bucket_name": "locked"}
+        lab.set(BACKUPS, OFTEN | {"s3backupconfig": bucket})
+        lab.lbforge("up")
+        eventually(lambda: "no instance role" in lab.lbforge("status", status=1).stdout, 60)
+        session = os.environ | {
+            "AWS_ACCESS_KEY_ID": keys["AccessKeyId"],
+            "AWS_SECRET_ACCESS_KEY": keys["SecretAccessKey"],
+            "AWS_SESSION_TOKEN": keys["Token"],
+        }
+        with instance_role(keys, f"{METADATA}:80", inside("cp1")):
+            eventually(lambda: beside_s3(lab, "snapshot-list", "--s3", env=session)["snapshots"])
+            eventually(lab.healthy)
+        logs = lab.sh("cp1", "docker logs lbforge-backup 2>&1")
+        assert not [key for key in keys.values() if key in logs]
 
 
 def test_defrag_makes_a_full_etcd_writable_again(lab):

@@ -5,6 +5,8 @@ import logging
 import os
 import signal
 import ssl
+import subprocess
+import sys
 import threading
 import time
 from dataclasses import asdict
@@ -20,12 +22,13 @@ from lbforge.backup.archive import Archive
 from lbforge.backup.attachments import Attachments
 from lbforge.backup.directory import Directory
 from lbforge.backup.layout import SCHEDULE_FILE
-from lbforge.backup.names import Entry
+from lbforge.backup.names import SUFFIX, Entry
+from lbforge.backup.s3.recurring import keep_in_bucket
 from lbforge.backup.schedule import Schedule
 from lbforge.errors import InputError, LbforgeError
 
 USAGE = (
-    "usage: python3 -m lbforge.agent.backup DIRECTORY list | verify FILE | "
+    "usage: python3 -m lbforge.agent.backup DIRECTORY list | verify FILE | upload FILE SERIES | "
     "run ETCD_PORT CREDENTIALS LIVE_FILES PORT | save ETCD_PORT CREDENTIALS KIT NAME SECONDS "
     "new|replace"
 )
@@ -78,13 +81,30 @@ class Keeper:
             if found is None or found.recipients != schedule.recipients:
                 raise LbforgeError("it lacks the cluster's keys; run `lbforge up`")
             take = partial(self._take, schedule.timeout)
-            log.info("%s is saved", schedule.keep(self._directory, found, take, now))
+            name = schedule.keep(self._directory, found, take, now)
+            if schedule.bucket:
+                self._upload(f"{name}{SUFFIX}", found.series, raw)
+            log.info("%s is saved", name)
         except (LbforgeError, OSError, ValueError) as error:
             self._failure = str(error)
             log.warning("no recurring snapshot: %s", error)
             return None
         self._failure = None
         return now - now % schedule.interval_seconds + schedule.interval_seconds
+
+    def _upload(self, file: str, series: str, schedule: object) -> None:
+        """In a process of its own, which gives the S3 client's memory back until the next time."""
+        command = [sys.executable, "-m", "lbforge.agent.backup", str(self._directory.path)]
+        done = subprocess.run(
+            [*command, "upload", file, series],
+            input=json.dumps(schedule),
+            capture_output=True,
+            text=True,
+        )
+        for refusal in done.stdout.splitlines():
+            log.warning("an expired snapshot stays: %s", refusal)
+        if done.returncode:
+            raise LbforgeError(done.stderr.strip() or f"the upload ended with {done.returncode}")
 
     def _newest(self) -> Entry | None:
         for entry in sorted(self._directory.entries(), key=lambda entry: -entry.created):
@@ -119,6 +139,14 @@ def main(arguments: list[str]) -> None:
         case [path, "verify", file]:
             with Path(path, file).open("rb") as source:
                 Archive(source).verify()
+        case [path, "upload", file, series]:
+            logging.disable()  # What reaches stderr is the failure that `status` shows.
+            schedule = Schedule.load(json.load(sys.stdin))
+            assert schedule.bucket
+            for why in keep_in_bucket(
+                schedule.bucket, Path(path, file), series, schedule.retention
+            ):
+                print(why)
         case [path, "run", etcd_port, credentials, live, port]:
             keeper = Keeper(Directory(Path(path)), int(etcd_port), _tls(credentials), Path(live))
             server = health_server(int(port), keeper.report, str)

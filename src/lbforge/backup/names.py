@@ -14,6 +14,7 @@ SUFFIX = ".zip"
 PLAIN_SUFFIX = ".db"
 """Of etcd's data alone, as `etcdctl snapshot save` writes it."""
 
+RECURRING = "recurring-"
 ROLLOUTS_KEPT = 5
 # However many there are: a pipeline that retries must not push out the last good one.
 ROLLOUTS_KEPT_SECONDS = 24 * 3600
@@ -51,21 +52,29 @@ def new_series() -> str:
 
 def recurring_name(series: str, interval_seconds: int, now: float) -> str:
     """The same on every host throughout an interval, so that a bucket gets one copy."""
-    return f"recurring-{stamp(now - now % interval_seconds)}-{series}"
+    return f"{RECURRING}{stamp(now - now % interval_seconds)}-{series}"
 
 
 def expired_recurring(entries: Iterable[Entry], series: str, kept: int) -> list[Entry]:
     """Only of this series: another cluster may use the directory or the bucket."""
-    return _newest_first(entries, f"recurring-{_TIME}-{re.escape(series)}")[kept:]
+    return _newest_first(entries, _of_series(series))[kept:]
+
+
+def is_of_series(name: str, series: str) -> bool:
+    return bool(re.fullmatch(_of_series(series), name))
 
 
 def is_recurring_name(name: str) -> bool:
-    return bool(re.fullmatch(f"recurring-{_TIME}-[0-9a-f]+", name))
+    return bool(re.fullmatch(f"{RECURRING}{_TIME}-[0-9a-f]+", name))
 
 
 def expired_rollouts(entries: Iterable[Entry], now: float) -> list[Entry]:
     older = _newest_first(entries, f"before-rollout-{_TIME}")[ROLLOUTS_KEPT:]
     return [entry for entry in older if now - entry.created > ROLLOUTS_KEPT_SECONDS]
+
+
+def _of_series(series: str) -> str:
+    return f"{RECURRING}{_TIME}-{re.escape(series)}"
 
 
 def _newest_first(entries: Iterable[Entry], pattern: str) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""Recurring snapshots. What is due is read from the directory and the bucket, never remembered."""
+"""Recurring snapshots. What is due is read from the directory, never remembered."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any, Self
 from lbforge.backup.attachments import Attachments
 from lbforge.backup.directory import Directory
 from lbforge.backup.names import SUFFIX, expired_recurring, recurring_name
-from lbforge.backup.s3 import Bucket
+from lbforge.backup.s3.bucket import Bucket
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,4 @@ class Schedule:
         others = (entry for entry in directory.entries() if entry.file != file)
         for entry in expired_recurring(others, attachments.series, self.retention - 1):
             directory.delete(entry.file)
-        if self.bucket:
-            stored = {entry.file: entry for entry in self.bucket.entries()}
-            if not stored.pop(file, None):
-                with (directory.path / file).open("rb") as source:
-                    self.bucket.upload(file, source)
-            for entry in expired_recurring(stored.values(), attachments.series, self.retention - 1):
-                self.bucket.delete(entry.file)
         return name

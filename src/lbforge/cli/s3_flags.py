@@ -11,11 +11,19 @@ from lbforge.cli.options import text_option
 from lbforge.errors import InputError
 
 if TYPE_CHECKING:
-    from lbforge.backup.s3 import Bucket
+    from lbforge.backup.s3.bucket import Bucket
     from lbforge.config.model import ClusterConfig
 
-_FLAGS = {"endpoint": "--s3-endpoint", "custom_ca": "--s3-endpoint-ca"}
-_VARIABLES = {"access_key": "AWS_ACCESS_KEY_ID", "secret_key": "AWS_SECRET_ACCESS_KEY"}
+_FLAGS = {
+    "endpoint": "--s3-endpoint",
+    "custom_ca": "--s3-endpoint-ca",
+    "session_token": "AWS_SESSION_TOKEN",
+}
+_VARIABLES = {
+    "access_key": "AWS_ACCESS_KEY_ID",
+    "secret_key": "AWS_SECRET_ACCESS_KEY",
+    "session_token": "AWS_SESSION_TOKEN",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -57,12 +65,20 @@ class S3Flags:
             return bucket_of(in_file) if in_file else None
         if self.custom_ca:
             given["custom_ca"] = read_text(self.custom_ca, 1 << 20)
-        ambient = {key: os.environ[name] for key, name in _VARIABLES.items() if name in os.environ}
+        settings = {key: value for key, value in in_file or () if value is not None}
+        if given.keys() & _VARIABLES.keys():
+            settings.pop("session_token", None)  # It belongs to the file's keys.
+        settings |= given
+        ambient = {
+            key: os.environ[name] for key, name in _VARIABLES.items() if os.environ.get(name)
+        }
+        if "secret_key" in settings:
+            ambient.pop("session_token", None)
         try:
-            return bucket_of(S3BackupConfig(**ambient | dict(in_file or ()) | given))
+            return bucket_of(S3BackupConfig(**ambient | settings))
         except ValidationError as failure:
             faults = (
-                f"{_flag(str(e['loc'][0]))}: "
+                "".join(f"{_flag(str(key))}: " for key in e["loc"][:1])
                 + (str(e["ctx"]["error"]) if "ctx" in e else "is required")
                 for e in failure.errors()
             )

@@ -1,12 +1,13 @@
 """What takes the recurring snapshots on an etcd host."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.backup.layout import SCHEDULE_FILE
-from lbforge.backup.s3 import Bucket
+from lbforge.backup.s3.bucket import Bucket
+from lbforge.backup.s3.server import amazon_region, amazon_url
 from lbforge.config.model import ClusterConfig, Role
-from lbforge.config.sections.services.backup import KEY, S3BackupConfig
+from lbforge.config.sections.services.backup import AMAZON, KEY, S3BackupConfig
 from lbforge.pki.certificates import Subject
 from lbforge.services import etcd
 from lbforge.services.cluster import Cluster, Member
@@ -26,16 +27,20 @@ def is_recurring(config: ClusterConfig) -> bool:
     return service.snapshot and service.backup_config.enabled and not service.is_external
 
 
-def bucket_of(settings: S3BackupConfig, proxy: str | None = None) -> Bucket:
+def bucket_of(settings: S3BackupConfig) -> Bucket:
+    secrets = (settings.access_key, settings.secret_key, settings.session_token)
+    access_key, secret_key, session_token = (s.get_secret_value() if s else None for s in secrets)
+    region = amazon_region(settings.endpoint) or settings.region
     return Bucket(
-        settings.url,
-        settings.bucket_name,
-        settings.folder,
-        settings.region,
-        settings.access_key.get_secret_value(),
-        settings.secret_key.get_secret_value(),
-        settings.custom_ca,
-        proxy,
+        # Amazon serves a bucket only in its own region.
+        url=amazon_url(region) if settings.endpoint == AMAZON else settings.endpoint,
+        name=settings.bucket_name,
+        folder=settings.folder,
+        region=region,
+        access_key=access_key,
+        secret_key=secret_key,
+        session_token=session_token,
+        ca=settings.custom_ca,
     )
 
 
@@ -43,6 +48,7 @@ def process(cluster: Cluster, member: Member) -> Process:
     """It runs with the schedule off too, to tell `status` of the newest snapshot."""
     settings, enabled = cluster.config.services.etcd.backup_config, is_recurring(cluster.config)
     s3 = settings.s3backupconfig if enabled and settings.may_upload else None
+    bucket = bucket_of(s3) if s3 else None
     schedule = {
         "version": SETTINGS_VERSION,
         "cluster_id": cluster.cluster_id,
@@ -51,7 +57,7 @@ def process(cluster: Cluster, member: Member) -> Process:
         "retention": settings.retention,
         "timeout": settings.timeout,
         "recipients": settings.recipients,
-        "bucket": asdict(bucket_of(s3, proxy_for(cluster, s3.url))) if s3 else None,
+        "bucket": bucket and asdict(replace(bucket, proxy=proxy_for(cluster, bucket.url))),
     }
     client = cluster.keyring.issue(Subject(member.name, NAME), "etcd")
     return Process(

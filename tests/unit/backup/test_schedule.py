@@ -1,10 +1,8 @@
 import hashlib
-import io
 import json
 import os
 import shutil
 from dataclasses import replace
-from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -16,7 +14,6 @@ from lbforge.backup.attachments import Attachments
 from lbforge.backup.directory import Directory
 from lbforge.backup.layout import RESERVE_BYTES, SCHEDULE_FILE
 from lbforge.backup.names import Entry, expired_rollouts, rollout_name
-from lbforge.backup.s3 import Bucket
 from lbforge.backup.schedule import Schedule
 from lbforge.errors import LbforgeError, RefusedError
 
@@ -34,19 +31,6 @@ def whole():
 def broken():
     yield DATA
     raise LbforgeError("etcd does not answer")
-
-
-class MemoryBucket(dict):
-    def __bool__(self):
-        return True
-
-    def entries(self):
-        return [Entry(file, order, len(data)) for order, (file, data) in enumerate(self.items())]
-
-    def upload(self, file, source):
-        self[file] = source.read()
-
-    delete = dict.__delitem__
 
 
 @pytest.fixture
@@ -71,15 +55,7 @@ def test_each_interval_gets_one_snapshot_and_only_this_clusters_oldest_go(direct
     }
 
 
-def test_a_drill_and_its_original_share_a_bucket_and_each_expires_its_own(tmp_path_factory):
-    shared = replace(SCHEDULE, bucket=MemoryBucket())
-    original, drill = (Directory(tmp_path_factory.mktemp("host")) for _ in range(2))
-    kept = [shared.keep(original, KIT, whole, days * DAY) for days in (1, 2, 3)][1:]
-    kept += [shared.keep(drill, DRILL, whole, days * DAY) for days in (3, 4, 5)][1:]
-    assert [entry.name for entry in shared.bucket.entries()] == kept
-
-
-def test_archives_from_before_encryption_never_reach_the_bucket(
+def test_archives_from_before_encryption_are_taken_again_for_the_bucket(
     directory, tmp_path_factory, monkeypatch
 ):
     age = tmp_path_factory.mktemp("bin") / "age"
@@ -89,10 +65,9 @@ def test_archives_from_before_encryption_never_reach_the_bucket(
     directory.save("by-hand", KIT, whole(), 0)
     for days in (1, 2):
         SCHEDULE.keep(directory, KIT, whole, days * DAY)
-    uploading = replace(SCHEDULE, recipients=["age1"], bucket=MemoryBucket())
-    uploading.keep(directory, replace(KIT, recipients=["age1"]), whole, 2 * DAY + 1)
-    (sent,) = uploading.bucket.values()
-    assert Archive(io.BytesIO(sent)).manifest.recipients == ["age1"]
+    encrypting = replace(SCHEDULE, recipients=["age1"])
+    name = encrypting.keep(directory, replace(KIT, recipients=["age1"]), whole, 2 * DAY + 1)
+    assert directory.manifest(f"{name}.zip").recipients == ["age1"]
 
 
 def test_what_0_2_0_wrote_is_of_the_clusters_first_series():
@@ -165,14 +140,3 @@ def test_five_snapshots_from_before_rollouts_stay_and_all_of_the_last_day():
     old, recent = [at(1), at(2)], [at(hours) for hours in range(90, 97)]
     assert set(expired_rollouts([*old, *recent, Entry("mine.zip", 0, 1)], 100 * HOUR)) == set(old)
     assert expired_rollouts([*old, *recent[:4]], 100 * HOUR) == old[:1]
-
-
-def test_the_signature_is_that_of_amazons_example():
-    key = "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY"
-    url = "https://examplebucket.s3.amazonaws.com"
-    bucket = Bucket(url, "examplebucket", "", "us-east-1", "AKIAIOSFODNN7EXAMPLE", key)
-    empty, day = hashlib.sha256().hexdigest(), datetime(2013, 5, 24, tzinfo=UTC)
-    headers = bucket.signed_headers("GET", "/?max-keys=2&prefix=J", empty, day)
-    assert headers["Authorization"].endswith(
-        "Signature=34b48302e7b5fa45bde8084f4b7868a86f0a534bc59db6670ed5711ef69dc6f7"
-    )

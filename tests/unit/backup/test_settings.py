@@ -38,7 +38,9 @@ def flags(**given):
         ({"encrypt_to": str(IDENTITY.to_public())[:-1]}, "expected a public key"),
         ({"encrypt_to": "false"}, "starts with age1, or none"),
         ({"encrypt_to": ["none", str(IDENTITY.to_public())]}, "either public keys or none"),
-        ({"s3backupconfig": {"bucket_name": "backups"}}, "secret_key: is required"),
+        ({"s3backupconfig": S3 | {"secret_key": ""}}, "give both access_key and secret_key"),
+        ({"s3backupconfig": S3 | {"access_key": None}}, "give both access_key and secret_key"),
+        ({"s3backupconfig": {"bucket_name": "b", "session_token": "hidden-3"}}, "give both"),
         ({"s3backupconfig": S3 | {"endpoint": "s3.example.com/backups"}}, "no login, bucket or"),
         *(
             ({"s3backupconfig": S3 | {"endpoint": e}}, "endpoint: is blank")
@@ -118,6 +120,39 @@ def test_flags_win_over_the_file_and_the_file_over_the_environment(monkeypatch):
     assert flags(bucket_name="other").bucket(configured()).secret_key == "ambient"
 
 
+def test_a_session_token_goes_only_with_its_own_keys(monkeypatch):
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "SESSION_TOKEN"):
+        monkeypatch.setenv(f"AWS_{name}", "ambient")
+    temporary = configured(s3backupconfig=S3 | {"session_token": "filed"})
+    assert flags(bucket_name="b").bucket(configured()).session_token == "ambient"
+    assert flags().bucket(configured(s3backupconfig=S3)).session_token is None
+    assert flags().bucket(temporary).session_token == "filed"
+    assert flags(access_key="a", secret_key="s").bucket(temporary).session_token is None
+
+
+def test_rkes_blank_keys_mean_the_instances_role():
+    config = configured(s3backupconfig=S3 | {"access_key": "", "secret_key": ""})
+    assert flags().bucket(config).access_key is None
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "region"),
+    [
+        ("s3.eu-west-1.amazonaws.com", "eu-west-1"),
+        ("s3-ap-southeast-2.amazonaws.com:443", "ap-southeast-2"),
+        ("s3.dualstack.cn-northwest-1.amazonaws.com.cn", "cn-northwest-1"),
+        ("s3-fips-us-gov-west-1.amazonaws.com", "us-gov-west-1"),
+        ("bucket.vpce-1a2b-3c4d.s3.eu-central-2.vpce.amazonaws.com", "eu-central-2"),
+        ("s3.eusc-de-east-1.amazonaws.eu", "eusc-de-east-1"),
+        ("s3-external-1.amazonaws.com", "us-east-1"),
+        ("s3.eu-west-1.example.com", "us-east-1"),
+    ],
+)
+def test_an_endpoint_of_amazons_names_its_region(endpoint, region):
+    bucket = flags(endpoint=endpoint).bucket(configured(s3backupconfig=S3))
+    assert (bucket.url, bucket.region) == (f"https://{endpoint}", region)
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -125,6 +160,8 @@ def test_flags_win_over_the_file_and_the_file_over_the_environment(monkeypatch):
         ("snapshot-save --name before-rollout-20260101T000000Z", 2, "choose another"),
         ("snapshot-save --file /nowhere/x.zip", 2, "a directory that exists"),
         ("snapshot-save --bucket-name b", 2, "--bucket-name has no effect without --s3"),
+        ("snapshot-list --s3 --bucket-name b --access-key a", 2, "give both access_key and"),
+        ("snapshot-list --s3 --bucket-name b --s3-endpoint=", 2, "--s3-endpoint: is blank"),
         ("snapshot-list --s3", 2, "--bucket-name: is required"),
         ("snapshot-save --s3 --bucket-name b --access-key a --secret-key s", 3, "encrypt_to: none"),
         (f"snapshot-save --file {os.devnull}", 3, "pass --force"),

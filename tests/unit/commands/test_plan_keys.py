@@ -55,7 +55,7 @@ CASES = [
     (f"{BACKUPS}.timeout", 60),
     (f"{BACKUPS}.encrypt_to", "age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p"),
     *((f"{S3}.{k}", "other", S3) for k in ("bucket_name", "folder", "region", "endpoint")),
-    *((f"{S3}.{key}", f"{SECRET}2", S3) for key in ("access_key", "secret_key")),
+    *((f"{S3}.{key}", f"{SECRET}2", S3) for key in ("access_key", "secret_key", "session_token")),
     (f"{S3}.custom_ca", CA.certificate, S3),
     (f"{API}.service_node_port_range", "31000-32000"),
     (f"{API}.pod_security_configuration", "restricted", API),

@@ -12,7 +12,7 @@ import pyrage
 
 from lbforge.backup import archive, database
 from lbforge.backup.archive import Archive, DamagedError, chunks_of
-from lbforge.backup.s3 import Bucket
+from lbforge.backup.s3.bucket import Bucket
 from lbforge.cluster.connection import Session
 from lbforge.config.parse.problems import closest
 from lbforge.config.parse.text import read_text

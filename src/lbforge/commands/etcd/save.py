@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lbforge.backup.archive import Archive, DamagedError
 from lbforge.backup.names import SUFFIX
-from lbforge.backup.s3 import Bucket
+from lbforge.backup.s3.bucket import Bucket
 from lbforge.cluster import guards
 from lbforge.cluster.connection import Session, Transport, existing_state, open_session
 from lbforge.cluster.desired.state import choose_software

@@ -9,7 +9,7 @@ from typing import IO
 
 from lbforge.backup.archive import Manifest
 from lbforge.backup.names import Entry
-from lbforge.backup.s3 import Bucket
+from lbforge.backup.s3.bucket import Bucket
 from lbforge.cache import cache_dir
 from lbforge.cluster.connection import Session
 from lbforge.cluster.desired.state import choose_software

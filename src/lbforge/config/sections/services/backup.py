@@ -92,20 +92,20 @@ class S3BackupConfig(Section):
     folder: Annotated[str, AfterValidator(_folder)] = ""
     """A prefix within the bucket."""
     region: Annotated[str, _word(r"[\w-]+", "a region such as eu-west-1")] = "us-east-1"
-    """The bucket's region."""
-    access_key: _Credential
-    """The access key's id. The etcd hosts get it."""
-    secret_key: _Credential
+    """The bucket's region, unless the endpoint is one of Amazon's that names it."""
+    access_key: _Credential | None = None
+    """The access key's id, which the etcd hosts get. Default: their [instance roles](s3.md)."""
+    secret_key: _Credential | None = None
     """The secret access key. The etcd hosts get it."""
+    session_token: _Credential | None = None
+    """The token of temporary keys. The etcd hosts get it."""
     custom_ca: f.CustomCa | None = None
     """The server's certificate authority, inline. Default: the usual public ones."""
 
-    @property
-    def url(self) -> str:
-        """Amazon serves a bucket only in its own region."""
-        return (
-            f"https://s3.{self.region}.amazonaws.com" if self.endpoint == AMAZON else self.endpoint
-        )
+    def check(self) -> None:
+        given = {self.access_key is not None, self.secret_key is not None}
+        if False in given and (True in given or self.session_token):
+            raise ValueError("give both access_key and secret_key, or no key for an instance role")
 
 
 class BackupConfig(Section):

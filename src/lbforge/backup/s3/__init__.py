@@ -1,0 +1,1 @@
+"""Snapshots in an S3 bucket, by way of botocore."""
