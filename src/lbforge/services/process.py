@@ -7,11 +7,9 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import Literal
 
+from lbforge.config.container_paths import FILES as FILES
+from lbforge.config.container_paths import LIVE_FILES as LIVE_FILES
 from lbforge.config.model import Service
-
-FILES = "/etc/lbforge"
-"""Where a process finds its own files, inside its container."""
-LIVE_FILES = "/etc/lbforge-live"
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ SETTINGS = {
                 "API_TOKEN": "planted-upper",
                 "signing-secret": "/planted-slash",
                 "unheard-of": "planted-unknown",
-                "etcd-servers": "https://me:planted@at/sign@etcd.example.com?token=planted-short",
+                "oidc-issuer-url": "https://me:planted@at/sign@etcd.example.com?token=planted-short",
                 "v": "2",
             },
             "extra_args_array": {"my-token": ["planted-in-an-array"]},

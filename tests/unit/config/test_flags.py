@@ -22,7 +22,7 @@ def args(name, flags):
         (args("kube-api", "--secure_port: 8443"), "control_plane_endpoint.port"),
         (service("kube-api", "extra_args_array: {secure-port: [6443, 1]}"), "endpoint.port"),
         (service("kube-api", "extra_args_array: {client-ca-file: []}"), "--custom-certs"),
-        (args("kube-api", "Secure-Port: 8443"), "lower case"),
+        (args("kube-api", "Secure-Port: 8443"), "control_plane_endpoint.port"),
         (args("kube-api", "advertise-address: 192.0.2.1"), "nodes.internal_address"),
         (args("kube-api", "etcd-servers: 'https://192.0.2.9:2379'"), "external_urls"),
         (args("kube-api", "authorization-mode: RBAC"), "Node and RBAC"),

@@ -46,7 +46,7 @@ def test_another_etcd_is_named():
             "privileged",
         ),
         ("services: {kube-api: {extra_args: {bind-address: 192.0.2.1}}}", "more addresses"),
-        ("services: {kubelet: {extra_args: {config: /k}}}", "whatever that file restricted"),
+        ("services: {kubelet: {extra_args: {config: /k}}}", "restrictions in that file"),
         ("services: {etcd: {uid: 52034}}", "as root"),
     ],
 )
@@ -115,3 +115,8 @@ def test_a_variable_becomes_a_reference():
 def test_what_is_unclear_is_not_dropped(text):
     with pytest.raises(InputError, match="only you can decide"):
         converted(text)
+
+
+def test_a_flag_that_is_refused_leaves_no_mount():
+    data, _ = converted("services: {kube-api: {extra_args: {tls-cert-file: /etc/kubernetes/a}}}")
+    assert "services" not in data

@@ -59,10 +59,7 @@ _WORDS = {"yes": "true", "on": "true", "y": "true", "no": "false", "off": "false
 
 def name(text: str) -> str:
     # Kubernetes reads `_` as `-`, so only one spelling may reach the merge with lbforge's flags.
-    flag = traefik_name(text).replace("_", "-")
-    if flag != flag.lower():
-        raise ValueError("the names of these flags are in lower case")
-    return flag
+    return traefik_name(text).replace("_", "-")
 
 
 def traefik_name(text: str) -> str:

@@ -75,6 +75,8 @@ def _convert(conversion: Conversion, key: Key, versions: releases.Versions) -> N
         _drop_old_items(conversion, key, ",".join(texts), _OLD_ITEMS[flag].split())
     elif flag == "authorization-mode" and service == "kube-api":
         _authorize_nodes(conversion, key, ",".join(texts))
+    elif rule and rule.accepts and not rule.live:
+        return  # No file of the user's will do, and the loader says what will.
     elif (new := [paths.reachable(conversion, key, flag, text) for text in kept]) != texts:
         message = f"one value is dropped; {reason}" if reason else f"becomes {', '.join(new)}"
         conversion.set(key, new if isinstance(given, list) else new[0], message)

@@ -14,7 +14,7 @@ _LOSSES = (
     (f"{_FLAG}enable-admission-plugins", "PodSecurityPolicy|Deny", _POD_RULES),
     (f"{_FLAG}admission-control", "^removed", "the admission plugins that it named are off"),
     (f"{_FLAG}authorization-(mode|config)", "^removed", "Node and RBAC alone decide on access"),
-    (f"{_FLAG}config(-file)?", "^removed", "whatever that file restricted is as by default"),
+    (f"{_FLAG}config(-file)?", "^removed", "the restrictions in that file no longer apply"),
     (
         f"{_FLAG}(address|(healthz-)?bind-address|listen-(client|peer)-urls)",
         "^removed; (it must|lbforge checks)",
