@@ -3,10 +3,12 @@
 import base64
 import hashlib
 import io
-import re
+import json
 import ssl
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any, Self
 from urllib.parse import urljoin, urlsplit
@@ -18,6 +20,7 @@ from requests.adapters import HTTPAdapter
 
 from lbforge.config.sections.registries import Registry
 from lbforge.errors import LbforgeError
+from lbforge.images.challenges import challenges_in
 from lbforge.images.files import CHUNK
 
 DOCKER = "application/vnd.docker"
@@ -28,6 +31,10 @@ _ACCEPTED = ", ".join([INDEX, MANIFEST, OCI_INDEX, "application/vnd.oci.image.ma
 # To connect, and between bytes: a registry is silent while it moves a layer into its storage.
 _TIMEOUTS = (15, 300)
 _LARGEST_DOCUMENT = 4 << 20
+_WEB_PAGE = "a login page or a proxy may be answering in its place"
+_BUSY = (429, 502, 503, 504)
+_RETRIES = 4
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class _Trusting(HTTPAdapter):
@@ -35,8 +42,8 @@ class _Trusting(HTTPAdapter):
         super().__init__()
         self._tls = ssl.create_default_context()
         self._tls.load_verify_locations(certifi.where(), cadata=custom_ca)
-        # As before Python 3.13, so that hosts and workstations accept the same private CAs.
-        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+        # Python 3.13 changed both defaults, and hosts and workstations must accept the same CAs.
+        self._tls.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
 
     def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
         host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
@@ -68,6 +75,8 @@ class Client:
             if response.status_code == 404:
                 return None
             content = _document(response)
+        if not content.lstrip().startswith(b"{"):
+            raise self._stranger()
         if ":" in wanted and digest_of(content) != wanted:
             raise LbforgeError(f"{self._place.host} sent a manifest that is not {wanted}")
         return content
@@ -124,15 +133,19 @@ class Client:
             )
 
         with self._explained():
-            response = send()
+            response = _patiently(send)
             # Tokens are for one repository and a few minutes, so any request may need a new one.
             if response.status_code == 401 and self._is_own(response.url):
                 response.close()
                 self._answer(response.headers.get("WWW-Authenticate", ""))
-                response = send()
+                response = _patiently(send)
             if not response.ok and response.status_code != allow:
                 with response:
                     raise self._refusal(response)
+            # A registry says 201 or 202 to a write. 200 is a login page's answer to everything.
+            if method in ("PUT", "POST") and response.status_code == 200:
+                with response:
+                    raise self._stranger()
         return response
 
     def _is_own(self, url: str) -> bool:
@@ -144,14 +157,22 @@ class Client:
             request.headers["Authorization"] = self._authorization
         return request
 
-    def _answer(self, challenge: str) -> None:
+    def _answer(self, header: str) -> None:
         login = self._login and base64.b64encode(":".join(self._login).encode()).decode()
         basic = f"Basic {login}" if login else None
-        if not challenge.lower().startswith("bearer "):
+        challenges = challenges_in(header)
+        if "bearer" in challenges:
+            self._authorization = f"Bearer {self._token(challenges['bearer'], basic)}"
+        elif "basic" in challenges or not challenges:
             self._authorization = basic
-            return
-        asked = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
+        else:
+            schemes = " or ".join(challenges)[:100]
+            raise LbforgeError(f"{self._place.host} asks for {schemes}, and not for a password")
+
+    def _token(self, asked: dict[str, str], basic: str | None) -> str:
         realm = asked.get("realm", "")
+        if not realm.startswith(("http://", "https://")):
+            raise LbforgeError(f"{self._place.host} asks for a token, but names no service for it")
         if self._place.tls and not realm.startswith("https://"):
             raise LbforgeError(f"{self._place.host} asks for a login over plain HTTP")
 
@@ -160,21 +181,32 @@ class Client:
             return request
 
         query = {"service": asked.get("service"), "scope": asked.get("scope", "").split()}
-        with self._session.get(realm, params=query, auth=sign, timeout=_TIMEOUTS) as response:
+        get = partial(self._session.get, realm, params=query, auth=sign)
+        with _patiently(partial(get, stream=True, timeout=_TIMEOUTS)) as response:
             if not response.ok:
                 raise self._refusal(response)
-            granted = response.json()
+            content = _document(response)
+        # Neither the answer nor the realm's query is quoted: both may hold a secret.
+        service = f"{self._place.host}'s token service at {urlsplit(realm).hostname}"
+        try:
+            granted = json.loads(content)
+        except ValueError:
+            raise LbforgeError(f"{service} did not answer in JSON", hint=_WEB_PAGE) from None
         token = isinstance(granted, dict) and (granted.get("token") or granted.get("access_token"))
-        if not (isinstance(token, str) and token.isprintable()):
-            raise LbforgeError(f"{self._place.host} gave no token")
-        self._authorization = f"Bearer {token}"
+        if not (isinstance(token, str) and token and token.isascii() and token.isprintable()):
+            raise LbforgeError(f"{service} gave no token")
+        return token
+
+    def _stranger(self) -> LbforgeError:
+        return LbforgeError(f"{self._place.host} does not answer as a registry", hint=_WEB_PAGE)
 
     def _refusal(self, response: requests.Response) -> LbforgeError:
         said = f"HTTP {response.status_code} {response.reason}"
         with suppress(ValueError, LookupError, TypeError):
-            said += f": {response.json()['errors'][0]['message']}"[:200]
+            said += f": {json.loads(_document(response))['errors'][0]['message']}"[:200]
         if response.status_code not in (401, 403):
-            return LbforgeError(f"{self._place.host} answered {said}")
+            hint = "try again later" if response.status_code in _BUSY else ""
+            return LbforgeError(f"{self._place.host} answered {said}", hint=hint)
         who = f"the user {self._login[0]}" if self._login else "a client with no login"
         hint = "check its `user` and `password` in private_registries, and that user's rights"
         return LbforgeError(f"{self._place.host} refused {who}: {said}", hint=hint)
@@ -202,6 +234,19 @@ def digest_of(content: bytes) -> str:
     return f"sha256:{hashlib.sha256(content).hexdigest()}"
 
 
+def _patiently(send: Callable[[], requests.Response]) -> requests.Response:
+    """A limit that lasts for hours, as Docker Hub's does, is reported at once."""
+    for retry in range(_RETRIES):
+        response, pause = send(), 2.0**retry
+        with suppress(KeyError, urllib3.exceptions.InvalidHeader):
+            pause = urllib3.Retry().parse_retry_after(response.headers["Retry-After"])
+        if response.status_code not in _BUSY or pause > _LONGEST_PAUSE_SECONDS:
+            return response
+        response.close()
+        time.sleep(pause)
+    return send()
+
+
 def _origin(url: str) -> tuple[str, str | None, int]:
     parts = urlsplit(url)
     return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
@@ -211,5 +256,5 @@ def _document(response: requests.Response) -> bytes:
     content = b""
     for chunk in response.iter_content(CHUNK):
         if len(content := content + chunk) > _LARGEST_DOCUMENT:
-            raise LbforgeError(f"{urlsplit(response.url).netloc} sent an oversized manifest")
+            raise LbforgeError(f"{urlsplit(response.url).netloc} sent an oversized answer")
     return content

@@ -7,6 +7,7 @@ import json
 import re
 import shutil
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -26,6 +27,12 @@ class Handler(BaseHTTPRequestHandler):
         server, url = self.server, urlsplit(self.path)
         query, given = parse_qs(url.query), self.headers.get("Authorization")
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        server.seen.append(url.path)
+        if fault := server.fault(url.path):
+            return self.answer(*fault[:2], **dict(fault[2:]))
+        if url.path == "/storage" and self.command == "GET":
+            server.storage_saw.append(given)
+            return self.answer(200, server.held["team/app", query["digest"][0]])
         if url.path == "/storage":
             server.storage_saw.append(given)
             server.held[query["repository"][0], query["digest"][0]] = body
@@ -33,12 +40,21 @@ class Handler(BaseHTTPRequestHandler):
         if url.path == "/token":
             if given != f"Basic {base64.b64encode(b'u:hunter2').decode()}":
                 return self.answer(401)
-            return self.answer(200, json.dumps({"token": query["scope"][0]}).encode())
+            token = f"{query['scope'][0]} {len(server.seen)}"
+            server.tokens[token] = server.uses_of_a_token
+            return self.answer(200, json.dumps({server.token_key: token}).encode())
         repository, name = re.match(r"/v2/(.+)/(?:blobs|manifests)/(.*)", url.path).groups()
-        if given != f"Bearer repository:{repository}":
+        token = str(given).removeprefix("Bearer ")
+        if not (token.startswith(f"repository:{repository} ") and server.tokens[token]):
             realm = f"http://127.0.0.1:{server.server_port}/token"
             challenge = f'Bearer realm="{realm}",service="s",scope="repository:{repository}"'
-            return self.answer(401, **{"WWW-Authenticate": challenge})
+            headers = [each.replace("BEARER", challenge) for each in server.challenges]
+            return self.answer(401, **{"WWW-Authenticate": headers})
+        server.tokens[token] -= 1
+        if self.command == "GET" and "/blobs/" in url.path:
+            return self.answer(
+                307, Location=f"http://localhost:{server.server_port}/storage?digest={name}"
+            )
         if self.command == "POST":
             elsewhere = f"http://localhost:{server.server_port}/storage?repository={repository}"
             return self.answer(202, Location=elsewhere)
@@ -52,8 +68,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def answer(self, status, body=b"", **headers):
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(body)}).items():
-            self.send_header(name, str(value))
+        for name, values in (headers | {"Content-Length": len(body)}).items():
+            for value in values if isinstance(values, list) else [values]:
+                self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
@@ -65,7 +82,9 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.held, server.storage_saw = {}, []
+        server.held, server.storage_saw, server.seen = {}, [], []
+        server.tokens, server.uses_of_a_token, server.token_key = {}, 100, "token"
+        server.challenges, server.fault = ["BEARER"], lambda _: None
         host = f"127.0.0.1:{server.server_port}"
         server.entry = Registry(url=f"http://{host}", user="u", password="hunter2")
         server.name = image_name(f"{host}/team/app:1")
@@ -90,9 +109,86 @@ def test_architectures_add_up_under_one_tag_and_none_is_replaced(server, cache):
         assert (fetched.config, fetched.layers) == (image.config, image.layers)
 
 
-def test_the_login_stays_away_from_where_layers_are_stored(server):
-    push(server, "amd64", b"layer")
-    assert server.storage_saw == [None, None]
+def round_trip(server, cache):
+    _, image = push(server, "amd64", b"layer")
+    shutil.rmtree(cache)
+    assert fetch(server.name, "copy:1", "amd64", [server.entry]).layers == image.layers
+
+
+def test_the_login_stays_away_from_where_layers_are_stored(server, cache):
+    round_trip(server, cache)
+    assert server.storage_saw == [None] * 4
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        ['Basic realm="other", BEARER'],
+        ['BEARER, Basic realm="other"'],
+        ["Negotiate", 'Basic realm="other"', "BEARER"],
+    ],
+)
+def test_the_token_challenge_is_found_among_others(server, cache, headers):
+    server.challenges = headers
+    round_trip(server, cache)
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("Negotiate, NTLM", "asks for negotiate or ntlm"), ('Bearer scope="a"', "names no service")],
+)
+def test_a_challenge_that_cannot_be_met_is_named(server, header, message):
+    server.challenges = [header]
+    with pytest.raises(LbforgeError, match=message):
+        push(server, "amd64", b"layer")
+    assert len(server.seen) == 1
+
+
+def test_an_oauth_token_that_expires_at_every_step_is_renewed(server, cache):
+    server.uses_of_a_token, server.token_key = 1, "access_token"
+    round_trip(server, cache)
+
+
+@pytest.mark.parametrize(
+    ("reply", "message"),
+    [
+        *((page, "did not answer in JSON") for page in (b"<html>hunter2", b"", b"\xff\xfe\xfd")),
+        *((b, "gave no token") for b in (b"[]", b"{}", b'{"token": 1}', b'{"access_token": ""}')),
+        *((b, "gave no token") for b in (rb'{"token": "hunter\n"}', rb'{"token": "\u20ac"}')),
+    ],
+)
+def test_a_token_reply_of_no_use_is_named_and_not_quoted(server, reply, message):
+    server.fault = lambda path: path == "/token" and (200, reply)
+    with pytest.raises(LbforgeError, match=f"token service at 127.0.0.1 {message}") as raised:
+        push(server, "amd64", b"layer")
+    assert "hunter" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "part", ["/manifests/1", "/manifests/sha256", "/blobs/uploads", "/storage"]
+)
+def test_a_web_page_with_status_200_is_no_finished_push(server, part):
+    server.fault = lambda path: part in path and (200, b"<html>Log in</html>")
+    with pytest.raises(LbforgeError, match="does not answer as a registry"):
+        push(server, "amd64", b"layer")
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_each_request_outlasts_a_busy_registry(server, cache, status):
+    server.fault = lambda _: len(server.seen) % 3 == 1 and (status, b"", ("Retry-After", 0))
+    round_trip(server, cache)
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"), [("7", [7] * 4), ("soon", [1, 2, 4, 8]), ("21600", [])]
+)
+def test_retries_wait_as_long_as_they_are_told_and_end(server, monkeypatch, asked, expected):
+    pauses = []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    server.fault = lambda _: (429, b"", ("Retry-After", asked))
+    with pytest.raises(LbforgeError, match="answered HTTP 429"):
+        push(server, "amd64", b"layer")
+    assert pauses == expected
 
 
 def test_a_wrong_password_names_the_user_and_not_itself(server):
