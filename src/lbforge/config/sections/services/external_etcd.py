@@ -47,10 +47,12 @@ class Certificates(Value):
         from cryptography import x509
         from cryptography.exceptions import UnsupportedAlgorithm
 
+        from lbforge.pki.pem import load_certificates
+
         if "PRIVATE KEY" in text:
             raise ValueError("holds a private key; give certificates only")
         try:
-            first = x509.load_pem_x509_certificates(text.encode())[0]
+            first = load_certificates(text)[0]
             return cls(text.strip() + "\n", first.not_valid_after_utc, first.public_key())
         except (ValueError, x509.InvalidVersion, UnsupportedAlgorithm):
             raise ValueError("expected PEM text, from -----BEGIN CERTIFICATE-----") from None
