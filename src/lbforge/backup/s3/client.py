@@ -76,7 +76,7 @@ def connected(server: Server, failure: str) -> Iterator["S3Client"]:
 
 
 def _client(server: Server) -> "S3Client":
-    # Alibaba's is the one server that takes no bucket in the path.
+    # As in RKE: Alibaba's takes no bucket in the path.
     style = "virtual" if server.url.endswith(".aliyuncs.com") else "path"
     settings: dict[str, Any] = {
         "s3": {"addressing_style": style, "us_east_1_regional_endpoint": "regional"},
