@@ -91,7 +91,7 @@ def admin(url):
 
 @pytest.fixture
 def bucket(url, admin):
-    """Under Object Lock, so MinIO refuses whatever comes with no checksum."""
+    """Under Object Lock. MinIO checks a Content-MD5, but unlike Amazon it does without one."""
     s3.make_locked_bucket(admin, name := token_hex(8))
     keys = {"access_key": ACCESS_KEY, "secret_key": SECRET_KEY}
     return Bucket(url=url, name=name, folder="a b/é+%", region=REGION, **keys)
