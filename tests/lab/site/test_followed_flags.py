@@ -117,8 +117,9 @@ def test_a_cgroup_driver_that_the_hosts_do_not_use_is_refused(lab):
     ["kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kube-proxy"],
 )
 def test_switches_and_times_are_those_of_the_program(lab, program):
-    pid = f"$(docker inspect --format '{{{{.State.Pid}}}}' {program})"
-    text = lab.sh("cp1", f"/proc/{pid}/exe --help 2>&1")
+    on_host = "/proc/$(docker inspect --format '{{.State.Pid}}' kubelet)/exe"
+    command = on_host if program == "kubelet" else f"docker exec {program} {program}"
+    text = lab.sh("cp1", f"{command} --help 2>&1")
     kinds = dict(re.findall(r"^ {6}--([a-z0-9-]+) ?(\w*)", text, re.MULTILINE))
     assert len(kinds) > 30
     for flag, kind in kinds.items():
