@@ -2,8 +2,6 @@
 
 import base64
 import hashlib
-import re
-import ssl
 import warnings
 from collections.abc import Iterable
 from datetime import datetime
@@ -16,11 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey | ed25519.Ed25519PrivateKey
 
-# RKE's authorities have the serial 0, which cryptography means to refuse. So it is given a
-# stand-in with the serial 1, and `joined` and `is_issued_by` go back to the real certificate.
-_SERIAL_0, _SERIAL_1 = (bytes.fromhex(f"a003020102 0201 0{n}") for n in (0, 1))  # After the version
-_REAL: dict[x509.Certificate, bytes] = {}
-# Of a negative serial, or one that an extension quotes, the user can do nothing either.
+# RKE's authorities have the serial 0, and the user can do nothing about that. cryptography means
+# to refuse them one day, so pyproject.toml admits only releases that are known to load them.
 warnings.filterwarnings("ignore", "Parsed a (negative )?serial number")
 
 
@@ -38,17 +33,7 @@ def certificates_in(text: str) -> tuple[x509.Certificate, ...]:
 
 def load_certificates(text: str) -> tuple[x509.Certificate, ...]:
     """Unlike `certificates_in`, it reads no further than the outline of each."""
-    block = r"-----BEGIN CERTIFICATE-----([^-]+)-----END CERTIFICATE-----"
-    return tuple(x509.load_pem_x509_certificates(re.sub(block, _with_a_serial, text).encode()))
-
-
-def _with_a_serial(block: re.Match[str]) -> str:
-    real = base64.b64decode(block[1])
-    if _SERIAL_0 not in real[:16]:
-        return block[0]
-    stand_in = real.replace(_SERIAL_0, _SERIAL_1, 1)
-    _REAL[x509.load_der_x509_certificate(stand_in)] = real
-    return ssl.DER_cert_to_PEM_cert(stand_in)
+    return tuple(x509.load_pem_x509_certificates(text.encode()))
 
 
 @cache
@@ -78,8 +63,6 @@ def is_issued_by(certificate: x509.Certificate, issuer: x509.Certificate) -> boo
     if certificate == issuer and certificate.issuer == issuer.subject:
         return True  # Nobody checks a root's own signature, which may be too old a kind.
     try:
-        if certificate in _REAL:
-            certificate = x509.load_der_x509_certificate(_REAL[certificate])
         certificate.verify_directly_issued_by(issuer)
     except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm):
         return False
@@ -131,5 +114,4 @@ def key_pem(key: Key) -> str:
 
 
 def joined(certificates: Iterable[x509.Certificate]) -> str:
-    encoded = (_REAL.get(c) or c.public_bytes(serialization.Encoding.DER) for c in certificates)
-    return "".join(map(ssl.DER_cert_to_PEM_cert, encoded))
+    return "".join(each.public_bytes(serialization.Encoding.PEM).decode() for each in certificates)
