@@ -19,11 +19,6 @@ _FLAGS = {
     "custom_ca": "--s3-endpoint-ca",
     "session_token": "AWS_SESSION_TOKEN",
 }
-_VARIABLES = {
-    "access_key": "AWS_ACCESS_KEY_ID",
-    "secret_key": "AWS_SECRET_ACCESS_KEY",
-    "session_token": "AWS_SESSION_TOKEN",
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +49,7 @@ class S3Flags:
         from pydantic import ValidationError
 
         from lbforge.config.parse.text import read_text
-        from lbforge.config.sections.services.backup import KEY, S3BackupConfig
+        from lbforge.config.sections.services.backup import AWS_VARIABLES, KEY, S3BackupConfig
         from lbforge.services.backup import bucket_of
 
         given = {key: value for key, value in asdict(self).items() if value is not None}
@@ -66,11 +61,11 @@ class S3Flags:
         if self.custom_ca:
             given["custom_ca"] = read_text(self.custom_ca, 1 << 20)
         settings = {key: value for key, value in in_file or () if value is not None}
-        if given.keys() & _VARIABLES.keys():
+        if given.keys() & AWS_VARIABLES.keys():
             settings.pop("session_token", None)  # It belongs to the file's keys.
         settings |= given
         ambient = {
-            key: os.environ[name] for key, name in _VARIABLES.items() if os.environ.get(name)
+            key: os.environ[name] for key, name in AWS_VARIABLES.items() if os.environ.get(name)
         }
         if "secret_key" in settings:
             ambient.pop("session_token", None)

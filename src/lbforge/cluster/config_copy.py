@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, SecretStr
 
 from lbforge.config.model import ClusterConfig
+from lbforge.config.sections.services.backup import AWS_VARIABLES, KEY
 from lbforge.plan.masking import masked_value
 
 
@@ -16,12 +17,22 @@ def travelling_copy(config: ClusterConfig) -> str:
     )
     for name in settings.keys() & {"images", "addons_include"}:
         settings[name] = _without_logins(settings[name])
-    for key, written in config.references.items():
+    for key, written in {**_for_bucket_keys(config), **config.references}.items():
         place: Any = settings
         for part in key[:-1]:
             place = place[part] if isinstance(part, int) else place.setdefault(part, {})
         place[str(key[-1])] = written
     return json.dumps(settings, indent=2) + "\n"
+
+
+def _for_bucket_keys(config: ClusterConfig) -> dict[tuple[str | int, ...], object]:
+    """References in their place, because a bucket with no keys would mean an instance role."""
+    bucket = config.services.etcd.backup_config.s3backupconfig
+    return {
+        (*KEY.split("."), "s3backupconfig", name): {"from_env": AWS_VARIABLES[name]}
+        for name, value in bucket or ()
+        if isinstance(value, SecretStr)
+    }
 
 
 def _secrets_in(holder: BaseModel | tuple[Any, ...]) -> dict[Any, Any]:

@@ -8,7 +8,8 @@ import pytest
 from typer.testing import CliRunner
 
 from lbforge.cli.main import app
-from lbforge.cli.s3_flags import S3Flags
+from lbforge.cli.s3_flags import NO_S3, S3Flags
+from lbforge.cluster.config_copy import travelling_copy
 from lbforge.config.loader import parse_config
 from lbforge.config.rke.convert import migrate
 from lbforge.engine.etcd.snapshot_inputs import pack
@@ -46,6 +47,8 @@ def flags(**given):
             ({"s3backupconfig": S3 | {"endpoint": e}}, "endpoint: is blank")
             for e in ("", " ", None)
         ),
+        ({"s3backupconfig": S3 | {"endpoint": "http://minio_1:9000"}}, "no _ in a host's name"),
+        ({"s3backupconfig": S3 | {"region": "eu_west"}}, "region: expected a region"),
         ({"s3backupconfig": S3 | {"folder": "a/../b"}}, "folder: expected a path"),
         ({"s3backupconfig": S3 | {"custom_ca": "/etc/ca.pem"}}, "certificates in PEM"),
     ],
@@ -75,6 +78,16 @@ def test_a_migration_does_not_turn_a_blank_endpoint_into_amazons():
     backups = {"s3backupconfig": S3 | {"endpoint": "", "folder": ""}}
     with pytest.raises(InputError, match="endpoint: is blank"):
         migrate(config_text(services={"etcd": {"backup_config": backups}}), Path("cluster.yml"))
+
+
+def test_the_copy_of_a_file_with_keys_does_not_fall_back_on_an_instance_role(monkeypatch):
+    copy = travelling_copy(configured(s3backupconfig=S3))
+    with pytest.raises(InputError, match="AWS_ACCESS_KEY_ID"):
+        parse_config(copy, Path("cluster.yml"))
+    for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(f"AWS_{name}", "ambient")
+    bucket = NO_S3.bucket(parse_config(copy, Path("cluster.yml")))
+    assert (bucket.access_key, bucket.secret_key) == ("ambient", "ambient")
 
 
 def test_no_secret_of_the_cluster_file_travels_and_the_rest_is_a_cluster_file():

@@ -15,7 +15,13 @@ from lbforge.config.parse.section import BLANK_IS_A_VALUE, Section
 
 KEY = "services.etcd.backup_config"
 AMAZON = "https://s3.amazonaws.com"
+AWS_VARIABLES = {
+    "access_key": "AWS_ACCESS_KEY_ID",
+    "secret_key": "AWS_SECRET_ACCESS_KEY",
+    "session_token": "AWS_SESSION_TOKEN",
+}
 NOBODY = "none"
+_REGION = r"(?!\d+$)[^\W_]([a-zA-Z0-9-]{0,61}[^\W_])?"  # botocore takes only a host name's label.
 ENCRYPTION_CHOICES = (
     "encrypt_to: age1...  # the public key that `age-keygen -o backup.key` prints",
     f"encrypt_to: {NOBODY}     # whoever reads the bucket gets every key of the cluster",
@@ -32,6 +38,8 @@ def _endpoint(text: str) -> str:
     url = urlsplit(values.url(text if "://" in text else f"https://{text}"))
     if "@" in url.netloc or url.path.strip("/") or url.query or url.fragment:
         raise ValueError("expected HOST[:PORT], with no login, bucket or path")
+    if "_" in url.netloc:
+        raise ValueError("the S3 client takes no _ in a host's name; give an alias or its address")
     return f"{url.scheme}://{url.netloc.lower()}"
 
 
@@ -91,7 +99,7 @@ class S3BackupConfig(Section):
     """A bucket that exists."""
     folder: Annotated[str, AfterValidator(_folder)] = ""
     """A prefix within the bucket."""
-    region: Annotated[str, _word(r"[\w-]+", "a region such as eu-west-1")] = "us-east-1"
+    region: Annotated[str, _word(_REGION, "a region such as eu-west-1")] = "us-east-1"
     """The bucket's region, unless the endpoint is one of Amazon's that names it."""
     access_key: _Credential | None = None
     """The access key's id, which the etcd hosts get. Default: their [instance roles](s3.md)."""
