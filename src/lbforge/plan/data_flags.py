@@ -46,6 +46,7 @@ def _users_own(old: list[str], new: list[str]) -> bool:
 
 _ALLOWS: Mapping[Live, Rule] = {
     Live.NEVER: _fixed,
+    Live.SAME_ETCD: _fixed,  # The cluster's own members are left out before it is asked.
     Live.IN_A_RESTORE: _fixed,
     Live.GROWS: _growing,
     Live.ACCEPTED_FIRST: _accepted_first,

@@ -42,7 +42,6 @@ def test_none_can_be_added(running):
         (api(api_audiences="other"), "api-audiences"),
         (api(service_account_signing_key_file="/k"), "signing-key-file"),
         (api(etcd_prefix="/other"), "etcd-prefix"),
-        (api(etcd_servers="https://127.0.0.1:2379"), "etcd-servers"),
         (api(etcd_servers_overrides="/events#https://e:2379"), "etcd-servers-overrides"),
         (api(encryption_provider_config="/e"), "encryption-provider-config"),
         (wal("/ssd"), "wal-dir"),
@@ -96,6 +95,20 @@ def test_what_loses_nothing_is_carried_out(running):
         api(service_account_issuer=[NEW, OLD], service_account_key_file=["/k", "/l"]),
     ):
         assert world.run(services=services).changes
+
+
+@pytest.mark.parametrize("own", ["https://localhost:2379", "127.0.0.1:2379"])
+def test_a_list_of_the_clusters_own_members_can_change_and_go(running, own):
+    world = running(roles(1, 0), services=api(etcd_servers=own))
+    for services in (api(etcd_servers="https://192.0.2.1:2379/"), api(etcd_servers=own), {}):
+        world.run(services=services)
+
+
+def test_servers_that_ran_on_another_etcd_stay_on_it(running):
+    world = running(roles(1, 0))
+    command = world.machines["cp1"].by_name["kube-apiserver"]["Config"]["Cmd"]
+    command[:] = [word.replace("192.0.2.1:2379", "192.0.2.99:2379") for word in command]
+    assert_refused(world, {}, "etcd-servers would go from")
 
 
 def test_an_addition_that_was_rolled_back_can_be_taken_out_again(running):

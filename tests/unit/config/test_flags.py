@@ -25,6 +25,13 @@ def args(name, flags):
         (args("kube-api", "Secure-Port: 8443"), "control_plane_endpoint.port"),
         (args("kube-api", "advertise-address: 192.0.2.1"), "nodes.internal_address"),
         (args("kube-api", "etcd-servers: 'https://192.0.2.9:2379'"), "external_urls"),
+        (
+            args("kube-api", "etcd-servers: 'https://localhost:2379'")
+            + "- {address: 192.0.2.4, user: u, role: controlplane}",
+            "external_urls",
+        ),
+        (args("etcd", "trusted-ca-file: /etc/lbforge/ca.crt"), "every value is refused"),
+        (args("etcd", "peer-trusted-ca-file: /etc/lbforge/issuers-ca.crt"), "every value"),
         (args("kube-api", "authorization-mode: RBAC"), "Node and RBAC"),
         (args("kube-api", "audit-log-path: /var/log/a.log"), "audit_log.configuration.path"),
         (args("kube-api", "oidc-ca-file: /etc/kubernetes/ssl/a.pem"), "add it to extra_binds"),

@@ -120,3 +120,31 @@ def test_what_is_unclear_is_not_dropped(text):
 def test_a_flag_that_is_refused_leaves_no_mount():
     data, _ = converted("services: {kube-api: {extra_args: {tls-cert-file: /etc/kubernetes/a}}}")
     assert "services" not in data
+
+
+def with_file(key, enabled, flag, name):
+    given = f"{key}: {{enabled: {enabled}}}, extra_args: {{{flag}: /etc/kubernetes/{name}}}"
+    return f"services: {{kube-api: {{{given}}}}}"
+
+
+@pytest.mark.parametrize(
+    ("key", "flag", "name"),
+    [
+        ("audit_log", "audit-policy-file", "audit-policy.yaml"),
+        ("event_rate_limit", "admission-control-config-file", "admission.yaml"),
+    ],
+)
+def test_a_file_is_the_users_own_where_its_key_is_off(key, flag, name):
+    off, on = (
+        converted(with_file(key, enabled, flag, name))[0]["services"]["kube-api"]
+        for enabled in ("false", "true")
+    )
+    assert off["extra_args"] == {flag: f"/etc/kubernetes/{name}"}
+    assert off["extra_binds"] == [f"/etc/kubernetes/{name}:/etc/kubernetes/{name}:ro"]
+    assert "extra_args" not in on
+
+
+def test_an_encryption_file_is_not_dropped_for_a_key_that_is_off():
+    flag = "encryption-provider-config"
+    with pytest.raises(InputError, match="keep one of them"):
+        converted(with_file("secrets_encryption_config", "false", flag, "ssl/encryption.yaml"))

@@ -69,7 +69,9 @@ def test_every_flag_of_ours_has_a_row_that_accepts_our_value(name, settings):
     ours = flags(process)
     unlisted = ours.keys() - FLAGS[name].keys() - API["extra_args"].keys()
     assert not unlisted, "give it a row in config/flags/table.py"
-    ours.pop("authorization-config", None)  # Its name follows its content.
+    # The loader cannot know our value for these.
+    for flag in ("authorization-config", "trusted-ca-file", "peer-trusted-ca-file"):
+        ours.pop(flag, None)
     services = settings.get("services", {})
     services = services | {name: services.get(name, {}) | {"extra_args": ours}}
     repeated = processes(make_cluster(ALONE, **settings | {"services": services}))[process.name]

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed
+from lbforge.config.flags.rule import lists_members
+from lbforge.config.model import Role
 from lbforge.plan.data_flags import PROCESSES, SERVERS, DataFlags, Launch
 from lbforge.services import etcd
 from lbforge.services.process import Process
@@ -38,6 +40,9 @@ def data_flags(want: Desired, seen: Observed, launch: Launch) -> DataFlags:
     is_users = SERVERS in services.kube_api.flags
     # A restore may be on hosts that are all new, and an external etcd has its own check.
     follows_file = not is_users and (services.etcd.is_external or is_restore(want, seen))
-    if follows_file or members.intersection(anchors.get(SERVERS, ())):
+    servers = anchors.get(SERVERS, ())
+    is_stacked = any({Role.ETCD, Role.CONTROLPLANE} <= {*host.roles} for host in hosts)
+    is_own = lists_members(servers, (host.ip for host in hosts), local=is_stacked)
+    if follows_file or is_own or members.intersection(servers):
         anchors.pop(SERVERS, None)
     return anchors

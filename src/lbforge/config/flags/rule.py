@@ -1,9 +1,8 @@
 """What a row of the table says, and the tests of a value that rows are made from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from urllib.parse import urlsplit
 
 from lbforge.config.model import ClusterConfig, Node, Role, Service
 from lbforge.config.parse.documents import Key
@@ -66,6 +65,7 @@ class Live(Enum):
     """How a flag that says where data lies, or who signed it, may change on a live cluster."""
 
     NEVER = "It never changes."
+    SAME_ETCD = "It changes only among the cluster's own members."
     IN_A_RESTORE = "It changes only in a restore."
     GROWS = "The list only grows."
     ACCEPTED_FIRST = "The list only grows, and a new value comes last at first."
@@ -112,10 +112,13 @@ def listening(port: int, *hosts: str) -> Test:
     return accepts
 
 
+def lists_members(urls: Iterable[str], addresses: Iterable[str], *, local: bool) -> bool:
+    """Whether each is etcd's client port at one of the addresses, or if `local` on loopback."""
+    hosts = (*addresses, *(("127.0.0.1", "localhost") if local else ()))
+    places = {url.lower().removeprefix("https://").rstrip("/") for url in urls}
+    return places <= {f"{host}:2379" for host in hosts}
+
+
 def own_members(value: str, site: Site) -> bool:
-    members = {node.internal_address for node in site.config.with_role(Role.ETCD)}
-    try:
-        places = {(url.hostname, url.port) for url in map(urlsplit, items(value))}
-    except ValueError:
-        return False
-    return bool(members) and places <= {(host, 2379) for host in (*members, "127.0.0.1")}
+    members = (node.internal_address for node in site.config.with_role(Role.ETCD))
+    return lists_members(items(value), members, local=all(Role.ETCD in n.role for n in site.nodes))

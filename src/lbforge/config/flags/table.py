@@ -124,7 +124,8 @@ _ETCD = {
     "enable-grpc-gateway": only("lbforge manages the members through it; remove it", "true"),
     **_each(
         "trusted-ca-file peer-trusted-ca-file",
-        only(_PKI, f"{FILES}/ca.crt", f"{FILES}/issuers-ca.crt"),
+        # lbforge's own value depends on who signs the certificates, which only the state knows.
+        only(f"every value is refused, as {_PKI}"),
     ),
     **_each(
         "cert-file peer-cert-file client-cert-file peer-client-cert-file",
@@ -193,7 +194,7 @@ _API = {
     "etcd-servers": Rule(
         "lbforge would back up another etcd; set services.etcd.external_urls instead",
         own_members,
-        live=Live.NEVER,
+        live=Live.SAME_ETCD,
     ),
     "etcd-prefix": Rule(
         "with an external etcd, set services.etcd.path instead",

@@ -9,6 +9,7 @@ from lbforge.config.flags.paths import RKE_DIRECTORY, is_input, path_on_host
 from lbforge.config.flags.table import rule_for
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.problems import key_text
+from lbforge.config.parse.values import is_off
 from lbforge.config.rke.conversion import Conversion
 from lbforge.config.sections.services.service import Bind
 
@@ -38,9 +39,17 @@ def why_replaced(conversion: Conversion, service: str, flag: str, path: str) -> 
         return "Kubernetes no longer has in-tree cloud providers"
     keys = _WRITTEN_FROM.get(path.removeprefix(f"{RKE_DIRECTORY}/"), ())
     is_passed = rule_for(service, flag) or flag.startswith("cluster-signing-")
-    if any(map(conversion.get, keys)) or (is_passed and _RKE_FILE.fullmatch(path)):
+    if any(_is_on(conversion.get(key)) for key in keys) or (
+        is_passed and _RKE_FILE.fullmatch(path)
+    ):
         return "it names a file that RKE wrote, and lbforge passes its own"
     return None
+
+
+def _is_on(setting: object) -> bool:
+    if isinstance(setting, dict) and is_off(setting.get("enabled")):
+        return False
+    return bool(setting) and not is_off(setting)
 
 
 def reachable(conversion: Conversion, key: Key, flag: str, path: str) -> str:
