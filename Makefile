@@ -6,10 +6,12 @@ DEMO ?= .demo
 PYTEST := $(BIN)/pytest $(SEED:%=--shuffle=%)
 LAB_TESTS := $(PYTEST) -m "lab and not long and not vm"
 LARGE_LABS := $(addprefix tests/lab/,ha test_defaults.py)
-MEDIUM_LABS := $(addprefix tests/lab/,balancing test_external_etcd.py test_membership.py test_released.py)
+MEDIUM_LABS := $(addprefix tests/lab/,balancing test_external_etcd.py test_membership.py \
+	test_released.py test_service_endpoint.py)
+NO_CLUSTER := $(addprefix tests/lab/,pod_network test_s3.py test_ssh.py)
 
 .PHONY: demo demo-down test test-unit test-lab lint test-long test-vm bench bench-scale chaos setup
-.PHONY: test-large-labs test-medium-labs test-small-labs
+.PHONY: test-large-labs test-medium-labs test-small-labs test-no-cluster
 
 demo: setup
 	scripts/demo.sh $(BIN)/lbforge $(DEMO)
@@ -17,10 +19,10 @@ demo: setup
 demo-down:
 	$(BIN)/lbforge lab down --dir $(DEMO)
 
-# Lab tests spend much of their time waiting, so two run at once. But beside any other lab, the etcd
-# of a large one starves, so those have the unit tests for company.
+# Lab tests spend much of their time waiting, so two run at once. But beside another cluster, the
+# etcd of a large lab can starve, so those run beside the tests that need none.
 test: lint
-	$(MAKE) --jobs=2 test-large-labs test-unit
+	$(MAKE) --jobs=2 test-large-labs test-unit test-no-cluster
 	$(MAKE) --jobs=2 test-medium-labs test-small-labs
 
 test-unit: setup
@@ -35,8 +37,11 @@ test-large-labs: setup
 test-medium-labs: setup
 	$(LAB_TESTS) $(MEDIUM_LABS)
 
+test-no-cluster: setup
+	$(LAB_TESTS) $(NO_CLUSTER)
+
 test-small-labs: setup
-	$(LAB_TESTS) $(addprefix --ignore=,$(LARGE_LABS) $(MEDIUM_LABS))
+	$(LAB_TESTS) $(addprefix --ignore=,$(LARGE_LABS) $(MEDIUM_LABS) $(NO_CLUSTER))
 
 lint: setup
 	$(BIN)/ruff check .
