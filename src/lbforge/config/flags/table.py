@@ -319,8 +319,7 @@ _KUBELET = {
     **_each(
         "anonymous-auth authentication-token-webhook authorization-mode resolv-conf "
         "volume-plugin-dir container-log-max-size container-log-max-files system-reserved "
-        "kube-reserved pod-max-pids eviction-hard eviction-max-pod-grace-period fail-cgroupv1 "
-        "containerd",
+        "kube-reserved pod-max-pids eviction-hard eviction-max-pod-grace-period fail-cgroupv1",
         YOURS,
     ),
 }
