@@ -9,7 +9,6 @@ counts follows their votes in etcd. With an external etcd, the control-plane hos
 """
 
 import getpass
-import os
 import random
 import socket
 import threading
@@ -17,13 +16,13 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
-from pathlib import Path
 
 from docker.errors import NotFound
 
 from lbforge.cluster.connection import Session
 from lbforge.cluster.folder import tend_folder
 from lbforge.cluster.members import voters, voting_role
+from lbforge.cluster.process_ids import has_ended, this_process
 from lbforge.cluster.timeouts import Timeouts
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.docker import containers
@@ -56,7 +55,7 @@ class ClusterLock:
         since = f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} UTC"
         self._labels = {
             LOCK_LABEL: f"{_user()}@{socket.gethostname()} (`lbforge {command}`) since {since}",
-            _PROCESS_LABEL: f"{_process_space()} {os.getpid()}",
+            _PROCESS_LABEL: this_process(),
         }
         self._held: dict[str, str] = {}
         self._renewed: dict[str, float] = {}
@@ -236,23 +235,7 @@ def _pulse(container: containers.Container) -> object:
 
 def _died_here(container: containers.Container) -> bool:
     """A holder that ran beside us and is gone need not be waited for."""
-    space, _, pid = container["Config"]["Labels"].get(_PROCESS_LABEL, "").rpartition(" ")
-    if not space or space != _process_space():
-        return False
-    try:
-        os.kill(int(pid), 0)
-    except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
-
-
-def _process_space() -> str:
-    """Names the set of processes whose ids we can check; empty where Linux is not there to say."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{socket.gethostname()}/{boot}/{Path('/proc/self/ns/pid').readlink()}"
-    except OSError:
-        return ""
+    return has_ended(container["Config"]["Labels"].get(_PROCESS_LABEL, ""))
 
 
 def _user() -> str:

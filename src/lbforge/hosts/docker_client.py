@@ -99,7 +99,7 @@ class SshEngine(docker.APIClient):
 
         One that it leaves out may still exist: only the API tells absence from failure.
         """
-        client = _client(self._socket_url, f"DOCKER_API_VERSION={self.api_version}")
+        client = docker_command(self._socket_url, f"DOCKER_API_VERSION={self.api_version}")
         with traced(f"{self.host_name}: docker inspect of {len(ids)} containers"):
             output = self._ssh.run([*client, "container", "inspect", *ids])
         try:
@@ -125,9 +125,9 @@ class SshEngine(docker.APIClient):
 
 def dial_stdio(url: str) -> list[str]:
     """A command that joins its stdin and stdout to any socket, not only to Docker's."""
-    return [*_client(url), "system", "dial-stdio"]
+    return [*docker_command(url), "system", "dial-stdio"]
 
 
-def _client(url: str, *environment: str) -> list[str]:
+def docker_command(url: str, *environment: str) -> list[str]:
     unset = [f"-u{name}" for name in ("DOCKER_TLS", "DOCKER_TLS_VERIFY", "DOCKER_CONTEXT")]
     return ["env", *unset, *environment, "docker", "--host", url]

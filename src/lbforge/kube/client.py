@@ -107,11 +107,11 @@ class KubeApi(ABC):
         repeatable = kind != "json"
         return self._call(Request("PATCH", path, query, body, _PATCH_TYPES[kind], repeatable))
 
-    def delete(self, path: str) -> None:
+    def delete(self, path: str, **query: object) -> None:
         """What is already gone counts as deleted."""
         try:
             # A repeat could hit a successor of the same name.
-            self._call(Request("DELETE", path, {}, repeatable=False))
+            self._call(Request("DELETE", path, query, repeatable=False))
         except ApiError as error:
             if error.status != 404:
                 raise
