@@ -78,6 +78,10 @@ class Session:
     """The hosts that could not get images from others, and so get them from the workstation."""
     recorded_digests: RecordedDigests = field(default_factory=RecordedDigests)
 
+    @property
+    def timeouts(self) -> Timeouts:
+        return self.transport.timeouts.with_settings(self.config.timeouts)
+
     def clients(self, keyring: Keyring, outgoing: Sequence[Host] = ()) -> Clients:
         return self.transport.clients(self, keyring, outgoing)
 

@@ -1,11 +1,20 @@
 """How long a command waits, and how often it looks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from lbforge.config.sections.timeouts import TimeoutSettings
+
+_USUAL = TimeoutSettings()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Timeouts:
-    """All in seconds."""
+    """All in seconds. The first four are the keys of the cluster file's `timeouts`."""
+
+    process_ready: float = _USUAL.process_ready
+    node_ready: float = _USUAL.node_ready
+    pod_ready: float = _USUAL.pod_ready
+    cluster_ready: float = _USUAL.cluster_ready
 
     poll: float = 0.2
     """Between two looks at a process, at etcd's members or at our own lock."""
@@ -19,23 +28,15 @@ class Timeouts:
     lock_backoff: float = 0.3
     """The longest random pause before another attempt to take the lock."""
 
-    rollout_patience: float = 120
-    """How long a wave waits, with nothing in flight, for the budget to allow another host."""
     rollout_poll: float = 1
     drain_poll: float = 0.5
     eviction_retry: float = 2
 
-    process_ready: float = 120
-    node_ready: float = 180
     port_overlap: float = 1
     """How long a process runs beside its predecessor, where they share their ports."""
     api_server_rejoin: float = 1.5
     """HAProxy checks every second, then once more, before it uses a server again."""
 
-    member_change: float = 60
-    """etcd refuses a change until its members have been connected for five seconds."""
-    member_catch_up: float = 120
-    """Besides the time that copying the data may take."""
     kubelet_silence: float = 12
     """A kubelet that lives renews its lease every 10 s."""
 
@@ -44,3 +45,11 @@ class Timeouts:
     vrrp_holder: float = 30
     token_reread: float = 60
     """client-go keeps a token for a minute before it reads the file again."""
+
+    @property
+    def grace(self) -> float:
+        """How long a running process gets to recover, once what it depends on is well."""
+        return self.process_ready / 6
+
+    def with_settings(self, settings: TimeoutSettings) -> "Timeouts":
+        return replace(self, **{key: getattr(settings, key) for key in settings.model_fields_set})

@@ -47,6 +47,7 @@ from lbforge.config.sections.services.etcd import Etcd, check_external_etcd
 from lbforge.config.sections.services.kube_api import KubeApi, check_kube_api
 from lbforge.config.sections.services.service import Service
 from lbforge.config.sections.system_images import SystemImages
+from lbforge.config.sections.timeouts import TimeoutSettings
 from lbforge.config.sections.upgrade_strategy import UpgradeStrategy
 
 __all__ = [
@@ -109,6 +110,7 @@ class ClusterConfig(Section):
     ] = ()
     """Files and http(s) URLs with more manifests."""
     upgrade_strategy: UpgradeStrategy = UpgradeStrategy()
+    timeouts: TimeoutSettings = TimeoutSettings()
     images: Images = Images()
     system_images: Annotated[SystemImages, OffIsUnset] = SystemImages()
     private_registries: Annotated[tuple[Registry, ...], OffIsUnset] = ()

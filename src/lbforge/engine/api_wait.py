@@ -7,7 +7,9 @@ from lbforge.kube.client import is_passing
 from lbforge.waiting import wait_until
 
 
-def wait_on_api(obstacle: Callable[[], str | None], *, seconds: float, failure: str) -> None:
+def wait_on_api(
+    obstacle: Callable[[], str | None], *, seconds: float, failure: str, key: str = ""
+) -> None:
     def patient() -> str | None:
         try:
             return obstacle()
@@ -16,4 +18,4 @@ def wait_on_api(obstacle: Callable[[], str | None], *, seconds: float, failure: 
                 raise
             return str(error)
 
-    wait_until(patient, seconds=seconds, failure=failure, interval=0.25)
+    wait_until(patient, seconds=seconds, failure=failure, interval=0.25, key=key)

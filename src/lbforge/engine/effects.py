@@ -26,7 +26,7 @@ class Effects:
         self.observer = observer
         self.lock = lock
         self.progress = observer.session.progress
-        self.timeouts = observer.session.transport.timeouts
+        self.timeouts = observer.session.timeouts
         self.cancelled = threading.Event()
         self.done: list[Step] = []
         """The steps that have been carried out, in order."""

@@ -7,16 +7,19 @@ from functools import partial
 
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observer import Observer
+from lbforge.engine.diagnosis import advice, telling_lines
 from lbforge.engine.effects import Effects
 from lbforge.errors import LbforgeError
+from lbforge.etcd.damage import LOG_LINES
 from lbforge.hosts.docker import containers
 from lbforge.hosts.host import Host
 from lbforge.parallel import MAX_WORKERS, attempt_each, meanwhile
 from lbforge.plan.diff import is_running
 from lbforge.services.process import Process
+from lbforge.waiting import Deadline
 
 CRASH_LOOP_RESTARTS = 3
-LOG_LINES = 5
+PROGRESS_LINES = 50
 # Hosts take turns to pause, so that polling fifty costs no more than polling six.
 _PAUSES = threading.Semaphore(6)
 
@@ -31,9 +34,10 @@ class UnhealthyError(LbforgeError):
 def wait_healthy(
     effects: Effects, name: str, process: Process, container_id: str, seconds: float | None = None
 ) -> None:
+    """A new kind of answer or of line in its log is progress, which puts the deadline off."""
     host = effects.observer.host(name)
     seconds = seconds or effects.timeouts.process_ready
-    deadline = time.monotonic() + seconds
+    deadline, next_reading = Deadline(seconds), Deadline(seconds / 8)
     first_count = None
     while True:
         ailment = effects.observer.ailment(name, process.probe)
@@ -47,9 +51,14 @@ def wait_healthy(
             raise unhealthy(effects, name, process, container_id, "keeps crashing")
         if container["State"]["Status"] in ("exited", "dead"):
             raise unhealthy(effects, name, process, container_id, "has stopped")
-        if time.monotonic() > deadline:
-            failure = f"did not become ready in {seconds:g} s"
-            raise unhealthy(effects, name, process, container_id, failure, ailment)
+        if next_reading.has_passed or deadline.has_passed:
+            next_reading = Deadline(seconds / 8)
+            deadline.note(
+                [ailment or "", *containers.log_lines(host, container_id, PROGRESS_LINES)]
+            )
+        if deadline.has_passed:
+            failure = f"did not become ready in {deadline.allowed:.0f} s"
+            raise unhealthy(effects, name, process, container_id, failure, ailment or "not running")
         with _PAUSES:
             time.sleep(effects.timeouts.poll)
 
@@ -62,20 +71,13 @@ def unhealthy(
     failure: str,
     ailment: str | None = None,
 ) -> UnhealthyError:
-    lines = telling_lines(containers.log_lines(effects.observer.host(name), container_id, 500))
+    """`ailment` is the last answer of a process that has run out of time."""
+    log = containers.log_lines(effects.observer.host(name), container_id, LOG_LINES)
     return UnhealthyError(
         f"{name}: {process.name} {failure}",
-        details=[*filter(None, [ailment]), *(f"log: {line[:400]}" for line in lines)],
-        hint=f"check {process.setting} ({effects.want.config.locate(process.setting)}), "
-        "then run the same command again",
+        details=[*filter(None, [ailment]), *(f"log: {line[:400]}" for line in telling_lines(log))],
+        hint=advice(effects.want, effects.observer.last_seen(name), process, log, ailment),
     )
-
-
-def telling_lines(log: list[str]) -> list[str]:
-    """The last distinct lines, led by the cause where a page of usage text has followed it."""
-    last = list(dict.fromkeys(reversed(log)))[:LOG_LINES][::-1]
-    causes = [line for line in log if line.startswith(("Error:", "flag provided", "invalid "))]
-    return causes[-1:] + last[-1:] if causes and causes[-1] not in last else last
 
 
 def process_health(want: Desired, observer: Observer) -> Ailments:

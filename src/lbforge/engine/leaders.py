@@ -12,7 +12,6 @@ from lbforge.etcd.client import member_status
 from lbforge.etcd.members import Peer, pass_lead
 
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-system/leases"
-ELECTION_SECONDS = 120
 
 
 def etcd_leader(want: Desired, observer: Observer) -> str | None:
@@ -66,7 +65,12 @@ def wait_for_leaders(effects: Effects, components: Iterable[str]) -> None:
         idle = [component for component, seen in renewals.items() if len(seen) < 2]
         return f"no {' and no '.join(idle)} renews its lease" if idle else None
 
-    wait_on_api(obstacle, seconds=ELECTION_SECONDS, failure="no leader was elected")
+    wait_on_api(
+        obstacle,
+        seconds=effects.timeouts.process_ready,
+        key="process_ready",
+        failure="no leader was elected",
+    )
 
 
 def pass_lead_on(effects: Effects, name: str, heir: Peer) -> None:

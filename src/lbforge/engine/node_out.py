@@ -14,7 +14,6 @@ from lbforge.kube.drain import drain
 from lbforge.kube.nodes import NODES, cordon, uncordon, why_not_ready
 from lbforge.services import kubelet
 
-RECOVERY_SECONDS = 30
 _STAYS_CORDONED = "the node stays cordoned until a later run finds it Ready"
 
 
@@ -37,9 +36,9 @@ def node_out(effects: Effects, name: str, *, drains: bool) -> Iterator[None]:
         yield
         _wait_until_ready(effects, name, effects.timeouts.node_ready)
     except LbforgeError as error:
-        error.message += f"; {_try_to_lift(effects, name, RECOVERY_SECONDS)}"
+        error.message += f"; {_try_to_lift(effects, name, effects.timeouts.node_ready / 6)}"
         raise
-    _lift_cordon(effects, name)
+    _lift_cordon(effects, name, effects.timeouts.cluster_ready)
     effects.progress.host(name, "back in service")
 
 
@@ -58,7 +57,7 @@ def drain_node(effects: Effects, name: str) -> None:
     )
 
 
-def _try_to_lift(effects: Effects, name: str, ready_within: int | None) -> str:
+def _try_to_lift(effects: Effects, name: str, ready_within: float | None) -> str:
     """After a failure, which stays the one to report. Says how the cordon stands."""
     with suppress(LbforgeError):
         if ready_within is not None:
@@ -66,19 +65,21 @@ def _try_to_lift(effects: Effects, name: str, ready_within: int | None) -> str:
             if name not in effects.seen.hosts or effects.observer.ailment(name, probe):
                 return _STAYS_CORDONED
             _wait_until_ready(effects, name, ready_within)
-        _lift_cordon(effects, name)
+        _lift_cordon(effects, name, effects.timeouts.cluster_ready / 4)
         return "our cordon is lifted"
     return _STAYS_CORDONED
 
 
-def _lift_cordon(effects: Effects, name: str) -> None:
+def _lift_cordon(effects: Effects, name: str, seconds: float) -> None:
     lift = partial(uncordon, effects.kube, name, [ROLLOUT])
-    wait_on_api(lift, seconds=RECOVERY_SECONDS, failure=f"{name}: could not be uncordoned")
+    failure = f"{name}: could not be uncordoned"
+    wait_on_api(lift, seconds=seconds, key="cluster_ready", failure=failure)
 
 
 def _wait_until_ready(effects: Effects, name: str, seconds: float) -> None:
     wait_on_api(
         lambda: why_not_ready(effects.kube.find(f"{NODES}/{name}")),
         seconds=seconds,
+        key="node_ready",
         failure=f"{name}: the Node did not become Ready",
     )

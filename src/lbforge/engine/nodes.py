@@ -41,7 +41,10 @@ def wait_for_nodes(
         return "\n".join(f"{name}: {why}" for name, why in reasons.items() if why) or None
 
     wait_on_api(
-        obstacles, seconds=effects.timeouts.node_ready, failure=f"not every Node became {goal}"
+        obstacles,
+        seconds=effects.timeouts.node_ready,
+        key="node_ready",
+        failure=f"not every Node became {goal}",
     )
     return nodes
 
@@ -69,6 +72,7 @@ def wait_for_report(effects: Effects, name: str, version: str, since: str, *, re
     wait_on_api(
         obstacle,
         seconds=effects.timeouts.node_ready,
+        key="node_ready",
         failure=f"{name}: the Node did not become Ready",
     )
 

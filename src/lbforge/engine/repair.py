@@ -34,8 +34,6 @@ from lbforge.services.components import NEVER_NEWER_THAN_API, started_in
 from lbforge.services.controllers import CONTROLLER_MANAGER
 from lbforge.waiting import DeadlineError, wait_until
 
-# How long a running process gets to recover, now that what it depends on is well.
-GRACE_SECONDS = 20
 HEAD_START_SECONDS = 3
 
 REPAIR_FACTS = (process_health, node_objects)
@@ -200,11 +198,10 @@ def _give_head_start(effects: Effects, change: Change) -> None:
 
 def _recovers(effects: Effects, change: Change) -> bool:
     host, process = effects.on(change.host), change.process
-    host.say(f"{process.name} is not well; giving it {GRACE_SECONDS} s")
+    grace = effects.timeouts.grace
+    host.say(f"{process.name} is not well; giving it {grace:.0f} s")
     try:
-        wait_healthy(
-            effects, host.name, process, host.seen.containers[process.name]["Id"], GRACE_SECONDS
-        )
+        wait_healthy(effects, host.name, process, host.seen.containers[process.name]["Id"], grace)
     except UnhealthyError:
         return False
     return True

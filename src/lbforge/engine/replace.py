@@ -30,8 +30,6 @@ from lbforge.plan.waves import CONTROLLERS
 from lbforge.services import apiserver, containerd, etcd, haproxy, kubelet
 from lbforge.services.process import Process
 
-RECOVERY_SECONDS = 60
-
 
 @dataclass
 class _Replacement:
@@ -95,13 +93,8 @@ class Swap:
         wait_healthy(self._effects, self._host.name, process, step.new)
         if step.was_serving and process.name == haproxy.NAME:
             # Running is not enough for a replacement: it has to reach an API server.
-            wait_healthy(
-                self._effects,
-                self._host.name,
-                replace(process, probe=haproxy.THROUGH),
-                step.new,
-                RECOVERY_SECONDS,
-            )
+            through = replace(process, probe=haproxy.THROUGH)
+            wait_healthy(self._effects, self._host.name, through, step.new)
 
     def prove_node(self, *, ready: bool) -> None:
         """If the kubelet was replaced, wait until the new one has reported its Node."""
@@ -159,7 +152,7 @@ class Swap:
             if host.inspect(process.name) is None:
                 host.rename(step.old["Id"], process.name)
             host.start(step.old["Id"])
-            wait_healthy(self._effects, host.name, process, step.old["Id"], RECOVERY_SECONDS)
+            wait_healthy(self._effects, host.name, process, step.old["Id"])
         except UnhealthyError:
             return f"rolled back to the earlier {was}, which is not healthy either"
         return f"rolled back to the earlier {was}, which is healthy"

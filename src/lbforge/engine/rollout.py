@@ -16,6 +16,7 @@ from lbforge.parallel import raise_together
 from lbforge.plan.budget import Budget
 from lbforge.plan.coordinator import Coordinator
 from lbforge.services.controllers import CONTROLLER_MANAGER
+from lbforge.waiting import more_time
 
 
 def roll(
@@ -77,11 +78,12 @@ def coordinate(
                         coordinator.pending[0], f"waiting: {'; '.join(obstacles)}"
                     )
                     effects.look_again(effects.observer.session.fleet.regain())
-                    if time.monotonic() - last_activity > effects.timeouts.rollout_patience:
+                    if time.monotonic() - last_activity > effects.timeouts.cluster_ready:
                         raise LbforgeError(
                             f"the rollout stopped before {', '.join(coordinator.pending)}:",
                             details=obstacles,
-                            hint="once that is mended, run the same command again",
+                            hint="once that is mended, run the same command again; "
+                            + more_time("cluster_ready"),
                         )
             if coordinator.in_flight:
                 last_activity = time.monotonic()

@@ -26,7 +26,7 @@ from lbforge.services.cluster import Cluster
 UNSET = "(unset)"
 _VERSION_KEYS = {etcd.NAME: "services.etcd.version", containerd.NAME: "images.versions.containerd"}
 _CREDENTIALS = (".crt", ".key", ".pem", "kubeconfig")
-_DEFAULTS = ClusterConfig.model_construct(nodes=())
+DEFAULTS = ClusterConfig.model_construct(nodes=())
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ def _shown(value: object) -> str:
     return UNSET if value is None else str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _setting(block: object, key: str) -> object:
+def setting_at(block: object, key: str) -> object:
     for name in key.split("."):
         block = getattr(block, name.replace("-", "_"), None)
     return block
@@ -113,7 +113,7 @@ def _read(change: Change, source: Source, before: object, after: object) -> Iter
             yield _own(change)
             return
         # A block that comes or goes takes its defaults with it.
-        default = _shown(_setting(_DEFAULTS, source.key))
+        default = _shown(setting_at(DEFAULTS, source.key))
         if {_shown(old), _shown(new)} != {UNSET, default}:
             yield from changed(source.key, old, new)
 
@@ -127,7 +127,7 @@ def _of_container(
 ) -> Iterator[Cause]:
     process, field = change.process, difference.field
     before, after = difference.before, difference.after
-    found = _setting(cluster.config, process.setting)
+    found = setting_at(cluster.config, process.setting)
     service = found if isinstance(found, Service) else Service()
     block = process.setting if service is found else ""
     flag, variable = field.removeprefix("--"), field.removeprefix("env ")

@@ -56,7 +56,7 @@ def test_the_next_run_removes_the_task_of_one_that_was_killed(running, command):
 def test_a_host_that_dies_while_the_nodes_are_listed_holds_up_the_next(running):
     """That request waits for 10 s if it went to the host that died."""
     world = running(roles(3, 1))
-    world.shorten(rollout_patience=0.05)
+    world.shorten(cluster_ready=0.05)
 
     def hook(host, action, subject):
         if action == "list" and world.hosts_that("remove", "etcd"):

@@ -185,7 +185,7 @@ def test_only_up_changes_members(running):
 
 def test_a_host_is_not_wiped_while_the_member_list_still_has_it(running):
     world = running(roles(3, 0))
-    world.shorten(member_change=0.05)
+    world.shorten(cluster_ready=0.05)
     world.etcd.forgetful = True
     world.edit(roles(2, 0))
     with pytest.raises(LbforgeError, match="cp3: it did not leave etcd's member list"):
@@ -204,7 +204,7 @@ def test_a_member_that_dies_during_the_drain_stops_the_removal(running):
 
 def test_a_learner_that_does_not_catch_up_is_taken_out_again(running):
     world = running(roles(1, 0))
-    world.shorten(member_catch_up=0.05)
+    world.shorten(process_ready=0.05)
     world.etcd.lagging = True
     world.edit(roles(3, 0))
     with pytest.raises(LbforgeError, match=r"cp2: its etcd did not catch up.*undone"):

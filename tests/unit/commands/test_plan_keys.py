@@ -153,7 +153,7 @@ ELSEWHERE = {
     "tested on their own": "nodes services.etcd.external_urls services.etcd.ca_cert "
     "services.etcd.cert services.etcd.key control_plane_endpoint.service",
     "reach no process and no object": "cluster_name ignore_docker_version ssh_key_path "
-    "ssh_cert_path ssh_agent_auth ssh_config bastion_host upgrade_strategy certificates "
+    "ssh_cert_path ssh_agent_auth ssh_config bastion_host upgrade_strategy certificates timeouts "
     "images.directory images.mirror images.apt_mirror services.kubelet.extra_binds dns.provider",
     "only go with another key": "addons_include authentication.strategy images.versions.traefik "
     f"control_plane_endpoint.ip_family {API}.secrets_encryption_config.unencrypted",

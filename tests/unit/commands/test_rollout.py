@@ -141,7 +141,7 @@ def test_a_bystander_that_comes_back_lets_the_rollout_go_on(running):
 
 def test_no_host_is_admitted_while_the_nodes_cannot_be_listed(running):
     world = running(roles(1, 2))
-    world.shorten(rollout_patience=0.1)
+    world.shorten(cluster_ready=0.1)
 
     def hook(host, action, subject):
         if action == "list" and world.hosts_that("cordon"):

@@ -45,7 +45,7 @@ SETTINGS = _any_of("""
     dns.provider dns.upstreamnameservers dns.stubdomains.* dns.reversecidrs
     monitoring.provider monitoring.metrics_server_priority_class_name
     authentication.sans authentication.strategy authentication.webhook.cache_timeout
-    certificates.lifetime certificates.authority_lifetime
+    certificates.lifetime certificates.authority_lifetime timeouts.*
     upgrade_strategy.max_unavailable_worker upgrade_strategy.max_unavailable_controlplane
     images.source images.directory images.base images.versions.* system_images.*
     private_registries.url proxy.url proxy.no_proxy

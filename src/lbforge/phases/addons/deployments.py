@@ -4,14 +4,17 @@ from lbforge.engine.api_wait import wait_on_api
 from lbforge.engine.effects import Effects
 from lbforge.kube.client import Object
 
-READY_SECONDS = 180
-
 
 def wait_for_deployment(effects: Effects, title: str, path: str) -> None:
     # Under someone else's pod network, we cannot know when pods will be able to start.
     if effects.want.config.network.plugin == "builtin":
         failure = f"{title} did not become ready"
-        wait_on_api(lambda: _obstacle(effects, path), seconds=READY_SECONDS, failure=failure)
+        wait_on_api(
+            lambda: _obstacle(effects, path),
+            seconds=effects.timeouts.pod_ready,
+            key="pod_ready",
+            failure=failure,
+        )
 
 
 def _obstacle(effects: Effects, path: str) -> str | None:

@@ -20,7 +20,6 @@ from lbforge.phases.addons.deployments import wait_for_deployment
 from lbforge.phases.addons.pod_images import prune_pod_images, supply_pod_image
 from lbforge.services.addons import traefik
 
-ADDRESS_SECONDS = 60
 _LEASES = f"/apis/coordination.k8s.io/v1/namespaces/{objects.LEASE_NAMESPACE}/leases"
 _SERVICE = traefik.PATHS["Service"]
 _REMAKE = Task("make Traefik's Service again, which drops its address for a moment", routine=False)
@@ -109,7 +108,12 @@ class Traefik(Phase[Apply | Task]):
         change_objects(effects, steps)
         wait_for_deployment(effects, "Traefik", traefik.PATHS["Deployment"])
         failure = "Traefik did not get its address"
-        wait_on_api(lambda: _address_obstacle(effects), seconds=ADDRESS_SECONDS, failure=failure)
+        wait_on_api(
+            lambda: _address_obstacle(effects),
+            seconds=effects.timeouts.cluster_ready,
+            key="cluster_ready",
+            failure=failure,
+        )
         if _has_rolled_out(effects):
             prune_pod_images(effects, traefik.NAME)
 

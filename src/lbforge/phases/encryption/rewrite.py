@@ -8,8 +8,6 @@ from lbforge.engine.effects import Effects
 from lbforge.kube.client import ApiError, KubeClient, Object
 from lbforge.parallel import run_each
 
-REWRITE_SECONDS = 60
-
 
 def rewrite_all(effects: Effects, resource: str) -> None:
     """The API server stores anew what it has read with an old key, even after an empty patch."""
@@ -26,7 +24,12 @@ def rewrite_all(effects: Effects, resource: str) -> None:
                 if error.status != 404:
                     raise
 
-        wait_on_api(patch, seconds=REWRITE_SECONDS, failure=f"{path} was not rewritten")
+        wait_on_api(
+            patch,
+            seconds=effects.timeouts.cluster_ready,
+            key="cluster_ready",
+            failure=f"{path} was not rewritten",
+        )
 
     run_each(rewrite, paths, workers=4)
 

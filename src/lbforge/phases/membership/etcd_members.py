@@ -97,7 +97,7 @@ def _promote(effects: Effects, post: Post, name: str, process: Process) -> None:
         # Unstarted, it has no name; in a small cluster, etcd would take it for caught up.
         ask=lambda peer: promote(post, peer) if peer and peer.name else None,
         failure=f"{name}: its etcd did not catch up",
-        seconds=effects.timeouts.member_catch_up + copying,
+        seconds=effects.timeouts.process_ready + copying,
         watch=require_alive,
     )
     effects.progress.host(name, "votes in etcd")
@@ -159,6 +159,7 @@ def _change(
             return error.message
         return "the member list does not show it"
 
-    seconds = seconds or effects.timeouts.member_change
-    wait_until(obstacle, seconds=seconds, failure=failure, interval=effects.timeouts.poll)
+    key = "process_ready" if seconds else "cluster_ready"
+    seconds = seconds or effects.timeouts.cluster_ready
+    wait_until(obstacle, seconds=seconds, key=key, failure=failure, interval=effects.timeouts.poll)
     return listed

@@ -30,7 +30,6 @@ from lbforge.services import apiserver, backup, etcd, haproxy, keepalived, kubel
 from lbforge.services.controllers import CONTROLLER_MANAGER, SCHEDULER
 from lbforge.waiting import DeadlineError, wait_until
 
-API_SECONDS = 60
 _LEASES = "/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases"
 
 
@@ -52,7 +51,12 @@ def remove_host(effects: Effects, departure: Departure, image: str | None) -> No
         hand_over(effects, name)
     host.say("deleting its Node")
     delete = partial(effects.kube.delete, f"{NODES}/{name}")
-    wait_on_api(delete, seconds=API_SECONDS, failure=f"{name}: its Node could not be deleted")
+    wait_on_api(
+        delete,
+        seconds=effects.timeouts.cluster_ready,
+        key="cluster_ready",
+        failure=f"{name}: its Node could not be deleted",
+    )
     if image:
         try:
             clean_host(effects, name, image)
@@ -129,7 +133,9 @@ def _await_other_backends(effects: Effects) -> None:
         return f"see `docker logs lbforge-agent` on {', '.join(behind)}" if behind else None
 
     failure = "not every HAProxy learnt of the API servers that stay"
-    wait_until(obstacle, seconds=API_SECONDS, failure=failure)
+    wait_until(
+        obstacle, seconds=effects.timeouts.cluster_ready, key="cluster_ready", failure=failure
+    )
 
 
 def _drain(effects: Effects, name: str) -> None:

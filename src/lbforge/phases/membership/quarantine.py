@@ -20,7 +20,6 @@ from lbforge.services import apiserver, etcd
 from lbforge.services.system_images import etcd_shell_image
 from lbforge.waiting import wait_until
 
-LIFT_SECONDS = 60
 _SET_ASIDE = """
 if [ -d "$2" ]; then mv "$2" "$2.$0"; fi
 cd "$1"
@@ -48,7 +47,12 @@ def quarantine(effects: Effects, steps: Sequence[MemberChange]) -> None:
             _set_aside(effects, name)
     effects.record(*steps)
     failure = "etcd's alarm was not lifted"
-    wait_until(lambda: _lift(effects, sound), seconds=LIFT_SECONDS, failure=failure)
+    wait_until(
+        lambda: _lift(effects, sound),
+        seconds=effects.timeouts.cluster_ready,
+        key="cluster_ready",
+        failure=failure,
+    )
     effects.look_again(kept)
     _refresh_readers(effects, odd)
 
