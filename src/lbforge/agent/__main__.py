@@ -8,7 +8,7 @@ from lbforge.errors import InputError
 
 USAGE = (
     "usage: python3 -m lbforge.agent "
-    "run CONFIG.json | clean | probe JSON | survey NODE_IP INTERFACE ADDRESS"
+    "run CONFIG.json | clean POD_RANGE... | probe JSON | survey NODE_IP INTERFACE ADDRESS"
 )
 
 
@@ -19,11 +19,11 @@ def main(arguments: list[str]) -> None:
             from lbforge.agent.run import run
 
             run(path)
-        case ["clean"]:
+        case ["clean", *pod_ranges]:
             _exit_on_signals(1)
             from lbforge.agent.clean import clean
 
-            for change in clean():
+            for change in clean(pod_ranges):
                 print(change, flush=True)
         case ["probe", request]:
             _exit_on_signals(0)

@@ -9,6 +9,8 @@ from lbforge.config.paths import PROGRAMS, RUNTIME
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.wal import erase_wal
 from lbforge.hosts.docker import containers
+from lbforge.hosts.docker.tarstream import tar_stream
+from lbforge.images.catalog import agent_sources
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Deployed, is_running
 from lbforge.services import agent, etcd, keepalived, kubelet
@@ -16,7 +18,7 @@ from lbforge.services.cluster import Member
 from lbforge.services.components import ADDRESS_HOLDERS
 from lbforge.state.model import State
 
-_POD_DIRECTORIES = ("/var/log/pods", "/var/log/containers", "/var/lib/cni")
+_SOURCES = "/tmp"
 
 
 def runs_etcd(observed: Deployed) -> bool:
@@ -56,25 +58,11 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
         host.remove(container_id)
 
     host.say("removing links and rules")
-    member = Member(observed.node, "", traits_of_host(effects.observer.host(host.name)))
-    command = ["env", member.iptables_path, *agent.COMMAND, "clean"]
-    host.run(
-        "remove the pod network",
-        image,
-        command,
-        Privileged=True,
-        Binds=list(member.netfilter_binds),
-    )
+    _clean_network(effects, host_name, image)
 
     host.say("removing pods and data")
     paths = session.paths
-    directories = [
-        paths.kubelet,
-        RUNTIME,
-        paths.containerd,
-        *_POD_DIRECTORIES,
-        PROGRAMS,
-    ]
+    directories = [paths.kubelet, RUNTIME, PROGRAMS]
     if runs_etcd(observed):
         directories.append(paths.etcd)
         erase_wal(host, effects.seen.stored, image, with_corrupt=True)
@@ -89,6 +77,7 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
         script,
         "erase",
         paths.files,
+        paths.containerd,
         *directories,
     ]
     host.run(
@@ -101,6 +90,26 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
         CgroupnsMode="host",
     )
     host.say("clean")
+
+
+def _clean_network(effects: Effects, name: str, image: str) -> None:
+    """With this lbforge's agent: that of an older image would take others' rules along."""
+    target = effects.observer.host(name)
+    member = Member(target.node, "", traits_of_host(target))
+    environment = ["env", member.iptables_path, f"PYTHONPATH={_SOURCES}"]
+
+    def put_sources(task: str) -> None:
+        with target.docker.doing("copy the agent"):
+            target.docker.put_archive(task, _SOURCES, b"".join(tar_stream(agent_sources())))
+
+    effects.on(name).run(
+        "remove the pod network",
+        image,
+        [*environment, *agent.COMMAND, "clean", *map(str, effects.want.config.pod_ranges.all)],
+        prepare=put_sources,
+        Privileged=True,
+        Binds=list(member.netfilter_binds),
+    )
 
 
 def remove_leftovers(effects: Effects) -> None:

@@ -1,8 +1,8 @@
 # Erases a cluster from the host that it runs on, as root in the host's mount namespace.
-# Arguments: the directory with the marker, then the other directories to erase.
+# Arguments: the directory with the marker, containerd's, then all others to erase.
 set -eu
-files=$1
-shift
+files=$1 containerd=$2
+shift 2
 
 cluster_processes() {
     grep -lsE '^[0-9]+:[^:]*:/(kubepods|lbforge-shims)' /proc/[0-9]*/cgroup | cut -d/ -f3 || true
@@ -33,6 +33,43 @@ erase() {
     rmdir "$directory" 2>/dev/null || true # It may be a disk of its own.
 }
 
+# Other runtimes, such as podman, keep namespaces and CNI results in the same places.
+is_our_pods() {
+    grep -qsF -e "$1" "$containerd/io.containerd.metadata.v1.bolt/meta.db"
+}
+
+erase_pod_networks() {
+    for namespace in /run/netns/cni-*; do
+        is_our_pods "${namespace##*/}" || continue
+        umount -l "$namespace" 2>/dev/null || true
+        rm -f "$namespace"
+    done
+    for result in /var/lib/cni/results/*; do
+        sandbox=$(printf '%s' "${result##*/}" | grep -oE '[0-9a-f]{64}') || continue
+        case $result in */lbforge-"$sandbox"-*) ;; *) is_our_pods "$sandbox" || continue ;; esac
+        rm -f "$result" /var/lib/cni/results/cni-loopback-"$sandbox"-lo
+    done
+    rm -f /etc/cni/net.d/10-lbforge.conflist
+}
+
+# The host may have had the very same build, so ours is one that was written after its payload.
+erase_cni_plugins() {
+    for copy in /opt/lbforge/runtime-*/cni/*; do
+        plugin=/opt/cni/bin/${copy##*/}
+        cmp -s "$copy" "$plugin" || continue
+        [ "$(stat -c %Y "$plugin")" -lt "$(stat -c %Z "$copy")" ] || rm -f "$plugin"
+    done
+}
+
+erase_pod_logs() {
+    for link in /var/log/containers/*.log; do
+        case $(readlink "$link") in /var/log/pods/*) rm -f "$link" ;; esac
+    done
+    for pod in /var/log/pods/*_*_*; do
+        erase "$pod"
+    done
+}
+
 tries=0
 while pids=$(cluster_processes) && [ -n "$pids" ] && [ "$tries" -lt 30 ]; do
     kill -s KILL $pids 2>/dev/null || true
@@ -40,17 +77,16 @@ while pids=$(cluster_processes) && [ -n "$pids" ] && [ "$tries" -lt 30 ]; do
     sleep 0.2
 done
 
-unmount_below /run/netns/cni-
-rm -f /run/netns/cni-* /etc/cni/net.d/10-lbforge.conflist
+erase_pod_networks
+erase_cni_plugins
+erase_pod_logs
 rm -f /etc/docker/certs.d/*/lbforge.crt
-for plugin in /opt/lbforge/*/cni/*; do
-    ! cmp -s "$plugin" "/opt/cni/bin/${plugin##*/}" || rm -f "/opt/cni/bin/${plugin##*/}"
-done
-for directory in "$@"; do
+for directory in "$containerd" "$@"; do
     erase "$directory"
     case $directory in */lbforge/*) rmdir "${directory%/*}" 2>/dev/null || true ;; esac
 done
-rmdir /opt/cni/bin /opt/cni 2>/dev/null || true
+rmdir /opt/cni/bin /opt/cni /var/lib/cni/results /var/lib/cni /var/log/pods /var/log/containers \
+    2>/dev/null || true
 # The containerd under Docker may watch this directory, and newer ones exit when it goes.
 systemctl --quiet is-active containerd 2>/dev/null || rmdir /etc/cni/net.d /etc/cni 2>/dev/null || true
 

@@ -103,8 +103,10 @@ def _files(kind: str) -> Mapping[str, bytes]:
     for script in _RECIPES.glob("*.sh"):
         if script.name.encode() in files["Dockerfile"]:
             files[script.name] = script.read_bytes()
-    if kind == "agent":
-        for pattern in _AGENT_SOURCES:
-            for path in _PACKAGE.glob(pattern):
-                files[f"lbforge/{path.relative_to(_PACKAGE).as_posix()}"] = path.read_bytes()
-    return files
+    return {**files, **agent_sources()} if kind == "agent" else files
+
+
+@cache
+def agent_sources() -> Mapping[str, bytes]:
+    paths = (path for pattern in _AGENT_SOURCES for path in _PACKAGE.glob(pattern))
+    return {f"lbforge/{p.relative_to(_PACKAGE).as_posix()}": p.read_bytes() for p in paths}

@@ -2,7 +2,7 @@
 
 import json
 
-from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, PROGRAMS, RUNTIME
+from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, PLUGINS_IN_USE, PROGRAMS, RUNTIME
 from lbforge.services.cluster import Cluster, Member
 from lbforge.services.component import Component, RolloutStage, StartGroup
 from lbforge.services.parts.host_namespace import files_directory, on_host, payload_of
@@ -41,7 +41,7 @@ def process(cluster: Cluster, member: Member) -> Process:
                 name: File(_configuration(cluster, member, registries), secret=is_secret),
                 **registries.files(),
             },
-            binds=(f"{CNI_PLUGINS}:{CNI_PLUGINS}",),
+            binds=(f"{CNI_PLUGINS}:{CNI_PLUGINS}", f"{CNI_CONFIG}:{CNI_CONFIG}"),
         )
     )
     return behind_proxy(cluster, planned)
@@ -72,7 +72,7 @@ sandbox_image = "{cluster.config.pause_image or PAUSE_IMAGE}"
 restrict_oom_score_adj = {json.dumps(not member.traits.may_raise_limits)}
 
 [plugins."io.containerd.grpc.v1.cri".cni]
-bin_dir = "{CNI_PLUGINS}"
+bin_dir = "{PLUGINS_IN_USE}"
 conf_dir = "{CNI_CONFIG}"
 
 {registries.table()}

@@ -24,13 +24,47 @@ prune_unused_payloads() {
     done
 }
 
-install_cni_plugins() {
-    for plugin in /payload/cni/*; do
-        target=/opt/cni/bin/${plugin##*/}
-        cmp -s "$plugin" "$target" && continue
-        cp "$plugin" "$target.new"
-        mv "$target.new" "$target"
+# The host may have had the very same build, so ours is one that was written after its payload.
+is_our_plugin() {
+    for copy in /opt/lbforge/runtime-*/cni/"${1##*/}"; do
+        cmp -s "$copy" "$1" && [ "$(stat -c %Y "$1")" -ge "$(stat -c %Z "$copy")" ] && return
     done
+    return 1
+}
+
+# Other pod networks expect the standard plugins in /opt/cni/bin, and add their own.
+install_cni_plugins() {
+    in_use=/opt/cni/bin
+    for plugin in "$home"/cni/*; do
+        target=/opt/cni/bin/${plugin##*/}
+        if { [ ! -e "$target" ] && [ ! -L "$target" ]; } || is_our_plugin "$target"; then
+            cp "$plugin" "$target.lbforge-new"
+            mv "$target.lbforge-new" "$target"
+        elif ! cmp -s "$plugin" "$target" || [ ! -x "$target" ]; then
+            in_use=/opt/lbforge/cni-merged
+        fi
+    done
+    [ "$in_use" = /opt/cni/bin ] || merge_cni_plugins "$in_use"
+    ln -sfn "$in_use" /opt/lbforge/cni
+}
+
+# containerd 1.7 looks in one directory only. This one has our plugins, and all others as they come.
+merge_cni_plugins() {
+    mkdir -p "$1"
+    ln -sf "$home"/cni/* "$1"
+    while :; do
+        for plugin in /opt/cni/bin/*; do
+            [ -L "$1/${plugin##*/}" ] || ln -s "$plugin" "$1" || true
+        done
+        sleep 1
+    done &
+}
+
+# Until the agent has written this file, containerd would put pods on another network, such as
+# podman's. It stops at an empty one.
+reserve_cni_configuration() {
+    [ -L /opt/lbforge/cni ] || [ -z "$(ls /etc/cni/net.d)" ] ||
+        : >>/etc/cni/net.d/10-lbforge.conflist
 }
 
 # Shims left in this container's cgroup would be killed with it, and their pods too.
@@ -67,6 +101,7 @@ rm -rf "/run/lbforge/files/$program"
 cp -a /etc/lbforge "/run/lbforge/files/$program"
 export PATH="$home/bin:$PATH"
 if [ "$program" = containerd ]; then
+    reserve_cni_configuration
     install_cni_plugins
     make_shim_cgroup
     # Without them no pod can start, so a containerd that lacks them should not look healthy.

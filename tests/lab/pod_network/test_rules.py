@@ -11,7 +11,7 @@ from ipaddress import IPv4Address
 import pytest
 
 from lbforge.agent_api.denial import REMOVED
-from tests.lab.pod_network.hosts import both_back_ends, node
+from tests.lab.pod_network.hosts import CNI_PATH, both_back_ends, node
 from tests.unit.agent.namespaces import Namespace, eventually
 from tests.unit.agent.settings import planned_settings
 from tests.unit.kube.tls_server import Reply, TlsServer, status, write_identity
@@ -171,6 +171,41 @@ def test_clean_removes_the_clusters_network_and_no_one_elses(made, one):
     assert "theirs" in one.sh("nft list tables")
     again = one.agent("clean")
     assert (again.stdout.read(), again.wait(60)) == (b"", 0)
+
+
+@both_back_ends
+def test_clean_tells_host_ports_of_other_runtimes_from_those_of_any_pod_network(made, one):
+    def publish(network, address, port):
+        interfaces = [{"name": "eth0", "sandbox": str(pod.path)}]
+        ips = [{"address": f"{address}/24", "interface": 0}]
+        settings = {
+            "cniVersion": "1.0.0",
+            "name": network,
+            "type": "portmap",
+            "prevResult": {"cniVersion": "1.0.0", "interfaces": interfaces, "ips": ips},
+            "runtimeConfig": {
+                "portMappings": [{"hostPort": port, "containerPort": 80, "protocol": "tcp"}]
+            },
+        }
+        environment = f"CNI_COMMAND=ADD CNI_CONTAINERID={port} CNI_NETNS={pod.path} CNI_IFNAME=eth0"
+        one.sh(f"{environment} CNI_PATH={CNI_PATH} {CNI_PATH}/portmap", json.dumps(settings))
+        one.sh(f"""nft 'add table ip cni_hostport; add chain ip cni_hostport hostports;
+            add rule ip cni_hostport hostports tcp dport {port} ip daddr {address} comment "{port}"'
+        """)
+
+    def rules():
+        return one.state() + one.sh("nft list table ip cni_hostport")
+
+    pod = made(Namespace())
+    publish("podman", "10.88.0.2", 81)
+    before = rules()
+    assert "10.88.0.2:80" in before
+    publish("lbforge", "10.42.1.2", 82)
+    publish("k8s-pod-network", "10.42.1.3", 83)
+    assert one.agent("clean", "10.42.0.0/16").wait(60) == 0
+    assert rules() == before
+    assert one.agent("clean", "10.88.0.0/16").wait(60) == 0
+    assert "cni" not in (one.state() + one.sh("nft list tables")).lower()
 
 
 def test_the_probe_names_blocked_ports_and_frees_the_rest(one, two):

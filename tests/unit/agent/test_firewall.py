@@ -42,6 +42,6 @@ def test_removal_unhooks_chains_before_it_deletes_them():
         "-A KUBE-FORWARD -j KUBE-FORWARD",
         "COMMIT",
     ]
-    assert removals("\n".join(saved)) == {
+    assert removals("\n".join(saved), []) == {
         "filter": [":KUBE-FORWARD - [0:0]", KUBE.replace("-A", "-D"), "-X KUBE-FORWARD"]
     }
