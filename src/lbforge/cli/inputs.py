@@ -25,10 +25,10 @@ def host_name(config: ClusterConfig, given: str) -> str:
     return names[_known("host", given.lower(), names)]
 
 
-def transport(config: ClusterConfig, trust: o.Trust) -> Transport:
+def transport(config: ClusterConfig, trust: o.Trust, silence: float | None = None) -> Transport:
     bastion = {"bastion", config.bastion_host.address} if config.bastion_host else set()
     accepted = (h if h in bastion else host_name(config, h) for h in trust.accept or ())
-    return OverSsh(tuple(accepted), trust.strict)
+    return OverSsh(tuple(accepted), trust.strict, silence=silence)
 
 
 def bundled(

@@ -9,6 +9,12 @@ from lbforge.cli.output import reporting
 from lbforge.errors import InputError
 
 CHANGES_FOUND = 4
+Timeout = Annotated[
+    int,
+    typer.Option(
+        "--timeout", metavar="SECONDS", min=1, max=600, help="When to give up on a silent host."
+    ),
+]
 
 
 def plan(
@@ -71,17 +77,20 @@ def plan(
 def status(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
+    timeout: Timeout = 2,
     trust: o.Trust = o.TRUST,
 ) -> None:
-    """Show the hosts and etcd. Exits with 1 unless all is well."""
+    """Show what is wrong, and what to run next. Exits with 1 unless all is well."""
     with reporting(output) as out:
         from lbforge.cli import inputs
         from lbforge.cli.reports.status import status_report
-        from lbforge.commands.status import cluster_status
+        from lbforge.commands.status.cluster import cluster_status
+        from lbforge.commands.status.patience import Patience
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        found = cluster_status(loaded, inputs.transport(loaded, trust), out.progress)
+        transport = inputs.transport(loaded, trust, timeout)
+        found = cluster_status(loaded, transport, out.progress, Patience(timeout))
         out.result(*status_report(found))
     raise typer.Exit(0 if found.healthy else 1)
 
@@ -110,17 +119,21 @@ def kubeconfig(
 def version(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
+    timeout: Timeout = 2,
     trust: o.Trust = o.TRUST,
 ) -> None:
     """Show the cluster's Kubernetes version. For lbforge's own, use --version."""
     with reporting(output) as out:
         from lbforge.cli import inputs
-        from lbforge.commands.status import server_version
+        from lbforge.cli.reports.version import version_report
+        from lbforge.commands.status.patience import Patience
+        from lbforge.commands.status.version import cluster_version
         from lbforge.config.loader import load_config
 
         loaded = load_config(config)
-        found = server_version(loaded, inputs.transport(loaded, trust), out.progress)
-        out.result({"version": found}, f"Server Version: {found}")
+        transport = inputs.transport(loaded, trust, timeout)
+        found = cluster_version(loaded, transport, out.progress, Patience(timeout))
+        out.result(*version_report(found))
 
 
 def register(app: typer.Typer) -> None:

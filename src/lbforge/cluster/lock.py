@@ -210,7 +210,7 @@ def _outwait(session: Session, hosts: list[Host]) -> None:
 
     watched, announced, timeouts = look(), False, session.transport.timeouts
     deadline = time.monotonic() + timeouts.lock_expiry
-    while watched and not all(_died_here(found) for _, found in watched.values()):
+    while watched and not all(died_here(found) for _, found in watched.values()):
         holder = next(iter(watched.values()))[1]["Config"]["Labels"].get(LOCK_LABEL, "someone else")
         if not announced:
             session.progress.note(f"the cluster is locked by {holder}; waiting for a sign of life")
@@ -218,7 +218,7 @@ def _outwait(session: Session, hosts: list[Host]) -> None:
         time.sleep(timeouts.lock_poll)
         current = look()
         watched = {key: seen for key, seen in watched.items() if key in current}
-        if any(_pulse(current[key][1]) != _pulse(seen) for key, (_, seen) in watched.items()):
+        if any(pulse(current[key][1]) != pulse(seen) for key, (_, seen) in watched.items()):
             raise RefusedError(
                 f"the cluster is locked by {holder}", hint="wait for that run to end"
             )
@@ -229,11 +229,11 @@ def _outwait(session: Session, hosts: list[Host]) -> None:
             containers.remove(host, container_id)
 
 
-def _pulse(container: containers.Container) -> object:
+def pulse(container: containers.Container) -> object:
     return container["HostConfig"]["CpuShares"]
 
 
-def _died_here(container: containers.Container) -> bool:
+def died_here(container: containers.Container) -> bool:
     """A holder that ran beside us and is gone need not be waited for."""
     return has_ended(container["Config"]["Labels"].get(_PROCESS_LABEL, ""))
 

@@ -1,6 +1,7 @@
 """Reaching real hosts, through SSH."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
 from lbforge.cluster.clients import Clients
@@ -8,11 +9,14 @@ from lbforge.cluster.connection import Session
 from lbforge.cluster.images.deliver import deliver, effort
 from lbforge.cluster.management.kubeconfig import Context
 from lbforge.cluster.timeouts import Timeouts
-from lbforge.hosts.fleet import connect
+from lbforge.config.model import ClusterConfig, Node
+from lbforge.config.paths import HostPaths
+from lbforge.hosts.fleet import Fleet, connect
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
 from lbforge.kube.client import KubeApi
 from lbforge.pki.keyring import Keyring
+from lbforge.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,21 @@ class OverSsh:
     """The hosts whose changed SSH key the user accepts."""
     strict: bool = False
     timeouts: Timeouts = field(default_factory=Timeouts)
+    silence: float | None = None
+    """Seconds after which a silent host counts as unreachable, if sooner than usual."""
 
-    connect = staticmethod(connect)
     effort = staticmethod(effort)
     deliver = staticmethod(deliver)
+
+    def connect(
+        self,
+        config: ClusterConfig,
+        paths: HostPaths,
+        host_keys: HostKeyPolicy,
+        progress: Progress,
+        former: Sequence[Node],
+    ) -> AbstractContextManager[Fleet]:
+        return connect(config, paths, host_keys, progress, former, self.silence)
 
     def host_key_policy(self, pins: Mapping[str, str]) -> HostKeyPolicy:
         return HostKeyPolicy(pins, accept=self.accept, strict=self.strict)

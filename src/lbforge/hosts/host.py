@@ -26,6 +26,8 @@ class Host(Machine):
     info: dict[str, Any]
     """What `docker info` says."""
     newest_api: str = OLDEST_API
+    login_seconds: float = 0
+    """How long SSH took, which tells how far or how busy the host is."""
     forwards: bool = field(default=True, init=False)
     """Until sshd refuses. Then each connection to a port costs a session and a process."""
 

@@ -4,7 +4,10 @@ import itertools
 import json
 import os
 import posixpath
+import socket
 import subprocess
+import threading
+import time
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -43,6 +46,7 @@ class Machine:
         self.powered = True
         self.etcd_data = self.set_aside = None
         self.etcd_log = b""
+        self.backups = {"newest": None, "failure": None}
         self.facts, self.info, self.newest_api = {}, {}, OLDEST_API
         """How it differs from a usual host."""
         self.scripted = set()
@@ -75,7 +79,15 @@ class Machine:
 
     def containers(self, all):
         return [
-            {"Names": [f"/{name}"], "Id": c["Id"], "Labels": c["Config"]["Labels"]}
+            {
+                "Names": [f"/{name}"],
+                "Id": c["Id"],
+                "Labels": c["Config"]["Labels"],
+                "State": c["State"]["Status"],
+                "Image": c["Image"],
+                "Command": " ".join(c["Config"].get("Cmd", ())),
+                "Created": time.time(),
+            }
             for name, c in self.by_name.items()
         ]
 
@@ -278,6 +290,20 @@ class Ssh:
 
 
 class FakeHost(Host):
+    def dial(self, port):
+        assert port == backup.PROBE.port
+        ours, theirs = socket.socketpair()
+
+        def answer():
+            with theirs:
+                theirs.recv(4096)
+                theirs.sendall(
+                    b"HTTP/1.0 200 OK\r\n\r\n" + json.dumps(self.ssh.machine.backups).encode()
+                )
+
+        threading.Thread(target=answer, daemon=True).start()
+        return ours
+
     def refresh_facts(self, paths):
         self.facts = replace(self.facts, addresses=_facts(self.node, self.ssh.machine).addresses)
 

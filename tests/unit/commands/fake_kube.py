@@ -27,7 +27,12 @@ _RESOURCES = [
     }
     for kind in (*_NAMESPACED, *_GLOBAL)
 ]
-_COLLECTIONS = {"ingresses", *(resource["name"] for resource in _RESOURCES)}
+_COLLECTIONS = {
+    "ingresses",
+    "daemonsets",
+    "statefulsets",
+    *(resource["name"] for resource in _RESOURCES),
+}
 
 
 class Api(FakeApi):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from lbforge.backup.names import Entry
 from lbforge.cli.reports.text import moment
-from lbforge.commands.etcd.status import Newest
+from lbforge.commands.status.snapshots import Newest
 from lbforge.phases.snapshots.places import Copy
 
 

@@ -1,38 +1,36 @@
 """`status` as a JSON document and as text. The JSON fields are a contract."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 
+from lbforge.cli.reports.findings import heading, verdict
 from lbforge.cli.reports.snapshots import newest_report
-from lbforge.cli.reports.text import Report, table
-from lbforge.commands.status import Status
+from lbforge.cli.reports.text import Report, listed, moment, table
+from lbforge.commands.status import snapshots
+from lbforge.commands.status.cluster import NODES, Status
 from lbforge.phases.endpoint.status import EndpointStatus
 
 
 def status_report(status: Status) -> Report:
-    hosts = [("HOST", "ROLES", "STATE", "VERSION")]
-    for host in status.hosts:
-        state = ["Ready" if host.ready else "NotReady"]
-        state += ["cordoned"] * host.cordoned + ["unreachable"] * (not host.reachable)
-        hosts.append((host.name, ",".join(host.roles), ",".join(state), host.version or "-"))
-    members = [("ETCD MEMBER", "STATE", "SIZE", "VERSION")]
-    for member in status.members:
-        state = [
-            "healthy" if member.healthy else "unhealthy",
-            *["leader"] * member.leader,
-            *member.alarms,
-        ]
-        size = f"{member.database_bytes / 1e6:.0f} MB" if member.database_bytes else "-"
-        members.append((member.name, ",".join(state), size, member.version or "-"))
-    addresses = [(a.address, a.owner, ",".join(a.holders) or "-") for a in status.addresses]
-    problems = status.problems + [
-        f"{h.name}: {problem}" for h in status.hosts for problem in h.problems
-    ]
-    snapshot, snapshot_line = newest_report(status.snapshots.newest)
+    snapshot, snapshot_line = newest_report(status.snapshot)
     if status.external_etcd:
         snapshot_line = "etcd is external; lbforge takes no snapshots of it."
-    verdict = "The cluster is healthy." if status.healthy else "The cluster is not healthy."
+    elif snapshots.SUBJECT in status.unknown:
+        snapshot_line = "Newest snapshot: not known"
+    addresses = [(a.address, a.owner, ",".join(a.holders) or "-") for a in status.addresses]
+    parts = [
+        "\n".join(heading(status)),
+        _hosts_table(status),
+        f"{_members_table(status)}\n{snapshot_line}",
+        *_endpoint_tables(status.endpoint),
+        table([("ADDRESS", "OWNER", "HOLDERS"), *addresses]) if addresses else "",
+        "\n".join(_summaries(status)),
+        "\n".join(verdict(status)),
+    ]
     return {
         "healthy": status.healthy,
+        "lock": status.lock and asdict(status.lock) | {"since": moment(status.lock.since)},
+        "unfinished": [asdict(each) for each in status.unfinished],
         "hosts": [asdict(host) for host in status.hosts],
         "etcd": {
             "members": [asdict(member) for member in status.members],
@@ -41,16 +39,42 @@ def status_report(status: Status) -> Report:
         },
         "vips": _vips(status.endpoint) + [address._asdict() for address in status.addresses],
         "endpoint": status.endpoint and asdict(status.endpoint),
-        "problems": problems,
-    }, "\n\n".join(
-        [
-            table(hosts),
-            f"{table(members)}\n{snapshot_line}",
-            *_endpoint_tables(status.endpoint),
-            *([table([("ADDRESS", "OWNER", "HOLDERS"), *addresses])] if addresses else []),
-            "\n  ".join([verdict, *problems]),
-        ]
-    )
+        "dns": status.dns and asdict(status.dns),
+        "addons": [asdict(addon) for addon in status.addons],
+        "certificates_expire": moment(status.certificates_expire),
+        "problems": [str(problem) for problem in status.problems],
+        "findings": [asdict(finding) for finding in status.findings],
+        "unknown": [{"subject": each, "reason": why} for each, why in status.unknown.items()],
+    }, "\n\n".join(filter(None, parts))
+
+
+def _hosts_table(status: Status) -> str:
+    rows = [("HOST", "ROLES", "STATE", "VERSION")]
+    for host in status.hosts:
+        state = ["Unknown" if NODES in status.unknown else "Ready" if host.ready else "NotReady"]
+        state += ["cordoned"] * host.cordoned + ["unreachable"] * (not host.reachable)
+        rows.append((host.name, ",".join(host.roles), ",".join(state), host.version or "-"))
+    return table(rows)
+
+
+def _members_table(status: Status) -> str:
+    rows = [("ETCD MEMBER", "STATE", "SIZE", "VERSION")]
+    for member in status.members:
+        state = ["healthy" if member.healthy else "unhealthy", *["leader"] * member.leader]
+        state += sorted({alarm.rpartition(":")[2].strip() for alarm in member.alarms})
+        sizes = filter(None, (member.database_bytes, member.quota_bytes))
+        size = " of ".join(f"{each / 1e6:.0f} MB" for each in sizes) or "-"
+        rows.append((member.name, ",".join(state), size, member.version or "-"))
+    return table(rows)
+
+
+def _summaries(status: Status) -> Iterator[str]:
+    if dns := status.dns:
+        count = f"{len(dns.resolves_from)} of {len(status.hosts)}"
+        yield f"DNS: {dns.address} is seen to resolve from {count} hosts"
+    if status.addons:
+        yield "Add-ons: " + listed(f"{a.name} {a.available}/{a.wanted}" for a in status.addons)
+    yield f"Certificates: valid until {status.certificates_expire:%Y-%m-%d}"
 
 
 def _vips(endpoint: EndpointStatus | None) -> list[dict[str, object]]:

@@ -14,7 +14,8 @@ from lbforge.cluster.connection import Session, Transport, existing_state, open_
 from lbforge.commands.converge import plan_in
 from lbforge.commands.logs import our_containers
 from lbforge.commands.request import Request
-from lbforge.commands.status import Status, status_in
+from lbforge.commands.status.cluster import Status, status_in
+from lbforge.commands.status.patience import Patience
 from lbforge.commands.support import harmless, views
 from lbforge.commands.support.bundle import Bundle
 from lbforge.commands.support.secrets import known_secrets
@@ -73,7 +74,7 @@ def write_bundle(
             found = run_each(lambda host: (host, _add_host(bundle, host)), hosts)
             progress.phase("Reading the cluster")
             with bundle.trying("status.json"):
-                status = status_in(session, existing_state(config))
+                status = status_in(session, existing_state(config), Patience(silence=10))
                 bundle.add_document("status.json", reports.status(status))
             with bundle.trying("plan.json"):
                 plan = plan_in(session, Request("up", transport), addons)

@@ -1,9 +1,10 @@
 """The mark of a restore that has begun: until it ends, members may hold different histories."""
 
+import shlex
 import time
 from collections.abc import Mapping
 
-from lbforge.backup.names import stamp
+from lbforge.backup.names import PLAIN_SUFFIX, SUFFIX, stamp
 from lbforge.engine.effects import Effects
 from lbforge.errors import RefusedError
 from lbforge.hosts.docker import files
@@ -34,12 +35,22 @@ def aside_directory(effects: Effects) -> str:
     return _text(files.read(host, effects.want.cluster.paths.files), _ASIDE)
 
 
+def restoring(host: Deployed) -> str:
+    """The snapshot's name, if the host is marked."""
+    return _text(host.files, _FILE)
+
+
+def restore_command(snapshot: str) -> str:
+    flag = "--file" if snapshot.endswith((SUFFIX, PLAIN_SUFFIX)) else "--name"
+    return f"lbforge etcd snapshot-restore {flag} {shlex.quote(snapshot)}"
+
+
 def require_no_restore(observed: Mapping[str, Deployed]) -> None:
     for name, seen in observed.items():
-        if snapshot := _text(seen.files, _FILE):
+        if snapshot := restoring(seen):
             raise RefusedError(
                 f"{name}: the restore of {snapshot} was interrupted",
-                hint="run `lbforge etcd snapshot-restore` again",
+                hint=f"run `{restore_command(snapshot)}` again",
             )
 
 

@@ -188,7 +188,7 @@ def _broken(
     if said and not re.search("MaxStartups|Not allowed at this time", said):
         return UnreachableError(f"{failed}: {where} is not an SSH server; it says {said!r}")
     if late:
-        return kind(f"{failed}: {where} sent no greeting in {route.seconds} s")
+        return kind(f"{failed}: {where} sent no greeting in {route.seconds:g} s")
     if proxy and not said:
         return _SilentProxyError(
             f"{route.name}: its ProxyCommand ({proxy.program}) {proxy.ending()} "

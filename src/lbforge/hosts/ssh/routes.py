@@ -49,7 +49,7 @@ class Route:
     command: str | None = None
     probe_seconds: float = 15
     """As ServerAliveInterval."""
-    seconds: int = CONNECT_SECONDS
+    seconds: float = CONNECT_SECONDS
 
     @property
     def place(self) -> str:
