@@ -14,6 +14,7 @@ import typer
 from lbforge import __version__
 from lbforge.cli import (
     access,
+    check,
     cluster,
     completion,
     config,
@@ -43,6 +44,7 @@ for commands in (
     cluster,
     node,
     inspection,
+    check,
     diagnosis,
     etcd,
     access,

@@ -20,6 +20,7 @@ from lbforge.images.recorded_digests import RecordedDigests
 from lbforge.kube.client import KubeApi
 from lbforge.pki.keyring import Keyring, now
 from lbforge.plan.expiry import keyring_warnings
+from lbforge.plan.findings import Finding
 from lbforge.progress import Progress
 from lbforge.state.model import State
 from lbforge.state.ownership import own_state
@@ -62,6 +63,15 @@ class Transport(Protocol):
     def effort(self, session: "Session", needed: Needs) -> Effort: ...
 
     def deliver(self, session: "Session", versions: Versions, needed: Needs) -> None: ...
+
+    def try_data_path(
+        self,
+        session: "Session",
+        clients: Clients,
+        hosts: Sequence[str],
+        anchors: Sequence[str],
+        seconds: float,
+    ) -> list[Finding]: ...
 
 
 @dataclass(frozen=True)

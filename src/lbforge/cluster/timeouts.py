@@ -9,12 +9,13 @@ _USUAL = TimeoutSettings()
 
 @dataclass(frozen=True, kw_only=True)
 class Timeouts:
-    """All in seconds. The first four are the keys of the cluster file's `timeouts`."""
+    """All in seconds. The first five are the keys of the cluster file's `timeouts`."""
 
     process_ready: float = _USUAL.process_ready
     node_ready: float = _USUAL.node_ready
     pod_ready: float = _USUAL.pod_ready
     cluster_ready: float = _USUAL.cluster_ready
+    data_path: float = _USUAL.data_path
 
     poll: float = 0.2
     """Between two looks at a process, at etcd's members or at our own lock."""
@@ -50,6 +51,16 @@ class Timeouts:
     def grace(self) -> float:
         """How long a running process gets to recover, once what it depends on is well."""
         return self.process_ready / 6
+
+    @property
+    def pod_start(self) -> float:
+        """For a probe's pod, on a host that nothing has just disturbed."""
+        return self.data_path / 2
+
+    @property
+    def connection(self) -> float:
+        """How long a probe's pod keeps trying one connection."""
+        return self.data_path / 6
 
     def with_settings(self, settings: TimeoutSettings) -> "Timeouts":
         return replace(self, **{key: getattr(settings, key) for key in settings.model_fields_set})

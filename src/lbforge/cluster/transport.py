@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from lbforge.cluster.clients import Clients
 from lbforge.cluster.connection import Session
+from lbforge.cluster.datapath.essentials import try_data_path
 from lbforge.cluster.images.deliver import deliver, effort
 from lbforge.cluster.management.kubeconfig import Context
 from lbforge.cluster.timeouts import Timeouts
@@ -30,6 +31,7 @@ class OverSsh:
 
     effort = staticmethod(effort)
     deliver = staticmethod(deliver)
+    try_data_path = staticmethod(try_data_path)
 
     def connect(
         self,

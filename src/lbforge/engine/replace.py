@@ -4,7 +4,7 @@ Nothing is remembered between runs: a container named NAME-previous means that N
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -179,8 +179,10 @@ def swapping(effects: Effects, name: str) -> Iterator[Swap]:
     swap.commit()
 
 
-def replace_processes(effects: Effects, name: str, changes: Sequence[Change]) -> None:
-    """One host's turn in a rollout."""
+def replace_processes(
+    effects: Effects, name: str, changes: Sequence[Change], prove: Callable[[], None] | None = None
+) -> None:
+    """One host's turn in a rollout. `prove` has the last word, while there is still a way back."""
     write_files(effects, name, [change.process for change in changes])
     with swapping(effects, name) as swap:
         for change in changes:
@@ -191,6 +193,8 @@ def replace_processes(effects: Effects, name: str, changes: Sequence[Change]) ->
             if change.process.name == apiserver.NAME:
                 time.sleep(effects.timeouts.api_server_rejoin)
         swap.prove_node(ready=True)
+        if prove:
+            prove()
 
 
 def write_files(effects: Effects, name: str, processes: Iterable[Process]) -> None:

@@ -23,6 +23,7 @@ from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import NODES
 from lbforge.progress import Progress
 from lbforge.state.store import load_state
+from tests.unit.commands.fake_data_path import DataPath
 from tests.unit.commands.fake_etcd import Etcd
 from tests.unit.commands.fake_hosts import KEEPALIVED, TASK, Machine, Remote, as_host
 from tests.unit.commands.fake_kube import Api, Client, Management
@@ -66,6 +67,7 @@ class World(Progress):
         self.machines = {name: Machine(name, self) for name in hosts}
         self.api, self.etcd = Api(self.machines), Etcd(self)
         self.network, self.external_etcd = Network(), None
+        self.data_path = DataPath()
         self.management_cluster = Management()
         self.timeouts, self.leader = _NO_PAUSES, "cp1"
         self.events, self.warnings = [], []
@@ -186,6 +188,9 @@ class World(Progress):
 
     def deliver(self, session, versions, needed):
         """The hosts have every image."""
+
+    def try_data_path(self, session, clients, hosts, anchors, seconds):
+        return self.data_path.trial(self.machines, hosts, anchors)
 
     def clients(self, *_):
         return Clients(self._kube, self)

@@ -34,3 +34,5 @@ class TimeoutSettings(Section):
     """For lbforge's own pods, such as CoreDNS, to become ready."""
     cluster_ready: Seconds = Seconds(120)
     """For the API or etcd to accept a change, or for a host that holds up a rollout to return."""
+    data_path: Seconds = Seconds(60)
+    """For a new pod on a changed host to resolve a name and reach a Service."""

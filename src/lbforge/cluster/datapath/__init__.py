@@ -1,0 +1,1 @@
+"""Trying the data path with real pods, for `check` and for rollouts."""

@@ -1,0 +1,21 @@
+"""The least that shows a host to carry workloads: a new pod, a name and a new Service."""
+
+from collections.abc import Sequence
+
+from lbforge.cluster.clients import Clients
+from lbforge.cluster.connection import Session
+from lbforge.cluster.datapath.dns import dns_findings
+from lbforge.cluster.datapath.services import service_findings
+from lbforge.cluster.datapath.trial import trying
+from lbforge.parallel import run_each
+from lbforge.plan.findings import Finding
+
+
+def try_data_path(
+    session: Session, clients: Clients, hosts: Sequence[str], anchors: Sequence[str], seconds: float
+) -> list[Finding]:
+    """From `hosts`, to Services on `anchors`. The pods get `seconds` to start."""
+    with trying(session, clients) as trial:
+        trial.start(list(dict.fromkeys([*hosts, *anchors])), anchors, seconds, exposed=False)
+        found = run_each(lambda examine: examine(trial, hosts), (service_findings, dns_findings))
+        return [*trial.pod_findings(), *(finding for own in found for finding in own)]

@@ -1,0 +1,212 @@
+"""A trial: a new pod with a prober on each of some hosts, and new Services in front of a few."""
+
+import random
+import secrets
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from lbforge.cluster.clients import Clients
+from lbforge.cluster.connection import Session
+from lbforge.cluster.datapath import objects, prober
+from lbforge.cluster.datapath.remote import Prober
+from lbforge.errors import LbforgeError
+from lbforge.kube.client import ApiError, Object, is_passing
+from lbforge.parallel import attempt_each, run_each
+from lbforge.plan.findings import POD, Finding, judged
+from lbforge.services import containerd, kubelet
+from lbforge.services.process import Probe
+from lbforge.waiting import DeadlineError, wait_until
+
+_BUNDLES = f"{containerd.STATE}/io.containerd.runtime.v2.task/k8s.io"
+_HOST_PORTS = range(20000, 30000)
+# Connections are tried in a few rounds, one after the other.
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Pod:
+    document: Object
+    prober: Prober
+    resolver: Mapping[str, list[str]]
+    """Its resolv.conf."""
+
+    @property
+    def name(self) -> str:
+        return str(self.document["metadata"]["name"])
+
+    @property
+    def addresses(self) -> list[str]:
+        return [entry["ip"] for entry in self.document["status"]["podIPs"]]
+
+
+class Trial:
+    def __init__(self, session: Session, clients: Clients) -> None:
+        self.session, self.clients, self.kube = session, clients, clients.kube
+        self.config, self.timeouts = session.config, session.timeouts
+        self.id = secrets.token_hex(4)
+        self.pods: dict[str, Pod] = {}
+        """By host, those that have started."""
+        self.services: dict[str, Object] = {}
+        """By the host of the pod behind it, those whose pod has started."""
+        self._faults: dict[str, str] = {}
+        self._probers: dict[str, Prober] = {}
+
+    def start(
+        self, hosts: Sequence[str], anchors: Sequence[str], seconds: float, *, exposed: bool
+    ) -> None:
+        """`exposed` adds NodePorts and hostPorts. Raises if the API takes none of the pods."""
+        lifetime = int(seconds + _ROUNDS * self.timeouts.connection) + len(hosts)
+        objects.sweep(self.kube)
+        job = self.kube.create(objects.JOBS, objects.job(self.id, lifetime))
+        kind = "NodePort" if exposed else "ClusterIP"
+        services = {
+            host: self.kube.create(
+                objects.SERVICES, objects.service(self.id, hosts.index(host), job, kind)
+            )
+            for host in anchors
+        }
+
+        def create(host: str) -> None:
+            self._create_pod(host, hosts.index(host), services[anchors[0]], exposed=exposed)
+
+        def start_prober(host: str) -> None:
+            self._probers[host] = Prober(self.session.fleet.hosts[host], lifetime, lifetime)
+
+        def attach(host: str) -> None:
+            name, own = documents[host]["metadata"]["name"], self._probers[host]
+            answer = own.on_host(prober.attach, name, _BUNDLES).result()
+            if answer.fault:
+                raise LbforgeError(f"its pod cannot be probed: {answer.fault}")
+            attached[host] = Pod(documents[host], own, answer.result)
+
+        attached: dict[str, Pod] = {}
+        refusals = attempt_each(create, hosts)
+        if isinstance(refusals[0], LbforgeError) and all(refusals):
+            raise refusals[0]
+        self._note(hosts, refusals)
+        self._note(hosts := self._sound(hosts), attempt_each(start_prober, hosts))
+        documents = self._wait_for_pods(self._sound(hosts), seconds)
+        self._note(hosts := self._sound(hosts), attempt_each(attach, hosts))
+        self.pods = {host: attached[host] for host in self._sound(hosts)}
+        self.services = {host: services[host] for host in anchors if host in self.pods}
+
+    def pod_findings(self) -> list[Finding]:
+        return [
+            *(Finding(POD, host, False, fault) for host, fault in self._faults.items()),
+            *(
+                judged(POD, h, None, f"has {' and '.join(p.addresses)}")
+                for h, p in self.pods.items()
+            ),
+        ]
+
+    def ailment(self, host: str, process: str, probe: Probe) -> str | None:
+        """As a likely cause."""
+        try:
+            found = self.clients.ailment(self.session.fleet.hosts[host], probe)
+        except LbforgeError as error:
+            return error.message
+        return found and f"{process} is not healthy on {host}: {found}; run `lbforge up`"
+
+    def end(self) -> None:
+        try:
+            objects.remove(self.kube, self.id)
+        except LbforgeError as error:
+            self.session.progress.note(f"the probe's pods are left to expire: {error.message}")
+        run_each(lambda own: own.close(self.timeouts.connection), [*self._probers.values()])
+
+    def _sound(self, hosts: Sequence[str]) -> list[str]:
+        return [host for host in hosts if host not in self._faults]
+
+    def _note(self, hosts: Sequence[str], outcomes: Sequence[LbforgeError | None]) -> None:
+        for host, error in zip(hosts, outcomes, strict=True):
+            if error:
+                self._faults[host] = error.message.removeprefix(f"{host}: ")
+
+    def _create_pod(self, host: str, number: int, owner: Object, *, exposed: bool) -> None:
+        port = self._free_port(host) if exposed else None
+        try:
+            self.kube.create(objects.PODS, objects.pod(self.id, number, owner, host, port))
+        except ApiError:
+            if port is None:
+                raise
+            # A policy may forbid hostPorts.
+            self.kube.create(objects.PODS, objects.pod(self.id, number, owner, host, None))
+
+    def _free_port(self, host: str) -> int | None:
+        """A hostPort would take the traffic of whatever else has that port."""
+        low, high = map(int, self.config.services.kube_api.service_node_port_range.split("-"))
+        taken = {port for _, port in self.session.fleet.hosts[host].facts.listening}
+        free = [port for port in _HOST_PORTS if port not in taken and not low <= port <= high]
+        return random.choice(free) if free else None
+
+    def _wait_for_pods(self, hosts: Sequence[str], seconds: float) -> dict[str, Object]:
+        found: dict[str, Object] = {}
+
+        def obstacle() -> str | None:
+            try:
+                listed = self.kube.items(
+                    objects.PODS, labelSelector=f"{objects.TRIAL_LABEL}={self.id}"
+                )
+            except LbforgeError as error:
+                if not is_passing(error):
+                    raise
+                return error.message
+            found.clear()
+            found.update({pod["spec"]["nodeName"]: pod for pod in listed})
+            waiting = (not (has_started(p) or _has_failed(p)) for p in found.values())
+            return "a pod is starting" if any(waiting) else None
+
+        with suppress(DeadlineError):
+            if hosts:
+                wait_until(obstacle, seconds=seconds, failure="", interval=self.timeouts.poll)
+        for host in hosts:
+            if host not in found:
+                self._faults[host] = "its pod was deleted before it started"
+            elif not has_started(found[host]):
+                self._faults[host] = self._why_not_started(host, found[host], seconds)
+        return found
+
+    def _why_not_started(self, host: str, pod: Object, seconds: float) -> str:
+        if _has_failed(pod):
+            return f"its pod failed: {pod['status'].get('reason')}: {pod['status'].get('message')}"
+        warnings = self.kube.items(
+            f"/api/v1/namespaces/{objects.NAMESPACE}/events",
+            fieldSelector=f"involvedObject.uid={pod['metadata']['uid']},type=Warning",
+        )
+        cause = (
+            self.ailment(host, kubelet.NAME, Probe(kubelet.HEALTH_PORT, "/healthz"))
+            or (warnings and warnings[-1].get("message"))
+            or f"see `lbforge logs {host} kubelet`"
+        )
+        return f"its pod did not start in {seconds:g} s: {cause}"
+
+
+@contextmanager
+def trying(session: Session, clients: Clients) -> Iterator[Trial]:
+    trial = Trial(session, clients)
+    try:
+        yield trial
+    finally:
+        trial.end()
+
+
+def is_running(pod: Object) -> bool:
+    return "running" in _container_state(pod)
+
+
+def has_started(pod: Object) -> bool:
+    """AlwaysPullImages has the kubelet pull an image that no registry has. The network is there."""
+    pulls = pod["spec"]["containers"][0]["imagePullPolicy"] == "Always"
+    reason = _container_state(pod).get("waiting", {}).get("reason")
+    is_unpulled = pulls and reason in ("ErrImagePull", "ImagePullBackOff")
+    return bool(pod["status"].get("podIPs")) and (is_running(pod) or is_unpulled)
+
+
+def _has_failed(pod: Object) -> bool:
+    return pod["status"].get("phase") in ("Failed", "Succeeded")
+
+
+def _container_state(pod: Object) -> Object:
+    state: Object = (pod["status"].get("containerStatuses") or [{}])[0].get("state", {})
+    return state

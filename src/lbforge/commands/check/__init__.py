@@ -1,0 +1,1 @@
+"""`check`: whether workloads work."""

@@ -1,0 +1,117 @@
+"""Rollouts wait for a new pod on each host to work."""
+
+import pytest
+
+from lbforge.errors import LbforgeError
+from lbforge.kube.client import ApiError
+from lbforge.plan.findings import DNS, DNS_SERVER, POD, SERVICE
+
+REFUSAL = ApiError("failed calling webhook", status=500)
+
+
+@pytest.fixture
+def world(running):
+    world = running()
+    world.shorten(data_path=0)
+    return world
+
+
+def breaking(service, check):
+    return {service: {"extra_args": {"breaks": check}}}
+
+
+def once_replaced(world, host, process, then):
+    world.hook = lambda *event: event == (host, "create", process) and then()
+
+
+@pytest.mark.parametrize(
+    ("service", "check"), [("kubeproxy", SERVICE), ("kubelet", DNS), ("kubelet", POD)]
+)
+def test_a_change_that_breaks_pods_is_rolled_back_on_the_first_host(world, service, check):
+    before = world.ids()
+    with pytest.raises(LbforgeError, match="cp1: pods no longer work on it; rolled back") as raised:
+        world.run(services=breaking(service, check))
+    assert raised.value.details[0] == f"{check} fails"
+    assert f"services.{service}" in raised.value.hint
+    assert world.hosts_that("cordon") == ["cp1"]
+    assert (world.ids(), world.api.cordoned()) == (before, set())
+
+
+def test_each_host_is_tried_against_another(world):
+    world.restart("kube-proxy")
+    (baseline, _), *turns = world.data_path.trials
+    assert baseline == [host for (host,), _ in turns] == list(world.hosts)
+    assert all(hosts != anchors for hosts, anchors in turns)
+
+
+def test_no_pod_is_made_for_what_cannot_affect_pods(world):
+    world.run()
+    world.restart("kube-scheduler")
+    world.restart("lbforge-agent")
+    assert world.data_path.trials == []
+
+
+def test_what_was_broken_before_stops_nothing_but_the_rest_still_counts(world):
+    world.data_path.faults = {(DNS, host): "no name resolves" for host in world.hosts}
+    world.restart("kubelet")
+    assert world.hosts_that("create", "kubelet") == list(world.hosts)
+    assert "cp1 is broken already, which stops nothing: no name resolves" in world.warnings
+    with pytest.raises(LbforgeError, match="cp1: pods no longer work"):
+        world.run(services=breaking("kubeproxy", SERVICE))
+
+
+def test_a_rollout_goes_on_where_no_pod_could_be_made_before_it(world):
+    world.data_path.refusal = REFUSAL
+    world.restart("kubelet")
+    assert world.hosts_that("create", "kubelet") == list(world.hosts)
+    assert len(world.data_path.trials) == 1
+    assert any("without trying the data path: failed calling" in w for w in world.warnings)
+
+
+def test_pods_that_are_refused_only_after_the_change_roll_it_back(world):
+    once_replaced(world, "cp1", "kubelet", lambda: setattr(world.data_path, "refusal", REFUSAL))
+    with pytest.raises(LbforgeError, match="cp1: pods no longer work on it; rolled back"):
+        world.restart("kubelet")
+
+
+def test_a_host_is_not_blamed_for_others_on_which_no_pod_starts(world):
+    others = {(POD, host): "no pod starts" for host in world.hosts if host != "w1"}
+    once_replaced(world, "w1", "kubelet", lambda: world.data_path.faults.update(others))
+    world.restart("kubelet", ["w1"])
+    assert world.data_path.trials[-1] == (["w1"], ["w1"])
+
+
+@pytest.mark.parametrize("drain", [True, False])
+def test_only_a_drain_excuses_dns_that_has_no_server_left(world, drain):
+    gone = {(DNS, "w1"): "no answer", (DNS_SERVER, None): "no ready pod"}
+    once_replaced(world, "w1", "kubelet", lambda: world.data_path.faults.update(gone))
+    if drain:
+        assert world.restart("kubelet", ["w1"], drain=True).changes
+    else:
+        with pytest.raises(LbforgeError, match="w1: pods no longer work"):
+            world.restart("kubelet", ["w1"])
+
+
+@pytest.mark.parametrize("room", ["110", "1"])
+def test_a_full_node_passes_unless_the_change_took_its_room(world, room):
+    def fill():
+        world.data_path.faults[POD, "w1"] = "its pod failed: OutOfpods"
+        world.api.set_node("w1", {"status": {"allocatable": {"pods": room}}})
+
+    world.api.set_node("w1", {"status": {"allocatable": {"pods": "110"}}})
+    once_replaced(world, "w1", "kubelet", fill)
+    if room == "110":
+        world.restart("kubelet", ["w1"])
+        assert "w1 has no room for a pod, so none was tried on it" in world.warnings
+    else:
+        with pytest.raises(LbforgeError, match="w1: pods no longer work"):
+            world.restart("kubelet", ["w1"])
+
+
+def test_a_host_with_a_new_tunnel_is_tried_only_against_those_that_have_it_too(world):
+    world.run(network={"vxlan_port": 4789})
+    _, first, *later = world.data_path.trials
+    order = list(world.hosts)
+    assert first == (["cp1"], ["cp1"])
+    assert len(later) == len(order) - 1
+    assert all(order.index(anchor) < order.index(host) for (host,), (anchor,) in later)
