@@ -61,3 +61,14 @@ def assert_replaced_by_up(lab, host, name):
     assert lab.sh("cp1", f"{ETCDCTL} alarm list") == ""
     lab.kubectl("delete", "configmap", name)
     lab.assert_settled()
+
+
+def assert_set_aside_by_up(lab, host):
+    before = {n: member["ID"] for n, member in etcd_members(lab, "cp1").items()}
+    kept = "ls -d /var/lib/etcd/corrupt-*/member 2>/dev/null | wc -l"
+    copies = int(lab.sh(host, kept))
+    output = lab.lbforge("up")
+    after = {n: member["ID"] for n, member in etcd_members(lab, "cp1").items()}
+    assert {n for n in before if before[n] != after[n]} == {host}, output
+    assert int(lab.sh(host, kept)) == copies + 1
+    lab.assert_settled()

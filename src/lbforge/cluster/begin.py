@@ -49,6 +49,7 @@ def begin(
     newcomers: frozenset[str] = frozenset()
     if stored:
         guards.require_same_addresses(stored, state)
+        guards.require_movable_members(stored, state, hosts, is_up=changes_members)
         if changes_members:
             state = in_transition(stored, state)
         else:

@@ -3,6 +3,7 @@
 import http.client
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -11,9 +12,12 @@ from lbforge.cluster.traced_client import TracedKubeClient
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import Post
+from lbforge.hosts.docker_client import dial_stdio
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.host import Host
+from lbforge.hosts.ssh.channel_socket import as_socket
+from lbforge.hosts.ssh.client import ForwardingForbiddenError
 from lbforge.pki.keyring import Keyring
 from lbforge.pki.tls import client_context
 from lbforge.services import etcd
@@ -24,6 +28,7 @@ from lbforge.tracing import traced
 PROBE_SECONDS = 5
 # More would save round trips, but each costs a TLS handshake and may hold one of sshd's sessions.
 API_CONNECTIONS = 8
+_PEER = Probe(etcd.PEER_PORT, "/version", "etcd")
 _NO_ANSWER = (OSError, http.client.HTTPException)
 
 
@@ -56,6 +61,14 @@ class Clients:
     def etcd(self, host: Host) -> Post:
         return self._poster(host, "etcd", Probe(etcd.CLIENT_PORT, "", "etcd"))
 
+    def reaches_peer(self, host: Host, ip: str) -> bool:
+        """Whether the etcd member at `ip` answers this host as it would another member."""
+        try:
+            self._exchange(_dial_from(host, ip, etcd.PEER_PORT), _PEER, None)
+        except (*_NO_ANSWER, LbforgeError):
+            return False
+        return True
+
     def api_server(self, host: Host) -> Post:
         """This one alone, whereas `kube` asks any."""
         return self._poster(host, "the API server", Probe(API_PORT, "", "kubernetes"))
@@ -79,13 +92,13 @@ class Clients:
         with traced(
             f"{host.name}: {asked} {'GET' if body is None else 'POST'} {probe.path}"
         ) as trace:
-            status, text = self._exchange(host, probe, body)
+            status, text = self._exchange(host.dial(probe.port), probe, body)
             trace.outcome = status
         return status, text
 
-    def _exchange(self, host: Host, probe: Probe, body: bytes | None) -> tuple[int, str]:
+    def _exchange(self, sock: socket.socket, probe: Probe, body: bytes | None) -> tuple[int, str]:
         connection = http.client.HTTPConnection("localhost", probe.port)
-        connection.sock = host.dial(probe.port)
+        connection.sock = sock
         try:
             connection.sock.settimeout(PROBE_SECONDS)
             if probe.authority:
@@ -96,3 +109,9 @@ class Clients:
             return response.status, response.read(1 << 20).decode(errors="replace")
         finally:
             connection.close()
+
+
+def _dial_from(host: Host, ip: str, port: int) -> socket.socket:
+    with suppress(ForwardingForbiddenError):
+        return as_socket(host.ssh.forward(ip, port))
+    return as_socket(host.ssh.start(dial_stdio(f"tcp://{ip}:{port}")))

@@ -10,6 +10,8 @@ from lbforge.config.paths import state_path
 from lbforge.errors import RefusedError
 from lbforge.pki.keyring import now
 from lbforge.plan.expiry import renewal_advice
+from lbforge.plan.membership import processes_with_files
+from lbforge.services import etcd
 from lbforge.state.model import State, StoredHost, fixed_settings
 
 
@@ -113,26 +115,66 @@ def require_supported_membership(stored: State, desired: State) -> None:
 
 
 def require_same_addresses(stored: State, desired: State) -> None:
-    """An address belongs to one name, and an etcd member keeps its own."""
+    """An address belongs to one name."""
     if stored.stage == "planned":
         return
     owners = {_machine(h): name for name, h in stored.hosts.items()}
     owners |= {host.ip: name for name, host in stored.hosts.items()}
     refused = []
     for name, host in desired.hosts.items():
-        before = stored.hosts.get(name)
-        if before and Role.ETCD in before.roles and before.ip != host.ip:
-            refused.append(f"the etcd member {name} would move from {before.ip} to {host.ip}")
         # Cleaning the host under its old name would erase it under its new one.
         for other in {owners.get(host.ip, name), owners.get(_machine(host), name)} - {name}:
             if other not in desired.hosts:
                 refused.append(f"{name} has the address of {other}, which is in the cluster still")
     if refused:
         raise RefusedError(
-            "a host cannot take another name, nor an etcd member another address, in one step:",
+            "a host cannot take another name in one step:",
             details=refused,
             hint="take it out of the file and run `lbforge up`; then add it again",
         )
+
+
+def require_movable_members(
+    stored: State, desired: State, hosts: Mapping[str, ObservedHost], *, is_up: bool
+) -> None:
+    """`up` follows a member to a new address, if it finds that same member there."""
+    members = {n: h.ip for n, h in stored.hosts.items() if Role.ETCD in h.roles}
+    moved = {n: h.ip for n, h in desired.hosts.items() if members.get(n, h.ip) != h.ip}
+    if stored.stage == "planned" or not moved:
+        return
+    strange = [name for name in moved if name not in hosts or not _has_own_member(hosts[name])]
+    if not is_up:
+        hint = (
+            "only `lbforge up` follows it there"
+            if stored.stage == "formed"
+            else "put the old address back until the cluster has formed, or run `lbforge remove`"
+        )
+    elif strange:
+        hint = (
+            f"the member of {', '.join(strange)} was not found there; if that is another machine, "
+            "take the host out of the file and run `lbforge up`, then add it again"
+        )
+    elif len(moved) > 1 and 2 * len(moved) >= len(members):
+        hint = (
+            "too few would stay to form a quorum; move one in each run, "
+            "or restore a snapshot with `lbforge etcd snapshot-restore`"
+        )
+    else:
+        return
+    raise RefusedError(
+        "etcd cannot follow these changes of address:",
+        details=[
+            f"the etcd member {n} would move from {members[n]} to {ip}" for n, ip in moved.items()
+        ],
+        hint=hint,
+    )
+
+
+def _has_own_member(host: ObservedHost) -> bool:
+    """Or the files of one whose container, unable to run at the new address, has been pruned."""
+    if container := host.containers.get(etcd.NAME):
+        return f"--name={etcd.member_name(host.name)}" in container["Config"]["Cmd"]
+    return etcd.NAME in processes_with_files(host)
 
 
 def require_same_roster(config: ClusterConfig, before: State | None, locked: State | None) -> None:

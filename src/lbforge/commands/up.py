@@ -6,9 +6,9 @@ from lbforge.phases.addons import ingress, manifests, pod_images
 from lbforge.phases.encryption import change
 from lbforge.phases.endpoint import service, vrrp, vrrp_claim
 from lbforge.phases.external_etcd import claim
-from lbforge.phases.membership import departures, discard, etcd
+from lbforge.phases.membership import addresses, damaged, departures, discard, etcd, links, space
 from lbforge.phases.preflight import data_flags, hosts, versions
-from lbforge.phases.processes import backends, join, reload, repair, rollout
+from lbforge.phases.processes import backends, join, reload, rollout
 from lbforge.phases.snapshots import inputs
 
 UP = (
@@ -21,12 +21,15 @@ UP = (
     service.ManagedService(),
     denials.DenialLists(),  # Before an API server that was off starts with its old list.
     etcd.EtcdMembers(),
+    addresses.NewAddresses(),
     departures.WithdrawAddress(),
     backends.Backends(),
     vrrp.VrrpPeers(),
     pod_images.BundledImages(),  # Before a containerd asks for a new pause image.
     join.Join(if_all_servers_are_new=True),
-    repair.Repair(),
+    damaged.RepairOrReplace(),
+    links.EtcdLinks(),
+    space.EtcdSpace(),
     rollout.Processes(),
     join.Join(),
     pod_images.BundledImages(),

@@ -11,8 +11,10 @@ from functools import partial
 
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed, ObservedHost
+from lbforge.config.model import Role
 from lbforge.config.releases import minor, numbers
 from lbforge.engine.effects import Effects
+from lbforge.engine.etcd.links import etcd_links, mendable_ailments
 from lbforge.engine.health import Ailments, UnhealthyError, ailments, process_health, wait_healthy
 from lbforge.engine.nodes import node_objects
 from lbforge.engine.objects import grant_rights
@@ -21,8 +23,8 @@ from lbforge.engine.steps import Task
 from lbforge.parallel import run_each
 from lbforge.pki.keyring import now
 from lbforge.plan.container import VERSION_LABEL
+from lbforge.plan.credentials import holds_expired, is_shut_out
 from lbforge.plan.diff import Action, Change
-from lbforge.plan.expiry import holds_expired
 from lbforge.plan.versions import running_versions
 from lbforge.services import (
     apiserver,
@@ -36,7 +38,7 @@ from lbforge.waiting import DeadlineError, wait_until
 
 HEAD_START_SECONDS = 3
 
-REPAIR_FACTS = (process_health, node_objects)
+REPAIR_FACTS = (process_health, node_objects, etcd_links)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ Repairs = Sequence[Change | Suspect]
 
 def due_repairs(want: Desired, seen: Observed, names: Iterable[str]) -> list[Change | Suspect]:
     """`seen` must have the REPAIR_FACTS."""
-    return list(_repairs(want, seen, names, seen[process_health], seen.get(node_objects)))
+    return list(_repairs(want, seen, names, mendable_ailments(seen), seen.get(node_objects)))
 
 
 def repairs_of(
@@ -102,6 +104,24 @@ def api_is_older(want: Desired, seen: Observed) -> bool:
     return any(minor(version) < minor(want.cluster.versions.kubernetes) for version in running)
 
 
+def has_moved(want: Desired, seen: Observed, name: str) -> bool:
+    """Whether the host has a new address, and cannot go on serving at the old for a rollout."""
+    before = seen.stored.hosts.get(name) if seen.stored and not seen.is_new else None
+    if before is None or before.ip == want.plans[name].member.ip:
+        return False
+    return Role.ETCD in before.roles or before.ip not in seen.hosts[name].facts.addresses
+
+
+def _is_stranded(want: Desired, seen: Observed, name: str, changes: Iterable[Change]) -> bool:
+    """Its processes may pass their health checks, but they are no part of the cluster any more."""
+    processes = [change.process for change in changes if change.action is Action.REPLACE]
+    if not processes or seen.stored is None:
+        return False
+    return has_moved(want, seen, name) or is_shut_out(
+        name, seen.hosts[name], processes, seen.stored.keyring, seen.stored.admissions
+    )
+
+
 def _repairs(
     want: Desired,
     seen: Observed,
@@ -112,13 +132,17 @@ def _repairs(
     api_lags = api_is_older(want, seen)
     for host in (seen.hosts[name] for name in names if name in seen.hosts):
         changes = {change.process.name: change for change in want.changes(seen, [host.name])}
+        stranded = _is_stranded(want, seen, host.name, changes.values())
         for name, process in want.plans[host.name].processes.items():
             change, ailment = changes.get(name), None
             if change is None or (change.running and change.action is not Action.CONFIRM):
                 # A kubelet registers its Node only when it starts.
                 deleted = name == kubelet.NAME and nodes is not None and host.name not in nodes
-                expired = bool(change) and holds_expired(host, name, now())
-                if not (deleted or expired or (ailment := unwell.get(host.name, {}).get(name))):
+                useless = change is not None and (
+                    (stranded and change.action is Action.REPLACE)
+                    or holds_expired(host, name, now())
+                )
+                if not (deleted or useless or (ailment := unwell.get(host.name, {}).get(name))):
                     continue
                 change = replace(
                     change or Change(host.name, process, Action.REPLACE),

@@ -8,6 +8,7 @@ from contextlib import nullcontext, suppress
 
 from lbforge.engine.budget import read_hosts_out, shortfalls
 from lbforge.engine.effects import Effects
+from lbforge.engine.etcd.links import read_links
 from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.node_out import node_out
 from lbforge.engine.steps import Rollout, Work
@@ -110,6 +111,9 @@ def coordinate(
 def _look(
     effects: Effects, budget: Budget, coordinator: Coordinator
 ) -> tuple[dict[str, str] | None, list[str]]:
+    members = {member.name for member in effects.want.cluster.etcd_members}
+    if members & {*coordinator.pending} and (links := read_links(effects.want, effects.observer)):
+        return None, [str(link) for link in links]
     try:
         out = read_hosts_out(effects.want, effects.observer, busy=coordinator.in_flight)
     except LbforgeError as error:

@@ -38,6 +38,10 @@ def promote(post: Post, peer: Peer) -> None:
     ask(post, "cluster/member/promote", ID=str(peer.id))
 
 
+def update_peer(post: Post, peer: Peer, url: str) -> None:
+    ask(post, "cluster/member/update", ID=str(peer.id), peerURLs=[url])
+
+
 def remove_peer(post: Post, peer: Peer) -> None:
     ask(post, "cluster/member/remove", ID=str(peer.id))
 

@@ -1,15 +1,9 @@
-"""When certificates end, by the state and by what a host really holds."""
+"""When certificates end, by the state."""
 
-import base64
-import json
-from contextlib import suppress
 from datetime import datetime, timedelta
 
-from lbforge.pki.certificates import expiry_of
 from lbforge.pki.keyring import Keyring
 from lbforge.pki.rotation import COMMANDS, CUSTOM_COMMAND, finishing_command
-from lbforge.plan.container import FILES_LABEL
-from lbforge.plan.diff import Deployed
 
 WARNING_PERIOD = timedelta(days=30)
 
@@ -33,19 +27,3 @@ def keyring_warnings(keyring: Keyring, at: datetime) -> list[str]:
         when = f"{'expired' if end <= at else 'expire'} on {end:%Y-%m-%d at %H:%M} UTC"
         warnings.append(f"certificates {when}; {renewal_advice(keyring, at)}")
     return warnings
-
-
-def holds_expired(observed: Deployed, process: str, at: datetime) -> bool:
-    """Such a process may pass its health check, but it can open no new connection."""
-    container = observed.containers.get(process)
-    directory = container["Config"]["Labels"].get(FILES_LABEL) if container else None
-    for path, (content, _) in observed.files.items():
-        folder, _, name = path.rpartition("/")
-        if folder == directory and not name.endswith("ca.crt"):
-            with suppress(ValueError, LookupError):
-                if name == "kubeconfig":
-                    user = json.loads(content)["users"][0]["user"]
-                    content = base64.b64decode(user["client-certificate-data"])
-                if content.startswith(b"-----BEGIN CERT") and expiry_of(content.decode()) <= at:
-                    return True
-    return False

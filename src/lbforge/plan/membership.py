@@ -1,7 +1,7 @@
 """The order in which etcd's members change, and what else a change of members calls for."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Sequence, Sized
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -17,6 +17,7 @@ class Move(StrEnum):
     ADD_MEMBER = "add-member"
     REMOVE_MEMBER = "remove-member"
     SET_ASIDE = "set-data-aside"
+    UPDATE_MEMBER = "update-member"
     LIFT_ALARM = "lift-alarm"
     DROP_ROLE = "drop-role"
     REMOVE_HOST = "remove-host"
@@ -63,7 +64,7 @@ class EtcdMoves:
 
 def plan_etcd(seats: Sequence[Seat], *, alarm: bool = False) -> EtcdMoves:
     mend = [
-        MemberChange(s.host, Move.SET_ASIDE, "it differs from the majority's")
+        MemberChange(s.host, Move.SET_ASIDE, "it is damaged, or differs from the majority's")
         for s in seats
         if s.corrupt
     ]
@@ -119,6 +120,11 @@ def require_quorum(survivors: Collection[str], healthy: Collection[str]) -> None
             details=[f"{name} is down" for name in down],
             hint="bring those that stay back, or take the dead ones out of the file first",
         )
+
+
+def is_afresh(known: Sized, voters: Sized) -> bool:
+    """A cluster's only founder that loses its data starts an empty cluster, and knows no other."""
+    return len(known) == 1 and len(voters) > 2
 
 
 def processes_with_files(observed: Deployed) -> set[str]:

@@ -9,6 +9,12 @@ class Etcd:
         self.lagging, self.forgetful = False, False
         self.hashes, self.alarms = {}, []
         """The members' that are not the usual one, by id; and the cluster's."""
+        self.size, self.broken = 0, set()
+        """The database's; and the (source, target) hosts that cannot connect."""
+
+    def reaches(self, host, ip):
+        (target,) = (node.name for node in self.world.config.nodes if node.address == ip)
+        return self.world.machines[target].serves("etcd") and (host, target) not in self.broken
 
     def hosts(self, learners=False):
         return sorted(
@@ -44,7 +50,12 @@ class Etcd:
     def answer(self, machine, call, request):
         if call == "status":
             header = {"member_id": machine.name}
-            status = {"version": "3", "leader": self.world.leader, "header": header}
+            status = {
+                "version": "3",
+                "leader": self.world.leader,
+                "header": header,
+                "dbSize": self.size,
+            }
             return 200, json.dumps(status | {"errors": [f"alarm:{a}" for a in self.alarms]})
         if call == "hashkv" and machine.serves("etcd"):
             value = self.hashes.get(machine.etcd_data, 1)
@@ -56,6 +67,8 @@ class Etcd:
             return 200, json.dumps({"alarms": [{"alarm": alarm} for alarm in self.alarms]})
         if call == "add":
             self.enrol(request["peerURLs"][0], request["isLearner"])
+        elif call == "update":
+            self.members[request["ID"]]["peerURLs"] = request["peerURLs"]
         elif call == "promote":
             self.members[request["ID"]]["isLearner"] = False
         elif call == "remove" and not self.forgetful:
@@ -77,6 +90,8 @@ class Etcd:
         return None
 
     def _machine(self, member):
+        if "name" in member:
+            return self.world.machines[member["name"].removeprefix("etcd-")]
         number = int(member["peerURLs"][0].split(".")[-1].partition(":")[0])
         return list(self.world.machines.values())[number - 1]
 

@@ -15,6 +15,7 @@ from tests.unit.plan.clusters import roles
 
 pytestmark = pytest.mark.timeout(60)
 SERVER = "kube-apiserver"
+FATAL = '{"level":"fatal","error":"%s"}'
 
 
 def member(*moments, damaged=False):
@@ -66,7 +67,7 @@ def set_aside(world):
 def test_a_corrupt_leader_is_replaced_and_gives_no_snapshot(running):
     world, sources = running(roles(3, 0)), []
     data = damage(world, "cp1")
-    world.etcd.alarms = ["CORRUPT", "NOSPACE"]
+    world.etcd.alarms = ["CORRUPT"]
 
     def watch(host, *event):
         if event == ("start", "task") and world.machines[host].has_task("save"):
@@ -75,7 +76,7 @@ def test_a_corrupt_leader_is_replaced_and_gives_no_snapshot(running):
     world.hook = watch
     steps = [step.action for step in world.run().moves]
     assert steps == [Move.SET_ASIDE, Move.LIFT_ALARM, Move.REMOVE_MEMBER, Move.ADD_MEMBER]
-    assert (set_aside(world), sources) == ({"cp1": data}, [("cp2", ["NOSPACE"])])
+    assert (set_aside(world), sources) == ({"cp1": data}, [("cp2", [])])
     assert world.leader != "cp1"
     assert world.etcd.hosts() == ["cp1", "cp2", "cp3"]
     assert world.hosts_that("start", SERVER) == ["cp1"]
@@ -116,6 +117,13 @@ def test_one_against_one_is_no_majority_while_the_third_is_down(running):
         ("found data inconsistency with peers", {"cp2"}),
         ("found data inconsistency with peers\nready to serve client requests", set()),
         ("no space left on device", set()),
+        (FATAL % "member 7f has already been bootstrapped", {"cp2"}),
+        (FATAL % "walpb: crc mismatch", {"cp2"}),
+        ("panic: invalid page type\ngoroutine 1:\ngo.etcd.io/bbolt.(*Cursor).search()", {"cp2"}),
+        (FATAL % "failed to open database: invalid database" + "\npanic: it failed", {"cp2"}),
+        (FATAL % "failed to open database: read-only file system" + "\npanic: mvcc.", set()),
+        (FATAL % "walpb: crc mismatch" + "\n" + FATAL % "address already in use", set()),
+        (FATAL % "--election-timeout should be at least 5 times --heartbeat-interval", set()),
     ],
 )
 def test_a_silent_member_is_replaced_only_on_its_own_word(running, log, replaced):
@@ -124,6 +132,45 @@ def test_a_silent_member_is_replaced_only_on_its_own_word(running, log, replaced
     world.machines["cp2"].etcd_log = log.encode()
     world.run()
     assert set_aside(world).keys() == replaced
+
+
+def test_damage_that_shows_once_up_has_started_the_member_is_mended_in_that_run(running):
+    world = running(roles(3, 0))
+    machine = world.machines["cp2"]
+    data, boots = machine.etcd_data, world.etcd.boots
+    machine.stop("etcd")
+
+    def crash_on_its_data(booting, command):
+        if booting.etcd_data == data:
+            machine.etcd_log = (FATAL % "walpb: crc mismatch").encode()
+        return booting.etcd_data != data and boots(booting, command)
+
+    world.etcd.boots = crash_on_its_data
+    world.run()
+    assert (set_aside(world), world.etcd.hosts()) == ({"cp2": data}, ["cp1", "cp2", "cp3"])
+
+
+def test_a_founder_that_has_begun_an_empty_cluster_is_replaced(running):
+    world = running(roles(3, 0))
+    machine = world.machines["cp1"]
+    data, ask = machine.etcd_data, machine.ask_etcd
+    alone = 200, json.dumps({"members": [world.etcd.members[data]]})
+    machine.ask_etcd = lambda call, request: (
+        alone if call == "list" and machine.etcd_data == data else ask(call, request)
+    )
+    world.run()
+    assert (set_aside(world), world.etcd.hosts()) == ({"cp1": data}, ["cp1", "cp2", "cp3"])
+
+
+def test_damaged_data_stays_in_place_without_a_quorum_elsewhere(running):
+    world = running(roles(2, 0))
+    world.shorten(process_ready=0.05)
+    world.machines["cp2"].stop("etcd")
+    world.machines["cp2"].logs = lambda key, tail: (FATAL % "walpb: crc mismatch").encode()
+    world.etcd.boots = lambda machine, _: machine.name != "cp2"
+    with pytest.raises(LbforgeError, match=r"data on cp2 is damaged.*snapshot-restore"):
+        world.run()
+    assert set_aside(world) == {}
 
 
 def test_an_alarm_that_has_outlived_its_cause_is_lifted(running):

@@ -139,7 +139,6 @@ def test_an_unreachable_host_in_the_file_stays_and_lets_a_worker_join(running):
         (["w1"], roles(3, 1), r"w1 \(unreachable\) \+ w2 = 2"),
         (["cp4"], {"cp2": CONTROL, "cp3": CONTROL, "cp4": CONTROL}, r"cp4 \(unreachable\) \+ cp1"),
         ([], roles(3, 1) | {"w9": {"role": WORKER, "address": "192.0.2.5"}}, "address of w2"),
-        ([], roles() | {"cp3": {"role": CONTROL, "address": "192.0.2.77"}}, "cp3 would move"),
     ],
 )
 def test_unsafe_changes_are_refused_before_anything_changes(running, dead, hosts, complaint):

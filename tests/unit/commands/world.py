@@ -214,6 +214,9 @@ class Clients:
     def etcd(self, host):
         return lambda path, body: host.docker.ask_etcd(path.split("/")[-1], json.loads(body))
 
+    def reaches_peer(self, host, ip):
+        return self._world.etcd.reaches(host.name, ip)
+
     def api_server(self, host):
         return partial(self._world.review, host.name)
 

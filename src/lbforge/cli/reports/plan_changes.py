@@ -20,6 +20,7 @@ from lbforge.state.model import State
 _MOVES = {
     Move.ADD_MEMBER: "{host} joins etcd ({detail})",
     Move.REMOVE_MEMBER: "{host} leaves etcd ({detail})",
+    Move.UPDATE_MEMBER: "etcd follows {host} to {detail}",
     Move.SET_ASIDE: "etcd's data on {host} is set aside ({detail})",
     Move.LIFT_ALARM: "etcd's alarm is lifted ({detail})",
 }

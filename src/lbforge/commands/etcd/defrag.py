@@ -10,6 +10,7 @@ from lbforge.commands.request import Consent
 from lbforge.config.model import ClusterConfig
 from lbforge.engine.effects import Effects, effects_of
 from lbforge.engine.erase import remove_leftovers
+from lbforge.engine.etcd.links import read_links, refusal_across
 from lbforge.engine.etcd.restore_marker import require_no_restore
 from lbforge.engine.health import ailments, wait_healthy
 from lbforge.engine.leaders import etcd_leader
@@ -64,6 +65,8 @@ def _in_turn(effects: Effects, allow_outages: Consent | None) -> list[Defragment
             details=unwell,
             hint="bring them back, then run it again",
         )
+    if links := read_links(effects.want, effects.observer):
+        raise refusal_across(links)
     if len(names) < 3:
         effects.progress.warn(outage := "with fewer than three members, the API stalls meanwhile")
         if allow_outages:

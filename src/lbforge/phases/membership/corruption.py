@@ -5,21 +5,19 @@ etcd's alarm only says that something differs: the leader that raises it may be 
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lbforge.cluster.clients import Clients
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.etcd.client import MemberStatus, member_status
+from lbforge.etcd.client import MemberStatus, member_names, member_status
+from lbforge.etcd.damage import LOG_LINES, damage_in
 from lbforge.etcd.hashes import Comparison, compare
 from lbforge.hosts.docker import containers
 from lbforge.hosts.host import Host
 from lbforge.parallel import attempt_each, meanwhile
+from lbforge.plan.membership import is_afresh
 from lbforge.services import etcd
 
-# A start takes some 60 lines, so these reach back to the end of the one before.
-LOG_LINES = 200
-_DAMAGE = ("found data inconsistency with peers", "failed to unmarshal mvccpb.KeyValue")
-_SERVING = ("initial corruption checking passed", "ready to serve client requests")
 NO_MAJORITY_HINT = (
     "bring back any member that is down; failing that, restore a snapshot from before the damage "
     "with `lbforge etcd snapshot-restore`"
@@ -32,10 +30,11 @@ class Soundness:
     voters: int
     alarm: bool
     """Every member refuses writes."""
-    unstartable: frozenset[str]
-    """Those whose etcd stops at its start, because of what it finds in its data."""
+    damaged: frozenset[str]
+    """Those that crash on what they find in their data, or have lost it and begun afresh."""
     marked: frozenset[str] = frozenset()
     """Those that an earlier run found corrupt, and has yet to replace."""
+    statuses: Mapping[str, MemberStatus] = field(default_factory=dict)
 
     @property
     def agreeing(self) -> set[str]:
@@ -47,7 +46,7 @@ class Soundness:
         suspects = set(self.comparison.hashes)
         # A sound member fails its check too, if it compares itself with a corrupt one.
         if not self.comparison.differs:
-            suspects |= self.unstartable
+            suspects |= self.damaged
         return (suspects - self.agreeing if self.agreeing else set()) | self.marked
 
     @property
@@ -56,11 +55,9 @@ class Soundness:
 
     def problems(self) -> list[str]:
         differs = f"its data differs from that on {', '.join(sorted(self.agreeing))}"
-        found = [
-            f"etcd on {name} is corrupt: "
-            + ("its replacement did not finish" if name in self.marked else differs)
-            for name in sorted(self.odd)
-        ]
+        reasons = dict.fromkeys(self.damaged, "its data is damaged or lost")
+        reasons |= dict.fromkeys(self.marked, "its replacement did not finish")
+        found = [f"etcd on {n} is corrupt: {reasons.get(n, differs)}" for n in sorted(self.odd)]
         if self.is_undecided:
             found.append(f"no majority of etcd's members has the same data: {self._hashes()}")
         if self.alarm:
@@ -77,7 +74,7 @@ class Soundness:
 
     def require_compared(self, running: Collection[str]) -> None:
         """The alarm may be about any member that was left out."""
-        unknown = sorted({*running} - self.comparison.hashes.keys() - self.unstartable)
+        unknown = sorted({*running} - self.comparison.hashes.keys() - self.damaged)
         if self.alarm and unknown:
             raise RefusedError(
                 f"etcd's CORRUPT alarm stays, as the data on {', '.join(unknown)} "
@@ -105,18 +102,29 @@ def examine(
 ) -> Soundness:
     """Changes nothing. `hosts` are those that can be reached."""
     posts = {name: clients.etcd(hosts[name]) for name in voters if name in hosts}
-    statuses = meanwhile(lambda: attempt_each(member_status, posts.values()))
+    asked = meanwhile(lambda: attempt_each(member_status, posts.values()))
+    listed = meanwhile(lambda: attempt_each(member_names, posts.values()))
     comparison = compare(posts)
-    alarm = any(isinstance(found, MemberStatus) and found.corrupt for found in statuses.result())
-    unstartable = frozenset(name for name in comparison.silent if _stops_at_start(hosts[name]))
-    return Soundness(comparison, len(voters), alarm, unstartable, frozenset(marked) & {*voters})
+    afresh = {
+        name
+        for name, known in zip(posts, listed.result(), strict=True)
+        if isinstance(known, list) and is_afresh(known, voters)
+    }
+    if afresh:
+        comparison = compare({name: posts[name] for name in posts.keys() - afresh})
+    answers = zip(posts, asked.result(), strict=True)
+    statuses = {name: found for name, found in answers if isinstance(found, MemberStatus)}
+    return Soundness(
+        comparison,
+        len(voters),
+        alarm=any(status.corrupt for status in statuses.values()),
+        damaged=frozenset(afresh | {n for n in comparison.silent if _crashes_on_data(hosts[n])}),
+        marked=frozenset(marked) & {*voters},
+        statuses=statuses,
+    )
 
 
-def _stops_at_start(host: Host) -> bool:
+def _crashes_on_data(host: Host) -> bool:
     with suppress(LbforgeError):
-        for line in reversed(containers.log_lines(host, etcd.NAME, LOG_LINES)):
-            if any(words in line for words in _SERVING):
-                return False
-            if any(words in line for words in _DAMAGE):
-                return True
+        return damage_in(containers.log_lines(host, etcd.NAME, LOG_LINES))
     return False

@@ -13,6 +13,7 @@ from lbforge.errors import LbforgeError
 from lbforge.etcd.client import lift_corruption_alarms
 from lbforge.phases.membership.quorum import read_quorum
 from lbforge.phases.membership.records import mark_corrupt
+from lbforge.plan.container import container_body
 from lbforge.plan.data_flags import wal_directory
 from lbforge.plan.diff import Action, Change, is_running
 from lbforge.plan.membership import MemberChange, Move, etcd_servers
@@ -71,8 +72,12 @@ def _stop(effects: Effects, name: str) -> None:
 
 def _set_aside(effects: Effects, name: str) -> None:
     host, member = effects.observer.host(name), effects.on(name).seen.containers.get(etcd.NAME)
-    if member is None:  # Its join erases the data.
-        return
+    if member is None:  # It was pruned after an earlier run had stopped it.
+        plan = effects.want.plans[name]
+        if etcd.NAME not in plan.processes:
+            return
+        body = container_body(effects.want.cluster, plan.member, plan.processes[etcd.NAME])
+        member = {"Config": body, "HostConfig": body["HostConfig"]}
     aside = f"{etcd.CORRUPT_PREFIX}{stamp(time.time())}"
     effects.on(name).run(
         "set etcd's data aside",

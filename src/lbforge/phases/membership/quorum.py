@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.members import voters
 from lbforge.cluster.observer import Observer
 from lbforge.config.model import Role
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.members import Peer, list_peers
 from lbforge.parallel import attempt_each, meanwhile
+from lbforge.plan.membership import is_afresh
 from lbforge.services import etcd
 
 
@@ -51,6 +53,8 @@ def read_quorum(want: Desired, observer: Observer) -> Quorum:
     hosts.sort(key=lambda name: name not in staying)
     answers = dict(zip(hosts, attempt_each(ask, hosts), strict=True))
     lists = {name: found for name, found in answers.items() if isinstance(found, tuple)}
+    recorded = voters(want.state)
+    lists = {n: found for n, found in lists.items() if not is_afresh(found, recorded)} or lists
     if not lists:
         raise NoQuorumError(
             "etcd has no quorum, so its members cannot change:",
@@ -64,10 +68,12 @@ def read_quorum(want: Desired, observer: Observer) -> Quorum:
             hint="on the host that has started afresh, remove the etcd container and its data",
         )
     listed = next(iter(lists.values()))
-    peers = {names[peer.ip]: peer for peer in listed if peer.ip in names}
+    # One whose host has a new address is still listed at the old.
+    peers = {n: p for n in names.values() for p in listed if p.name == etcd.member_name(n)}
+    peers |= {names[peer.ip]: peer for peer in listed if peer.ip in names}
     voting = lists.keys() & {name for name, peer in peers.items() if not peer.learner}
     return Quorum(
         peers,
-        tuple(peer for peer in listed if peer.ip not in names),
+        tuple(peer for peer in listed if peer not in peers.values()),
         [name for name in hosts if name in voting],
     )

@@ -19,6 +19,7 @@ from lbforge.engine.budget import (
 from lbforge.engine.data_path import Baseline, Gate, take_baseline
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.snapshot import take_snapshot
+from lbforge.engine.etcd.space import lift_if_room
 from lbforge.engine.health import process_health
 from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.nodes import node_objects
@@ -178,6 +179,8 @@ def _roll(effects: Effects, stage: Stage, baseline: Baseline) -> None:
             raise refusal
         rollout = as_rollout(want, seen, wave, leader_of(want, effects.observer, stage))
         roll(effects, rollout, Gate(effects, baseline, rollout).take_turn)
+        if stage is stages.ETCD:  # With a larger quota, perhaps. The later waves have to write.
+            lift_if_room(effects)
         if stage is stages.CONTROLLERS:
             wait_for_leaders(
                 effects, {c.process.name for own in wave.changes.values() for c in own}
