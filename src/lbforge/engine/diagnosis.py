@@ -23,6 +23,7 @@ _ON_THE_HOST = {
     "read-only file system": "a file system of {host} is read-only; see its `dmesg`",
     "input/output error": "a disk of {host} fails; see its `dmesg`",
     "cannot allocate memory|out of memory": "{host} is out of memory",
+    "cannot assign requested address": "{host} does not have the address that the log names",
     "too many open files": "{host} has run out of file handles or inotify instances",
     "certificate has expired or is not yet valid": "a certificate is rejected for its dates; "
     "check the clock of {host}, and see `lbforge cert list`",

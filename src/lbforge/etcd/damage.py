@@ -13,6 +13,8 @@ _DIFFERS = re.compile("found data inconsistency with peers|failed to unmarshal m
 _DAMAGE = re.compile(
     # It has lost its log, and the others remember that it had one.
     r"has already been bootstrapped|raft log corrupted, truncated, or lost"
+    # Its log has no head, which names the member, or ends before what it has committed.
+    r"|cannot use none as id|commit \d+ is out of range"
     r"|\bwal(pb)?: |failed to (open|read) WAL|\bsnap: |failed to recover|failed to unmarshal"
     r"|unmarshal should never fail|failed to open database"
     # A damaged page can break any line of the code that reads it.
@@ -21,7 +23,8 @@ _DAMAGE = re.compile(
 # The same code fails on a sound disk that it cannot use, and new data would fare no better.
 _SURROUNDINGS = re.compile(
     "no space left|quota exceeded|read-only file system|permission denied|operation not permitted"
-    "|input/output error|cannot allocate memory|out of memory|too many open files|already locked"
+    "|input/output error|cannot allocate memory|out of memory|too many open files"
+    "|already locked|mmap too large"
 )
 
 

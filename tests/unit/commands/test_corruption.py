@@ -119,6 +119,7 @@ def test_one_against_one_is_no_majority_while_the_third_is_down(running):
         ("no space left on device", set()),
         (FATAL % "member 7f has already been bootstrapped", {"cp2"}),
         (FATAL % "walpb: crc mismatch", {"cp2"}),
+        ("panic: cannot use none as id", {"cp2"}),
         ("panic: invalid page type\ngoroutine 1:\ngo.etcd.io/bbolt.(*Cursor).search()", {"cp2"}),
         (FATAL % "failed to open database: invalid database" + "\npanic: it failed", {"cp2"}),
         (FATAL % "failed to open database: read-only file system" + "\npanic: mvcc.", set()),
