@@ -19,6 +19,19 @@ def test_it_always_has_a_node_to_run_on(workers, replicas, tolerates):
     assert all(toleration["key"] for toleration in tolerations)
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"extra_args": {"cloud-provider": "external"}},
+        {"extra_args_array": {"cloud-provider": ["external"]}},
+    ],
+)
+def test_it_runs_before_the_clouds_controller_has_seen_a_node(flags):
+    pod = spec("Deployment", roles(1, 1), services={"kubelet": flags})["template"]["spec"]
+    taint = "node.cloudprovider.kubernetes.io/uninitialized"
+    assert pod["tolerations"] == [{"key": taint, "operator": "Exists"}]
+
+
 def test_its_address_follows_the_service_range():
     services = {"kube-api": {"service_cluster_ip_range": "10.96.0.0/16"}}
     assert spec("Service", services=services)["clusterIP"] == "10.96.0.10"

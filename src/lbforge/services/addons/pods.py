@@ -8,6 +8,8 @@ from lbforge.config.sections.ingress import Toleration
 from lbforge.services.kubelet import node_taints
 
 OWNER_LABEL = "lbforge.io/add-on"
+# The cloud's controller manager lifts this taint. It may need DNS, or be installed after `up`.
+AWAITS_CLOUD = "node.cloudprovider.kubernetes.io/uninitialized"
 UNPRIVILEGED = {
     "allowPrivilegeEscalation": False,
     "capabilities": {"drop": ["ALL"]},
@@ -62,11 +64,14 @@ def homes(config: ClusterConfig) -> tuple[Node, ...]:
 
 
 def needed_tolerations(config: ClusterConfig) -> list[dict[str, str]]:
-    if _open_workers(config):
-        return []
     # By key: a blanket toleration would also keep a pod on a cordoned or dead node.
-    keys = sorted({taint.key for node in config.nodes for taint in node_taints(node)})
-    return [{"key": key, "operator": "Exists"} for key in keys]
+    tainted = () if _open_workers(config) else config.nodes
+    keys = {taint.key for node in tainted for taint in node_taints(node)}
+    kubelet = config.services.kubelet
+    flag = "cloud-provider"
+    if "external" in kubelet.extra_args_array.get(flag, (kubelet.extra_args.get(flag),)):
+        keys.add(AWAITS_CLOUD)
+    return [{"key": key, "operator": "Exists"} for key in sorted(keys)]
 
 
 def placement(
