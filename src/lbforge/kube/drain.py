@@ -7,7 +7,10 @@ from dataclasses import dataclass
 
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import ApiError, KubeClient, Object, is_passing
+from lbforge.kube.finalizers import held_by, release_advice
 
+FINALIZER_SECONDS = 120.0
+"""Even with no timeout, a drain waits only this long for finalizers alone."""
 _CORDON_TAINT = "node.kubernetes.io/unschedulable"
 
 
@@ -92,9 +95,11 @@ def drain(
     *,
     poll_seconds: float,
     retry_seconds: float,
+    finalizer_seconds: float = FINALIZER_SECONDS,
 ) -> None:
     """Evict the pods and wait until they are gone. The node must be cordoned."""
-    deadline = time.monotonic() + (rules.timeout or float("inf"))
+    started = last_progress = time.monotonic()
+    deadline = started + (rules.timeout or float("inf"))
     evictions = _Evictions(client, node, rules, retry_seconds)
     while True:
         try:
@@ -106,11 +111,19 @@ def drain(
         if not waiting:
             return
         report(f"draining: {waiting[0]}" + (f" (and {len(waiting) - 1} more)" * (len(waiting) > 1)))
-        if time.monotonic() >= deadline:
+        now = time.monotonic()
+        if sum(map(_has_stopped, evictions.held)) < len(waiting):
+            last_progress = now
+        if now >= deadline or (not rules.timeout and now - last_progress >= finalizer_seconds):
+            advice = [release_advice("pod", pod) for pod in evictions.held]
+            if len(advice) < len(waiting):
+                advice.append(
+                    "make room for these pods, or raise upgrade_strategy.node_drain_input.timeout"
+                )
             raise DrainError(
-                f"{node}: was not drained in {rules.timeout} s",
+                f"{node}: was not drained in {rules.timeout or round(now - started)} s",
                 details=waiting,
-                hint="make room for these pods, or raise upgrade_strategy.node_drain_input.timeout",
+                hint="\n".join(advice),
             )
         if cancelled.wait(poll_seconds):
             raise DrainError(f"{node}: the drain was cancelled")
@@ -133,10 +146,12 @@ class _Evictions:
         self._due: set[str] = set()
         self._evicted: set[str] = set()
         self._refused: dict[str, tuple[float, str]] = {}
+        self.held: list[Object] = []
+        """The deleted pods that had finalizers at the last look."""
 
     def advance(self, must_stop: Callable[[], bool]) -> list[str]:
         """Evict what can be. Returns what is still waited for, the blocked pods first."""
-        blocked, leaving = [], []
+        blocked, leaving, self.held = [], [], []
         for pod in self._remaining():
             uid = pod["metadata"]["uid"]
             retry_at, reason = self._refused.get(uid, (0.0, "has not been evicted yet"))
@@ -146,7 +161,11 @@ class _Evictions:
                     self._refused[uid] = (time.monotonic() + self._retry_seconds, reason)
                 else:
                     self._evicted.add(uid)
-            if uid in self._evicted:
+            if "deletionTimestamp" in pod["metadata"] and (held := held_by(pod)):
+                self.held.append(pod)
+                stopping = "" if _has_stopped(pod) else "is still stopping, and "
+                leaving.append(f"pod {_name(pod)} {stopping}{held}")
+            elif uid in self._evicted:
                 leaving.append(f"pod {_name(pod)} is still stopping")
             else:
                 blocked.append(f"pod {_name(pod)} {reason}")
@@ -165,6 +184,11 @@ class _Evictions:
         self._passes += 1
         self._due = {pod["metadata"]["uid"] for pod in remaining}
         return remaining
+
+
+def _has_stopped(pod: Object) -> bool:
+    """The kubelet says so by ending the pod's grace period."""
+    return bool(pod["metadata"].get("deletionGracePeriodSeconds") == 0)
 
 
 def _tolerates_cordon(pod: Object) -> bool:
@@ -199,8 +223,9 @@ def _evict(client: KubeClient, pod: Object, rules: DrainRules) -> str | None:
             return "is in a namespace that is being deleted"
         if error.status >= 500:
             # kubectl gives up here, but this is also how a change of etcd's leader looks.
-            return f"could not be evicted: {error.message}"
-        raise DrainError(f"cannot evict pod {_name(pod)}: {error.message}") from None
+            return "; ".join(filter(None, [f"could not be evicted: {error.message}", error.hint]))
+        failure = f"cannot evict pod {_name(pod)}: {error.message}"
+        raise DrainError(failure, hint=error.hint) from None
     return None
 
 

@@ -17,7 +17,8 @@ HELD = ApiError("no", status=429, causes={"DisruptionBudget": "The budget web ne
 
 def run(api, report=lambda _: None, cancelled=None, **rules):
     rules, cancelled = replace(RULES, **rules), cancelled or threading.Event()
-    drain(api, "w1", rules, report, cancelled, poll_seconds=0.001, retry_seconds=0)
+    pauses = {"poll_seconds": 0.001, "retry_seconds": 0, "finalizer_seconds": 0.01}
+    drain(api, "w1", rules, report, cancelled, **pauses)
 
 
 def evicted(api):
@@ -178,3 +179,16 @@ def test_only_budgets_that_cover_pods_and_allow_nothing_are_exhausted():
         for name, pods, allowed in [("tight", 2, 0), ("loose", 2, 1), ("unused", 0, 0)]
     ]
     assert exhausted_budgets(api) == ["ns/tight"]
+
+
+@pytest.mark.parametrize("timeout", [0.05, 0])
+def test_a_finalizer_is_named_and_ends_even_a_drain_without_a_timeout(timeout):
+    api, reports = FakeApi(pod("p")), []
+    deleted = {"deletionTimestamp": "now", "deletionGracePeriodSeconds": 0, "finalizers": ["a.b/c"]}
+    api.on_eviction = lambda _: api.pods[0]["metadata"].update(deleted)
+    with pytest.raises(DrainError) as failure:
+        run(api, reports.append, timeout=timeout)
+    assert reports[-1] == "draining: pod ns/p is held by the finalizer a.b/c"
+    assert failure.value.details == ("pod ns/p is held by the finalizer a.b/c",)
+    assert "kubectl -n ns patch pod p --type=merge" in failure.value.hint
+    assert "make room" not in failure.value.hint

@@ -15,6 +15,7 @@ from lbforge.engine.steps import Task
 from lbforge.errors import LbforgeError
 from lbforge.kube.apply import describe, outdated
 from lbforge.kube.client import Object
+from lbforge.kube.finalizers import why_not_gone
 from lbforge.parallel import raise_together
 from lbforge.phases.addons.deployments import wait_for_deployment
 from lbforge.phases.addons.pod_images import prune_pod_images, supply_pod_image
@@ -105,6 +106,11 @@ class Traefik(Phase[Apply | Task]):
                 "making Traefik's Service again, as its loadBalancerClass cannot change"
             )
             effects.kube.delete(_SERVICE)
+            wait_on_api(
+                lambda: why_not_gone("service", effects.kube.find(_SERVICE)),
+                seconds=effects.timeouts.cluster_ready,
+                failure="Traefik's old Service did not go away",
+            )
         change_objects(effects, steps)
         wait_for_deployment(effects, "Traefik", traefik.PATHS["Deployment"])
         failure = "Traefik did not get its address"

@@ -17,6 +17,7 @@ from lbforge.engine.leaders import handing_over, wait_for_leaders
 from lbforge.engine.node_out import drain_node
 from lbforge.errors import LbforgeError
 from lbforge.kube.drain import select_pods
+from lbforge.kube.finalizers import why_not_gone
 from lbforge.kube.nodes import NODES, cordon, uncordon, why_not_ready
 from lbforge.parallel import run_each
 from lbforge.phases.membership.discard import discard, removal, stop
@@ -70,6 +71,9 @@ def remove_host(effects: Effects, departure: Departure, image: str | None) -> No
         run_each(host.remove, host.seen.leftovers)
     if not is_reachable and departure.roles != (Role.WORKER,):
         effects.progress.warn(keys_left_on(name))
+    with suppress(LbforgeError):
+        if reason := why_not_gone("node", effects.kube.find(f"{NODES}/{name}")):
+            effects.progress.warn(f"the Node {name} is still there: {reason}")
     host.say("removed")
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from lbforge.kube.apply import outdated
 from lbforge.kube.client import Object
+from lbforge.kube.finalizers import why_not_gone
 from lbforge.kube.services import status_entries
 from lbforge.phases.endpoint.management import manifests, prerequisites
 from lbforge.phases.endpoint.management.manifests import FAMILIES, Wanted, granted
@@ -100,9 +101,7 @@ class Keeper:
 
     def _why_not_gone(self) -> str | None:
         self.live = self._site.find()
-        if self.live is None:
-            return None
-        return f"its finalizers are {', '.join(self.live['metadata'].get('finalizers', ()))}"
+        return why_not_gone("service", self.live)
 
     def _why_no_address(self) -> str | None:
         self.live = self._site.find()
