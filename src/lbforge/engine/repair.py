@@ -20,7 +20,8 @@ from lbforge.engine.nodes import node_objects
 from lbforge.engine.objects import grant_rights
 from lbforge.engine.replace import swapping, write_files
 from lbforge.engine.steps import Task
-from lbforge.parallel import run_each
+from lbforge.errors import LbforgeError
+from lbforge.parallel import meanwhile, run_each
 from lbforge.pki.keyring import now
 from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.credentials import holds_expired, is_shut_out
@@ -83,8 +84,10 @@ def repair(effects: Effects, repairs: Repairs) -> None:
     if not (state := effects.want.state).encryption.used:
         # Until now, settings that no API server starts with could simply be corrected.
         effects.save(replace(state, encryption=state.encryption.advanced()))
-    grant_rights(effects)
+    # Not first: the write may hang on a webhook whose pod needs one of these very processes.
+    granting = meanwhile(partial(_try_to_grant_rights, effects))
     _bring_up(effects, "Starting controllers and nodes", repairs, started_in(StartGroup.AFTER_API))
+    granting.result()
     effects.look_again({change_of(each).host for each in repairs})
 
 
@@ -183,6 +186,14 @@ def _prepare(effects: Effects, repairs: Repairs) -> None:
     for change in changes:
         processes[change.host].append(change.process)
     run_each(lambda name: write_files(effects, name, processes[name]), processes)
+
+
+def _try_to_grant_rights(effects: Effects) -> None:
+    """They are applied again with the add-ons, where a failure ends the run."""
+    try:
+        grant_rights(effects)
+    except LbforgeError as error:
+        effects.warn(f"the repairs go on, although the API takes no change: {error}")
 
 
 def _bring_up(effects: Effects, title: str, repairs: Repairs, processes: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from itertools import groupby
 from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
 from lbforge.errors import InputError, LbforgeError
+from lbforge.kube.admission import DEAD_WEBHOOK
 from lbforge.kube.client import ApiError, KubeApi, Object
 from lbforge.kube.discovery import Discovery, namespace_of
 from lbforge.kube.nodes import FIELD_MANAGER
@@ -131,13 +132,18 @@ def _for_each(
                 results.append(future.result())
             except LbforgeError as error:
                 error.message = f"cannot {verb} {describe(manifest)}: {error.message}"
-                if not isinstance(error, ApiError):
+                # Each further request might wait out the same webhook's timeout.
+                if not isinstance(error, ApiError) or DEAD_WEBHOOK.search(error.message):
                     raise
                 failures.append(error)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     if len(failures) > 1:
-        raise LbforgeError(f"the API refused {len(failures)} objects:", details=map(str, failures))
+        raise LbforgeError(
+            f"the API refused {len(failures)} objects:",
+            details=(failure.message for failure in failures),
+            hint="\n".join(dict.fromkeys(failure.hint for failure in failures if failure.hint)),
+        )
     if failures:
         raise failures[0]
     return results

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 from lbforge.errors import LbforgeError
+from lbforge.kube.admission import admission_hint
 from lbforge.kube.connections import MAX_KEPT, Connection, ConnectionPool, Dialer, Timing
 from lbforge.kube.wire import Request, parse_object, stream_lines
 
@@ -122,7 +123,11 @@ class KubeApi(ABC):
     def _call(self, request: Request) -> Object:
         for guard in self.write_guards if request.writes else ():
             guard()
-        status, content = self._send(request)
+        try:
+            status, content = self._send(request)
+        except ApiError as error:
+            error.hint = admission_hint(error.message, self.items) if request.writes else ""
+            raise
         if (answer := parse_object(content)) is None:
             raise ApiError(f"{request}: the answer is not a JSON object", status=status)
         return answer

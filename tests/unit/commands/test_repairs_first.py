@@ -1,11 +1,13 @@
 """A rollout that cannot begin, or cannot go on, neither holds up a repair nor misleads one."""
 
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
 from lbforge.balancer.haproxy import HEALTH_PORT, READY_PATH
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.services.process import Probe
 from tests.unit.commands.fake_kube import BACKENDS
 from tests.unit.commands.world import NEW, OLD
@@ -72,3 +74,23 @@ def test_one_run_brings_back_the_api_and_a_node_that_was_deleted(running):
     del world.api.nodes["w1"]
     world.run()
     assert world.api.nodes.keys() == {"cp1", "w1"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        (partial(ApiError, status=500), 'failed calling webhook "gone.example.com"'),
+        (partial(ApiError, status=422), "ValidatingAdmissionPolicy 'no' with binding 'no' denied"),
+        (ApiUnavailableError, "etcdserver: mvcc: database space exceeded"),
+    ],
+)
+def test_a_stopped_kubelet_is_started_although_the_api_takes_no_write(running, kind, message):
+    def refuse(*_):
+        raise kind(message)
+
+    world = running(roles(1, 1))
+    world.machines["w1"].stop("kubelet")
+    world.api.apply = world.api.patch = world.api.create = world.api.delete = refuse
+    with pytest.raises(LbforgeError, match=message):
+        world.run()
+    assert world.machines["w1"].serves("kubelet")
