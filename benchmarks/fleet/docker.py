@@ -96,6 +96,8 @@ class Docker:
             case "GET", ["archive"]:
                 self._record.visits.add((self.host, "files"))
                 return 200, self._archive
+            case "PUT" | "POST", ["archive" | "start"] if name == LOCK_NAME:
+                pass
             case "PUT", ["archive"]:
                 self._unpack(request.body)
             case "POST", ["start"]:

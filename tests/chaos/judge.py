@@ -124,7 +124,8 @@ def leftovers(containers: Containers, nodes: Mapping[str, Node]) -> list[str]:
         f"{container.name} is left on {host}"
         for host, found in containers.items()
         for container in found
-        if container.name.endswith(("-previous", "-lock")) or "-task-" in container.name
+        if container.name.endswith(("-previous", "-lock"))
+        or container.name.startswith(("lbforge-task-", "lbforge-keep-"))
     ]
 
 

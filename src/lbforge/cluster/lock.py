@@ -1,8 +1,8 @@
-"""The cluster lock: a never-started container on a majority of the etcd hosts.
+"""The cluster lock: an idle container on a majority of the etcd hosts.
 
 Docker gives a name to one container only, which makes taking the lock atomic. The holder counts
 up a field of each container as its heartbeat. Others time that on their own clock, so no two
-clocks have to agree.
+clocks have to agree. The container runs only so that a prune spares it.
 
 While etcd's members change, it is taken on the old and the new hosts alike, and the majority that
 counts follows their votes in etcd. With an external etcd, the control-plane hosts stand in.
@@ -16,6 +16,7 @@ import time
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
+from functools import partial
 
 from docker.errors import NotFound
 
@@ -26,9 +27,10 @@ from lbforge.cluster.process_ids import has_ended, this_process
 from lbforge.cluster.timeouts import Timeouts
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.docker import containers
-from lbforge.hosts.errors import HostError
+from lbforge.hosts.docker.idle import idle_body, start_idle
+from lbforge.hosts.errors import HostError, PrunedError
 from lbforge.hosts.host import Host
-from lbforge.parallel import attempt_each
+from lbforge.parallel import attempt_each, meanwhile
 from lbforge.state.model import State
 
 LOCK_NAME = "lbforge-lock"
@@ -59,6 +61,7 @@ class ClusterLock:
         }
         self._held: dict[str, str] = {}
         self._renewed: dict[str, float] = {}
+        self._started: set[str] = set()
         self._released = threading.Event()
 
     def check(self) -> None:
@@ -67,7 +70,8 @@ class ClusterLock:
         deadline = time.monotonic() + trusted
         while True:
             now = time.monotonic()
-            fresh = [name for name in list(self._held) if now - self._renewed[name] < trusted]
+            safe = self._started.intersection(list(self._held))
+            fresh = [name for name in safe if now - self._renewed[name] < trusted]
             if self._suffices(fresh):
                 return
             if not self._suffices(list(self._held)) or now > deadline:
@@ -103,6 +107,7 @@ class ClusterLock:
                 # Whoever has the rest does not have a majority.
                 attempt_each(self._take_over, taken)
                 for host in self._hosts:
+                    meanwhile(partial(self._start, host))  # Only a change has to wait for it.
                     threading.Thread(target=self._beat, args=(host,), daemon=True).start()
                 return
             self._give_back()
@@ -122,7 +127,30 @@ class ClusterLock:
 
     def _take(self, host: Host) -> None:
         self._renewed[host.name] = time.monotonic()
-        self._held[host.name] = containers.create_inert(host, LOCK_NAME, self._labels, [])
+        body = idle_body(containers.EMPTY_IMAGE, Labels=self._labels)
+        self._held[host.name] = containers.create_empty(host, LOCK_NAME, body)
+
+    def _start(self, host: Host) -> None:
+        """One that does not start, as on a full disk, is a lock all the same."""
+        with suppress(LbforgeError):
+            while container_id := self._held.get(host.name):
+                with suppress(PrunedError):
+                    start_idle(host, container_id)
+                    break
+                self._take_again(host)
+        self._started.add(host.name)
+
+    def _take_again(self, host: Host) -> None:
+        """After a prune that came before the start. Later, another run may have come and gone."""
+        gone = self._held.get(host.name)
+        try:
+            if gone and time.monotonic() - self._renewed[host.name] < self._timeouts.lock_trusted:
+                self._take(host)
+        finally:
+            if self._held.get(host.name) == gone:
+                self._held.pop(host.name, None)
+        if self._released.is_set():
+            self._give_back()
 
     def _take_over(self, host: Host) -> None:
         if other := containers.inspect(host, LOCK_NAME):

@@ -8,10 +8,11 @@ from lbforge.cluster.lock import LOCK_LABEL
 from lbforge.cluster.observed import ObservedHost
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers, files
+from lbforge.hosts.docker.keepers import KEEPER_PREFIX, kept_by
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
 from lbforge.parallel import attempt_each
-from lbforge.plan.container import CLUSTER_LABEL
+from lbforge.plan.container import CLUSTER_LABEL, previous_name
 from lbforge.services import kubelet
 
 
@@ -45,6 +46,15 @@ def _observe_host(session: Session, host: Host, cluster_id: str | None) -> Obser
             foreign[name] = summary
     inspected = zip(ids, containers.inspect_all(host, list(ids.values())), strict=True)
     ours = {name: details for name, details in inspected if details}
+    keepers = {}
+    for name in [name for name in ours if name.startswith(KEEPER_PREFIX)]:
+        keeper, process = ours.pop(name), name.removeprefix(KEEPER_PREFIX)
+        kept = kept_by(keeper)
+        if kept["Id"] == ids.get(process):  # It was never replaced, or is back.
+            leftovers.append(keeper["Id"])
+        else:
+            keepers[process] = keeper["Id"]
+            ours.setdefault(previous_name(process), kept)
     holds_files = bool(ours) or (cluster_id is not None and host.facts.cluster_id == cluster_id)
     tree = _read_files(session, host, ours.get(kubelet.NAME)) if holds_files else {}
     return ObservedHost(
@@ -52,6 +62,7 @@ def _observe_host(session: Session, host: Host, cluster_id: str | None) -> Obser
         tree,
         foreign,
         tuple(leftovers),
+        keepers,
         node=host.node,
         facts=host.facts,
         info=host.info,

@@ -54,7 +54,7 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
         if name in ADDRESS_HOLDERS:
             host.stop(observed.containers[name])  # So that it drops its addresses.
         host.remove(observed.containers[name]["Id"])
-    for container_id in observed.leftovers:
+    for container_id in (*observed.leftovers, *observed.keepers.values()):
         host.remove(container_id)
 
     host.say("removing links and rules")

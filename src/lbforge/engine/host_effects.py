@@ -1,14 +1,16 @@
 """The changes that can be made on one host. Only `Effects` hands these out."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
 from lbforge.cluster.observed import ObservedHost
 from lbforge.cluster.observer import Observer
-from lbforge.hosts.docker import containers, files
+from lbforge.hosts.docker import containers, files, keepers
 from lbforge.hosts.docker.containers import Container
 from lbforge.hosts.host import Host
+from lbforge.services.process import Process
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,16 @@ class HostEffects:
     def rename(self, container_id: str, name: str) -> None:
         containers.rename(self.for_one_write(), container_id, name)
 
-    def signal(self, container_id: str, name: str) -> None:
-        containers.signal(self.for_one_write(), container_id, name)
+    def reload(self, process: Process) -> None:
+        if process.reload_signal:
+            container_id = self.seen.containers[process.name]["Id"]
+            containers.signal(self.for_one_write(), container_id, process.reload_signal)
+
+    def keep(self, process: str, old: Container) -> str:
+        return keepers.keep(self.for_one_write(), process, old)
+
+    def noticing_prune(self, container_id: str) -> AbstractContextManager[None]:
+        return containers.noticing_prune(self._observer.host(self.name), container_id)
 
     def remove(self, container_id: str) -> None:
         containers.remove(self.for_one_write(), container_id)

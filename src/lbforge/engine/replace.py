@@ -1,11 +1,12 @@
 """Changing processes on one host, with the way back kept until the change has proved itself.
 
 Nothing is remembered between runs: a container named NAME-previous means that NAME is unproven.
+If a prune removes that container, its keeper stands in for it.
 """
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 
 from lbforge.config.paths import MARKER_NAME
@@ -13,11 +14,13 @@ from lbforge.config.releases import numbers
 from lbforge.engine.containerd_downgrade import would_kill_pods
 from lbforge.engine.effects import Effects
 from lbforge.engine.health import UnhealthyError, unhealthy, wait_healthy
+from lbforge.engine.host_effects import HostEffects
 from lbforge.engine.leaders import handing_over
 from lbforge.engine.nodes import wait_for_report
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers
-from lbforge.hosts.errors import HostError, UnreachableError
+from lbforge.hosts.docker.keepers import body_of
+from lbforge.hosts.errors import HostError, PrunedError, UnreachableError, retry_pruned
 from lbforge.plan.container import (
     VERSION_LABEL,
     container_body,
@@ -36,6 +39,7 @@ class _Replacement:
     change: Change
     new: str | None = None
     old: containers.Container | None = None
+    keeper: str | None = None
     was_serving: bool = False
 
 
@@ -55,10 +59,16 @@ class Swap:
                 f"{host.name}: going back to containerd {process.version} would kill newer pods",
                 hint="set `images` back to what brought containerd 2, and run the command again",
             )
-        step = self._steps[process.name] = _Replacement(change, old=previous)
+        step = _Replacement(change, old=previous)
         host.say(f"{_doing(change)} {process.name}")
+        stays = change.action in (Action.START, Action.CONFIRM)
+        if way_back := previous or (None if stays else current):
+            # A stopped one may have been pruned since it was seen, and its image with it.
+            with suppress(PrunedError):
+                step.keeper = host.keep(process.name, way_back)
+        self._steps[process.name] = step
 
-        if current and change.action in (Action.START, Action.CONFIRM):
+        if current and stays:
             step.new = current["Id"]
             if change.action is Action.START:
                 # Paused, or between two crashes, it would ignore a start.
@@ -72,14 +82,9 @@ class Swap:
             step.old, step.was_serving = current, change.running
             if not (process.shares_ports and is_running(current)):
                 host.stop(current)
-            host.rename(current["Id"], previous_name(process.name))
-        body = container_body(want.cluster, want.plans[host.name].member, process)
-        step.new = host.create(process.name, body)
-        try:
-            host.start(step.new)
-        except HostError as error:
-            error.message = error.message.replace("a container", process.name)
-            raise
+            with suppress(PrunedError), host.noticing_prune(current["Id"]):
+                host.rename(current["Id"], previous_name(process.name))
+        _launch(host, step, container_body(want.cluster, want.plans[host.name].member, process))
 
     def prove(self, process: Process) -> None:
         step = self._steps[process.name]
@@ -113,6 +118,8 @@ class Swap:
         for step in self._steps.values():
             if step.old:
                 self._host.remove(step.old["Id"])
+            if step.keeper:
+                self._host.remove(step.keeper)
             self._effects.record(step.change)
         if self._steps:
             self._host.say(f"{', '.join(self._steps)} ready")
@@ -149,13 +156,32 @@ class Swap:
         try:
             if step.new:
                 host.remove(step.new)
-            if host.inspect(process.name) is None:
-                host.rename(step.old["Id"], process.name)
-            host.start(step.old["Id"])
-            wait_healthy(self._effects, host.name, process, step.old["Id"])
+            try:
+                with host.noticing_prune(back := step.old["Id"]):
+                    if host.inspect(process.name) is None:
+                        host.rename(back, process.name)
+                    host.start(back)
+            except PrunedError:
+                back = _launch(host, step, body_of(step.old))
+            if step.keeper:
+                host.remove(step.keeper)
+            wait_healthy(self._effects, host.name, process, back)
         except UnhealthyError:
             return f"rolled back to the earlier {was}, which is not healthy either"
         return f"rolled back to the earlier {was}, which is healthy"
+
+
+@retry_pruned
+def _launch(host: HostEffects, step: _Replacement, body: containers.Container) -> str:
+    name = step.change.process.name
+    step.new = host.create(name, body)
+    try:
+        with host.noticing_prune(step.new):
+            host.start(step.new)
+    except HostError as error:
+        error.message = error.message.replace("a container", name)
+        raise
+    return step.new
 
 
 @contextmanager
@@ -183,6 +209,9 @@ def replace_processes(
     effects: Effects, name: str, changes: Sequence[Change], prove: Callable[[], None] | None = None
 ) -> None:
     """One host's turn in a rollout. `prove` has the last word, while there is still a way back."""
+    present = containers.image_tags(effects.observer.host(name))
+    if pruned := {change.process.image for change in changes} - present:
+        effects.observer.provide(effects.want, {name: pruned})
     write_files(effects, name, [change.process for change in changes])
     with swapping(effects, name) as swap:
         for change in changes:

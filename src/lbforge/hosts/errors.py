@@ -1,10 +1,21 @@
 """Failures of one host."""
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from lbforge.errors import LbforgeError, RefusedError
 
 
 class HostError(LbforgeError):
     """The host answered, but not as it should."""
+
+
+class PrunedError(HostError):
+    """Someone has removed a container or an image while it was not running."""
+
+
+retry_pruned = retry(
+    retry=retry_if_exception_type(PrunedError), stop=stop_after_attempt(5), reraise=True
+)
 
 
 class UnreachableError(HostError):

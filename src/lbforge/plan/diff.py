@@ -26,6 +26,8 @@ class Deployed:
     """Summaries of everyone else's containers."""
     leftovers: tuple[str, ...] = ()
     """Ids of the temporary containers of interrupted runs."""
+    keepers: Mapping[str, str] = field(default_factory=dict)
+    """By process, the id of the container that keeps its way back through a prune."""
 
     def version_of(self, process: str) -> str | None:
         """The last version that was seen to be healthy."""

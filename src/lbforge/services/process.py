@@ -55,7 +55,8 @@ class Process:
     in_host_namespaces: bool = False
     user: str | None = None
     """None stands for the image's own."""
-    reload_signal: str = "HUP"
+    reload_signal: str | None = "HUP"
+    """It goes to PID 1, so it must be None in the host's namespaces."""
     stop_signal: str = "SIGTERM"
     stop_seconds: int = 10
     shares_ports: bool = False

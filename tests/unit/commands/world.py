@@ -16,6 +16,7 @@ from lbforge.cluster.timeouts import Timeouts
 from lbforge.commands.converge import converge, preview
 from lbforge.commands.request import Request, withhold_consent
 from lbforge.config.paths import state_path
+from lbforge.hosts.docker.keepers import KEEPER_PREFIX
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
 from lbforge.hosts.ssh.hostkeys import HostKeyPolicy
@@ -235,6 +236,8 @@ def _event(target, method, arguments):
         return None
     creates = method.startswith("create")
     key = arguments[-1 if creates else 0]
+    if key.startswith(KEEPER_PREFIX) or (method == "start" and key.startswith(LOCK_NAME)):
+        return None  # They change nothing that runs.
     if not key.startswith(TASK):
         return target.name, _ACTIONS[method], key.partition("#")[0]
     is_mount = "Entrypoint" not in arguments[0] if creates else target.is_mount(key)

@@ -2,15 +2,16 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any
 
 from docker.errors import APIError, NotFound
 
 from lbforge.hosts.docker.tarstream import tar_stream
-from lbforge.hosts.errors import HostError
+from lbforge.hosts.errors import HostError, PrunedError, UnreachableError, retry_pruned
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.client import retry_dropped
+from lbforge.waiting import wait_until
 
 Container = Mapping[str, Any]
 """In the Docker API's own shape: the body of a create request, or the answer to an inspect."""
@@ -21,10 +22,6 @@ EMPTY_IMAGE = "lbforge/empty:1"
 
 class NameTakenError(HostError):
     """Another container has the name."""
-
-
-class _NoImageError(HostError):
-    pass
 
 
 @retry_dropped
@@ -61,22 +58,17 @@ def create(host: Host, name: str, body: Container) -> str:
             return str(host.docker.create_container_from_config(body, name)["Id"])  # type: ignore[no-untyped-call]
         except NotFound as error:
             failure = f"{host.name}: Docker could not create {name}: {error.explanation}"
-            raise _NoImageError(failure) from None
+            raise PrunedError(failure) from None
         except APIError as error:
             if error.status_code == 409:
                 raise NameTakenError(f"{host.name}: a container named {name} exists") from None
             raise
 
 
-def create_inert(host: Host, name: str, labels: Mapping[str, str], binds: list[str]) -> str:
-    """A container that is never started, and so needs no image to be delivered first."""
-    body = {
-        "Image": EMPTY_IMAGE,
-        "Cmd": ["/never-started"],
-        "Labels": dict(labels),
-        "HostConfig": {"Binds": binds, "NetworkMode": "none"},
-    }
-    with suppress(_NoImageError):
+@retry_pruned
+def create_empty(host: Host, name: str, body: Container) -> str:
+    """A container of EMPTY_IMAGE, which need not be delivered first."""
+    with suppress(PrunedError):
         return create(host, name, body)
     nothing = b"".join(tar_stream({"empty": b""}, mode=0o644))
     with host.docker.doing("import an empty image"):
@@ -114,7 +106,34 @@ def rename(host: Host, container_id: str, name: str) -> None:
 @retry_dropped
 def remove(host: Host, container_id: str) -> None:
     with host.docker.doing("remove a container"), suppress(NotFound):
-        host.docker.remove_container(container_id, force=True)
+        try:
+            host.docker.remove_container(container_id, force=True)
+        except APIError as error:
+            if error.status_code != 409 or not _is_gone(host, container_id):
+                raise
+
+
+@contextmanager
+def noticing_prune(host: Host, container_id: str) -> Iterator[None]:
+    """Docker words it in many ways that a container went while it was asked about it."""
+    try:
+        yield
+    except HostError as error:
+        if isinstance(error, UnreachableError) or not _is_gone(host, container_id):
+            raise
+        hint = "something else removed the container, such as a prune; run the command again"
+        raise PrunedError(error.message, hint=hint) from None
+
+
+def _is_gone(host: Host, container_id: str) -> bool:
+    """Waits for a removal that is under way, which frees the name."""
+
+    def obstacle() -> str | None:
+        found = inspect(host, container_id)
+        return container_id if found and found["State"]["Status"] == "removing" else None
+
+    wait_until(obstacle, seconds=30, failure=f"{host.name}: Docker did not remove a container")
+    return inspect(host, container_id) is None
 
 
 @retry_dropped
@@ -131,7 +150,8 @@ def temporary_name() -> str:
 @contextmanager
 def removing(host: Host, container_id: str) -> Iterator[str]:
     try:
-        yield container_id
+        with noticing_prune(host, container_id):
+            yield container_id
     finally:
         # One that stays is labelled as temporary, and the next run removes it.
         with suppress(HostError):
@@ -140,7 +160,13 @@ def removing(host: Host, container_id: str) -> Iterator[str]:
 
 def mounting(host: Host, bind: str) -> AbstractContextManager[str]:
     """A temporary container that never runs, for the archive API to reach a host's directory."""
-    return removing(host, create_inert(host, temporary_name(), {TEMPORARY_LABEL: "true"}, [bind]))
+    body = {
+        "Image": EMPTY_IMAGE,
+        "Cmd": ["/never-started"],
+        "Labels": {TEMPORARY_LABEL: "true"},
+        "HostConfig": {"Binds": [bind], "NetworkMode": "none"},
+    }
+    return removing(host, create_empty(host, temporary_name(), body))
 
 
 @contextmanager
@@ -168,10 +194,18 @@ def running_task(
             **settings,
         },
     }
-    with removing(host, create(host, temporary_name(), body)) as container_id:
-        if prepare:
-            prepare(container_id)
-        start(host, container_id)
+
+    @retry_pruned
+    def launch() -> tuple[str, ExitStack]:
+        with ExitStack() as stack:
+            container_id = stack.enter_context(removing(host, create(host, temporary_name(), body)))
+            if prepare:
+                prepare(container_id)
+            start(host, container_id)
+            return container_id, stack.pop_all()
+
+    container_id, removal = launch()
+    with removal:
         yield container_id
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import PurePosixPath
 
 from lbforge.hosts.docker import containers
+from lbforge.hosts.errors import HostError, retry_pruned
 from lbforge.hosts.host import Host
 from lbforge.hosts.ssh.client import retry_dropped
 
@@ -30,11 +31,13 @@ def read_through(host: Host, container_id: str, directory: str) -> Tree:
     return tree
 
 
+@retry_pruned
 def read(host: Host, directory: str) -> Tree:
     with containers.mounting(host, f"{directory}:{_MOUNT}:ro") as container_id:
         return read_through(host, container_id, _MOUNT)
 
 
+@retry_pruned
 def contains(host: Host, directory: str, name: str) -> bool:
     with (
         containers.mounting(host, f"{directory}:{_MOUNT}:ro") as container_id,
@@ -44,9 +47,12 @@ def contains(host: Host, directory: str, name: str) -> bool:
         response = host.docker.head(url, params={"path": f"{_MOUNT}/{name}"}, timeout=30)
         if response.status_code != 404:
             response.raise_for_status()
+        elif containers.inspect(host, container_id) is None:
+            raise HostError(f"{host.name}: Docker could not look for {name}")
         return response.ok
 
 
+@retry_pruned
 @retry_dropped
 def write(host: Host, directory: str, tree: Tree) -> None:
     """Add or overwrite files. Directories below `directory` are for root alone."""

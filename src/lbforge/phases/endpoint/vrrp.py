@@ -60,7 +60,7 @@ class VrrpPeers(Phase[Change]):
             host.say(f"reloading {process.name}")
             host.write(_live_files(process))
             # The launcher follows the file by itself, unless it is that of 0.2.0.
-            host.signal(host.seen.containers[process.name]["Id"], process.reload_signal)
+            host.reload(process)
             effects.record(change)
 
         run_each(reload, steps)

@@ -57,6 +57,8 @@ def discard(
     for process in processes:
         for container in _containers_of(seen, process):
             host.remove(container["Id"])
+        if process in seen.keepers:
+            host.remove(seen.keepers[process])
 
 
 @dataclass(frozen=True)

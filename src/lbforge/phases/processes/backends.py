@@ -57,9 +57,7 @@ class Backends(Phase[Change]):
             host.write(_seeds(change.process))
             if host.seen.runs(haproxy.NAME):
                 with suppress(HostError):  # Between two crashes; it reads the file when it starts.
-                    host.signal(
-                        host.seen.containers[haproxy.NAME]["Id"], change.process.reload_signal
-                    )
+                    host.reload(change.process)
             effects.record(change)
 
         run_each(rescue, steps)

@@ -32,7 +32,7 @@ class Reload(Phase[Change]):
             host, process = effects.on(change.host), change.process
             host.say(f"reloading {process.name}")
             write_files(effects, host.name, [process])
-            host.signal(host.seen.containers[process.name]["Id"], process.reload_signal)
+            host.reload(process)
             effects.record(change)
 
         run_each(reload, steps)

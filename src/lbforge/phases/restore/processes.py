@@ -1,10 +1,15 @@
 """Stopping and starting a whole cluster around a restore. Pods run on meanwhile."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from lbforge.engine.effects import Effects
 from lbforge.engine.nodes import wait_for_report
 from lbforge.engine.repair import REPAIR_FACTS, due_repairs, repair, repair_etcd, repairs_of
 from lbforge.engine.runner import take_turn
+from lbforge.errors import LbforgeError
 from lbforge.etcd.client import lift_corruption_alarms, lift_space_alarms
+from lbforge.kube.admission import is_of_admission
 from lbforge.kube.nodes import NODES, nodes_by_name
 from lbforge.parallel import run_each
 from lbforge.phases.access.state_secret import StateSecret
@@ -31,6 +36,8 @@ def stop_cluster(effects: Effects) -> None:
             if container_name.startswith(keepalived.NAME):
                 host.stop(found[container_name])  # So that it drops its address.
             host.remove(found[container_name]["Id"])
+        for keeper in host.seen.keepers.values():
+            host.remove(keeper)
 
     effects.progress.phase("Stopping the cluster")
     run_each(stop, effects.seen.hosts)
@@ -45,7 +52,8 @@ def start_api(effects: Effects) -> None:
     lift_corruption_alarms(member)
     want, first = effects.want, (etcd.NAME, apiserver.NAME)
     repair(effects, repairs_of(want, effects.seen, effects.seen.hosts, {}, first))
-    take_turn(StateSecret(), effects)
+    with _despite_admission(effects):
+        take_turn(StateSecret(), effects)
     plans = want.plans
     kube, nodes = effects.kube, nodes_by_name(effects.kube)
     for name in nodes.keys() - plans.keys():
@@ -53,12 +61,27 @@ def start_api(effects: Effects) -> None:
         # Kubernetes would take a minute to notice that these have nowhere to run.
         for pod in kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"):
             where = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
-            kube.delete(f"{where}?gracePeriodSeconds=0")
-        kube.delete(f"{NODES}/{name}")
-    label_nodes(effects, {name: node for name, node in nodes.items() if name in plans})
+            with _despite_admission(effects):
+                kube.delete(where, gracePeriodSeconds=0)
+        with _despite_admission(effects):
+            kube.delete(f"{NODES}/{name}")
+    with _despite_admission(effects):
+        label_nodes(effects, {name: node for name, node in nodes.items() if name in plans})
     # Their holders are gone, and they would take 15 s to expire.
     for component in (CONTROLLER_MANAGER, SCHEDULER):
-        kube.delete(f"{_LEASES}/{component}")
+        with _despite_admission(effects):
+            kube.delete(f"{_LEASES}/{component}")
+
+
+@contextmanager
+def _despite_admission(effects: Effects) -> Iterator[None]:
+    """No webhook has a pod yet, and one that is removed would return with the next restore."""
+    try:
+        yield
+    except LbforgeError as error:
+        if not is_of_admission(str(error)):
+            raise
+        effects.warn(f"the restore goes on without this change: {error}")
 
 
 def start_nodes(effects: Effects) -> None:
