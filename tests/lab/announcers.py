@@ -31,7 +31,7 @@ class NodeAgent:
         self.notices = list(notices)
 
     def follow(self, layout, nodes):
-        with patch.object(follower, "_kube_proxy_has_synced", return_value=True):
+        with patch.object(follower, "kube_proxy_has_synced", return_value=True):
             assert self.host.call(self._follower.reconcile, layout, nodes).ok
         if self._delays:
             time.sleep(self._delays.pop())

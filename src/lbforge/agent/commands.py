@@ -1,6 +1,8 @@
 """Running the host's networking tools."""
 
+import os
 import subprocess
+from collections.abc import Mapping
 
 from lbforge.errors import LbforgeError
 
@@ -15,11 +17,14 @@ class CommandError(LbforgeError):
         self.stderr = stderr
 
 
-def run_command(*command: str, stdin: str = "") -> str:
+def run_command(
+    *command: str, stdin: str = "", environment: Mapping[str, str] | None = None
+) -> str:
     try:
         done = subprocess.run(
             command,
             input=stdin,
+            env={**os.environ, **environment} if environment else None,
             capture_output=True,
             errors="surrogateescape",
             timeout=TIMEOUT,
@@ -27,5 +32,5 @@ def run_command(*command: str, stdin: str = "") -> str:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise LbforgeError(f"cannot run {command[0]}: {error}") from error
     if done.returncode != 0:
-        raise CommandError(command, done.stderr)
+        raise CommandError(command, done.stderr or done.stdout)  # As a CNI plugin reports.
     return done.stdout

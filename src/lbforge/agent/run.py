@@ -30,8 +30,11 @@ from lbforge.agent.membership import (
 from lbforge.agent.metrics import Metrics
 from lbforge.agent.network.controller import NoNetwork, PodNetwork
 from lbforge.agent.network.guard import stop_guarding_pods
+from lbforge.agent.network.host_ports import HostPorts
+from lbforge.agent.network.kube_proxy import ServiceRules
+from lbforge.agent.network.leases import HeldAddresses
 from lbforge.agent.node_summary import NodeSummary, summarize
-from lbforge.agent.settings.main import BalancerSettings, Settings, load_settings
+from lbforge.agent.settings.main import BalancerSettings, NetworkSettings, Settings, load_settings
 from lbforge.agent_api.denial import REMOVED
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.client import KubeClient
@@ -58,6 +61,7 @@ def run(path: str) -> NoReturn:
     controllers = [
         _membership(membership, nodes, metrics),
         *_network(settings, nodes, metrics),
+        *_pod_upkeep(settings.network, nodes, metrics),
         *_backends(settings.balancer, nodes, metrics),
     ]
     if settings.etcd_port:
@@ -114,6 +118,20 @@ def _network(
         return Health(not failures, "; ".join(map(str, failures)) or "ok")
 
     return [controller, Controller("guard", guard, [], metrics, resync=5)]
+
+
+def _pod_upkeep(
+    network: NetworkSettings | None, nodes: Informer[NodeSummary], metrics: Metrics
+) -> list[Controller]:
+    """What kube-proxy and the CNI plugins do not mend themselves. It goes on without the API."""
+    programs = ("iptables", "ip6tables") if network and network.ipv6 else ("iptables",)
+    passes = {"service-rules": ServiceRules(programs, nodes.is_current).reconcile}
+    if network:
+        passes["host-ports"] = HostPorts(
+            programs, Path(os.getenv("CNI_PATH", "/opt/cni/bin"))
+        ).reconcile
+        passes["held-addresses"] = HeldAddresses(nodes.is_current).reconcile
+    return [Controller(name, work, [], metrics, resync=5) for name, work in passes.items()]
 
 
 def _backends(

@@ -1,9 +1,10 @@
 """lbforge's agent, which keeps the pod network, HAProxy's backends and Services' addresses."""
 
+from lbforge.agent_api.pod_network import CACHE_DIR, LEASE_DIR
 from lbforge.agent_api.version import SETTINGS_VERSION
 from lbforge.balancer.haproxy import LOCAL_PORT
 from lbforge.config.model import Role
-from lbforge.config.paths import CNI_CONFIG
+from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, PLUGINS_IN_USE, PROGRAMS
 from lbforge.pki.certificates import Subject
 from lbforge.services import etcd, haproxy, vips
 from lbforge.services.cluster import Cluster, Member
@@ -73,9 +74,11 @@ def process(cluster: Cluster, member: Member) -> Process:
             **pair_files("client", host_client(cluster, subject)),
         },
         live_files=membership.live_files(cluster),
-        environment=(member.iptables_path,),
+        environment=(member.iptables_path, f"CNI_PATH={PLUGINS_IN_USE}"),
         binds=(
             f"{CNI_CONFIG}:{CNI_CONFIG}",
+            f"{LEASE_DIR}:{LEASE_DIR}",
+            *(f"{path}:{path}:ro" for path in (CACHE_DIR, CNI_PLUGINS, PROGRAMS)),
             f"{cluster.paths.files}/{haproxy.NAME}/live:{_HAPROXY_FILES}",
             *membership.binds(cluster),
             haproxy.SOCKETS_BIND,
@@ -83,6 +86,8 @@ def process(cluster: Cluster, member: Member) -> Process:
             *member.netfilter_binds,
         ),
         privileged=True,
+        in_host_namespaces=True,  # To restart kube-proxy.
+        reload_signal=None,
     )
 
 

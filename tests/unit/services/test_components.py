@@ -24,6 +24,12 @@ def test_no_two_components_listen_on_one_port():
     assert len(set(ports)) == len(ports)
 
 
+def test_no_reload_would_signal_the_hosts_init():
+    reloaded = [p for p in PROCESSES.values() if p.reload_signal and (p.live_files or p.seed_files)]
+    assert reloaded
+    assert not [process.name for process in reloaded if process.in_host_namespaces]
+
+
 def test_every_component_has_a_turn_in_a_rollout():
     assert {name for stage in STAGES for name in stage.processes} == set(NAMES)
 

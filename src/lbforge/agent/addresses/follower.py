@@ -1,9 +1,7 @@
 """Every node's pass: turns the layout into configuration for `lbforge-vips`."""
 
-import http.client
 import time
 from collections.abc import Callable, Collection, Mapping
-from contextlib import closing
 
 from lbforge.agent.addresses.assignment import Abilities, assignment_of, link_to
 from lbforge.agent.addresses.ipvs import Ipvs
@@ -12,12 +10,12 @@ from lbforge.agent.addresses.links import has_interface, read_links
 from lbforge.agent.events import Events
 from lbforge.agent.health import Health
 from lbforge.agent.metrics import Metrics
+from lbforge.agent.network.kube_proxy import kube_proxy_has_synced
 from lbforge.agent.settings.addresses import AddressSettings
 from lbforge.balancer.announcing import adverts_of, render_vrrp
 from lbforge.balancer.forwarding import render_ipvs, render_proxy, render_rules
 from lbforge.balancer.layout import Layout
 
-KUBE_PROXY_PORT = 10256
 # In advert intervals. A reload restarts a standby's wait, so faster ones would prevent a takeover.
 VRRP_RELOAD_SPACING = 4.5
 
@@ -53,7 +51,7 @@ class Follower:
         if chosen and not has_interface(chosen):
             return Health(False, f"there is no interface {chosen}; see load_balancer.interface")
         # After a reboot, the addresses must not come back before the rules that serve them.
-        if self._launcher.offered(VRRP) is None and not _kube_proxy_has_synced():
+        if self._launcher.offered(VRRP) is None and not kube_proxy_has_synced():
             return Health(False, "waiting for kube-proxy before announcing addresses")
 
         links, own_link = read_links(layout.node_ips[node])
@@ -93,15 +91,3 @@ class Follower:
                 self._next_vrrp_reload = time.monotonic() + spacing
             self._launcher.offer(part, text)
             self._metrics.count("vip_reloads_total", part=part)
-
-
-def _kube_proxy_has_synced() -> bool:
-    try:
-        with closing(http.client.HTTPConnection("127.0.0.1", KUBE_PROXY_PORT, 2)) as connection:
-            connection.request("GET", "/livez")
-            response = connection.getresponse()
-            # It calls itself healthy before its first sync, with Go's zero time for the last.
-            body = response.read().replace(b" ", b"")
-            return response.status == 200 and b'"lastUpdated":"0001' not in body[:30]
-    except (OSError, http.client.HTTPException):
-        return False

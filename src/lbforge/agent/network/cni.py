@@ -6,11 +6,11 @@ from pathlib import Path
 
 from lbforge.agent.files import read_file, replace_file
 from lbforge.agent.network.topology import IpNetwork
+from lbforge.agent_api.pod_network import LEASE_DIR, NETWORK
 
 BRIDGE = "lbforge0"
 CONFLIST = "10-lbforge.conflist"
-# A reboot ends every pod without a CNI DEL; under /run, their leases end with them.
-LEASE_DIR = "/run/lbforge/cni"
+CNI_VERSION = "1.0.0"
 
 
 def render_conflist(pod_cidrs: Sequence[IpNetwork], mtu: int) -> str:
@@ -28,7 +28,7 @@ def render_conflist(pod_cidrs: Sequence[IpNetwork], mtu: int) -> str:
         },
     }
     portmap = {"type": "portmap", "capabilities": {"portMappings": True}}
-    conflist = {"cniVersion": "1.0.0", "name": "lbforge", "plugins": [bridge, portmap]}
+    conflist = {"cniVersion": CNI_VERSION, "name": NETWORK, "plugins": [bridge, portmap]}
     return json.dumps(conflist, indent=2) + "\n"
 
 

@@ -46,7 +46,6 @@ class PodNetwork:
             *_attempt("sysctls", ensure_sysctls(ipv6=ipv6 is not None)),
             *self._forward_ipv6(),
             *self.guard([str(node.address) for node in nodes if node.address]),
-            *_attempt("firewall", ensure_firewall(settings)),
         ]
         if topology.pod_cidr is None:
             why = topology.skipped.get(name, "is not registered yet")
@@ -61,7 +60,11 @@ class PodNetwork:
         return _health(failures, [f"Node {node} {why}" for node, why in topology.skipped.items()])
 
     def guard(self, addresses: Collection[str]) -> list[LbforgeError]:
-        return _attempt("guard", self._guard.ensure(addresses))
+        """All of our rules. They need nothing of the API but the Nodes' addresses."""
+        return [
+            *_attempt("guard", self._guard.ensure(addresses)),
+            *_attempt("firewall", ensure_firewall(self._settings)),
+        ]
 
     def _forward_ipv6(self) -> list[LbforgeError]:
         if not self._settings.ipv6:

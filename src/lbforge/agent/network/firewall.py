@@ -11,6 +11,8 @@ from lbforge.agent.settings.main import NetworkSettings
 CHAIN_PREFIX = "LBFORGE-"
 KUBE_PROXY_MASQUERADE_MARK = "0x4000"
 WAIT_FOR_LOCK = ("-w", "5")
+SECOND_LOOK = 0.5
+"""Seconds after which the rules of another program count as missing."""
 
 _CATCH_ALL = re.compile(r'-A \S+( -m comment --comment ("[^"]*"|\S+))? -j (DROP|REJECT)( .*)?')
 
@@ -60,10 +62,7 @@ def _pod_chains(program: str, pods: IpNetwork, multicast: str) -> list[Chain]:
 def ensure_firewall(settings: NetworkSettings) -> Iterator[str]:
     for chain in chains_for(settings):
         # Chain by chain, since a whole table holds rules for every Service.
-        try:
-            rules = _list(chain.program, chain.table, chain.name)
-        except CommandError:
-            rules = None
+        rules = rules_of(chain.program, chain.table, chain.name)
         if rules is None and not chain.rules:
             continue
         if commands := repairs(chain, rules, _list(chain.program, chain.table, chain.hook)):
@@ -94,6 +93,18 @@ def restore(program: str, table: str, commands: Sequence[str]) -> None:
     """Runs the commands as one transaction."""
     script = "\n".join([f"*{table}", *commands, "COMMIT", ""])
     run_command(f"{program}-restore", *WAIT_FOR_LOCK, "--noflush", stdin=script)
+
+
+def rules_of(program: str, table: str, chain: str) -> list[str] | None:
+    """None if there is no such chain."""
+    try:
+        return _list(program, table, chain)
+    except CommandError:
+        return None
+
+
+def has_jump(program: str, table: str, hook: str, target: str) -> bool:
+    return any(rule.endswith(f" -j {target}") for rule in _list(program, table, hook))
 
 
 def _list(program: str, table: str, chain: str) -> list[str]:

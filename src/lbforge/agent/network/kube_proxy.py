@@ -1,0 +1,100 @@
+"""Getting kube-proxy to write its rules again after a flush.
+
+By itself, it misses a flush that leaves its chains in place, and otherwise takes up to 30 s.
+"""
+
+import http.client
+import logging
+import os
+import re
+import signal
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+
+from lbforge.agent.commands import CommandError, run_command
+from lbforge.agent.health import Health
+from lbforge.agent.network.firewall import SECOND_LOOK, WAIT_FOR_LOCK, has_jump
+
+HEALTH_PORT = 10256
+RESTART_SPACING = 15
+# Those that its iptables and IPVS modes share.
+_JUMPS = (
+    ("nat", "PREROUTING", "KUBE-SERVICES"),
+    ("nat", "OUTPUT", "KUBE-SERVICES"),
+    ("nat", "POSTROUTING", "KUBE-POSTROUTING"),
+    ("filter", "FORWARD", "KUBE-FORWARD"),
+)
+_NFT_FAMILIES = {"iptables": "ip", "ip6tables": "ip6"}
+
+log = logging.getLogger(__name__)
+
+
+class ServiceRules:
+    def __init__(self, programs: Sequence[str], api_answers: Callable[[], bool]) -> None:
+        self._programs = programs
+        self._api_answers = api_answers
+        self._are_lost = False
+        self._next_restart = 0.0
+
+    def reconcile(self) -> Health:
+        has_synced = kube_proxy_has_synced()
+        if not self._are_lost and has_synced and self._flushed():
+            time.sleep(SECOND_LOOK)  # Until the firewall's reload has ended.
+            self._are_lost = True
+        if not (self._are_lost and (flushed := self._flushed())):
+            self._are_lost = False
+            return Health(True, "ok")
+        if has_synced:
+            for program in flushed:
+                _remove_canaries(program)
+            # A new kube-proxy writes all at once, but only the old one can do without the API.
+            if self._api_answers() and time.monotonic() >= self._next_restart:
+                self._next_restart = time.monotonic() + RESTART_SPACING
+                _restart()
+        return Health(
+            False, "the firewall rules of Services are gone, until kube-proxy writes them"
+        )
+
+    def _flushed(self) -> list[str]:
+        return [
+            program
+            for program in self._programs
+            if not (all(has_jump(program, *jump) for jump in _JUMPS) or _in_nftables(program))
+        ]
+
+
+def kube_proxy_has_synced() -> bool:
+    try:
+        with closing(http.client.HTTPConnection("127.0.0.1", HEALTH_PORT, 2)) as connection:
+            connection.request("GET", "/livez")
+            response = connection.getresponse()
+            # It calls itself healthy before its first sync, with Go's zero time for the last.
+            body = response.read().replace(b" ", b"")
+            return response.status == 200 and b'"lastUpdated":"0001' not in body[:30]
+    except (OSError, http.client.HTTPException):
+        return False
+
+
+def _in_nftables(program: str) -> bool:
+    chain = (_NFT_FAMILIES[program], "kube-proxy", "nat-prerouting")
+    try:
+        return "jump" in run_command("nft", "list", "chain", *chain)
+    except CommandError:
+        return False
+
+
+def _remove_canaries(program: str) -> None:
+    """kube-proxy takes the absence of these empty chains for a flush."""
+    for table in ("mangle", "nat", "filter"):
+        with suppress(CommandError):
+            run_command(program, *WAIT_FOR_LOCK, "-t", table, "-X", "KUBE-PROXY-CANARY")
+
+
+def _restart() -> None:
+    """Docker starts it again. Open connections do not pass through it."""
+    listeners = run_command("ss", "-Hltnp", f"sport = :{HEALTH_PORT}")
+    if found := re.search(r'\("kube-proxy",pid=(\d+),', listeners):
+        log.info("restarting kube-proxy, whose firewall rules are gone")
+        with suppress(ProcessLookupError):
+            os.kill(int(found[1]), signal.SIGTERM)
