@@ -79,6 +79,30 @@ make_shim_cgroup() {
         done'
 }
 
+# After a reboot, Services still lead to the addresses that the pods had before it. Those stay
+# leased, so that no other pod gets one, until the agent frees them.
+hold_former_addresses() {
+    on_host sh -ec '
+        leases=/run/lbforge/cni/lbforge
+        [ ! -d $leases ] || exit 0
+        mkdir -p $leases.new
+        for address in $(for pod in /var/lib/cni/results/lbforge-*; do
+            sed -n "s/.*\"result\"://p" "$pod" 2>/dev/null || true
+        done | grep -o "\"address\":\"[0-9a-f.:]*/" | cut -d\" -f4); do
+            echo before-reboot >$leases.new/${address%/}
+        done
+        mv $leases.new $leases'
+}
+
+# The kubelet's cAdvisor names a pod's metrics by asking containerd, and looks for that only at the
+# default socket, which may be Docker's. So the kubelet gets a /run/containerd of its own. Every
+# other mount is shared with the host, but for new ones below /run, which pass only from the host.
+WITH_OUR_SOCKET='
+    mount --make-slave /run
+    mount -n -t tmpfs -o size=4k,mode=711 lbforge /run/containerd
+    ln -s /run/lbforge/containerd/containerd.sock /run/containerd/
+    exec "$@"'
+
 # Pinned, or kubelet would collect them when the disk fills, and no registry has them.
 import_pod_images() {
     for archive in /payload/images/*.tar; do
@@ -104,8 +128,14 @@ if [ "$program" = containerd ]; then
     reserve_cni_configuration
     install_cni_plugins
     make_shim_cgroup
+    hold_former_addresses
     # Without them no pod can start, so a containerd that lacks them should not look healthy.
     { import_pod_images || { sleep 2 && import_pod_images; } || kill $$; } &
 fi
 prune_unused_payloads
-exec "$nsenter" --target 1 --mount --uts --ipc "$home/bin/$program" "$@"
+set -- "$home/bin/$program" "$@"
+if [ "$program" = kubelet ]; then
+    on_host sh -ec 'mount --make-rshared /; mkdir -p -m 711 /run/containerd'
+    set -- unshare --mount --propagation unchanged sh -ec "$WITH_OUR_SOCKET" sh "$@"
+fi
+exec "$nsenter" --target 1 --mount --uts --ipc "$@"
