@@ -194,10 +194,15 @@ def test_a_changed_host_key_stops_the_run_until_it_is_accepted(lab):
 
 @pytest.mark.parametrize("event", ["reboot", "Docker restart"])
 def test_the_host_comes_back_by_itself(lab, event):
-    before = lab.all_containers()
+    def addresses():
+        return {p["status"].get("podIP") for p in lab.get("pods", "--all-namespaces")["items"]}
+
+    before, former = lab.all_containers(), addresses()
     if event == "reboot":
         lab.lab("stop", "cp1")
         lab.lab("start", "cp1")
+        # Services lead to these for a moment yet.
+        eventually(lambda: addresses().isdisjoint(former), 180)
     else:
         lab.sh("cp1", "p=$(cat /run/docker.pid); kill $p; timeout 100 tail --pid=$p -f /dev/null")
     eventually(lab.healthy, 180)
@@ -234,7 +239,10 @@ def test_remove_leaves_only_what_is_not_the_clusters(lab):
     assert not lab.kubeconfig.exists()
 
     assert "is not known" in lab.lbforge("up", "--strict-host-keys", status=3).stderr
+    # The new cluster's CoreDNS has to start before any cloud's controller has seen the Node.
+    lab.set("services.kubelet.extra_args", {"cloud-provider": "external"})
     lab.lbforge("up")
+    lab.kubectl("taint", "node", "cp1", "node.cloudprovider.kubernetes.io/uninitialized-")
     assert serves_by_name(lab)
 
 
