@@ -31,6 +31,8 @@ def test_preflight_names_every_problem_on_every_host(lab):
         "etcd2: port 10250, which kubelet needs, is in use",
         "etcd2: cannot reach cp1 on TCP port 6443",
         "etcd3: cannot reach cp1 on UDP port 8472",
+        "cp1: its firewall (iptables) drops TCP port 6443 from etcd2, etcd3",
+        "cp1: its firewall (iptables) drops UDP port 8472 from etcd2, etcd3",
         "etcd3: /var/lib/etcd holds another cluster's etcd data",
         "etcd3: the disk of /var/lib/kubelet has 1.0 GiB free",
     ):

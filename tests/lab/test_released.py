@@ -4,9 +4,10 @@ import pytest
 import yaml
 
 from tests.lab.access import answer, granted, kept, objects_with_keys
-from tests.lab.harness import NEW, eventually, started_lab
+from tests.lab.harness import NEW, eventually, is_ready, started_lab
 from tests.lab.releases import IMAGES, build_images, environment_of
 from tests.lab.snapshots import assert_as_remembered, remember
+from tests.lab.used_hosts import PODMAN, shared_places
 from tests.lab.workloads import pod
 
 RELEASE = "b994ff7"
@@ -85,3 +86,14 @@ def test_a_released_cluster_is_taken_over_upgraded_and_restored(lab, released):
     status_works_and_the_first_up_ends_the_exposure_of_the_keys(lab, released)
     an_upgrade_moves_to_containerd_2_with_the_pods_running(lab)
     its_snapshot_brings_back_the_data_but_no_revoked_access(lab)
+
+
+@pytest.mark.long
+def test_removing_a_released_cluster_leaves_another_runtimes_things(lab):
+    lab.apply(pod(lab, "web", container={"ports": [{"containerPort": 8080, "hostPort": 82}]}))
+    eventually(lambda: is_ready(lab.get("pod", "web")))
+    ours = shared_places(lab, "cp1")
+    lab.sh("cp1", PODMAN)
+    theirs = shared_places(lab, "cp1") - ours
+    lab.lbforge("remove", "--force")
+    assert shared_places(lab, "cp1") == theirs

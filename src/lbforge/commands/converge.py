@@ -1,7 +1,7 @@
 """Opening a cluster for the phases of `up`: to show them, or to carry them out."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
 from lbforge.cluster import guards
@@ -10,11 +10,13 @@ from lbforge.cluster.certificates.adopt import require_flag_for_requests
 from lbforge.cluster.connection import Effort, Session, existing_state, open_session
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.desired.restart import with_restart
-from lbforge.cluster.lock import cluster_lock, lock_for
+from lbforge.cluster.lock import ClusterLock, cluster_lock, lock_for
 from lbforge.cluster.members import erasures, former_nodes
+from lbforge.cluster.observed import Observed
 from lbforge.cluster.observer import Observer
 from lbforge.cluster.snapshot_uploads import require_safe_schedule
 from lbforge.commands.request import Outcome, Request
+from lbforge.commands.unfit_newcomers import after_repairs, until_repaired, without_newcomers
 from lbforge.commands.up import UP
 from lbforge.commands.workers_only import WORKERS_ONLY, for_workers_only, require_same_servers
 from lbforge.config.addons import read_addons
@@ -24,8 +26,11 @@ from lbforge.engine.erase import remove_leftovers
 from lbforge.engine.etcd.restore_marker import require_no_restore
 from lbforge.engine.runner import Phases, Plan, make_plan, run
 from lbforge.engine.steps import alterations
+from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import Object
 from lbforge.phases.membership.same_members import SameMembers
+from lbforge.phases.preflight.hosts import HostsNotReadyError
+from lbforge.phases.preflight.storage import full_disks
 from lbforge.phases.processes.restart import PlainRestart
 from lbforge.progress import Progress
 from lbforge.state.model import State
@@ -45,9 +50,16 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
             phases, want, observer = _begin(session, request, addons)
             if want.changes_members:
                 guards.require_same_roster(config, formed, observer.seen.stored)
-            with effects_of((want, observer), lock) as effects:
-                take_over(effects)
-                run(phases, effects, request.allow_outages)
+            try:
+                with effects_of((want, observer), lock) as effects, _naming_full_disks(effects):
+                    take_over(effects)
+                    run(phases, effects, request.allow_outages)
+            except HostsNotReadyError as refusal:
+                if _has_repairs_apart(request, observer.seen):
+                    members = without_newcomers(session, observer.seen)
+                    if _repair(members, request, addons, lock):
+                        raise after_repairs(refusal) from None
+                raise
             if want.only is None:
                 return Outcome.of(effects)
             left = plan_in(session, replace(request, workers_only=False), addons)
@@ -61,7 +73,14 @@ def preview(config: ClusterConfig, request: Request, progress: Progress) -> Plan
         if not _cannot_begin(session):
             lock_for(session, request.command, state=formed)
         plan = plan_in(session, request, addons)
-    plan.refuse(progress.warn)
+        try:
+            plan.refuse(progress.warn)
+        except HostsNotReadyError as refusal:
+            if _has_repairs_apart(request, plan.seen):
+                members = without_newcomers(session, plan.seen)
+                if _would_repair(members, request, addons):
+                    raise after_repairs(refusal) from None
+            raise
     plan.require_completion()
     for reason in plan.seen.unreachable.values():
         progress.warn(f"left out of the plan: {reason.message}")
@@ -84,6 +103,44 @@ def take_over(effects: Effects) -> None:
         host_keys = effects.want.state.host_keys
         effects.amend(lambda state: replace(state, host_keys=host_keys))
     remove_leftovers(effects)
+
+
+def _has_repairs_apart(request: Request, seen: Observed) -> bool:
+    return bool(
+        seen.newcomers and seen.members and request.command == "up" and not request.workers_only
+    )
+
+
+def _repair(
+    session: Session, request: Request, addons: Sequence[Object], lock: ClusterLock
+) -> bool:
+    """Returns whether that changed anything."""
+    phases, want, observer = _begin(session, request, addons)
+    with effects_of((want, observer), lock) as effects, suppress(RefusedError):
+        run(until_repaired(phases), effects, request.allow_outages)
+    return bool(alterations(effects.done))
+
+
+def _would_repair(session: Session, request: Request, addons: Sequence[Object]) -> bool:
+    phases, want, observer = _begin(session, request, addons)
+    with closing(observer):
+        plan = make_plan(until_repaired(phases), want, observer)
+    is_refused = any(isinstance(problem, RefusedError) for problem in plan.problems)
+    return bool(alterations(plan.steps)) and not is_refused
+
+
+@contextmanager
+def _naming_full_disks(effects: Effects) -> Iterator[None]:
+    """They show as pods that do not start, and as any other failure."""
+    try:
+        yield
+    except LbforgeError as error:
+        if error.exit_code == 1:
+            want, hosts = effects.want, effects.seen.hosts.values()
+            error.details += tuple(
+                f"{h.name}: {disk}" for h in hosts for disk in full_disks(want, h)
+            )
+        raise
 
 
 def _read_files(

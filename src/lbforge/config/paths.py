@@ -11,6 +11,7 @@ PROGRAMS = "/opt/lbforge"
 RUNTIME = "/run/lbforge"
 CNI_PLUGINS = "/opt/cni/bin"
 CNI_CONFIG = "/etc/cni/net.d"
+POD_LOGS = "/var/log/pods"
 PLUGINS_IN_USE = f"{PROGRAMS}/cni"
 """A link to CNI_PLUGINS, or to a directory of ours where others' files are in the way."""
 

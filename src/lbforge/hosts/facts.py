@@ -2,14 +2,18 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from importlib.resources import files
+from posixpath import basename
+from typing import NamedTuple
 
 from lbforge.config.model import Node
-from lbforge.config.paths import HostPaths
+from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, POD_LOGS, PROGRAMS, HostPaths
 from lbforge.hosts.errors import DroppedError
+from lbforge.hosts.routes import Address, Route, parse_addresses, parse_routes
 from lbforge.hosts.ssh.client import SshConnection, retry_dropped
+from lbforge.hosts.storage import Storage, parse_storage
 from lbforge.hosts.subnets import (
     LastingAddress,
     Subnet,
@@ -19,6 +23,13 @@ from lbforge.hosts.subnets import (
 )
 
 CAP_SYS_RESOURCE = 1 << 24
+
+
+class NetworkManager(NamedTuple):
+    pid: int
+    settings: tuple[str, ...]
+    """The lines of its configuration that say which devices it manages, and the headings."""
+    has_cloud_setup: bool = False
 
 
 @dataclass(frozen=True)
@@ -31,8 +42,6 @@ class Facts:
     cluster_id: str | None
     etcd_data: bool | None
     """None where only root can tell."""
-    foreign_files: tuple[str, ...]
-    free_bytes: int
     listening: frozenset[tuple[str, int]]
     addresses: frozenset[str]
     ipv6_addresses: frozenset[str]
@@ -57,6 +66,23 @@ class Facts:
     """Of those that the pod network needs."""
     may_hold_snapshots: bool = False
     """Their directory exists, as on every host that has run etcd, or only root can tell."""
+    storage: Storage = field(default_factory=Storage)
+    links: tuple[str, ...] = ()
+    link_addresses: tuple[Address, ...] = ()
+    routes: tuple[Route, ...] = ()
+    """Like the addresses, without those of our pod network."""
+    resolvers: tuple[str, ...] = ()
+    """Every name server that it asks, also through a local one."""
+    cni_files: tuple[str, ...] | None = ()
+    """None where only root can tell."""
+    foreign_files: Mapping[str, list[str]] = field(default_factory=dict)
+    """By the installer that has left them."""
+    uninstallers: Mapping[str, str] = field(default_factory=dict)
+    network_manager: NetworkManager | None = None
+    has_glibc: bool = True
+    has_systemd: bool = True
+    system_directories: tuple[str, ...] = ()
+    """Those with its programs and their libraries."""
 
     def has_address(self, address: str) -> bool:
         return address in self.addresses or address in self.ipv6_addresses
@@ -66,22 +92,25 @@ class Facts:
 def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
     script = files(__package__).joinpath("facts.sh").read_text()
     arguments = [node.docker_socket, node.internal_address, paths.marker, paths.etcd, paths.kubelet]
-    arguments.append(paths.snapshots)
+    directories = [paths.files, paths.etcd, paths.kubelet, paths.containerd, paths.snapshots]
+    directories += [PROGRAMS, CNI_PLUGINS, CNI_CONFIG, POD_LOGS]
     before = time.time()
-    output = ssh.run_script(script, arguments)
+    output = ssh.run_script(script, [*arguments, paths.snapshots, *directories])
     after = time.time()
 
-    seen: defaultdict[str, list[str]] = defaultdict(list)
-    for line in output.splitlines():
-        key, _, value = line.partition(" ")
-        seen[key].append(value)
+    seen = by_key(output.split("\n"))
     if not seen["end"]:
         raise DroppedError(f"{ssh.name}: the connection broke while the host was being examined")
 
     def first(key: str, default: str = "") -> str:
         return seen[key][0] if seen[key] else default
 
-    clock = int(first("clock"))
+    clock, subnets = int(first("clock")), parse_subnets(seen["route"], seen["route6"])
+    real_paths = dict(zip(directories, seen["real_path"], strict=False))
+    is_cloud = bool(seen["cloud_setup"])
+    managers = [
+        NetworkManager(int(p), tuple(seen["nm"]), is_cloud) for p in seen["network_manager"]
+    ]
     return Facts(
         clock_offset=(clock - after, clock + 1 - before),
         has_docker_cli=bool(seen["docker_cli"]),
@@ -89,8 +118,6 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         docker_socket_writable="writable" in seen["docker_socket"],
         cluster_id=first("cluster_id") or None,
         etcd_data={"present": True, "hidden": None, "": False}[first("etcd_data")],
-        foreign_files=tuple(seen["foreign_file"]),
-        free_bytes=int(first("free_kib", "0")) * 1024,
         listening=frozenset(
             (kind, int(port, 16)) for kind in ("tcp", "udp") for port in seen[kind]
         ),
@@ -98,7 +125,7 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         ipv6_addresses=parse_ipv6_addresses(seen["address6"]),
         lasting_ipv6=parse_lasting_addresses(seen["address6"], seen["route6"]),
         ipv6_enabled=not seen["ipv6"],
-        subnets=parse_subnets(seen["route"], seen["route6"]),
+        subnets=subnets,
         resolved=tuple(dict.fromkeys(seen["resolved"])),
         ssh_address=first("ssh_address"),
         iptables_version=first("iptables"),
@@ -113,4 +140,27 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         selinux_enforcing=bool(seen["selinux"]),
         missing_modules=frozenset(seen["missing_module"]),
         may_hold_snapshots=bool(seen["snapshots"]),
+        storage=parse_storage(seen["mount"], real_paths, seen["disk"]),
+        links=tuple(map(basename, seen["link"])),
+        link_addresses=tuple(parse_addresses(seen["link_address"])),
+        # A host without `ip` shows at least these.
+        routes=tuple(dict.fromkeys(parse_routes(seen["any_route"])))
+        or tuple(Route(s.network, s.interface) for s in subnets if "lbforge" not in s.interface),
+        resolvers=tuple(dict.fromkeys(seen["resolver"])),
+        cni_files=None if seen["cni_hidden"] else tuple(map(basename, seen["cni_file"])),
+        foreign_files=dict(by_key(seen["foreign_file"])),
+        uninstallers={name: found[0] for name, found in by_key(seen["uninstaller"]).items()},
+        network_manager=next(iter(managers), None),
+        has_glibc=bool(seen["glibc"]),
+        has_systemd=bool(seen["systemd"]),
+        system_directories=tuple(seen["system_directory"]),
     )
+
+
+def by_key(lines: Iterable[str]) -> defaultdict[str, list[str]]:
+    """The rest of each line, by its first word."""
+    seen = defaultdict(list)
+    for line in lines:
+        key, _, value = line.partition(" ")
+        seen[key].append(value)
+    return seen

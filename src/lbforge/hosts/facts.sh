@@ -1,5 +1,6 @@
 # Prints what an unprivileged user can see of a host, as "key value" lines. Changes nothing.
 docker_socket=$1 internal_address=$2 marker=$3 etcd_data=$4 kubelet_root=$5 snapshots=$6
+shift 6 # The rest are all of the cluster's directories.
 export LC_ALL=C
 
 date '+clock %s'
@@ -22,12 +23,67 @@ elif [ ! -x "$nearest" ]; then
 fi
 find_nearest "$snapshots"
 [ -d "$snapshots" ] || [ ! -x "$nearest" ] && echo "snapshots possible"
-for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/ssl/kube-ca.pem "$kubelet_root/kubeadm-flags.env"; do
-    [ -e "$path" ] && echo "foreign_file $path"
+[ -d /run/systemd/system ] && echo "systemd yes"
+# Debian leaves these out of an ordinary user's PATH.
+PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
+
+# report KEY PATH...: those that exist.
+report() {
+    key=$1
+    shift
+    for path; do
+        [ -e "$path" ] && printf '%s %s\n' "$key" "$path"
+    done
+}
+report glibc /lib64/ld-linux-x86-64.so.2 /lib/ld-linux-aarch64.so.1
+report system_directory /bin /sbin /lib /lib64 /usr /etc/alternatives
+report link /sys/class/net/*
+report cni_file /etc/cni/net.d/*
+[ -d /etc/cni/net.d ] && [ ! -r /etc/cni/net.d ] && echo "cni_hidden yes"
+[ -d /etc/cni ] && [ ! -x /etc/cni ] && echo "cni_hidden yes"
+
+units=/etc/systemd/system/multi-user.target.wants
+report "foreign_file kubeadm" /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf \
+    /etc/kubernetes/admin.conf /etc/kubernetes/manifests/kube-*.yaml \
+    /etc/kubernetes/manifests/etcd.yaml "$kubelet_root/kubeadm-flags.env"
+report "foreign_file k3s" /var/lib/rancher/k3s /etc/rancher/k3s $units/k3s*.service
+report "foreign_file RKE2" /var/lib/rancher/rke2 /etc/rancher/rke2 $units/rke2-*.service
+for ssl in /etc/kubernetes/ssl /opt/rke/etc/kubernetes/ssl; do
+    report "foreign_file RKE" $ssl/kube-ca*.pem $ssl/kube-node*.pem $ssl/kubecfg-*.yaml
+done
+[ -d /opt/lbforge ] || report "foreign_file kubelet" "$kubelet_root/pods" "$kubelet_root/pki" \
+    "$kubelet_root/config.yaml" "$kubelet_root/cpu_manager_state"
+command -v kubeadm >/dev/null && echo "uninstaller kubeadm kubeadm reset --force"
+for bin in /usr/local/bin /usr/bin /opt/bin /opt/rke2/bin; do
+    report "uninstaller k3s" $bin/k3s-uninstall.sh $bin/k3s-agent-uninstall.sh
+    report "uninstaller RKE2" $bin/rke2-uninstall.sh
 done
 
-find_nearest "$kubelet_root"
-df -Pk "$nearest" | { read -r _ && read -r _ _ _ free _ && echo "free_kib $free"; }
+if [ -d /etc/NetworkManager ] || [ -d /run/NetworkManager ]; then
+    grep -lsx NetworkManager /proc/[0-9]*/comm | sed 's|/proc/\(.*\)/comm|network_manager \1|'
+    report cloud_setup /etc/systemd/system/*.wants/nm-cloud-setup.*
+    # In its own order. A file in /etc takes the place of any other of that name.
+    for file in /usr/lib/NetworkManager/conf.d/*.conf /run/NetworkManager/conf.d/*.conf \
+        /etc/NetworkManager/NetworkManager.conf /etc/NetworkManager/conf.d/*.conf; do
+        own=/etc/NetworkManager/conf.d/${file##*/}
+        [ -r "$file" ] && { [ "$file" = "$own" ] || [ ! -e "$own" ]; } &&
+            awk '/^[ \t]*(\[|unmanaged-devices|match-device|managed)/ { print "nm", $0 }' "$file"
+    done
+fi
+
+docker_root=/var/lib/docker
+[ -r /etc/docker/daemon.json ] && while read -r line || [ -n "$line" ]; do
+    case $line in *'"data-root"'*) line=${line#*\"data-root\"*\"} && docker_root=${line%%\"*} ;; esac
+done </etc/docker/daemon.json
+realpath -m -- "$@" "$docker_root" 2>/dev/null | {
+    set --
+    while read -r real; do
+        printf 'real_path %s\n' "$real"
+        find_nearest "$real"
+        set -- "$@" "$nearest"
+    done
+    stat -f -c 'disk %S %b %a %c %d %n' -- "$@" 2>/dev/null
+}
 
 case $internal_address in
 *[!0-9.]*)
@@ -59,6 +115,9 @@ BEGIN {
     copy("/proc/net/route", "route")
     copy("/proc/net/ipv6_route", "route6")
     while (next_line("/proc/self/status")) if (/^CapBnd/) print "capabilities", $2
+    while (next_line("/proc/self/mountinfo"))
+        if ($5 !~ "^/(proc|sys|dev|run/(lbforge|netns|docker))/")
+            print "mount", $3, $4, $5, $6, substr($NF, 1, 2)
     next_line("/proc/swaps")
     while (next_line("/proc/swaps")) print "swap", $1
     if (next_line("/sys/fs/selinux/enforce") && /1/) print "selinux enforcing"
@@ -70,13 +129,19 @@ BEGIN {
     close(behind_stub)
     print "resolv_conf", resolv_conf
     while (next_line(resolv_conf)) if ($1 == "nameserver") print "name_server", $2
+    close(resolv_conf)
+    # Also those behind the dnsmasq of the host or of NetworkManager.
+    split("/etc/resolv.conf /run/systemd/resolve/resolv.conf /run/dnsmasq/resolv.conf " \
+        "/run/NetworkManager/no-stub-resolv.conf", lists)
+    for (i = 1; i in lists; i++) while (next_line(lists[i])) if ($1 == "nameserver") print "resolver", $2
 }'
 
-# Debian leaves these out of an ordinary user's PATH.
-PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
-ip -o -4 address show 2>/dev/null | while read -r _ link _ address _; do
-    read -r mtu 2>/dev/null <"/sys/class/net/$link/mtu" && echo "mtu ${address%/*} $mtu"
-done
+# Without our own, of which there is one for each node, or for each Service.
+{ ip -o address show; ip -o route show table all; } 2>/dev/null | awk '
+/ (lbforge0|lbforge-vxlan|kube-ipvs0) | proto 108 / { next }
+$1 !~ /^[0-9]+:$/ { print "any_route", $0; next }
+{ print "link_address", $1, $2, $3, $4; file = "/sys/class/net/" $2 "/mtu" }
+$3 == "inet" && (getline mtu <file) > 0 { close(file); sub(/\/.*/, "", $4); print "mtu", $4, mtu }'
 echo "iptables $(iptables --version 2>/dev/null)"
 printf 'open_files ' && ulimit -Hn || echo
 case $(ls -l /proc/sys/net/netfilter/nf_conntrack_max 2>/dev/null) in

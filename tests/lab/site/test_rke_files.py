@@ -20,7 +20,7 @@ def test_a_value_reaches_the_kubelet_as_written(lab):
     assert f"SAYING={TEXT}" in lab.sh("w1", f"cat /proc/{pid}/environ").split("\0")
 
 
-def test_up_refuses_a_host_with_rkes_containers(lab, monkeypatch):
+def test_up_warns_of_rkes_containers_on_a_node(lab, monkeypatch):
     image = "$(docker inspect --format '{{.Image}}' kubelet)"
     label = "io.rancher.rke.container.name=service-sidekick"
     lab.sh("w1", f"docker create --name service-sidekick --label {label} {image} true")
@@ -32,10 +32,9 @@ def test_up_refuses_a_host_with_rkes_containers(lab, monkeypatch):
                 monkeypatch.setenv("DEPLOY_KEY", Path(document["ssh_key_path"]).read_text())
                 node = document["nodes"][-1]
                 node |= {"ssh_key": {"from_env": "DEPLOY_KEY"}, "ssh_key_path": "missing"}
-            error = lab.json("up", *lab.up_options, status=3)["error"]
-        assert error["details"] == [
-            "w1: it runs RKE's containers, and lbforge does not take over an RKE cluster"
-        ]
+            said = lab.lbforge("up", *lab.up_options).stderr
+        assert "warning: w1: it runs RKE's containers" in said
+        assert "`docker rm --force --volumes service-sidekick`" in said
         assert lab.all_containers() == before
     finally:
         lab.sh("w1", "docker rm service-sidekick")

@@ -322,8 +322,6 @@ def _facts(node, machine):
         docker_socket_writable=True,
         cluster_id=machine.files.get("cluster-id", (b"",))[0].decode().strip() or None,
         etcd_data=machine.etcd_data is not None,
-        foreign_files=(),
-        free_bytes=1 << 40,
         listening=frozenset(),
         addresses=frozenset({node.address, *virtual}),
         ipv6_addresses=frozenset(),

@@ -70,8 +70,6 @@ def test_the_address_stays_until_the_host_is_seen_without_it():
         (host_with(), {"backend": "direct"}, "direct needs a global IPv6 address"),
         (host_with(), {"backend": "direct", "plugin": "none"}, None),
         (host_with(("2001:db8::1", "eth0", STATIC)), {"backend": "direct"}, None),
-        (host_with(("fd00:42:0:5::1", "eth0", STATIC)), {}, "pod range fd00:42::/56 overlaps"),
-        (host_with(("fd00:42:0:5::1", "cni0", STATIC)), {}, None),
     ],
 )
 def test_preflight(host, network, expected):

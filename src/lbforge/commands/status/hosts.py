@@ -59,7 +59,10 @@ def add_node(inquiry: Inquiry, status: HostStatus, node: Object | None) -> None:
             _report(inquiry, status, f"{kind}: {condition.get('message')}", f"see {describe}")
         elif lacking := _SHORTAGES.get(kind):
             if kind == "DiskPressure" and (host := inquiry.hosts.get(name)):
-                lacking += f" ({host.facts.free_bytes / 1e9:.1f} GB free)"
+                paths, storage = inquiry.session.paths, host.facts.storage
+                disks = filter(None, map(storage.disk_of, (paths.kubelet, paths.containerd)))
+                if disk := min(disks, key=lambda each: each.free / each.size, default=None):
+                    lacking += f" ({disk.free / 1e9:.1f} GB free)"
             message = f"{kind}: the kubelet evicts pods for lack of {lacking}"
             _report(inquiry, status, message, f"make room on {name}; {describe} lists evictions")
 

@@ -194,11 +194,12 @@ def running_task(
             **settings,
         },
     }
+    make = create_empty if image == EMPTY_IMAGE else create
 
     @retry_pruned
     def launch() -> tuple[str, ExitStack]:
         with ExitStack() as stack:
-            container_id = stack.enter_context(removing(host, create(host, temporary_name(), body)))
+            container_id = stack.enter_context(removing(host, make(host, temporary_name(), body)))
             if prepare:
                 prepare(container_id)
             start(host, container_id)

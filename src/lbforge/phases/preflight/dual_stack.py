@@ -6,7 +6,6 @@ from ipaddress import ip_address
 from lbforge.cluster.desired.state import uplink_of
 from lbforge.cluster.observed import ObservedHost
 from lbforge.config.model import ClusterConfig
-from lbforge.config.sections.ranges import labelled
 from lbforge.state.model import StoredHost
 
 
@@ -28,8 +27,3 @@ def ipv6_problems(config: ClusterConfig, host: ObservedHost, stored: StoredHost)
             f"network.backend: direct needs a global IPv6 address on the interface of {stored.ip}; "
             "add one, or use vxlan"
         )
-    # Later, the pod network's own routes look like subnets.
-    if not facts.cluster_id:
-        for label, cidr in labelled(config.pod_ranges, config.service_ranges):
-            if clash := next((subnet for subnet in subnets if subnet.overlaps(cidr)), None):
-                yield f"{label} overlaps {clash}, the subnet of its {uplink}; choose another range"

@@ -48,7 +48,7 @@ def quirk_warnings(want: Desired, seen: Observed) -> Iterator[str]:
         for warning in warnings:
             hosts_by_warning[warning].append(host.name)
     for warning, names in hosts_by_warning.items():
-        yield f"{_listed(names)}: {warning}"
+        yield f"{listed(names)}: {warning}"
     if uneven := _uneven_mtus(want, seen):
         yield uneven
 
@@ -155,11 +155,11 @@ def _uneven_mtus(want: Desired, seen: Observed) -> str | None:
     least = min(limits.values())
     names = [name for name, limit in limits.items() if limit == least]
     return (
-        f"{_listed(names)}: the MTU is below the other hosts', so large datagrams between pods "
+        f"{listed(names)}: the MTU is below the other hosts', so large datagrams between pods "
         f"may be lost; set network.mtu to {least}"
     )
 
 
-def _listed(names: list[str]) -> str:
+def listed(names: list[str]) -> str:
     more = len(names) - MOST_NAMES_SHOWN
     return ", ".join(names[:MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

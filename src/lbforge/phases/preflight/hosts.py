@@ -1,5 +1,6 @@
 """Every problem on every host, found before anything changes."""
 
+import shlex
 import statistics
 from collections.abc import Iterator
 
@@ -15,31 +16,41 @@ from lbforge.phases.endpoint.vrrp_checks import vrrp_problems
 from lbforge.phases.external_etcd.checks import etcd_answers, failing_endpoints
 from lbforge.phases.preflight.dual_stack import ipv6_problems
 from lbforge.phases.preflight.host_requirements import quirk_warnings, unmet_requirements
+from lbforge.phases.preflight.leftovers import RKE_LABEL
 from lbforge.phases.preflight.ports import blocked_ports
+from lbforge.phases.preflight.used_hosts import judge_hosts, root_facts
 from lbforge.plan.container import previous_name
 from lbforge.plan.membership import processes_with_files
 from lbforge.services import etcd, haproxy, keepalived
 
-# The images, their unpacked programs, and room for etcd to start.
-NEEDED_GIB = 3
 MOST_SKEW_SECONDS = 30
-RKE_LABEL = "io.rancher.rke.container.name"
+
+
+class HostsNotReadyError(RefusedError):
+    pass
 
 
 class Preflight(Check):
     title = "the hosts"
-    facts = (etcd_data, etcd_answers)
+    facts = (etcd_data, etcd_answers, root_facts)
     probes = (blocked_ports,)
 
     def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
         yield from map(Caution, quirk_warnings(want, seen))
         failing, tolerated = failing_endpoints(want, seen)
-        yield from map(Caution, tolerated)
-        if problems := [*_host_problems(want, seen), *failing, *(seen[blocked_ports] or ())]:
-            yield RefusedError(
-                "the hosts are not ready:", details=problems, hint="the cluster was not changed"
+        in_the_way, warnings = judge_hosts(want, seen)
+        yield from map(Caution, [*warnings, *tolerated])
+        problems = [*_host_problems(want, seen), *in_the_way, *failing]
+        # The port check may have failed for one of those, such as a full disk.
+        blocked = seen.get(blocked_ports) if problems else seen[blocked_ports]
+        if problems := [*problems, *(blocked or ())]:
+            advice = "; run each command as root on its host" if in_the_way else ""
+            yield HostsNotReadyError(
+                "the hosts are not ready:",
+                details=problems,
+                hint=f"the cluster was not changed{advice}",
             )
-        elif seen[blocked_ports] is None:
+        elif blocked is None:
             yield Caution("only `up` itself tries the ports between new hosts")
 
 
@@ -71,9 +82,6 @@ def _platform(want: Desired, host: ObservedHost) -> Iterator[str]:
     if ip not in facts.addresses:
         own = ", ".join(sorted(facts.addresses)) or "none"
         yield f"{ip} is not one of its own IPv4 addresses ({own}); set internal_address to one"
-    if not host.containers and facts.free_bytes < NEEDED_GIB << 30:
-        free = f"{facts.free_bytes / (1 << 30):.1f} GiB"
-        yield f"the disk of {want.cluster.paths.kubelet} has {free} free, and needs {NEEDED_GIB}"
 
 
 def _occupants(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[str]:
@@ -81,24 +89,22 @@ def _occupants(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[st
     if others := host.cluster_ids - {want.state.cluster_id}:
         yield f"it belongs to another lbforge cluster, {', '.join(sorted(others))}; remove that"
         return
-    if any(RKE_LABEL in (summary.get("Labels") or {}) for summary in host.foreign.values()):
-        yield "it runs RKE's containers, and lbforge does not take over an RKE cluster"
-        return
     for process in want.plans[host.name].processes:
         for name in host.foreign.keys() & {process, previous_name(process)}:
-            yield f"someone else's container is named {name}; rename or remove it"
+            # RKE's own are to go altogether, which is said apart.
+            is_rkes = RKE_LABEL in (host.foreign[name].get("Labels") or {})
+            remedy = "" if is_rkes else f"; run `docker rename {name} {name}-other`, or remove it"
+            yield f"someone else's container is named {name}{remedy}"
 
     ours = bool(host.containers or host.facts.cluster_id)
-    if not ours:
-        for path in host.facts.foreign_files:
-            yield f"{path} is left from another Kubernetes cluster; clean the host"
     if want.config.services.etcd.is_external:
         return  # It may well run on this host.
     has_data, is_member = host.name in seen[etcd_data], Role.ETCD in host.node.role
     if is_member and want.state.hosts[host.name].etcd_in_transit:
         ours = etcd.NAME in host.containers or etcd.NAME in processes_with_files(host)
     if has_data and not ours:
-        yield f"{paths.etcd} holds another cluster's etcd data; move it away"
+        move = shlex.join(["mv", f"{paths.etcd}/member", f"{paths.etcd}.other"])
+        yield f"{paths.etcd} holds another cluster's etcd data; run `{move}`"
     if not has_data and is_member and want.state.stage == "formed" and not want.changes_members:
         yield f"its etcd data in {paths.etcd} is gone; `lbforge up` replaces the member"
 

@@ -1,6 +1,7 @@
 """Whether hosts can reach each other's ports, tried with real listeners."""
 
 import json
+from collections.abc import Iterator
 from contextlib import ExitStack
 
 from lbforge.balancer.haproxy import API_PORT
@@ -89,28 +90,32 @@ def blocked_ports(want: Desired, observer: Observer) -> list[str] | None:
         run_each(ExitStack.close, stacks.values())
 
 
+def needed_ports(want: Desired, source: Member, target: Member) -> Iterator[tuple[str, int]]:
+    """The processes of `target` that `source` talks to, and their TCP ports."""
+    roles = set(source.node.role)
+    if Role.ETCD in target.node.role and roles & {Role.ETCD, Role.CONTROLPLANE}:
+        yield etcd.NAME, etcd.CLIENT_PORT
+    if Role.ETCD in target.node.role and Role.ETCD in roles:
+        yield etcd.NAME, etcd.PEER_PORT
+    if Role.CONTROLPLANE in target.node.role:
+        yield apiserver.NAME, API_PORT
+    if Role.CONTROLPLANE in roles:
+        yield kubelet.NAME, want.config.services.kubelet.port
+
+
 def _routes(
     want: Desired, seen: Observed, source: Member, members: list[Member], bare: set[str]
 ) -> list[Route]:
     """What `source` has to reach, where either end is new and the far end can listen."""
-    roles, network = set(source.node.role), want.config.network
+    network = want.config.network
     routes: list[Route] = []
     for target in members:
         if target is source or not bare & {source.name, target.name}:
             continue
-        wanted = []
-        if Role.ETCD in target.node.role and roles & {Role.ETCD, Role.CONTROLPLANE}:
-            wanted.append((etcd.NAME, etcd.CLIENT_PORT))
-        if Role.ETCD in target.node.role and Role.ETCD in roles:
-            wanted.append((etcd.NAME, etcd.PEER_PORT))
-        if Role.CONTROLPLANE in target.node.role:
-            wanted.append((apiserver.NAME, API_PORT))
-        if Role.CONTROLPLANE in roles:
-            wanted.append((kubelet.NAME, want.config.services.kubelet.port))
         running = seen.hosts[target.name].containers
         routes += [
             (target.name, port, "tcp")
-            for process, port in wanted
+            for process, port in needed_ports(want, source, target)
             if target.name in bare or is_running(running.get(process))
         ]
     if network.plugin == "builtin" and network.backend == "vxlan":

@@ -1,0 +1,51 @@
+"""What only root can see of a host. It costs a container, but needs no image and no sudo."""
+
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+
+from lbforge.config.paths import CNI_CONFIG
+from lbforge.hosts.docker import containers
+from lbforge.hosts.docker.tasks import MOST_LINES
+from lbforge.hosts.facts import by_key
+from lbforge.hosts.firewall.iptables import parse_iptables
+from lbforge.hosts.firewall.nftables import parse_nftables
+from lbforge.hosts.firewall.rules import Filter
+from lbforge.hosts.host import Host
+
+
+@dataclass(frozen=True)
+class RootFacts:
+    cni_files: Sequence[str] = ()
+    """Only where the login user cannot list them."""
+    filters: Sequence[Filter] = ()
+
+
+def gather_root_facts(host: Host) -> RootFacts:
+    mounts = {directory: directory for directory in host.facts.system_directories}
+    if host.facts.cni_files is None:
+        mounts["/mnt"] = posixpath.dirname(CNI_CONFIG)
+    lines = containers.run_task(
+        host,
+        "read its firewall",
+        containers.EMPTY_IMAGE,
+        ["/bin/sh", "-c", files(__package__).joinpath("root_facts.sh").read_text()],
+        tail=MOST_LINES,
+        CapAdd=["NET_ADMIN"],
+        Mounts=[
+            {"Type": "bind", "Source": source, "Target": target, "ReadOnly": True}
+            for target, source in mounts.items()
+        ],
+    )
+    return parse_root_facts(lines)
+
+
+def parse_root_facts(lines: Sequence[str]) -> RootFacts:
+    seen = by_key(lines)
+    filters = [
+        *parse_iptables("iptables", seen["iptables"]),
+        *parse_iptables("ip6tables", seen["ip6tables"]),
+        *(each for listing in seen["nft"] for each in parse_nftables(listing)),
+    ]
+    return RootFacts(seen["cni_file"], filters)

@@ -1,0 +1,160 @@
+"""What a host's firewall would drop of the cluster's traffic, going by its rules."""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from ipaddress import ip_address
+from typing import NamedTuple
+
+from lbforge.balancer.haproxy import API_PORT
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.desired.state import uplink_of
+from lbforge.cluster.observed import Observed, ObservedHost
+from lbforge.config.model import Role
+from lbforge.config.sections.ranges import IpNetwork
+from lbforge.hosts.firewall.rules import Filter, Hook, Packet
+from lbforge.phases.preflight.finding import Finding
+from lbforge.phases.preflight.host_requirements import listed
+from lbforge.phases.preflight.network_manager import BRIDGE, TUNNEL
+from lbforge.phases.preflight.ports import needed_ports
+from lbforge.services import keepalived, vips
+from lbforge.services.cluster import Member
+
+VRRP_GROUP = "224.0.0.18"
+ANY_PORT = 49999
+
+
+class Flow(NamedTuple):
+    """Traffic that one rule can let through, from however many sources."""
+
+    hook: Hook
+    protocol: str | None = None
+    port: int | None = None
+    is_essential: bool = True
+    """Otherwise, only some clusters need it."""
+
+    def __str__(self) -> str:
+        if self.protocol is None:
+            return "forwarded traffic"
+        return f"{self.protocol.upper()} port {self.port}" if self.port else "VRRP (protocol 112)"
+
+
+class Sample(NamedTuple):
+    flow: Flow
+    sender: str
+    source: str
+    """The address or the range for a rule to name."""
+    packet: Packet
+
+
+def dropped_traffic(
+    want: Desired, seen: Observed, host: ObservedHost, filters: Sequence[Filter]
+) -> Iterator[tuple[Finding, bool]]:
+    """Each finding, and whether it keeps a new host from working."""
+    samples = [*_from_hosts(want, seen, host), *_from_pods(want, host)]
+    joining = {n for n, each in seen.hosts.items() if not each.belongs_to(want.state.cluster_id)}
+    for each in filters:
+        dropped = defaultdict(list)
+        for sample in samples:
+            if each.hook == sample.flow.hook and each.drops(sample.packet):
+                dropped[sample.flow].append(sample)
+        for flow, found in dropped.items():
+            senders = list(dict.fromkeys(sample.sender for sample in found))
+            sources = list(dict.fromkeys(sample.source for sample in found))
+            is_saved = each.program in ("ufw", "firewalld")
+            finding = Finding(
+                f"its firewall ({each.program}) drops {flow} from {listed(senders)}",
+                opening(each, flow, sources),
+                "" if is_saved else "and add that to the rules that it loads at boot",
+            )
+            yield finding, flow.is_essential and not joining.isdisjoint([host.name, *senders])
+
+
+def _from_hosts(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[Sample]:
+    target, endpoint = want.plans[host.name].member, want.state.endpoint
+    uplink = uplink_of(host.facts, target.ip)
+    for name, other in seen.hosts.items():
+        source = want.plans[name].member
+        if other is host or source.ip not in other.facts.addresses or uplink is None:
+            continue
+        for flow in _flows(want, source, target):
+            is_api_vrrp = flow == Flow("input", "vrrp")
+            destination = (
+                VRRP_GROUP if is_api_vrrp and endpoint and endpoint.multicast else target.ip
+            )
+            yield Sample(flow, name, source.ip, first_packet(flow, source.ip, destination, uplink))
+
+
+def _flows(want: Desired, source: Member, target: Member) -> Iterator[Flow]:
+    network = want.config.network
+    for _, port in needed_ports(want, source, target):
+        yield Flow("input", "tcp", port)
+    if network.plugin == "builtin" and network.backend == "vxlan":
+        yield Flow("input", "udp", network.vxlan_port)
+    shared = want.plans[source.name].processes.keys() & want.plans[target.name].processes
+    if keepalived.NAME in shared:
+        yield Flow("input", "vrrp")
+    elif vips.NAME in shared and all(Role.WORKER in each.node.role for each in (source, target)):
+        yield Flow("input", "vrrp", is_essential=False)  # Labels say which nodes announce.
+
+
+def _from_pods(want: Desired, host: ObservedHost) -> Iterator[Sample]:
+    """A pod's packets to another host have the address of its own by then."""
+    network, member = want.config.network, want.plans[host.name].member
+    uplink = uplink_of(host.facts, member.ip)
+    if network.plugin != "builtin" or uplink is None:
+        return
+
+    def sample(flow: Flow, pods: IpNetwork, destination: str, *links: str) -> Sample:
+        return Sample(
+            flow, "pods", str(pods), first_packet(flow, str(pods[2]), destination, *links)
+        )
+
+    way = TUNNEL if network.backend == "vxlan" else uplink
+    for pods in want.config.pod_ranges.all:
+        for links in ((BRIDGE, BRIDGE), (BRIDGE, way), (way, BRIDGE)):
+            yield sample(Flow("forward"), pods, str(pods[-2]), *links)
+    if Role.CONTROLPLANE in member.node.role:
+        flow = Flow("input", "tcp", API_PORT, is_essential=Role.WORKER in member.node.role)
+        yield sample(flow, want.config.pod_ranges.ipv4, member.ip, BRIDGE)
+
+
+def first_packet(flow: Flow, source: str, destination: str, *links: str) -> Packet:
+    return {
+        "nfproto": f"ipv{ip_address(source).version}",
+        "saddr": ip_address(source),
+        "daddr": ip_address(destination),
+        "l4proto": flow.protocol or "tcp",
+        "sport": ANY_PORT,
+        "dport": flow.port or ANY_PORT,
+        "state": "new",
+        "status": "none",
+        **dict(zip(("iifname", "oifname"), links, strict=False)),
+    }
+
+
+def opening(each: Filter, flow: Flow, sources: list[str]) -> str:
+    """The command that lets the flow through."""
+    if each.program == "firewalld":
+        # The one zone that we know: any other may not be that of the interface.
+        trusted = " ".join(f"--add-source={source}" for source in sources)
+        return f"firewall-cmd --permanent --zone=trusted {trusted} && firewall-cmd --reload"
+    if each.program == "ufw":
+        allow = "ufw route prepend allow" if flow.hook == "forward" else "ufw prepend allow"
+        port = f" to any port {flow.port} proto {flow.protocol}" if flow.port else ""
+        return " && ".join(f"{allow} from {source}{port}" for source in sources)
+    if flow.port:
+        option, match = (
+            f" -p {flow.protocol} --dport {flow.port}",
+            f" {flow.protocol} dport {flow.port}",
+        )
+    else:
+        option, match = (" -p 112", " meta l4proto 112") if flow.protocol else ("", "")
+    if each.program != "nft":
+        return f"{each.program} -I {each.chain} -s {','.join(sources)}{option} -j ACCEPT"
+    rules = [
+        f"insert rule {each.table} {each.chain} {family} saddr {{ {', '.join(own)} }}{match} accept"
+        for family in ("ip", "ip6")
+        if (own := [source for source in sources if (":" in source) == (family == "ip6")])
+    ]
+    return shlex.join(["nft", "; ".join(rules)])

@@ -1,0 +1,65 @@
+"""What other pod networks and other Kubernetes installers have left on a host."""
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+
+from lbforge.cluster.observed import ObservedHost
+from lbforge.config.paths import CNI_CONFIG
+from lbforge.phases.preflight.finding import Finding
+
+OUR_CONFIGURATION = "10-lbforge.conflist"
+PLUGIN_LINKS = re.compile(
+    r"cni0|flannel[-.].+|vxlan(-v6)?\.calico|wireguard\.cali|cali[\da-f]{11}|cilium_(host|vxlan)"
+    r"|weave|kube-bridge|antrea-gw0|ovn-k8s-mp0"
+)
+PROXY_LINK = "kube-ipvs0"
+RKE_LABEL = "io.rancher.rke.container.name"
+_PLUGIN_FILES = re.compile("calico|canal|cilium|flannel|weave|kube-?router|antrea|ovn")
+# These call the pod network that they find, so a cluster may well run them on top of ours.
+_WRAPPERS = re.compile("multus|istio")
+_CONTAINER_LABELS = {
+    RKE_LABEL: "it runs RKE's containers, and lbforge does not take over an RKE cluster",
+    "io.kubernetes.pod.name": "its Docker has the pods of another Kubernetes cluster",
+}
+
+
+def other_pod_networks(
+    host: ObservedHost, cni_files: Iterable[str], *, has_joined: bool
+) -> Iterator[Finding]:
+    """containerd takes the first file. A later one, such as podman's, is in no one's way."""
+    for name in cni_files:
+        if not name.endswith((".conf", ".conflist", ".json")):
+            continue
+        path = f"{CNI_CONFIG}/{name}"
+        if name < OUR_CONFIGURATION and not (has_joined and _WRAPPERS.search(name)):
+            text = f"{path} would give pods another network than lbforge's"
+        elif not has_joined and _PLUGIN_FILES.search(name):
+            text = f"{path} is left from another pod network"
+        else:
+            continue
+        yield Finding(text, shlex.join(["rm", "-f", path]))
+    for link in filter(PLUGIN_LINKS.fullmatch, host.facts.links):
+        yield _link(link, "another pod network")
+
+
+def other_clusters(host: ObservedHost, *, has_joined: bool) -> Iterator[Finding]:
+    for label, text in _CONTAINER_LABELS.items():
+        if names := sorted(n for n, c in host.foreign.items() if label in (c.get("Labels") or {})):
+            yield Finding(text, shlex.join(["docker", "rm", "--force", "--volumes", *names]))
+    if PROXY_LINK in host.facts.links and not has_joined:
+        yield _link(PROXY_LINK, "another kube-proxy")
+    for installer, paths in host.facts.foreign_files.items():
+        commands = [shlex.join(["rm", "-rf", *paths])]
+        # An uninstaller would also delete the pods and the data of our cluster.
+        if not has_joined and (uninstaller := host.facts.uninstallers.get(installer)):
+            commands.insert(0, uninstaller)
+        elif mounts := [m for path in paths for m in host.facts.storage.mounted_in(path)]:
+            commands.insert(0, shlex.join(["umount", *mounts]))  # Or `rm` would empty them.
+        more = f" and {len(paths) - 1} more are" if paths[1:] else " is"
+        text = f"{paths[0]}{more} left from another Kubernetes cluster ({installer})"
+        yield Finding(text, " && ".join(commands))
+
+
+def _link(name: str, owner: str) -> Finding:
+    return Finding(f"the link {name} is left from {owner}", f"ip link delete {shlex.quote(name)}")

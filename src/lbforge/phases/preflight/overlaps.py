@@ -1,0 +1,77 @@
+"""Networks that a host would lose to the pod range or the Service range."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_address
+
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import ObservedHost
+from lbforge.config.parse.problems import key_text
+from lbforge.config.sections.ranges import IpNetwork, labelled
+from lbforge.config.sections.services import POD_RANGE, SERVICE_RANGE
+from lbforge.hosts.routes import Address, Route
+from lbforge.phases.preflight.finding import Finding
+from lbforge.phases.preflight.leftovers import PLUGIN_LINKS
+
+# A VPN takes over the default route with halves of it, or with 2000::/3.
+WIDEST_ROUTE = 4
+
+
+def overlaps(want: Desired, host: ObservedHost, *, has_joined: bool) -> Iterator[Finding]:
+    config, facts = want.config, host.facts
+    for label, cidr in labelled(config.pod_ranges, config.service_ranges):
+        is_pods = cidr in config.pod_ranges.all
+        key = key_text(POD_RANGE if is_pods else SERVICE_RANGE)
+        # The ranges of a cluster that has been started are fixed.
+        choice = f"set {key} to another range" if want.state.stage == "planned" else ""
+        alternative = choice and f"or {choice}"
+
+        def is_in_the_way(link: str | None, network: IpNetwork, cidr: IpNetwork = cidr) -> bool:
+            # The user's own plugin has what lies within a range. Another's links are named apart.
+            is_plugins = has_joined and config.network.plugin == "none"
+            return (
+                network.overlaps(cidr)
+                and network.prefixlen >= WIDEST_ROUTE
+                and not PLUGIN_LINKS.fullmatch(link or "")
+                and not (is_plugins and network.prefixlen >= cidr.prefixlen)
+            )
+
+        for own in facts.link_addresses:
+            if is_in_the_way(own.link, own.address.network):
+                text = f"{label} overlaps {own.address.network}, the subnet of its {own.link}"
+                if command := _address_removal(want, host, own):
+                    yield Finding(text, command, alternative)
+                else:
+                    yield Finding(f"{text}; {choice or 'move the host to another subnet'}")
+        subnets = {own.address.network for own in facts.link_addresses}
+        for route in facts.routes:
+            is_calicos = config.network.plugin == "none" and route.protocol in ("bird", "80")
+            is_apart = route.network not in subnets and not (is_calicos and is_pods)
+            if is_apart and is_in_the_way(route.link, route.network):
+                text = f"{label} overlaps its route to {route.network}"
+                yield Finding(text, _route_removal(route), alternative)
+        for server in facts.resolvers:
+            is_ours = has_joined and server == str(config.services.kubelet.cluster_dns_server)
+            with suppress(ValueError):
+                if ip_address(server) in cidr and not is_ours:
+                    remedy = ", ".join(filter(None, ["give the host another", alternative]))
+                    yield Finding(f"{label} has its name server {server} in it; {remedy}")
+
+
+def _address_removal(want: Desired, host: ObservedHost, own: Address) -> str | None:
+    """None for an address that the cluster needs."""
+    stored = want.state.hosts[host.name]
+    if str(own.address.ip) in (stored.ip, stored.ip6, host.facts.ssh_address):
+        return None
+    if network := re.fullmatch(r"br-([\da-f]{12})", own.link):
+        return f"docker network rm {network[1]}"
+    return shlex.join(["ip", "address", "delete", str(own.address), "dev", own.link])
+
+
+def _route_removal(route: Route) -> str:
+    """`flush` also takes the twins of a route, of whatever type and metric."""
+    family = ["-6"] if route.network.version == 6 else []
+    table = ["table", route.table] if route.table else []
+    return shlex.join(["ip", *family, "route", "flush", str(route.network), *table])

@@ -1,0 +1,122 @@
+"""Whether a host's file systems can be written to and executed from, and have room."""
+
+import json
+import re
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator
+
+from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.observed import ObservedHost
+from lbforge.config.model import Role
+from lbforge.config.paths import CNI_CONFIG, CNI_PLUGINS, POD_LOGS, PROGRAMS
+from lbforge.hosts.storage import Disk, Mount
+from lbforge.phases.preflight.finding import Finding
+from lbforge.services import kubelet
+
+GIB = 1 << 30
+LEAST_FOR_PODS = 3 * GIB
+IMAGE_INODES = 30_000
+_UNITS = {
+    **{unit: 1000**power for power, unit in enumerate(("", *"kMGTPE"))},
+    **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)},
+}
+
+
+def unsuitable_mounts(want: Desired, host: ObservedHost) -> Iterator[Finding]:
+    """Docker's own directory may be noexec, because an overlay does not inherit that."""
+    paths, roles = want.cluster.paths, host.node.role
+    # The last two have pods' volumes, which inherit their options.
+    executed = [PROGRAMS, CNI_PLUGINS, paths.files, paths.containerd, paths.kubelet]
+    written = [*executed, CNI_CONFIG, POD_LOGS]
+    written += [paths.etcd, paths.snapshots] if Role.ETCD in roles else []
+    affected: dict[Mount, list[str]] = defaultdict(list)
+    for path in written:
+        mount = host.facts.storage.mount_of(path)
+        if "ro" in mount.options or ("noexec" in mount.options and path in executed):
+            affected[mount].append(path)
+    for mount, below in affected.items():
+        faults = sorted(mount.options - ({"noexec"} if not {*below} & {*executed} else set()))
+        options = [{"noexec": "exec", "ro": "rw"}[fault] for fault in faults]
+        remount = ",".join(["remount", *options, *(["bind"] if mount.is_bind else [])])
+        yield Finding(
+            f"{mount.point} is mounted {' and '.join(faults).replace('ro', 'read-only')}, "
+            f"and has {', '.join(below)}",
+            shlex.join(["mount", "-o", remount, mount.point]),
+            "and change /etc/fstab to match",
+        )
+
+
+def full_disks(want: Desired, host: ObservedHost, *, has_joined: bool = True) -> Iterator[Finding]:
+    """By the thresholds at which the host's kubelet evicts pods."""
+    paths, storage = want.cluster.paths, host.facts.storage
+    docker = host.info.get("DockerRootDir", "/var/lib/docker")
+    watched = {paths.kubelet: "nodefs", paths.containerd: "imagefs"}
+    # The images in Docker, the programs that are copied out of them, and the pods' images.
+    coming = {docker: 3 * GIB // 2, PROGRAMS: GIB // 2, paths.containerd: GIB // 4}
+    if Role.ETCD in host.node.role:
+        coming[paths.etcd] = GIB // 2
+    by_device = defaultdict(list)
+    for path in dict.fromkeys([*watched, *coming]):
+        by_device[storage.mount_of(path).device].append(path)
+    for device, sharing in by_device.items():
+        if (disk := storage.disks.get(device)) is None:
+            continue
+        kept, kept_inodes = _kept_free(want, host, disk, [watched.get(p, "") for p in sharing])
+        needed, needed_inodes = kept, kept_inodes
+        if not has_joined:
+            needed += sum(coming.get(path, 0) for path in sharing)
+            needed = max(needed, LEAST_FOR_PODS if paths.kubelet in sharing else 0)
+            needed_inodes += IMAGE_INODES if docker in sharing else 0
+        what, point = f"the disk of {sharing[0]}", shlex.quote(storage.mount_of(sharing[0]).point)
+        if disk.free < needed or not disk.free:
+            yield Finding(
+                f"{what} has {_gib(disk.free)} free"
+                + (f", and needs {_gib(needed)}" if needed != kept else "")
+                + (f"; the kubelet evicts pods below {_gib(kept)}" if kept else ""),
+                f"du -xh --max-depth=3 {point} | sort -h | tail",
+                "and delete some of that or grow the disk",
+            )
+        if disk.inodes and (disk.free_inodes < needed_inodes or not disk.free_inodes):
+            yield Finding(
+                f"{what} has {disk.free_inodes} inodes free"
+                + (f", and needs {needed_inodes}" if needed_inodes != kept_inodes else "")
+                + (f"; the kubelet evicts pods below {kept_inodes}" if kept_inodes else ""),
+                f"du -x --inodes --max-depth=3 {point} | sort -n | tail",
+                "and delete some of that or grow the disk",
+            )
+
+
+def _kept_free(want: Desired, host: ObservedHost, disk: Disk, kinds: list[str]) -> tuple[int, int]:
+    """Bytes and inodes."""
+    thresholds = list(_thresholds(want, host))
+
+    def most(signal: str, total: int) -> int:
+        signals = {f"{kind}.{signal}" for kind in kinds}
+        return max(
+            (_amount(text, total) for name, text in thresholds if name in signals), default=0
+        )
+
+    return most("available", disk.size), most("inodesFree", disk.inodes)
+
+
+def _thresholds(want: Desired, host: ObservedHost) -> Iterator[tuple[str, str]]:
+    """A flag takes the place of all that the configuration has of its kind."""
+    process = want.plans[host.name].processes[kubelet.NAME]
+    configuration = json.loads(process.files["config.json"].content)
+    for kind in ("hard", "soft"):
+        if flags := [word for word in process.command if word.startswith(f"--eviction-{kind}=")]:
+            yield from re.findall(r"([\w.]+)\s*<\s*([^,\s]+)", ",".join(flags))
+        else:
+            yield from configuration.get(f"eviction{kind.title()}", {}).items()
+
+
+def _amount(threshold: str, total: int) -> int:
+    parts = re.fullmatch(r"(\d*\.?\d+(?:e\d+)?)(.*)", threshold)
+    if parts is None or threshold == "100%":  # That turns it off.
+        return 0
+    return int(float(parts[1]) * (total / 100 if parts[2] == "%" else _UNITS.get(parts[2], 0)))
+
+
+def _gib(size: int) -> str:
+    return f"{size / GIB:.1f} GiB"
