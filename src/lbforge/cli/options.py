@@ -108,7 +108,8 @@ StrictHostKeys = Annotated[
     bool, typer.Option("--strict-host-keys", help="Refuse SSH keys that are not known already.")
 ]
 DisablePortCheck = Annotated[
-    bool, typer.Option("--disable-port-check", help="Do not try the ports between new hosts.")
+    bool,
+    typer.Option("--disable-port-check", help="Do not check firewalls or ports for new hosts."),
 ]
 UpdateOnly = Annotated[bool, typer.Option("--update-only", help="Only add and remove workers.")]
 YesToOutage = Annotated[
