@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from ipaddress import IPv4Network
 from pathlib import Path
 from typing import NoReturn
 
@@ -124,13 +125,17 @@ def _pod_upkeep(
     network: NetworkSettings | None, nodes: Informer[NodeSummary], metrics: Metrics
 ) -> list[Controller]:
     """What kube-proxy and the CNI plugins do not mend themselves. It goes on without the API."""
+
+    def pod_cidr() -> IPv4Network | None:
+        known = (node.network for node in nodes.summaries()) if nodes.is_current() else ()
+        return next((n.pod_cidr for n in known if network and n.name == network.node_name), None)
+
     programs = ("iptables", "ip6tables") if network and network.ipv6 else ("iptables",)
     passes = {"service-rules": ServiceRules(programs, nodes.is_current).reconcile}
     if network:
-        passes["host-ports"] = HostPorts(
-            programs, Path(os.getenv("CNI_PATH", "/opt/cni/bin"))
-        ).reconcile
-        passes["held-addresses"] = HeldAddresses(nodes.is_current).reconcile
+        plugins = Path(os.getenv("CNI_PATH", "/opt/cni/bin"))
+        passes["host-ports"] = HostPorts(programs, plugins).reconcile
+        passes["held-addresses"] = HeldAddresses(pod_cidr).reconcile
     return [Controller(name, work, [], metrics, resync=5) for name, work in passes.items()]
 
 

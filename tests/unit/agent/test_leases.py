@@ -1,22 +1,27 @@
-from lbforge.agent.network.leases import BEFORE_REBOOT, HOLD_SECONDS, HeldAddresses
+from ipaddress import IPv4Network
+
+import pytest
+
+from lbforge.agent.network.leases import BEFORE_REBOOT, HeldAddresses
 from lbforge.services.process import script_file
 
 
-def test_addresses_from_before_a_reboot_are_freed_once_the_api_has_answered_for_long(tmp_path):
+@pytest.mark.parametrize(("prefix", "seconds"), [(24, 180), (30, 30)])
+def test_former_addresses_are_freed_once_the_api_has_answered_for_long(tmp_path, prefix, seconds):
     assert f"echo {BEFORE_REBOOT} >" in script_file("on-host.sh").content
     (tmp_path / "10.42.1.2").write_text(f"{BEFORE_REBOOT}\n")
     (tmp_path / "10.42.1.3").write_text("0a1b\r\neth0")
     (tmp_path / "lock").touch()
-    now, answers = 0, False
-    held = HeldAddresses(lambda: answers, tmp_path, lambda: now)
+    now, pod_cidr = 0, None
+    held = HeldAddresses(lambda: pod_cidr, tmp_path, lambda: now)
 
     def leases():
         assert held.reconcile().ok
         return sorted(path.name for path in tmp_path.glob("10.*"))
 
-    now = 10 * HOLD_SECONDS
+    now = 10 * seconds
     assert leases() == ["10.42.1.2", "10.42.1.3"]
-    now, answers = now + HOLD_SECONDS - 1, True
+    now, pod_cidr = now + seconds - 1, IPv4Network(f"10.42.1.0/{prefix}")
     assert leases() == ["10.42.1.2", "10.42.1.3"]
     now += 1
     assert leases() == ["10.42.1.3"]

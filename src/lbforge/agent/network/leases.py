@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable
+from ipaddress import IPv4Network
 from pathlib import Path
 
 from lbforge.agent.files import read_file
@@ -14,6 +15,8 @@ LEASES = Path(LEASE_DIR, NETWORK)
 BEFORE_REBOOT = "before-reboot"
 # Enough to elect a controller manager, and for it to update every EndpointSlice.
 HOLD_SECONDS = 180
+# Pods are waiting for an address.
+HOLD_SECONDS_IF_FULL = 30
 
 log = logging.getLogger(__name__)
 
@@ -29,20 +32,25 @@ class HeldAddresses:
 
     def __init__(
         self,
-        api_answers: Callable[[], bool],
+        pod_cidr: Callable[[], IPv4Network | None],
         directory: Path = LEASES,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._api_answers = api_answers
+        """`pod_cidr` gives the Node's range, and None while the API does not answer."""
+        self._pod_cidr = pod_cidr
         self._directory = directory
         self._clock = clock
-        self._due = clock() + HOLD_SECONDS
+        self._since = clock()
 
     def reconcile(self) -> Health:
-        if not self._api_answers():
-            self._due = self._clock() + HOLD_SECONDS
-        elif self._clock() >= self._due:
-            for path, owner in owners(self._directory).items():
+        if (pod_cidr := self._pod_cidr()) is None:
+            self._since = self._clock()
+            return Health(True, "ok")
+        leases = owners(self._directory)
+        # Less the range's first and last address, and the bridge's.
+        is_full = sum("." in path.name for path in leases) >= pod_cidr.num_addresses - 3
+        if self._clock() - self._since >= (HOLD_SECONDS_IF_FULL if is_full else HOLD_SECONDS):
+            for path, owner in leases.items():
                 if owner == BEFORE_REBOOT:
                     path.unlink(missing_ok=True)
                     log.info("freed %s, which a pod had before the reboot", path.name)
