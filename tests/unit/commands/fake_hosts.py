@@ -8,7 +8,7 @@ import socket
 import subprocess
 import threading
 import time
-from contextlib import nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from ipaddress import ip_network
@@ -16,7 +16,7 @@ from ipaddress import ip_network
 from docker.errors import NotFound
 
 from lbforge.hosts.docker.containers import NameTakenError
-from lbforge.hosts.errors import UnreachableError
+from lbforge.hosts.errors import HostError, UnreachableError
 from lbforge.hosts.facts import Facts
 from lbforge.hosts.host import OLDEST_API, Host
 from lbforge.hosts.subnets import Subnet
@@ -261,8 +261,12 @@ class Remote:
     def __init__(self, target, gate):
         self._target, self._gate = target, gate
 
+    @contextmanager
     def doing(self, action):
-        return nullcontext()
+        try:
+            yield
+        except NotFound as error:
+            raise HostError(f"Docker could not {action}: {error.args}") from None
 
     def put_archive(self, key, path, data):
         """A stream is read first, as it may come from another machine."""

@@ -2,24 +2,16 @@
 
 import itertools
 from contextlib import suppress
-from types import SimpleNamespace
 
 import pytest
 
 from lbforge.cluster.lock import LOCK_NAME
 from lbforge.errors import LbforgeError, RefusedError
-from lbforge.hosts.docker_client import SshEngine
-from tests.unit.commands.fake_hosts import Remote
+from lbforge.hosts.docker.keepers import KEEPER_PREFIX
 from tests.unit.commands.test_lock import holders, locked
 from tests.unit.commands.test_recovery import ALONE, CRASH, assert_settled, killed_at
 
 pytestmark = pytest.mark.timeout(120)
-HOST = SimpleNamespace(host_name="cp1")
-
-
-@pytest.fixture(autouse=True)
-def _dockers_own_errors(monkeypatch):
-    monkeypatch.setattr(Remote, "doing", lambda _, action: SshEngine.doing(HOST, action))
 
 
 def prune(world):
@@ -77,6 +69,6 @@ def test_the_way_back_outlasts_a_killed_run_and_a_prune(running):
             world.run()
         assert scheduler(world) == before, point
         world.run(services={})
-        assert world.ids() == {each for each in world.ids() if "-keep-" not in each[1]}
+        assert not [name for _, name, _ in world.ids() if name.startswith(KEEPER_PREFIX)]
         assert not world.run().changes
     assert point > 6

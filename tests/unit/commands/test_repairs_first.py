@@ -1,5 +1,6 @@
 """A rollout that cannot begin, or cannot go on, neither holds up a repair nor misleads one."""
 
+import json
 from contextlib import suppress
 from functools import partial
 
@@ -10,6 +11,7 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.services.process import Probe
 from tests.unit.commands.fake_kube import BACKENDS
+from tests.unit.commands.test_access import revoke
 from tests.unit.commands.world import NEW, OLD
 from tests.unit.plan.clusters import roles
 
@@ -94,3 +96,15 @@ def test_a_stopped_kubelet_is_started_although_the_api_takes_no_write(running, k
     with pytest.raises(LbforgeError, match=message):
         world.run()
     assert world.machines["w1"].serves("kubelet")
+
+
+def test_a_webhook_that_hides_whether_a_revocation_has_arrived_holds_up_no_repair(running):
+    world = running()
+    world.machines["cp3"].powered = False
+    revoke(world, "admin")
+    world.machines["cp3"].powered = True
+    world.machines["w1"].stop("kubelet")
+    world.review = lambda *_: (500, json.dumps({"message": 'failed calling webhook "gone"'}))
+    world.run()
+    assert world.machines["w1"].serves("kubelet")
+    assert "bring the webhook gone back" in world.warnings[0]

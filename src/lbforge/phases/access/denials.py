@@ -12,6 +12,9 @@ from lbforge.engine.host_effects import HostEffects
 from lbforge.engine.phase import Phase
 from lbforge.engine.steps import ObjectChange
 from lbforge.errors import LbforgeError
+from lbforge.kube.admission import admission_hint, is_of_admission
+from lbforge.kube.client import refusal_in
+from lbforge.kube.wire import Request
 from lbforge.parallel import run_each
 from lbforge.plan.diff import Deployed
 from lbforge.services import apiserver, kubelet
@@ -47,7 +50,12 @@ class DenialLists(Phase[ObjectChange]):
             yield from map(_change_on, _due(want, seen, want.state))
 
     def act(self, steps: Sequence[ObjectChange], effects: Effects) -> None:
-        publish_denials(effects)
+        try:
+            publish_denials(effects)
+        except LbforgeError as error:
+            if self.after_departures or not is_of_admission(str(error)):
+                raise
+            effects.warn(str(error))  # The repairs come next, and may bring a webhook back.
 
 
 def publish_denials(effects: Effects) -> Collection[str]:
@@ -140,6 +148,10 @@ def _await_reload(observer: Observer, name: str, denied: Denials) -> None:
             return None  # It is down, and reads the file when it starts.
         if status == 201 and json.loads(answer)["status"].get("denied"):
             return None
+        refusal = refusal_in(Request("POST", path, {}), status, answer.encode())
+        if hint := admission_hint(refusal.message, observer.kube.items):
+            failure = f"{name}: cannot tell whether the API server took its new list of denials"
+            raise LbforgeError(failure, details=[refusal.message], hint=hint)
         return f"see `lbforge logs {name} {apiserver.NAME}`"
 
     if denied:

@@ -12,6 +12,7 @@ from lbforge.engine.effects import Effects
 from lbforge.engine.phase import Caution, Phase, Problem
 from lbforge.engine.steps import ObjectChange, Task
 from lbforge.errors import InputError, LbforgeError
+from lbforge.kube.admission import DEAD_WEBHOOK
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.phases.endpoint.management.manifests import granted
 from lbforge.phases.endpoint.management.places import (
@@ -31,7 +32,7 @@ class ServiceView:
     address: str | None = None
     """The one that it has, if that is as wanted and the state knows it."""
     insecure: bool = False
-    outage: ApiUnavailableError | None = None
+    outage: LbforgeError | None = None
 
 
 def managed_service(want: Desired, observer: Observer) -> ServiceView:
@@ -41,7 +42,9 @@ def managed_service(want: Desired, observer: Observer) -> ServiceView:
     try:
         with open_target(observer.session, settings, want.state) as target:
             outdated = [target.site.describe(kind) for kind in target.keeper.pending()]
-    except ApiUnavailableError as error:
+    except LbforgeError as error:
+        if not (isinstance(error, ApiUnavailableError) or DEAD_WEBHOOK.search(error.message)):
+            raise
         return ServiceView(outage=error)
     address, is_known = target.record.address, want.state.services[-1:] == (target.record,)
     if not (is_known and address and address == target.keeper.address):
