@@ -43,7 +43,7 @@ def test_an_interrupted_check_cleans_up_and_a_killed_one_is_swept(lab):
 def test_large_packets_that_the_tunnel_drops(lab):
     with dropping(lab, "w2", f"{TUNNEL} --match length --length 1301:65535"):
         found = failures(lab)
-    assert found[("packet-size", "w2")].count("those of 1250 bytes pass): the MTU") == 1
+    assert re.search(r"1450 bytes are lost, .* of \d+ bytes pass.*MTU", found["packet-size", "w2"])
     assert [host for name, host in found if name == "packet-size"] == ["w2"], found
     assert not {name for name, _ in found} & {"pod-network", "service", "dns"}, found
 

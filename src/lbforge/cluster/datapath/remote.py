@@ -16,6 +16,9 @@ from lbforge.hosts.ssh.transport import BROKEN
 from lbforge.parallel import meanwhile
 from lbforge.services import agent
 
+# The program would not survive every login shell's quoting as an argument.
+_RUN_FIRST_LINE = "import json; exec(json.loads(input()))"
+
 
 class Answer(NamedTuple):
     result: Any = None
@@ -37,11 +40,12 @@ class Prober:
                 f"--name={containers.temporary_name()}",
                 f"--label={containers.TEMPORARY_LABEL}=true",
                 *("--privileged", "--network=host", "--pid=host", "--entrypoint=python3"),
-                *(running["Image"], "-I", "-c", program, str(lifetime)),
+                *(running["Image"], "-I", "-c", _RUN_FIRST_LINE, str(lifetime)),
             ]
         )
         self._channel.set_combine_stderr(True)
         self._channel.settimeout(silence)
+        self._send(program)
         self._jobs: list[Future[Answer]] = []
         self._ended: Answer | None = None
         self._mutex = threading.Lock()
@@ -69,11 +73,13 @@ class Prober:
             if self._ended:
                 future.set_result(self._ended)
                 return future
-            line = json.dumps(job | {"id": len(self._jobs)})
             self._jobs.append(future)
-            with suppress(*BROKEN):  # The reader notices too.
-                self._channel.sendall(f"{line}\n".encode())
+            self._send(job | {"id": len(self._jobs) - 1})
         return future
+
+    def _send(self, document: object) -> None:
+        with suppress(*BROKEN):  # The reader notices too.
+            self._channel.sendall(f"{json.dumps(document)}\n".encode())
 
     def _read(self) -> None:
         last_words = "no answer"
