@@ -105,6 +105,6 @@ def test_a_webhook_that_hides_whether_a_revocation_has_arrived_holds_up_no_repai
     world.machines["cp3"].powered = True
     world.machines["w1"].stop("kubelet")
     world.review = lambda *_: (500, json.dumps({"message": 'failed calling webhook "gone"'}))
-    world.run()
+    with pytest.raises(LbforgeError, match="bring the webhook gone back"):
+        world.run()
     assert world.machines["w1"].serves("kubelet")
-    assert "bring the webhook gone back" in world.warnings[0]
