@@ -111,7 +111,7 @@ def test_a_full_node_passes_unless_the_change_took_its_room(world, room):
 def test_a_host_with_a_new_tunnel_is_tried_only_against_those_that_have_it_too(world):
     world.run(network={"vxlan_port": 4789})
     _, first, *later = world.data_path.trials
-    order = list(world.hosts)
+    order = [host for (host,), _ in (first, *later)]
     assert first == (["cp1"], ["cp1"])
-    assert len(later) == len(order) - 1
+    assert sorted(order) == sorted(world.hosts)
     assert all(order.index(anchor) < order.index(host) for (host,), (anchor,) in later)
