@@ -117,3 +117,21 @@ def test_a_failed_drain_for_upkeep_lifts_the_cordon(world):
     with pytest.raises(LbforgeError, match="ns/web"):
         drain_host(world.config, "w1", world, Strategy(), world)
     assert (world.hosts_that("cordon"), world.api.cordoned()) == (["w1"], set())
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (lambda host: setattr(host, "powered", False), "cp2: no answer"),
+        (lambda host: host.stop("kube-apiserver"), "kube-apiserver is exited"),
+        (lambda host: host.by_name["etcd"]["State"].update(Status="restarting"), "etcd: no answer"),
+    ],
+)
+def test_a_host_whose_node_only_looks_ready_stays_cordoned(running, fault, words):
+    world = running()
+    world.shorten(process_ready=0.1)
+    drain_host(world.config, "cp2", world, Strategy(), world)
+    fault(world.machines["cp2"])
+    with pytest.raises(LbforgeError, match=words) as failure:
+        uncordon_host(world.config, "cp2", world, world)
+    assert (failure.value.exit_code, world.api.cordoned()) == (1, {"cp2"})
