@@ -66,7 +66,7 @@ def check_skew(
             if step < 0:
                 raise RefusedError(
                     f"{host} runs {process} {version}; it cannot go back a minor to {target}",
-                    hint=f"set {where} to {version} or newer",
+                    hint=f"set {where} to {version} or newer; {_way_back(target)}",
                 )
             if step > lag:
                 raise RefusedError(
@@ -112,7 +112,7 @@ def etcd_path(config: ClusterConfig, target: str, running: Collection[str]) -> l
     if target_minor < numbers(newest)[1]:
         raise RefusedError(
             f"{etcd.NAME} runs {newest} and cannot go back a minor to {target}",
-            hint=f"set {where} to {newest} or newer",
+            hint=f"set {where} to {newest} or newer; {_way_back(target)}",
         )
     if target_minor > old_minor + 1:
         raise RefusedError(
@@ -128,6 +128,13 @@ def etcd_path(config: ClusterConfig, target: str, running: Collection[str]) -> l
             )
         return [versions_for(None, "upstream", line(oldest)).etcd, target]
     return [target]
+
+
+def _way_back(target: str) -> str:
+    return (
+        f"the only way back is to restore a snapshot from {line(target)}, and lose what was "
+        "written since: see `lbforge etcd snapshot-list` and `lbforge etcd snapshot-restore`"
+    )
 
 
 def _setting(config: ClusterConfig, key: str, tagged: str | None) -> str:
