@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
@@ -43,7 +44,7 @@ class Directory:
         *,
         replace: bool = False,
     ) -> None:
-        """All of it or nothing: a failure leaves every other snapshot as it is."""
+        """All of it, read back, or nothing: a failure leaves every other snapshot as it is."""
         manifest = Manifest(
             attachments.cluster_id,
             int(now),
@@ -68,6 +69,7 @@ class Directory:
                         write_archive(target, manifest, members | {DATABASE: self._sparing(data)})
                         target.flush()
                         os.fsync(target.fileno())
+                    _read_back(partial)
                     os.utime(partial, (now, now))
                     partial.replace(final)
                     os.fsync(directory)
@@ -103,3 +105,10 @@ class Directory:
             yield descriptor
         finally:
             os.close(descriptor)
+
+
+def _read_back(path: Path) -> None:
+    with path.open("rb") as written:
+        if sys.platform == "linux":  # From the disk, not from the page cache.
+            os.posix_fadvise(written.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        Archive(written).verify()

@@ -20,6 +20,12 @@ if TYPE_CHECKING:
     from lbforge.config.model import ClusterConfig
     from lbforge.phases.restore.snapshot import Snapshot
 
+SnapshotName = Annotated[
+    str | None, text_option("--name", "NAME", "On the etcd hosts, or with --s3.")
+]
+SnapshotFile = Annotated[Path | None, text_option("--file", "FILE", "An archive on this machine.")]
+Identity = Annotated[Path | None, text_option("--identity", "FILE", "The age secret key.")]
+
 
 def snapshot_save(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
@@ -93,18 +99,54 @@ def snapshot_list(
     raise typer.Exit(1 if gaps else 0)
 
 
+def snapshot_verify(
+    config: o.ConfigOption = o.DEFAULT_CONFIG,
+    output: o.OutputOption = o.Format.TEXT,
+    name: SnapshotName = None,
+    file: SnapshotFile = None,
+    identity: Identity = None,
+    flags: S3Flags = NO_S3,
+    trust: o.Trust = o.TRUST,
+) -> None:
+    """Read each copy of a snapshot as a restore would. Exits with 1 unless all are sound."""
+    with reporting(output) as out:
+        from lbforge.cli import inputs
+        from lbforge.cli.reports.snapshots import verification_report
+        from lbforge.commands.etcd.opening import Source, read_identities
+        from lbforge.commands.etcd.verify import verify_copies, verify_file
+        from lbforge.config.loader import load_config
+
+        _require_one_source(name, file, flags)
+        keys = read_identities(identity) if identity else ()
+        if file:
+            found = verify_file(Source(file.name, file, None, keys))
+        else:
+            loaded = load_config(config)
+            bucket, transport = flags.bucket(loaded), inputs.transport(loaded, trust)
+            source = Source(str(name), None, bucket if flags.s3 else None, keys)
+            found = verify_copies(loaded, transport, out.progress, source)
+        for gap in found.problems:
+            out.progress.warn(gap)
+        out.result(*verification_report(found))
+    raise typer.Exit(0 if found.verified else 1)
+
+
+def _require_one_source(name: str | None, file: Path | None, flags: S3Flags) -> None:
+    if bool(name) == bool(file) or (file and flags.s3):
+        raise InputError(
+            "give either --name, with or without --s3, or --file",
+            hint="`lbforge etcd snapshot-list` has the names",
+        )
+    if file and not file.is_file():
+        raise InputError(f"--file {file}: there is no such file")
+
+
 def snapshot_restore(
     config: o.ConfigOption = o.DEFAULT_CONFIG,
     output: o.OutputOption = o.Format.TEXT,
-    name: Annotated[
-        str | None, text_option("--name", "NAME", "On the etcd hosts, or with --s3.")
-    ] = None,
-    file: Annotated[
-        Path | None, text_option("--file", "FILE", "An archive on this machine.")
-    ] = None,
-    identity: Annotated[
-        Path | None, text_option("--identity", "FILE", "The age secret key.")
-    ] = None,
+    name: SnapshotName = None,
+    file: SnapshotFile = None,
+    identity: Identity = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     use_local_state: Annotated[
         bool, typer.Option("--use-local-state", help="Keep the state file's keys.")
@@ -127,10 +169,7 @@ def snapshot_restore(
         from lbforge.commands.etcd.restore import restore_snapshot
         from lbforge.config.loader import load_config
 
-        if bool(name) == bool(file) or (file and flags.s3):
-            raise InputError("give either --name, with or without --s3, or --file")
-        if file and not file.is_file():
-            raise InputError(f"--file {file}: there is no such file")
+        _require_one_source(name, file, flags)
         loaded = load_config(config)
         bucket, keys = flags.bucket(loaded), read_identities(identity) if identity else ()
         if not (yes or sys.stdin.isatty()):
@@ -190,7 +229,7 @@ def defrag(
 
 
 def register(app: typer.Typer) -> None:
-    group = o.command_group("Save, list and restore snapshots, and defragment.")
-    for command in (snapshot_save, snapshot_list, snapshot_restore, defrag):
+    group = o.command_group("Save, list, verify and restore snapshots, and defragment.")
+    for command in (snapshot_save, snapshot_list, snapshot_verify, snapshot_restore, defrag):
         group.command()(command)
     app.add_typer(group, name="etcd")

@@ -72,7 +72,7 @@ def test_the_snapshot_before_an_upgrade_takes_the_cluster_back_to_the_old_versio
     world.run("upgrade", kubernetes_version=NEW)
     newer = world.state
     del world.settings["kubernetes_version"]
-    (taken,) = world.path.parent.glob("disks/*/var/backups/lbforge/before-rollout-*.zip")
+    (taken,) = world.path.parent.glob("disks/cp1/var/backups/lbforge/before-rollout-*.zip")
     restore(world, taken.stem)
     assert world.versions("kube-apiserver") == world.versions("kubelet") == {OLD}
     assert world.state.generation > newer.generation

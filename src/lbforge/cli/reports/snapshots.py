@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import asdict
 
 from lbforge.backup.names import Entry
-from lbforge.cli.reports.text import moment
+from lbforge.cli.reports.text import Report, listed, moment, table
+from lbforge.commands.etcd.verify import Verification
 from lbforge.commands.status.snapshots import Newest
 from lbforge.phases.snapshots.places import Copy
 
@@ -37,9 +39,25 @@ def listing(copies: Iterable[Copy]) -> tuple[list[dict[str, object]], list[tuple
     documents, rows = [], []
     for own in by_name.values():
         entry, places = own[0].entry, sorted({copy.place for copy in own})
-        documents.append(_document(entry) | {"places": places})
-        rows.append((entry.name, moment(entry.created), megabytes(entry.size), ", ".join(places)))
-    return documents, [("NAME", "SAVED", "SIZE", "PLACES"), *rows]
+        version = next((copy.manifest.kubernetes for copy in own if copy.manifest), None)
+        documents.append(_document(entry) | {"kubernetes": version, "places": places})
+        about = entry.name, moment(entry.created), version or "-", megabytes(entry.size)
+        rows.append((*about, ", ".join(places)))
+    return documents, [("NAME", "SAVED", "KUBERNETES", "SIZE", "PLACES"), *rows]
+
+
+def verification_report(found: Verification) -> Report:
+    rows = [
+        (each.place, each.kubernetes or "-", each.problem or "readable") for each in found.copies
+    ]
+    lines = [table([("PLACE", "KUBERNETES", "STATE"), *rows])]
+    if any(each.readable and not each.opened for each in found.copies):
+        lines.append("It is encrypted: its checksums are right, and --identity would open it too.")
+    if good := [each.place for each in found.copies if each.readable]:
+        lines.append(f"{found.name} can be restored from {listed(good)}.")
+    else:
+        lines.append(f"{found.name} cannot be restored; see `lbforge etcd snapshot-list`.")
+    return asdict(found) | {"verified": found.verified}, "\n".join(lines)
 
 
 def _document(entry: Entry) -> dict[str, object]:

@@ -27,6 +27,10 @@ _MOST_STATE_BYTES = 100 << 20
 _BOLT_MARK = (16, bytes.fromhex("edda0ced"))
 
 
+class MissingKeyError(InputError):
+    """The archive is encrypted to none of the identities at hand."""
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
@@ -76,8 +80,12 @@ def opened(session: Session, source: Source) -> Iterator[Snapshot]:
 
 
 def _copies(session: Session, source: Source) -> list[Copy]:
-    """The newest first."""
     copies, gaps = (in_bucket(source.bucket), []) if source.bucket else on_hosts(session)
+    return named(source, copies, gaps)
+
+
+def named(source: Source, copies: list[Copy], gaps: list[str]) -> list[Copy]:
+    """The newest first. `gaps` say why some places' copies are not among them."""
     if found := [copy for copy in copies if source.name in (copy.entry.name, copy.entry.file)]:
         return sorted(found, key=lambda copy: -copy.entry.created)
     near = closest(source.name, [copy.entry.name for copy in copies])
@@ -135,7 +143,7 @@ def _readable(found: Archive, name: str, source: Source) -> Iterator[IO[bytes]]:
             yield member
             return
         if not {str(identity.to_public()) for identity in source.identities} & set(recipients):
-            raise InputError(
+            raise MissingKeyError(
                 f"the snapshot {source.name} is encrypted to {', '.join(recipients)}",
                 hint="name the file with the matching secret key in --identity",
             )

@@ -1,5 +1,6 @@
-"""Taking an etcd snapshot on one host, as before every rollout."""
+"""Taking an etcd snapshot on the hosts, as before every rollout."""
 
+import threading
 import time
 from collections.abc import Iterable
 
@@ -9,42 +10,55 @@ from lbforge.backup.names import SUFFIX, rollout_name
 from lbforge.cluster.connection import Session
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.snapshot_inputs import as_running, pack
-from lbforge.errors import RefusedError
+from lbforge.errors import LbforgeError, RefusedError
 from lbforge.hosts.docker.containers import Container
 from lbforge.hosts.docker.tasks import INPUT, run_with_input
 from lbforge.hosts.errors import HostError
 from lbforge.hosts.host import Host
+from lbforge.parallel import attempt_each, raise_together
 from lbforge.plan.container import FILES_LABEL
 from lbforge.services import backup, etcd
 from lbforge.services.process import FILES
 
 
 def take_snapshot(effects: Effects, names: Iterable[str]) -> str | None:
-    """On the first of these hosts that can. Returns where it is, as HOST:PATH."""
+    """On each of these hosts that has a member; one is enough. Returns where it is."""
     want, seen, session = effects.want, effects.seen, effects.observer.session
     if want.config.services.etcd.is_external:
         effects.progress.warn("etcd is external, so no snapshot is taken before this rollout")
         return None
     effects.progress.phase("Taking an etcd snapshot")
-    name, image, failures = rollout_name(time.time()), want.cluster.images["agent"], []
+    name, image = rollout_name(time.time()), want.cluster.images["agent"]
     packed = pack(want.config, as_running(want.config, want.state, {**seen.leaving, **seen.known}))
-    for host in map(effects.on, names):
-        if not host.seen.runs(etcd.NAME):
-            continue
-        try:
-            effects.deliver({host.name: (image,)})
-            member = host.seen.containers[etcd.NAME]
-            place = save_on(
-                session, host.for_one_write(), member, image, packed, name, replace=True
-            )
-        except HostError as error:
-            failures.append(str(error))
-        else:
-            effects.progress.note(f"etcd snapshot: {place}")
-            return place
-    raise RefusedError(
-        "no etcd snapshot could be taken, so the rollout did not start:", details=failures
-    )
+    delivering = threading.Lock()  # Host by host, so that one that fails costs no other its copy.
+
+    def save(host: str) -> str:
+        with delivering:
+            effects.deliver({host: (image,)})
+        member = effects.on(host).seen.containers[etcd.NAME]
+        return save_on(
+            session, effects.on(host).for_one_write(), member, image, packed, name, replace=True
+        )
+
+    running = [host for host in names if effects.on(host).seen.runs(etcd.NAME)]
+    # A member that is cut off has old data, which must not pass for this snapshot.
+    ailments = attempt_each(lambda host: effects.observer.ailment(host, etcd.PROBE), running)
+    due = [host for host, ailment in zip(running, ailments, strict=True) if not ailment] or running
+    outcomes = dict(zip(due, attempt_each(save, due), strict=True))
+    saved = {host: place for host, place in outcomes.items() if isinstance(place, str)}
+    failures = [outcome for outcome in outcomes.values() if isinstance(outcome, LbforgeError)]
+    raise_together([failure for failure in failures if not isinstance(failure, HostError)])
+    if not saved:
+        raise RefusedError(
+            "no etcd snapshot could be taken, so the rollout did not start:",
+            details=map(str, failures),
+        )
+    for host in (host for host in running if host not in saved):
+        effects.progress.warn(f"{host} has no {name}: {outcomes.get(host, 'its etcd is not well')}")
+    first, *others = saved
+    place = saved[first] + (f" (also on {', '.join(others)})" if others else "")
+    effects.progress.note(f"etcd snapshot: {place}")
+    return place
 
 
 def save_on(
