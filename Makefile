@@ -61,6 +61,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.membership
 	for mode in cluster segment busy; do $(BIN)/python -m benchmarks.failover $$mode || exit; done
 	$(BIN)/python -m benchmarks.check
+	$(BIN)/python -m benchmarks.status
 	$(BIN)/python -m benchmarks.addresses
 	$(BIN)/python -m benchmarks.ingress
 	$(BIN)/python -m benchmarks.archive

@@ -1,5 +1,6 @@
 """What `status` and `version` make of a cluster's traces, and of hosts that do not answer."""
 
+import re
 import threading
 import time
 from dataclasses import replace
@@ -200,6 +201,12 @@ def test_disk_pressure_is_a_problem_of_a_node_that_is_ready(world):
     assert problem.startswith("w1: DiskPressure: the kubelet evicts pods for lack of disk space")
 
 
+def test_a_broken_link_between_healthy_members_is_named(world):
+    world.etcd.broken = {("cp2", "cp3")}
+    (problem,) = status(world)[0]["problems"]
+    assert re.match(r"etcd's link .* cp2 .* cp3 is broken", problem)
+
+
 def test_a_full_etcd_is_said_plainly(world):
     world.etcd.alarms = ["NOSPACE"]
     ((message, hint),) = hints(world).items()
@@ -211,13 +218,7 @@ def test_a_full_etcd_is_said_plainly(world):
 def test_an_etcd_near_its_quota(running, used, said):
     quota = {"etcd": {"extra_args": {"quota-backend-bytes": "100000000"}}}
     world = running(roles(1, 0), services=quota)
-    answer = world.etcd.answer
-
-    def sized(*request):
-        code, text = answer(*request)
-        return code, text.replace('"version"', f'"dbSize": "{used * 100_000}", "version"')
-
-    world.etcd.answer = sized
+    world.etcd.size = used * 100_000
     assert [finding["severity"] for finding in status(world)[0]["findings"]] == said
 
 

@@ -24,7 +24,10 @@ SLICES = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"
 _API_SECONDS = 1
 _MOST_PODS = 4
 _OK = "ok"
-_SEE_COREDNS = f"see `kubectl -n kube-system logs -l k8s-app=kube-dns`; to undo edits, {UP}"
+_SEE_COREDNS = (
+    f"see `kubectl -n kube-system logs -l k8s-app=kube-dns`; to undo edits, {UP} "
+    "and `kubectl -n kube-system rollout restart deployment/coredns`"
+)
 _CHECK = "run `lbforge check`"
 
 Outcomes = Mapping[str, Mapping[str, str]]

@@ -1,27 +1,29 @@
 """etcd's members: their health, their data, their alarms and their room."""
 
-import re
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from lbforge.cluster import etcd_links
 from lbforge.cluster.members import voters
 from lbforge.commands.status.findings import UP, Finding, Severity, see_log
 from lbforge.commands.status.inquiry import Inquiry
 from lbforge.config.model import Node, Role
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import member_names, member_status
+from lbforge.etcd.quota import quota_of
 from lbforge.parallel import run_each
 from lbforge.phases.external_etcd.endpoints import Answer, ask_endpoints
 from lbforge.phases.membership.corruption import NO_MAJORITY_HINT, Soundness, examine
 from lbforge.services import etcd
 
-DEFAULT_QUOTA = 2 << 30
 WARNING_SHARE, PROBLEM_SHARE = 0.8, 0.95
 _MAKE_ROOM = (
     "run `lbforge etcd defrag`; if that frees too little, raise "
     "services.etcd.extra_args.quota-backend-bytes and run `lbforge up`"
 )
+_MEND_LINK = f"{etcd_links.HINT}; then run `lbforge status`"
 
 
 @dataclass
@@ -45,11 +47,15 @@ def etcd_members(inquiry: Inquiry) -> list[EtcdMember]:
     examined = survey.ask(
         partial(examine, inquiry.clients, inquiry.hosts, voters(state), state.corrupt_members)
     )
+    ips = {name: state.hosts[name].ip for name in voters(state)}
+    links = survey.ask(partial(etcd_links.broken_links, inquiry.clients, inquiry.hosts, ips, 1))
     members = run_each(partial(_member, inquiry), inquiry.config.with_role(Role.ETCD))
     _report_room(inquiry, members)
     strangers = _unexpected_members(inquiry, members)
     with inquiry.finding_out("whether etcd's members agree"):
         _report_corruption(inquiry, members, survey.answer(examined))
+    with inquiry.finding_out("the links between etcd's members"):
+        inquiry.report(*(Finding("etcd", str(link), _MEND_LINK) for link in survey.answer(links)))
     return members + strangers
 
 
@@ -76,8 +82,8 @@ def _member(inquiry: Inquiry, node: Node) -> EtcdMember:
         member.leader, member.version, member.alarms = found.leader, found.version, found.alarms
         member.database_bytes = found.database_bytes
         command = inquiry.processes(node.name).get(etcd.NAME, {}).get("Command", "")
-        stated = re.search(r"--quota-backend-bytes=([1-9]\d*)", command)
-        member.quota_bytes = int(stated[1]) if stated else DEFAULT_QUOTA
+        quota = quota_of(command.split(), map(str, inquiry.config.services.etcd.extra_env))
+        member.quota_bytes = None if quota == sys.maxsize else quota
         member.healthy = not found.alarms and survey.answer(ailment) is None
     return member
 
@@ -88,7 +94,7 @@ def _report_room(inquiry: Inquiry, members: list[EtcdMember]) -> None:
         inquiry.report(Finding("etcd", message, _MAKE_ROOM))
         return
     for member in members:
-        share = (member.database_bytes or 0) / (member.quota_bytes or DEFAULT_QUOTA)
+        share = (member.database_bytes or 0) / (member.quota_bytes or sys.maxsize)
         if share >= WARNING_SHARE:
             message = f"etcd has used {share:.0%} of its quota, at which it refuses all writes"
             severity: Severity = "problem" if share >= PROBLEM_SHARE else "warning"

@@ -13,6 +13,7 @@ from lbforge.commands.status.upgrade import unfinished_upgrade
 from lbforge.engine.budget import ROLLOUT
 from lbforge.engine.etcd.restore_marker import restore_command, restoring
 from lbforge.errors import LbforgeError
+from lbforge.hosts.docker.keepers import KEEPER_PREFIX
 from lbforge.kube.nodes import cordon_owner, is_cordoned
 from lbforge.pki.rotation import TITLES, finishing_command
 from lbforge.plan.container import previous_name
@@ -90,7 +91,8 @@ def _rollouts(inquiry: Inquiry) -> Iterator[Unfinished]:
         }
     for name in inquiry.hosts:
         with suppress(LbforgeError):
-            if inquiry.processes(name).keys() & map(previous_name, inquiry.plans[name].processes):
+            replaced = {*map(previous_name, inquiry.plans[name].processes)}
+            if any(c in replaced or c.startswith(KEEPER_PREFIX) for c in inquiry.processes(name)):
                 caught.add(name)
     if caught:
         yield Unfinished("rollout", f"a rollout is half done, on {', '.join(sorted(caught))}", _UP)
