@@ -48,6 +48,7 @@ NAMED = (
     "/var/log/pods is mounted read-only",
     "the disk of /var/lib/lbforge/containerd has 4 inodes free",
     "its firewall (iptables) drops TCP port 6443 from pods",
+    "its firewall (iptables) drops replies from pods",
     "NetworkManager would manage lbforge0 and lbforge-vxlan",
 )
 
@@ -123,11 +124,18 @@ def test_neither_a_used_host_nor_a_full_disk_holds_up_a_repair(tmp_path):
             ours = {name for name in images().split() if name.startswith("localhost/lbforge/")}
             assert lab.image in images()
         assert len(ours) >= 2
+        # An image that a container uses is safe anyway.
+        lab.kubectl("cordon", "w1")
+        lab.kubectl(
+            "delete", "pods", "--namespace=kube-system", "--field-selector=spec.nodeName=w1"
+        )
+        eventually(lambda: "coredns" not in lab.sh("w1", f"{CTR} containers list"))
+        lab.kubectl("uncordon", "w1")
         lab.sh("w1", "cd /var/lib/lbforge; fallocate -l $(df --output=avail . | tail -1)KiB full")
         lab.sh("w1", "truncate -s -80M /var/lib/lbforge/full")
         eventually(lambda: lab.image not in images(), 150)
-        eventually(lambda: "coredns" not in lab.sh("w1", f"{CTR} containers list"), 150)
-        lab.sh("w1", "docker stop kube-proxy; touch /etc/cni/net.d/10-calico.conflist")
+        lab.sh("w1", "cd /etc/cni/net.d; cp 10-lbforge.conflist 10-calico.conflist")
+        lab.sh("w1", "docker stop kube-proxy")
         said = lab.lbforge("up").stderr
         assert "w1: the disk of /var/lib/lbforge/containerd has 0.1 GiB free" in said
         assert "w1: /etc/cni/net.d/10-calico.conflist would give pods another network" in said

@@ -6,7 +6,7 @@ from importlib.resources import files
 import pytest
 
 from lbforge.hosts.root_facts import parse_root_facts
-from lbforge.phases.preflight.firewall import Flow, first_packet, opening
+from lbforge.phases.preflight.firewall import Flow, opening, packet_of
 
 API = Flow("input", "tcp", 6443)
 CLOSED = "iptables -P INPUT DROP; iptables -A INPUT"
@@ -48,7 +48,7 @@ def nft(rules, policy="drop", beside=""):
 def test_the_verdict_is_the_kernels_and_the_advice_opens_the_port(one, two, rules, is_open):
     def dropping():
         facts = parse_root_facts(one.sh("sh", script).splitlines())
-        packet = first_packet(API, "192.0.2.2", "192.0.2.1", "eth0")
+        packet = packet_of(API, "192.0.2.2", "192.0.2.1", "eth0")
         return [each for each in facts.filters if each.hook == "input" and each.drops(packet)]
 
     def connects(patience):

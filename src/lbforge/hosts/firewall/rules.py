@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 Hook = Literal["input", "forward"]
 Verdict = Literal["accept", "drop", "return", "jump", "goto"]
 Packet = Mapping[str, IPv4Address | IPv6Address | int | str]
-"""A connection's first packet, by the names that nftables has for its fields."""
+"""By the names that nftables has for its fields."""
 
 _PROTOCOLS = {"6": "tcp", "17": "udp", "112": "vrrp", "0": "*", "all": "*"}
 

@@ -32,11 +32,17 @@ class Flow(NamedTuple):
     port: int | None = None
     is_essential: bool = True
     """Otherwise, only some clusters need it."""
+    state: str = "new"
 
     def __str__(self) -> str:
+        if self.state == "established":
+            return "replies"
         if self.protocol is None:
             return "forwarded traffic"
         return f"{self.protocol.upper()} port {self.port}" if self.port else "VRRP (protocol 112)"
+
+
+REPLIES = Flow("input", state="established")
 
 
 class Sample(NamedTuple):
@@ -82,11 +88,12 @@ def _from_hosts(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[S
             destination = (
                 VRRP_GROUP if is_api_vrrp and endpoint and endpoint.multicast else target.ip
             )
-            yield Sample(flow, name, source.ip, first_packet(flow, source.ip, destination, uplink))
+            yield Sample(flow, name, source.ip, packet_of(flow, source.ip, destination, uplink))
 
 
 def _flows(want: Desired, source: Member, target: Member) -> Iterator[Flow]:
     network = want.config.network
+    yield REPLIES
     for _, port in needed_ports(want, source, target):
         yield Flow("input", "tcp", port)
     if network.plugin == "builtin" and network.backend == "vxlan":
@@ -106,28 +113,28 @@ def _from_pods(want: Desired, host: ObservedHost) -> Iterator[Sample]:
         return
 
     def sample(flow: Flow, pods: IpNetwork, destination: str, *links: str) -> Sample:
-        return Sample(
-            flow, "pods", str(pods), first_packet(flow, str(pods[2]), destination, *links)
-        )
+        return Sample(flow, "pods", str(pods), packet_of(flow, str(pods[2]), destination, *links))
 
     way = TUNNEL if network.backend == "vxlan" else uplink
     for pods in want.config.pod_ranges.all:
         for links in ((BRIDGE, BRIDGE), (BRIDGE, way), (way, BRIDGE)):
             yield sample(Flow("forward"), pods, str(pods[-2]), *links)
+    ipv4 = want.config.pod_ranges.ipv4
+    yield sample(REPLIES, ipv4, str(ipv4[1]), BRIDGE)  # To the kubelet's probes.
     if Role.CONTROLPLANE in member.node.role:
         flow = Flow("input", "tcp", API_PORT, is_essential=Role.WORKER in member.node.role)
-        yield sample(flow, want.config.pod_ranges.ipv4, member.ip, BRIDGE)
+        yield sample(flow, ipv4, member.ip, BRIDGE)
 
 
-def first_packet(flow: Flow, source: str, destination: str, *links: str) -> Packet:
+def packet_of(flow: Flow, source: str, destination: str, *links: str) -> Packet:
     return {
         "nfproto": f"ipv{ip_address(source).version}",
         "saddr": ip_address(source),
         "daddr": ip_address(destination),
         "l4proto": flow.protocol or "tcp",
-        "sport": ANY_PORT,
+        **({} if flow == REPLIES else {"sport": ANY_PORT}),
         "dport": flow.port or ANY_PORT,
-        "state": "new",
+        "state": flow.state,
         "status": "none",
         **dict(zip(("iifname", "oifname"), links, strict=False)),
     }
@@ -143,13 +150,7 @@ def opening(each: Filter, flow: Flow, sources: list[str]) -> str:
         allow = "ufw route prepend allow" if flow.hook == "forward" else "ufw prepend allow"
         port = f" to any port {flow.port} proto {flow.protocol}" if flow.port else ""
         return " && ".join(f"{allow} from {source}{port}" for source in sources)
-    if flow.port:
-        option, match = (
-            f" -p {flow.protocol} --dport {flow.port}",
-            f" {flow.protocol} dport {flow.port}",
-        )
-    else:
-        option, match = (" -p 112", " meta l4proto 112") if flow.protocol else ("", "")
+    option, match = _selectors(flow)
     if each.program != "nft":
         return f"{each.program} -I {each.chain} -s {','.join(sources)}{option} -j ACCEPT"
     rules = [
@@ -158,3 +159,12 @@ def opening(each: Filter, flow: Flow, sources: list[str]) -> str:
         if (own := [source for source in sources if (":" in source) == (family == "ip6")])
     ]
     return shlex.join(["nft", "; ".join(rules)])
+
+
+def _selectors(flow: Flow) -> tuple[str, str]:
+    """In the words of iptables, and of nft."""
+    if flow == REPLIES:
+        return " -m conntrack --ctstate ESTABLISHED", " ct state established"
+    if flow.port:
+        return f" -p {flow.protocol} --dport {flow.port}", f" {flow.protocol} dport {flow.port}"
+    return (" -p 112", " meta l4proto 112") if flow.protocol else ("", "")
