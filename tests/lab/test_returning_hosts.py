@@ -5,7 +5,7 @@ import pytest
 from tests.lab.etcd_faults import assert_followed, renumber
 from tests.lab.harness import eventually, started_lab
 from tests.lab.keys import reads_back, write_secret
-from tests.lab.membership import CONTROL, WORKER, etcd_members, list_nodes
+from tests.lab.membership import EVERYTHING, WORKER, etcd_members, list_nodes
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, pod
 
 pytestmark = pytest.mark.long
@@ -13,8 +13,9 @@ pytestmark = pytest.mark.long
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    shape = ("--control-planes=1", "--workers=1")
+    shape = ("--control-planes=1", "--workers=2")
     with started_lab(tmp_path_factory.mktemp("returning"), *shape) as lab:
+        list_nodes(lab, cp1=EVERYTHING, w1=WORKER, w2=["controlplane", "worker"])
         lab.lbforge("up")
         yield lab
 
@@ -26,20 +27,18 @@ def assert_pods_reach_each_other(lab):
         assert eventually(lambda: lab.kubectl(*fetch)) == "web"
 
 
-@pytest.mark.parametrize("roles", [WORKER, ["controlplane", "worker"]], ids=["worker", "server"])
-def test_one_up_takes_back_a_host_that_missed_a_new_authority(lab, roles):
-    with lab.reverted():
-        list_nodes(lab, cp1=CONTROL, w1=roles)
-        lab.lbforge("up")
-        lab.lab("stop", "w1")
-        list_nodes(lab, cp1=CONTROL)
+def test_one_up_takes_back_a_worker_and_a_server_that_missed_a_new_authority(lab):
+    with lab.config_restored():
+        for host in ("w1", "w2"):
+            lab.lab("stop", host)
+        list_nodes(lab, cp1=EVERYTHING)
         lab.lbforge("up", "--yes")
         lab.lbforge("cert", "rotate", "--rotate-ca", "--yes")
-        lab.lab("start", "w1")
-        list_nodes(lab, cp1=CONTROL, w1=roles)
-        lab.lbforge("up")
-        lab.assert_settled()
-        assert_pods_reach_each_other(lab)
+    for host in ("w1", "w2"):
+        lab.lab("start", host)
+    lab.lbforge("up")
+    lab.assert_settled()
+    assert_pods_reach_each_other(lab)
 
 
 @pytest.mark.spends_lab
