@@ -41,6 +41,15 @@ def assert_refused_across(lab, ends, *command):
     return refusal
 
 
+def assert_nothing_restarts_across_followers(lab):
+    _, first, second = leader_and_followers(lab)
+    link = f"link between {first} and {second} is broken"
+    with dropping(lab, first, second, "--protocol tcp"):
+        eventually(lambda: link in str(lab.json("status", status=1)["problems"]), 30)
+        assert_refused_across(lab, (first, second), "restart", "--service=etcd")
+    eventually(lab.healthy)
+
+
 def fill_etcd(lab):
     for _ in range(60):
         ballast = manifest("v1", "ConfigMap", "ballast", data={"x": os.urandom(450_000).hex()})

@@ -9,10 +9,11 @@ import zipfile
 import pyrage
 import pytest
 
+from tests.lab.etcd_faults import fill_etcd
 from tests.lab.harness import LBFORGE, eventually, replaced, run, started_lab
 from tests.lab.s3 import METADATA, ROOT, instance_role, minio
 from tests.lab.snapshots import assert_as_remembered, newest, remember, s3_server
-from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
+from tests.lab.workloads import SERVE_HOSTNAME, deployed, pod, service
 
 DIRECTORY = "/var/backups/lbforge"
 RESTORE = ("etcd", "snapshot-restore", "--yes")
@@ -108,13 +109,8 @@ def test_a_host_with_no_keys_uploads_by_its_role_to_a_locked_bucket(lab, tmp_pat
 
 
 def test_defrag_makes_a_full_etcd_writable_again(lab):
-    for _ in range(60):
-        ballast = manifest("v1", "ConfigMap", "ballast", data={"x": os.urandom(450_000).hex()})
-        apply = ("kubectl", "apply", "--server-side", "--filename=-")
-        written = lab.execute(None, *apply, input=json.dumps(ballast), status=None)
-        if written.returncode:
-            break
-    assert "database space exceeded" in written.stderr
+    fill_etcd(lab)
+    assert "etcd is full" in lab.lbforge("up", status=1).stderr
     assert "NOSPACE" in lab.lbforge("status", status=1).stdout
     (member,) = lab.json("etcd", "defrag")["members"]
     assert member["bytes_after"] < member["bytes_before"] / 2

@@ -1,9 +1,7 @@
 """Two followers that cannot reach each other. Each is healthy, until one of them leads."""
 
-from tests.lab.etcd_faults import assert_refused_across, dropping, leader_and_followers
+from tests.lab.etcd_faults import assert_nothing_restarts_across_followers
 
 
-def test_nothing_restarts_across_a_broken_link(lab):
-    _, first, second = leader_and_followers(lab)
-    with dropping(lab, first, second, "--protocol tcp"):
-        assert_refused_across(lab, (first, second), "restart", "--service=etcd")
+def test_status_names_a_broken_link_and_nothing_restarts_across_it(lab):
+    assert_nothing_restarts_across_followers(lab)
