@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.lab.balancing.clients import balanced
+from tests.lab.balancing.clients import address_of, balanced, holder
 from tests.lab.checks import FROM_EVERY_NODE, dropping, failures, leftovers, passes, stopped
 from tests.lab.harness import eventually, is_ready, replaced
 from tests.lab.workloads import deployed
@@ -20,12 +20,12 @@ def dns_pods(lab):
 
 def test_two_checks_at_once_pass_and_leave_nothing(lab):
     with deployed(lab, balanced("held")), ThreadPoolExecutor() as pool:
-        eventually(lambda: any(v["owner"] == "default/held" for v in lab.json("status")["vips"]))
+        held_by = holder(lab, address_of(lab, "held"))
         reports = list(pool.map(passes, [lab, lab]))
     for passed, skipped in reports:
         assert passed >= {(name, host) for name in FROM_EVERY_NODE for host in lab.addresses}
-        assert passed >= {("webhook", "cp1"), ("webhook", "cp2")}
-        assert {name for name, _ in passed} >= {"dns-server", "endpoint", "address"}
+        assert passed >= {("webhook", "cp1"), ("webhook", "cp2"), ("address", held_by)}
+        assert {name for name, _ in passed} >= {"dns-server", "endpoint"}
         # The hosts' name server says that it serves no DNS.
         assert {name for name, _ in skipped} == {"dns-outside"}
     assert leftovers(lab) == []

@@ -36,13 +36,7 @@ _pod: dict[str, int] = {}
 
 def attach(name: str, bundles: str) -> dict[str, list[str]]:
     """Starts to answer for the pod. Returns its resolv.conf."""
-    processes = {}
-    for bundle in Path(f"/proc/1/root{bundles}").iterdir():
-        with suppress(OSError, ValueError):  # Other containers come and go.
-            notes = json.loads((bundle / "config.json").read_text()).get("annotations", {})
-            if notes.get("io.kubernetes.cri.sandbox-name") == name:
-                kind = notes["io.kubernetes.cri.container-type"]
-                processes[kind] = int((bundle / "init.pid").read_text())
+    processes = _processes(name, bundles)
     if "sandbox" not in processes:
         raise OSError(f"lbforge's containerd does not run the pod {name}")
     _pod["process"] = processes.get("container", processes["sandbox"])
@@ -51,6 +45,11 @@ def attach(name: str, bundles: str) -> dict[str, list[str]]:
     _start(_serve, _listen(socket.SOCK_STREAM, PORT), lambda peer: peer.sendall(name.encode()))
     _start(_echo, _listen(socket.SOCK_DGRAM, PORT))
     return _resolver(Path(f"/proc/{_pod['process']}/root/etc/resolv.conf"))
+
+
+def await_end(name: str, bundles: str) -> None:
+    while _processes(name, bundles):
+        time.sleep(0.1)
 
 
 def host_resolver() -> dict[str, list[str]]:
@@ -174,6 +173,18 @@ def find_neighbour(address: str, interface: str, seconds: float) -> None:
             raise TimeoutError
 
     _persist(attempt, seconds)
+
+
+def _processes(name: str, bundles: str) -> dict[str, int]:
+    """The pod's first process in its sandbox, and that in its container."""
+    processes = {}
+    for bundle in Path(f"/proc/1/root{bundles}").iterdir():
+        with suppress(OSError, ValueError):  # Other containers come and go.
+            notes = json.loads((bundle / "config.json").read_text()).get("annotations", {})
+            if notes.get("io.kubernetes.cri.sandbox-name") == name:
+                kind = notes["io.kubernetes.cri.container-type"]
+                processes[kind] = int((bundle / "init.pid").read_text())
+    return processes
 
 
 def _persist(attempt: Callable[[float], Result], seconds: float) -> Result:

@@ -3,6 +3,7 @@
 import random
 import secrets
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -113,6 +114,12 @@ class Trial:
             objects.remove(self.kube, self.id)
         except LbforgeError as error:
             self.session.progress.note(f"the probe's pods are left to expire: {error.message}")
+        else:
+            # A pod of a new containerd would keep it from being rolled back.
+            ends = [
+                p.prober.on_host(prober.await_end, p.name, _BUNDLES) for p in self.pods.values()
+            ]
+            wait(ends, self.timeouts.connection / 2)
         run_each(lambda own: own.close(self.timeouts.connection), [*self._probers.values()])
 
     def _sound(self, hosts: Sequence[str]) -> list[str]:
