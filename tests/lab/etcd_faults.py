@@ -44,9 +44,15 @@ def assert_refused_across(lab, ends, *command):
 def assert_nothing_restarts_across_followers(lab):
     _, first, second = leader_and_followers(lab)
     link = f"link between {first} and {second} is broken"
+
+    def is_named():
+        report = lab.lbforge("status", status=1).stdout
+        assert link in " ".join(report.split()), report
+        return True
+
     with dropping(lab, first, second, "--protocol tcp"):
-        eventually(lambda: link in str(lab.json("status", status=1)["problems"]), 30)
         assert_refused_across(lab, (first, second), "restart", "--service=etcd")
+        eventually(is_named)
     eventually(lab.healthy)
 
 

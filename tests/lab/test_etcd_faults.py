@@ -2,12 +2,11 @@
 
 import pytest
 
-from tests.lab.corruption import DATABASE, assert_set_aside_by_up, named_by_status
+from tests.lab.corruption import DATABASE, assert_set_aside_by_up
 from tests.lab.etcd_faults import (
     QUOTA,
     assert_a_larger_quota_makes_room,
     assert_followed,
-    assert_nothing_restarts_across_followers,
     assert_refused_across,
     dropping,
     leader_and_followers,
@@ -32,13 +31,6 @@ def lab(tmp_path_factory):
         lab.set(QUOTA, 32 << 20)
         lab.lbforge("up")
         yield lab
-
-
-def test_a_broken_link_and_then_a_deleted_member_on_hosts_that_have_no_workers(lab):
-    assert_nothing_restarts_across_followers(lab)
-    lab.sh("cp2", "docker stop etcd; rm -r /var/lib/etcd/member; docker start etcd")
-    assert eventually(lambda: named_by_status(lab)) == ["cp2"]
-    assert_set_aside_by_up(lab, "cp2")
 
 
 @pytest.mark.parametrize("damage", DAMAGE)

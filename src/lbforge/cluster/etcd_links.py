@@ -3,6 +3,7 @@
 Each can be healthy while two cannot talk, until one of those two becomes the leader.
 """
 
+import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -35,10 +36,10 @@ class BrokenLink:
 def broken_links(
     clients: Clients, hosts: Mapping[str, Host], ips: Mapping[str, str], patience: float = 2
 ) -> list[BrokenLink]:
-    """`ips` are the members', by host. It takes at most 1.5 times `patience`, in seconds.
+    """`ips` are the members', by host. A broken link costs 1.25 times `patience`, in seconds.
 
     Each host also asks its own member, before and after, in the same way. A link counts only if
-    both ends answer that promptly, which a member that restarts or starves does not.
+    both ends answer that, which a member that restarts does not, and it gets longer on slow hosts.
     """
 
     def ask(pairs: Iterable[_Pair]) -> dict[_Pair, Future[bool]]:
@@ -48,19 +49,26 @@ def broken_links(
 
     names = [name for name in ips if name in hosts]
     first = ask(product(names, names) if len(names) > 1 else ())
-    wait(first.values(), patience)
+    _await(first, patience, patience)
     if not (suspects := _unanswered(first)):
         return []
     controls = {(name, name) for pair in suspects for name in pair}
     second = ask([*suspects, *controls])
-    wait([second[pair] for pair in controls], patience / 4)
-    wait(second.values(), patience / 4)
+    _await(second, patience / 4, patience)
     broken = {*_unanswered(first)} & {*_unanswered(second)}
     return [
         BrokenLink(a, b, both_ways=(b, a) in broken)
         for a, b in sorted(broken)
         if a < b or (b, a) not in broken
     ]
+
+
+def _await(asked: Mapping[_Pair, Future[bool]], least: float, patience: float) -> None:
+    """The links get twice as long as the hosts take to reach their own members, or `least`."""
+    start = time.monotonic()
+    wait([answer for (a, b), answer in asked.items() if a == b], 2.5 * patience)
+    taken = time.monotonic() - start
+    wait(asked.values(), max(least - taken, min(taken, patience)))
 
 
 def _unanswered(asked: Mapping[_Pair, Future[bool]]) -> list[_Pair]:

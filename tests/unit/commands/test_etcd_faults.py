@@ -17,9 +17,9 @@ FLAG = {"kube-api": {"extra_args": {"event-ttl": "2h"}}}
 MIB = 1 << 20
 
 
-def links_where(reaches):
+def links_where(reaches, patience=5):
     names = dict(zip("abc", "abc", strict=True))
-    return broken_links(SimpleNamespace(reaches_peer=reaches), names, names, patience=1)
+    return broken_links(SimpleNamespace(reaches_peer=reaches), names, names, patience)
 
 
 def test_a_link_is_named_with_its_direction():
@@ -33,7 +33,7 @@ def test_a_member_that_is_down_has_no_broken_links():
 
 def test_a_host_that_starves_has_no_broken_links():
     over = threading.Event()
-    assert links_where(lambda a, b: a != "c" or over.wait(30)) == []
+    assert links_where(lambda a, b: a != "c" or over.wait(30), patience=0.05) == []
     over.set()
 
 
