@@ -150,12 +150,18 @@ def temporary_name() -> str:
 @contextmanager
 def removing(host: Host, container_id: str) -> Iterator[str]:
     try:
-        with noticing_prune(host, container_id):
-            yield container_id
+        yield container_id
     finally:
         # One that stays is labelled as temporary, and the next run removes it.
         with suppress(HostError):
             remove(host, container_id)
+
+
+@contextmanager
+def _using(host: Host, container_id: str) -> Iterator[str]:
+    """For a temporary container that does not remove itself."""
+    with removing(host, container_id), noticing_prune(host, container_id):
+        yield container_id
 
 
 def mounting(host: Host, bind: str) -> AbstractContextManager[str]:
@@ -166,7 +172,7 @@ def mounting(host: Host, bind: str) -> AbstractContextManager[str]:
         "Labels": {TEMPORARY_LABEL: "true"},
         "HostConfig": {"Binds": [bind], "NetworkMode": "none"},
     }
-    return removing(host, create_empty(host, temporary_name(), body))
+    return _using(host, create_empty(host, temporary_name(), body))
 
 
 @contextmanager
@@ -199,7 +205,7 @@ def running_task(
     @retry_pruned
     def launch() -> tuple[str, ExitStack]:
         with ExitStack() as stack:
-            container_id = stack.enter_context(removing(host, make(host, temporary_name(), body)))
+            container_id = stack.enter_context(_using(host, make(host, temporary_name(), body)))
             if prepare:
                 prepare(container_id)
             start(host, container_id)
