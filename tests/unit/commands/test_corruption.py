@@ -76,7 +76,7 @@ def test_a_corrupt_leader_is_replaced_and_gives_no_snapshot(running):
     world.hook = watch
     steps = [step.action for step in world.run().moves]
     assert steps == [Move.SET_ASIDE, Move.LIFT_ALARM, Move.REMOVE_MEMBER, Move.ADD_MEMBER]
-    assert (set_aside(world), sources) == ({"cp1": data}, [("cp2", [])])
+    assert (set_aside(world), sorted(sources)) == ({"cp1": data}, [("cp2", []), ("cp3", [])])
     assert world.leader != "cp1"
     assert world.etcd.hosts() == ["cp1", "cp2", "cp3"]
     assert world.hosts_that("start", SERVER) == ["cp1"]
