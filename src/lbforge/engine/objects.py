@@ -7,7 +7,7 @@ from functools import partial
 
 from lbforge.engine.effects import Effects
 from lbforge.engine.steps import ObjectChange, Step
-from lbforge.kube.apply import apply_all, describe, outdated
+from lbforge.kube.apply import apply_all, describe
 from lbforge.kube.client import KubeClient, Object
 from lbforge.kube.discovery import Discovery
 from lbforge.parallel import meanwhile
@@ -43,9 +43,13 @@ def deleting(found: Mapping[str, Object], setting: str = "") -> list[Delete]:
 
 
 def absent(kube: KubeClient, manifests: Sequence[Object]) -> list[Object]:
+    return [manifest for manifest, live in _with_live(kube, manifests) if live is None]
+
+
+def _with_live(kube: KubeClient, manifests: Sequence[Object]) -> list[tuple[Object, Object | None]]:
     paths = list(map(Discovery(kube).path_of, manifests))
     found = existing(kube, [path for path in paths if path])
-    return [manifest for manifest, path in zip(manifests, paths, strict=True) if path not in found]
+    return [(m, found.get(path or "")) for m, path in zip(manifests, paths, strict=True)]
 
 
 def existing(kube: KubeClient, paths: Collection[str]) -> dict[str, Object]:
@@ -70,4 +74,15 @@ def change_objects(effects: Effects, steps: Sequence[Step]) -> None:
 
 def grant_rights(effects: Effects) -> None:
     """The rights of lbforge's own identities, which its processes cannot wait for."""
-    change_objects(effects, applying(outdated(effects.kube, rbac.objects(effects.want.cluster))))
+    # By reading alone: a webhook that is down would refuse even a dry run.
+    pairs = _with_live(effects.kube, rbac.objects(effects.want.cluster))
+    change_objects(effects, applying(wanted for wanted, live in pairs if not _has(live, wanted)))
+
+
+def _has(live: object, wanted: object) -> bool:
+    """Whether they are equal but for the fields that the API has added."""
+    if isinstance(live, dict) and isinstance(wanted, dict):
+        return all(_has(live.get(key), value) for key, value in wanted.items())
+    if isinstance(live, list) and isinstance(wanted, list):
+        return len(live) == len(wanted) and all(map(_has, live, wanted))
+    return live == wanted

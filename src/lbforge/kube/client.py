@@ -126,7 +126,8 @@ class KubeApi(ABC):
         try:
             status, content = self._send(request)
         except ApiError as error:
-            error.hint = admission_hint(error.message, self.items) if request.writes else ""
+            if request.method != "GET":  # Admission sees dry runs too.
+                error.hint = admission_hint(error.message, self.items)
             raise
         if (answer := parse_object(content)) is None:
             raise ApiError(f"{request}: the answer is not a JSON object", status=status)

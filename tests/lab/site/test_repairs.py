@@ -127,9 +127,7 @@ def web(lab):
 
 def serves(lab):
     for port in (HOST_PORT, NODE_PORT):
-        request = (
-            f"exec 3<>/dev/tcp/{lab.addresses['w1']}/{port}; printf 'GET /\\n\\n' >&3; cat <&3"
-        )
+        request = f"exec 3<>/dev/tcp/{lab.addresses['w1']}/{port}; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
         assert "flushed" in lab.execute("cp1", "timeout", "2", "bash", "-ec", request).stdout
     lab.sh("w1", "iptables -t nat -C POSTROUTING -j LBFORGE-POSTROUTING")
     return "drop" in lab.sh("w1", "nft list table inet lbforge-guard")

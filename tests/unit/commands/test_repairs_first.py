@@ -98,6 +98,41 @@ def test_a_stopped_kubelet_is_started_although_the_api_takes_no_write(running, k
     assert world.machines["w1"].serves("kubelet")
 
 
+@pytest.mark.parametrize(
+    ("hosts", "settings"),
+    [
+        (roles(3, 3), {}),
+        (roles(4, 2), {}),
+        (roles(3, 1), {}),
+        (roles(2, 2), {}),
+        (roles(3, 2), {"services": CHANGE}),
+        (roles(3, 2), {"load_balancer": {"pools": [{"name": "a", "addresses": ["10.9.0.9"]}]}}),
+    ],
+)
+def test_no_other_change_that_waits_on_a_write_holds_up_a_repair(running, hosts, settings):
+    def refuse(*_):
+        raise ApiError('failed calling webhook "gone.example.com"', status=500)
+
+    world = running(roles(3, 2))
+    world.machines["w1"].stop("kubelet")
+    world.edit(hosts)
+    world.api.apply = world.api.patch = world.api.create = world.api.delete = refuse
+    with pytest.raises(LbforgeError, match=r"bring the webhook gone\.example\.com back"):
+        world.run(yes=True, **settings)
+    assert world.machines["w1"].serves("kubelet")
+
+
+def test_a_setting_is_corrected_although_a_dead_webhook_guards_the_rights(running):
+    def refuse(*_):
+        raise ApiError('failed calling webhook "gone.example.com"', status=500)
+
+    world = running(roles(1, 1))
+    world.api.apply = refuse
+    with pytest.raises(LbforgeError, match=r"bring the webhook gone\.example\.com back"):
+        world.run(services=CHANGE)
+    assert world.hosts_that("start", "kubelet") == ["cp1", "w1"]
+
+
 def test_a_webhook_that_hides_whether_a_revocation_has_arrived_holds_up_no_repair(running):
     world = running()
     world.machines["cp3"].powered = False
