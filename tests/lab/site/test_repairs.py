@@ -127,8 +127,9 @@ def web(lab):
 
 def serves(lab):
     for port in (HOST_PORT, NODE_PORT):
-        request = f"exec 3<>/dev/tcp/{lab.addresses['w1']}/{port}; printf 'GET / HTTP/1.0\\r\\n\\r\\n' >&3; cat <&3"
-        assert "flushed" in lab.execute("cp1", "timeout", "2", "bash", "-ec", request).stdout
+        request = f"exec 3<>/dev/tcp/{lab.addresses['w1']}/{port}; cat >&3; cat <&3"
+        command = ("timeout", "2", "bash", "-ec", request)
+        assert "flushed" in lab.execute("cp1", *command, input="GET / HTTP/1.0\r\n\r\n").stdout
     lab.sh("w1", "iptables -t nat -C POSTROUTING -j LBFORGE-POSTROUTING")
     return "drop" in lab.sh("w1", "nft list table inet lbforge-guard")
 
