@@ -1,5 +1,6 @@
 """Kubernetes objects for lab tests, all of the lab's busybox."""
 
+import re
 from contextlib import contextmanager
 
 from tests.lab.harness import eventually, is_ready
@@ -60,6 +61,13 @@ def deployed(lab, *objects):
         yield
     finally:
         lab.kubectl("delete", "--ignore-not-found", "--cascade=foreground", *names)
+
+
+def names_its_pods(lab, node):
+    """Whether cAdvisor has a series for a CoreDNS, with the labels that dashboards select by."""
+    metrics = lab.kubectl("get", f"--raw=/api/v1/nodes/{node}/proxy/metrics/cadvisor")
+    labels = 'container="coredns",.*namespace="kube-system",pod="coredns-'
+    return re.search(rf"^container_memory_working_set_bytes{{{labels}", metrics, re.MULTILINE)
 
 
 def _ready(wanted, live):

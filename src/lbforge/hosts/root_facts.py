@@ -8,6 +8,7 @@ from importlib.resources import files
 from lbforge.config.paths import CNI_CONFIG
 from lbforge.hosts.docker import containers
 from lbforge.hosts.docker.tasks import MOST_LINES
+from lbforge.hosts.errors import HostError
 from lbforge.hosts.facts import by_key
 from lbforge.hosts.firewall.iptables import parse_iptables
 from lbforge.hosts.firewall.nftables import parse_nftables
@@ -38,7 +39,11 @@ def gather_root_facts(host: Host) -> RootFacts:
             for target, source in mounts.items()
         ],
     )
-    return parse_root_facts(lines)
+    try:
+        return parse_root_facts(lines)
+    except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
+        # Some versions of nft print broken JSON, or a shape of their own.
+        raise HostError(f"{host.name}: lbforge does not understand its rules") from error
 
 
 def parse_root_facts(lines: Sequence[str]) -> RootFacts:

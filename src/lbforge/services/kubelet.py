@@ -63,6 +63,9 @@ def process(cluster: Cluster, member: Member) -> Process:
         "node-ip": f"{member.ip},{member.ip6}" if member.ip6 else member.ip,
         "root-dir": cluster.paths.kubelet,
     }
+    # For cAdvisor, which names pods in its metrics. Without the flag, on-host.sh has another way.
+    if "containerd" not in traits_of(cluster.versions.kubernetes).removed_flags[NAME]:
+        flags["containerd"] = containerd.SOCKET
     taints = node_taints(member.node)
     client = Subject(member.name, f"system:node:{member.name}", group="system:nodes")
     server = Subject(member.name, NAME, server_names=(member.name, member.ip), client=False)

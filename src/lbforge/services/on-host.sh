@@ -39,6 +39,7 @@ install_cni_plugins() {
         target=/opt/cni/bin/${plugin##*/}
         if { [ ! -e "$target" ] && [ ! -L "$target" ]; } || is_our_plugin "$target"; then
             cp "$plugin" "$target.lbforge-new"
+            sync "$target.lbforge-new" # Cut short by a power cut, it would pass for another's.
             mv "$target.lbforge-new" "$target"
         elif ! cmp -s "$plugin" "$target" || [ ! -x "$target" ]; then
             in_use=/opt/lbforge/cni-merged
@@ -94,14 +95,21 @@ hold_former_addresses() {
         mv $leases.new $leases'
 }
 
-# The kubelet's cAdvisor names a pod's metrics by asking containerd, and looks for that only at the
-# default socket, which may be Docker's. So the kubelet gets a /run/containerd of its own. Every
-# other mount is shared with the host, but for new ones below /run, which pass only from the host.
+# The kubelet's cAdvisor names a pod's metrics by asking containerd. Since 1.37 no flag leads it away
+# from the default socket, which may be Docker's, so the kubelet gets a /run/containerd of its own.
+# Every other mount is shared with the host, but new ones below /run pass only from the host.
 WITH_OUR_SOCKET='
     mount --make-slave /run
     mount -n -t tmpfs -o size=4k,mode=711 lbforge /run/containerd
     ln -s /run/lbforge/containerd/containerd.sock /run/containerd/
     exec "$@"'
+
+# Metrics are no reason for a kubelet not to start, on a host that cannot do this.
+prepare_our_socket() {
+    case " $* " in *" --containerd="*) return 1 ;; esac
+    on_host sh -ec 'mount --make-rshared /; mkdir -p -m 711 /run/containerd' &&
+        on_host unshare --mount --propagation unchanged sh -ec "$WITH_OUR_SOCKET" sh true
+}
 
 # Pinned, or kubelet would collect them when the disk fills, and no registry has them.
 import_pod_images() {
@@ -134,8 +142,7 @@ if [ "$program" = containerd ]; then
 fi
 prune_unused_payloads
 set -- "$home/bin/$program" "$@"
-if [ "$program" = kubelet ]; then
-    on_host sh -ec 'mount --make-rshared /; mkdir -p -m 711 /run/containerd'
+if [ "$program" = kubelet ] && prepare_our_socket "$@"; then
     set -- unshare --mount --propagation unchanged sh -ec "$WITH_OUR_SOCKET" sh "$@"
 fi
 exec "$nsenter" --target 1 --mount --uts --ipc "$@"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from tests.lab.harness import eventually
-from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
+from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, names_its_pods, pod, service
 
 ADMISSION = "admissionregistration.k8s.io/v1"
 RBAC = {
@@ -96,14 +96,8 @@ def test_a_drain_names_the_finalizer_that_it_waits_for(lab):
             lab.lbforge("node", "uncordon", "cp1")
 
 
-def test_cadvisor_names_pods_and_the_host_keeps_its_containerd_directory(lab):
-    def series():
-        metrics = lab.kubectl("get", "--raw=/api/v1/nodes/w1/proxy/metrics/cadvisor")
-        labels = 'container="coredns",.*namespace="kube-system",pod="coredns-'
-        return re.search(rf"^container_memory_working_set_bytes{{{labels}", metrics, re.MULTILINE)
-
-    eventually(series, 60)
-    lab.sh("w1", "test ! -L /run/containerd/containerd.sock; ! mountpoint -q /run/containerd")
+def test_cadvisor_names_pods(lab):
+    eventually(lambda: names_its_pods(lab, "w1"), 60)
 
 
 @contextmanager

@@ -40,6 +40,7 @@ def test_each_kubernetes_minor_gets_what_it_accepts(version, authentication, fai
     }
     assert document(found["kubelet"], "config.json").get("failCgroupV1") is fail_cgroup_v1
     assert flags(found["kube-proxy"])["proxy-mode"] == "iptables"
+    assert ("containerd" in flags(found["kubelet"])) is (version != "v1.37.4")
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 """Getting kube-proxy to write its rules again after a flush.
 
-By itself, it misses a flush that leaves its chains in place, and otherwise takes up to 30 s.
+By itself, it takes up to 30 s. It misses a flush that leaves its chains in place, and in nftables
+mode any flush, so only a restart always helps.
 """
 
 import http.client
 import logging
+import math
 import os
 import re
 import signal
@@ -34,27 +36,29 @@ class ServiceRules:
     def __init__(self, programs: Sequence[str], api_answers: Callable[[], bool]) -> None:
         self._programs = programs
         self._api_answers = api_answers
-        self._are_lost = False
+        self._were_there = False
         self._next_restart = 0.0
 
     def reconcile(self) -> Health:
-        has_synced = kube_proxy_has_synced()
-        if not self._are_lost and has_synced and self._flushed():
-            time.sleep(SECOND_LOOK)  # Until the firewall's reload has ended.
-            self._are_lost = True
-        if not (self._are_lost and (flushed := self._flushed())):
-            self._are_lost = False
+        if not self._flushed():
+            if not self._were_there:
+                self._were_there, self._next_restart = True, 0.0
             return Health(True, "ok")
-        if has_synced:
+        if kube_proxy_has_synced():
+            time.sleep(SECOND_LOOK)  # Until the firewall's reload has ended.
+            if not (flushed := self._flushed()):
+                return Health(True, "ok")
             for program in flushed:
                 _remove_canaries(program)
             # A new kube-proxy writes all at once, but only the old one can do without the API.
             if self._api_answers() and time.monotonic() >= self._next_restart:
-                self._next_restart = time.monotonic() + RESTART_SPACING
+                # Rules that were never there may be in the other back end, until its rollout.
+                spacing = RESTART_SPACING if self._were_there else math.inf
+                self._next_restart = time.monotonic() + spacing
                 _restart()
-        return Health(
-            False, "the firewall rules of Services are gone, until kube-proxy writes them"
-        )
+        if self._were_there:
+            return Health(False, "the firewall rules of Services are gone")
+        return Health(True, "ok")
 
     def _flushed(self) -> list[str]:
         return [

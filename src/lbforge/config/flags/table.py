@@ -30,7 +30,8 @@ _NAME = ("nodes", "hostname_override")
 _ADDRESS = ("nodes", "internal_address")
 
 _KUBELET_FILES = f"{RUNTIME}/files/kubelet"
-_CONTAINERD = f"unix://{RUNTIME}/containerd/containerd.sock"
+_SOCKET = f"{RUNTIME}/containerd/containerd.sock"
+_CONTAINERD = f"unix://{_SOCKET}"
 _EVERY_ADDRESS = ("0.0.0.0", "::")
 _WITH_LOOPBACK = (*_EVERY_ADDRESS, "127.0.0.1")
 _PKI = "lbforge issues and rotates this file; to use your own CA, run `lbforge up --custom-certs`"
@@ -300,6 +301,7 @@ _KUBELET = {
         "container-runtime-endpoint image-service-endpoint",
         only("pods run under lbforge's containerd, which has its images; remove it", _CONTAINERD),
     ),
+    "containerd": only("the metrics would name no pod; remove it", _SOCKET, _CONTAINERD),
     "address": _ALL_ADDRESSES,
     "healthz-bind-address": _LOOPBACK,
     "healthz-port": _health_port(10248),

@@ -19,6 +19,8 @@ _VERDICTS: dict[str, Verdict] = {
 _SYNONYMS = {"iif": "iifname", "oif": "oifname", "protocol": "l4proto", "nexthdr": "l4proto"}
 _HEADERS = {"ip": ("nfproto", "ipv4"), "ip6": ("nfproto", "ipv6")}
 _BYSTANDERS = ("counter", "log", "mangle")
+MOST_ELEMENTS = 1000
+"""A larger set is a blocklist, through which each packet would take seconds."""
 Sets = Mapping[str, list[Any]]
 
 
@@ -72,8 +74,8 @@ def _conditions(left: Any, right: Any, sets: Sets, negated: bool = False) -> Ite
             pass
         case _:
             field = "unknown"
-    values = [_text(element) for element in _elements(right, sets)]
-    if None in values:
+    values = [_text(element) for element in _elements(right, sets)[: MOST_ELEMENTS + 1]]
+    if None in values or len(values) > MOST_ELEMENTS:
         yield Condition()
     else:
         yield Condition(_SYNONYMS.get(field, field), tuple(map(str, values)), negated)

@@ -4,7 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from ipaddress import ip_address
+from ipaddress import ip_address, ip_network
 
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import ObservedHost
@@ -17,10 +17,19 @@ from lbforge.phases.preflight.leftovers import PLUGIN_LINKS
 
 # A VPN takes over the default route with halves of it, or with 2000::/3.
 WIDEST_ROUTE = 4
+_OTHER_BIP = "then set another bip in /etc/docker/daemon.json and restart Docker"
+_PRIVATE_BLOCKS = frozenset(
+    map(
+        ip_network,
+        ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7", "fd00::/8"],
+    )
+)
 
 
 def overlaps(want: Desired, host: ObservedHost, *, has_joined: bool) -> Iterator[Finding]:
     config, facts = want.config, host.facts
+    # A node may ask that address, or have it for a local cache.
+    cluster_dns = str(config.services.kubelet.cluster_dns_server) if has_joined else None
     for label, cidr in labelled(config.pod_ranges, config.service_ranges):
         is_pods = cidr in config.pod_ranges.all
         key = key_text(POD_RANGE if is_pods else SERVICE_RANGE)
@@ -39,25 +48,35 @@ def overlaps(want: Desired, host: ObservedHost, *, has_joined: bool) -> Iterator
             )
 
         for own in facts.link_addresses:
-            if is_in_the_way(own.link, own.address.network):
+            if is_in_the_way(own.link, own.address.network) and str(own.address.ip) != cluster_dns:
                 text = f"{label} overlaps {own.address.network}, the subnet of its {own.link}"
                 if command := _address_removal(want, host, own):
-                    yield Finding(text, command, alternative)
+                    lasting = _OTHER_BIP if own.link == "docker0" else ""
+                    yield Finding(text, command, ", ".join(filter(None, [lasting, alternative])))
                 else:
                     yield Finding(f"{text}; {choice or 'move the host to another subnet'}")
         subnets = {own.address.network for own in facts.link_addresses}
         for route in facts.routes:
             is_calicos = config.network.plugin == "none" and route.protocol in ("bird", "80")
             is_apart = route.network not in subnets and not (is_calicos and is_pods)
-            if is_apart and is_in_the_way(route.link, route.network):
+            if is_apart and is_in_the_way(route.link, route.network) and not _sums_up(route, cidr):
                 text = f"{label} overlaps its route to {route.network}"
                 yield Finding(text, _route_removal(route), alternative)
         for server in facts.resolvers:
-            is_ours = has_joined and server == str(config.services.kubelet.cluster_dns_server)
             with suppress(ValueError):
-                if ip_address(server) in cidr and not is_ours:
+                if ip_address(server) in cidr and server != cluster_dns:
                     remedy = ", ".join(filter(None, ["give the host another", alternative]))
                     yield Finding(f"{label} has its name server {server} in it; {remedy}")
+
+
+def _sums_up(route: Route, cidr: IpNetwork) -> bool:
+    """Like a default route, one to a whole private block says nothing of what is in use there.
+
+    Clouds and VPNs add those. In another table it could come before the pods' routes, and without
+    a link it would keep the host from Services.
+    """
+    is_wider = route.network in _PRIVATE_BLOCKS and route.network.prefixlen < cidr.prefixlen
+    return is_wider and route.table is None and route.link not in (None, "lo")
 
 
 def _address_removal(want: Desired, host: ObservedHost, own: Address) -> str | None:

@@ -17,6 +17,9 @@ from lbforge.services import kubelet
 GIB = 1 << 30
 LEAST_FOR_PODS = 3 * GIB
 IMAGE_INODES = 30_000
+LARGE = 10 * GIB
+"""With this much free, it may be the threshold that is at fault."""
+_LOWER = ", or lower the threshold with services.kubelet.extra_args.eviction-hard"
 _UNITS = {
     **{unit: 1000**power for power, unit in enumerate(("", *"kMGTPE"))},
     **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)},
@@ -75,7 +78,8 @@ def full_disks(want: Desired, host: ObservedHost, *, has_joined: bool = True) ->
                 + (f", and needs {_gib(needed)}" if needed != kept else "")
                 + (f"; the kubelet evicts pods below {_gib(kept)}" if kept else ""),
                 f"du -xh --max-depth=3 {point} | sort -h | tail",
-                "and delete some of that or grow the disk",
+                "and delete some of that or grow the disk"
+                + (_LOWER if kept and disk.free > LARGE else ""),
             )
         if disk.inodes and (disk.free_inodes < needed_inodes or not disk.free_inodes):
             yield Finding(

@@ -1,0 +1,93 @@
+"""One host whose kubelet lacks cAdvisor's flag, as from 1.37 on, and whose firewall changes."""
+
+import pytest
+
+from tests.lab.harness import eventually, started_lab
+from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, names_its_pods, pod, service
+
+pytestmark = pytest.mark.long
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with started_lab(tmp_path_factory.mktemp("upkeep"), "--control-planes=1", "--workers=0") as lab:
+        lab.lbforge("up")
+        yield lab
+
+
+def writer(lab, name):
+    volumes = [
+        {"name": "secret", "secret": {"secretName": "word"}},
+        {"name": "memory", "emptyDir": {"medium": "Memory"}},
+        {"name": "data", "hostPath": {"path": f"/srv/{name}", "type": "DirectoryOrCreate"}},
+    ]
+    mounts = [
+        {"name": "secret", "mountPath": "/word", "subPath": "word"},
+        {"name": "memory", "mountPath": "/memory"},
+        {"name": "data", "mountPath": "/data", "mountPropagation": "Bidirectional"},
+        {"name": "data", "mountPath": "/part", "subPath": "part"},
+    ]
+    script = "cp /word /memory/; cp /word /part/; sleep 1d"
+    container = {"volumeMounts": mounts, "securityContext": {"privileged": True}}
+    return pod(lab, name, script, "cp1", container, volumes=volumes)
+
+
+def test_a_kubelet_in_its_own_mount_namespace_names_pods_and_harms_no_volume(lab):
+    def has_own_namespace():
+        return (
+            len({*lab.sh("cp1", "readlink /proc/1/ns/mnt /proc/$(pidof kubelet)/ns/mnt").split()})
+            > 1
+        )
+
+    def assert_unharmed(*names):
+        for name in names:
+            read = ("exec", name, "--", "cat", "/word", "/memory/word", "/part/word")
+            assert eventually(lambda read=read: lab.kubectl(*read)) == "hush" * 3
+            assert lab.get("pod", name)["status"]["containerStatuses"][0]["restartCount"] == 0
+
+    secret = manifest("v1", "Secret", "word", stringData={"word": "hush"})
+    with deployed(lab, secret, writer(lab, "before")), lab.reverted():
+        assert not has_own_namespace()
+        lab.set("services.kubelet.extra_args_array", {"containerd": []})
+        lab.lbforge("up", "--yes")
+        assert has_own_namespace()
+        eventually(lambda: names_its_pods(lab, "cp1"))
+        lab.sh("cp1", "test ! -L /run/containerd/containerd.sock")
+        assert "/run/containerd " not in lab.sh("cp1", "cat /proc/1/mountinfo")
+
+        # As a CSI driver mounts a disk, after the kubelet has started.
+        lab.sh("cp1", "mkdir /srv/after; mount -t tmpfs none /srv/after")
+        with deployed(lab, writer(lab, "after")):
+            assert_unharmed("before", "after")
+            assert lab.sh("cp1", "cat /srv/after/part/word") == "hush"
+            lab.lbforge("restart", "--service=kubelet", "--yes")
+            assert_unharmed("before", "after")
+            uids = [lab.get("pod", name)["metadata"]["uid"] for name in ("before", "after")]
+            lab.kubectl("delete", "pod", "before")
+        for uid in uids:
+            tables = "cat /proc/1/mountinfo /proc/$(pidof kubelet)/mountinfo"
+            eventually(lambda uid=uid, tables=tables: uid not in lab.sh("cp1", tables))
+        assert lab.sh("cp1", "cat /srv/before/part/word /srv/after/part/word") == "hush" * 2
+        lab.sh("cp1", "umount /srv/after")
+
+
+def test_services_return_after_a_flush_in_nftables_mode(lab):
+    def serves():
+        return lab.sh("cp1", f"curl -sm2 {address}") == "web"
+
+    with deployed(lab, pod(lab, "web", SERVE_HOSTNAME), service("web")), lab.reverted():
+        address = lab.get("service", "web")["spec"]["clusterIP"]
+        lab.set("services.kubeproxy.extra_args", {"proxy-mode": "nftables"})
+        lab.lbforge("up", "--yes")
+        eventually(serves)
+        lab.sh("cp1", "nft list table ip kube-proxy; nft flush ruleset")
+        eventually(serves, 60)
+        eventually(lab.healthy)
+
+
+@pytest.mark.spends_lab
+def test_the_agent_bears_a_kube_proxy_that_has_yet_to_change_its_back_end(lab):
+    lab.sh("cp1", "update-alternatives --set iptables /usr/sbin/iptables-legacy")
+    assert "rules move to the host's iptables back end" in lab.lbforge("up", "--yes").stderr
+    eventually(lambda: ":KUBE-SERVICES" in lab.sh("cp1", "iptables-legacy-save"))
+    lab.assert_settled()
