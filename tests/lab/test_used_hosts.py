@@ -21,6 +21,9 @@ EARLIER_LIVES = r"""
     mount --bind /opt /opt; mount -o remount,bind,noexec /opt
     mkdir -p /var/log/pods; mount -t tmpfs -o ro,size=50m none /var/log/pods
     iptables -A INPUT -s 10.0.0.0/8 -j REJECT
+    iptables -t nat -N CNI-DN-old
+    iptables -t nat -A CNI-HOSTPORT-DNAT -p tcp -m comment --comment 'dnat name: "cbr0" id: "0a"' \
+        -m multiport --dports 80,443 -j CNI-DN-old
     mkdir -p /etc/NetworkManager; cp /bin/sleep /usr/sbin/NetworkManager
     setsid nohup NetworkManager 1d </dev/null >/dev/null 2>&1 &"""
 # No command can say which name server to take instead, or which files may go.
@@ -33,6 +36,7 @@ NAMED = (
     "/etc/cni/net.d/05 it's $(mine).conf would give",
     "the link cni0 is left",
     "the link flannel.1 is left",
+    "the rule for hostPort 80,443 is left",
     "/etc/kubernetes/kubelet.conf is left from another Kubernetes cluster (kubeadm)",
     "/var/lib/rancher/k3s is left",
     "/etc/rancher/rke2 is left",
@@ -71,6 +75,7 @@ def test_a_used_host_is_told_how_to_join_and_keeps_what_is_its_own(tmp_path):
 
         follow_advice(lab, details)
         lab.sh("cp1", "rm /run/systemd/resolve/resolv.conf; umount /var/lib/lbforge")
+        lab.sh("cp1", "iptables -t nat -X CNI-DN-old; ip route add 10.0.0.0/8 via 198.18.0.1")
         lab.lbforge("up")
         assert lab.sh("cp1", "cat /srv/volume/file") == "kept"
         ports = {"ports": [{"containerPort": 8080, "hostPort": 82}]}

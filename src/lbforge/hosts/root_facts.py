@@ -21,6 +21,8 @@ class RootFacts:
     cni_files: Sequence[str] = ()
     """Only where the login user cannot list them."""
     filters: Sequence[Filter] = ()
+    host_ports: Sequence[str] = ()
+    """portmap's rule for each container, after the name of the program that lists it."""
 
 
 def gather_root_facts(host: Host) -> RootFacts:
@@ -53,4 +55,4 @@ def parse_root_facts(lines: Sequence[str]) -> RootFacts:
         *parse_iptables("ip6tables", seen["ip6tables"]),
         *(each for listing in seen["nft"] for each in parse_nftables(listing)),
     ]
-    return RootFacts(seen["cni_file"], filters)
+    return RootFacts(seen["cni_file"], filters, seen["host_port"])

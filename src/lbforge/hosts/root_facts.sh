@@ -8,6 +8,7 @@ for file in /mnt/net.d/*; do
 done
 for program in iptables ip6tables; do
     "$program-save" -t filter | sed "s/^/$program /"
+    "$program-save" -t nat | sed -n "s/^-A CNI-HOSTPORT-DNAT /host_port $program /p"
 done
 nft list tables | while read -r _ family table; do
     # These grow with the number of Services, or are ours.

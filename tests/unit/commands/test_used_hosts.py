@@ -161,6 +161,19 @@ def test_a_used_host_that_is_added_holds_up_no_repair(running, new):
     assert "used" in world.api.nodes
 
 
+def test_the_firewall_of_a_host_without_a_subnet_is_read_too(bare):
+    world = bare(roles(1, 1))
+    ip = world.plan().want.state.hosts["w1"].ip
+    world.machines["w1"].facts = (
+        {"subnets": ()} | address("ens4", f"{ip}/32") | routes("192.0.2.254 dev ens4 scope link")
+    )
+    plan = world.plan()
+    saved = ["iptables :INPUT ACCEPT", "iptables -A INPUT -i ens4 -p udp --dport 8472 -j DROP"]
+    filters = parse_root_facts(saved).filters
+    [(finding, _)] = dropped_traffic(plan.want, plan.seen, plan.seen.hosts["w1"], filters)
+    assert "UDP port 8472 from cp1" in finding.text
+
+
 @pytest.mark.parametrize("program", ["ufw", "firewalld"])
 def test_a_firewall_passes_once_it_has_the_advised_rules(bare, program):
     """The files are what the real programs loaded: at first, and after the commands."""

@@ -12,6 +12,7 @@ from lbforge.cluster.desired.state import uplink_of
 from lbforge.cluster.observed import Observed, ObservedHost
 from lbforge.config.model import Role
 from lbforge.config.sections.ranges import IpNetwork
+from lbforge.hosts.facts import Facts
 from lbforge.hosts.firewall.rules import Filter, Hook, Packet
 from lbforge.phases.preflight.finding import Finding
 from lbforge.phases.preflight.host_requirements import listed
@@ -78,7 +79,7 @@ def dropped_traffic(
 
 def _from_hosts(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[Sample]:
     target, endpoint = want.plans[host.name].member, want.state.endpoint
-    uplink = uplink_of(host.facts, target.ip)
+    uplink = _uplink(host.facts, target.ip)
     for name, other in seen.hosts.items():
         source = want.plans[name].member
         if other is host or source.ip not in other.facts.addresses or uplink is None:
@@ -89,6 +90,13 @@ def _from_hosts(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[S
                 VRRP_GROUP if is_api_vrrp and endpoint and endpoint.multicast else target.ip
             )
             yield Sample(flow, name, source.ip, packet_of(flow, source.ip, destination, uplink))
+
+
+def _uplink(facts: Facts, ip: str) -> str | None:
+    """Some clouds give a host an address without a subnet, and a route to its gateway."""
+    routed = {route.link for route in facts.routes} - {"lo"}
+    links = (own.link for own in facts.link_addresses if str(own.address.ip) == ip)
+    return uplink_of(facts, ip) or next((link for link in links if link in routed), None)
 
 
 def _flows(want: Desired, source: Member, target: Member) -> Iterator[Flow]:
@@ -108,7 +116,7 @@ def _flows(want: Desired, source: Member, target: Member) -> Iterator[Flow]:
 def _from_pods(want: Desired, host: ObservedHost) -> Iterator[Sample]:
     """A pod's packets to another host have the address of its own by then."""
     network, member = want.config.network, want.plans[host.name].member
-    uplink = uplink_of(host.facts, member.ip)
+    uplink = _uplink(host.facts, member.ip)
     if network.plugin != "builtin" or uplink is None:
         return
 

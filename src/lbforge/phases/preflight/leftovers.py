@@ -18,6 +18,10 @@ RKE_LABEL = "io.rancher.rke.container.name"
 _PLUGIN_FILES = re.compile("calico|canal|cilium|flannel|weave|kube-?router|antrea|ovn")
 # These call the pod network that they find, so a cluster may well run them on top of ours.
 _WRAPPERS = re.compile("multus|istio")
+# What Calico, Canal and flannel call their network.
+_HOST_PORT = re.compile(
+    r'(?P<program>\S+) (?P<rule>.* name: \\"(k8s-pod-network|cbr0)\\".* --dports (?P<ports>\S+).*)'
+)
 _CONTAINER_LABELS = {
     RKE_LABEL: "it runs RKE's containers, and lbforge does not take over an RKE cluster",
     "io.kubernetes.pod.name": "its Docker has the pods of another Kubernetes cluster",
@@ -41,6 +45,16 @@ def other_pod_networks(
         yield Finding(text, shlex.join(["rm", "-f", path]))
     for link in filter(PLUGIN_LINKS.fullmatch, host.facts.links):
         yield _link(link, "another pod network")
+
+
+def other_host_ports(rules: Iterable[str]) -> Iterator[Finding]:
+    """They outlast their pods, and take these ports on all of the host's addresses."""
+    for found in filter(None, map(_HOST_PORT.fullmatch, rules)):
+        delete = [found["program"], "-t", "nat", "-D", "CNI-HOSTPORT-DNAT"]
+        yield Finding(
+            f"the rule for hostPort {found['ports']} is left from another pod network",
+            shlex.join([*delete, *shlex.split(found["rule"])]),
+        )
 
 
 def other_clusters(host: ObservedHost, *, has_joined: bool) -> Iterator[Finding]:
