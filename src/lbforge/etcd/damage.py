@@ -24,7 +24,8 @@ _DAMAGE = re.compile(
 _SURROUNDINGS = re.compile(
     "no space left|quota exceeded|read-only file system|permission denied|operation not permitted"
     "|input/output error|cannot allocate memory|out of memory|too many open files"
-    "|already locked|mmap too large"
+    "|already locked|mmap too large|file too large|temporarily unavailable|stale file handle"
+    "|no such device|structure needs cleaning|concurrent map|newosproc"
 )
 
 

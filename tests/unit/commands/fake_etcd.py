@@ -48,7 +48,7 @@ class Etcd:
         self.members[key] = {"ID": key, "peerURLs": [url], "isLearner": learner}
 
     def answer(self, machine, call, request):
-        if call == "status":
+        if call == "status" and machine.serves("etcd"):
             header = {"member_id": machine.name}
             status = {
                 "version": "3",

@@ -45,7 +45,7 @@ class Machine:
         self.by_name, self.files = {}, {}
         self.powered = True
         self.etcd_data = self.set_aside = None
-        self.etcd_log = b""
+        self.etcd_log, self.etcd_logged_at = b"", float("inf")
         self.backups = {"newest": None, "failure": None}
         self.facts, self.info, self.newest_api = {}, {}, OLDEST_API
         """How it differs from a usual host."""
@@ -109,7 +109,7 @@ class Machine:
             "HostConfig": {"CpuShares": 0, **config.pop("HostConfig")},
             "Config": config,
             "RestartCount": 0,
-            "State": {"Status": "created", "Paused": False},
+            "State": {"Status": "created", "Paused": False, "StartedAt": "0001-01-01T00:00:00Z"},
         }
         return self.by_name[name]
 
@@ -237,9 +237,9 @@ class Machine:
         found = self.by_name.get(key.partition("#")[0])
         return key.startswith(TASK) and bool(found) and "Entrypoint" not in found["Config"]
 
-    def logs(self, key, tail):
+    def logs(self, key, tail, since=None):
         if key == "etcd":
-            return self.etcd_log
+            return self.etcd_log if (since or 0) <= self.etcd_logged_at else b""
         _, output = self._outcomes.get(self._find(key)[0], (1, "Error: unknown flag: --crash"))
         return output.encode()
 

@@ -135,6 +135,24 @@ def test_a_silent_member_is_replaced_only_on_its_own_word(running, log, replaced
     assert set_aside(world).keys() == replaced
 
 
+def test_a_crash_before_a_members_last_start_does_not_count(running):
+    world = running(roles(3, 0))
+    machine = world.machines["cp2"]
+    machine.stop("etcd")
+    machine.etcd_log, machine.etcd_logged_at = (FATAL % "walpb: crc mismatch").encode(), 1e9
+    world.run()
+    assert set_aside(world) == {}
+
+
+def test_a_member_that_is_only_slow_to_hash_is_kept_whatever_its_log_says(running):
+    world = running(roles(3, 0))
+    machine = world.machines["cp2"]
+    ask, machine.etcd_log = machine.ask_etcd, (FATAL % "walpb: crc mismatch").encode()
+    machine.ask_etcd = lambda call, body: (503, "{}") if call == "hashkv" else ask(call, body)
+    world.run()
+    assert set_aside(world) == {}
+
+
 def test_damage_that_shows_once_up_has_started_the_member_is_mended_in_that_run(running):
     world = running(roles(3, 0))
     machine = world.machines["cp2"]
@@ -167,7 +185,7 @@ def test_damaged_data_stays_in_place_without_a_quorum_elsewhere(running):
     world = running(roles(2, 0))
     world.shorten(process_ready=0.05)
     world.machines["cp2"].stop("etcd")
-    world.machines["cp2"].logs = lambda key, tail: (FATAL % "walpb: crc mismatch").encode()
+    world.machines["cp2"].logs = lambda *_, **__: (FATAL % "walpb: crc mismatch").encode()
     world.etcd.boots = lambda machine, _: machine.name != "cp2"
     with pytest.raises(LbforgeError, match=r"data on cp2 is damaged.*snapshot-restore"):
         world.run()

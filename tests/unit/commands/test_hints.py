@@ -10,7 +10,7 @@ def hint_of(world, log, ailment=None, **settings):
     """The kubelet on w1 fails with this log, whenever it is started."""
     machine = world.machines["w1"]
     machine.stop("kubelet")
-    machine.logs = lambda key, tail: log.encode()
+    machine.logs = lambda *_, **__: log.encode()
     usual = machine.probe
     machine.probe = lambda process: (ailment or "down") if process == "kubelet" else usual(process)
     if not ailment:

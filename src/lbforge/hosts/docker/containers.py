@@ -137,9 +137,10 @@ def _is_gone(host: Host, container_id: str) -> bool:
 
 
 @retry_dropped
-def log_lines(host: Host, container_id: str, count: int) -> list[str]:
+def log_lines(host: Host, container_id: str, count: int, since: int | None = None) -> list[str]:
+    """`since` is on the host's clock."""
     with host.docker.doing("read a log"):
-        text = host.docker.logs(container_id, tail=count).decode(errors="replace")
+        text = host.docker.logs(container_id, tail=count, since=since).decode(errors="replace")
     return [line for line in text.splitlines() if line.strip()]
 
 

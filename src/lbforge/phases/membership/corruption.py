@@ -3,9 +3,11 @@
 etcd's alarm only says that something differs: the leader that raises it may be the corrupt one.
 """
 
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from lbforge.cluster.clients import Clients
 from lbforge.errors import LbforgeError, RefusedError
@@ -18,6 +20,8 @@ from lbforge.parallel import attempt_each, meanwhile
 from lbforge.plan.membership import is_afresh
 from lbforge.services import etcd
 
+# Docker waits up to a minute before it starts a crashed container again.
+_CRASH_LOOP_SECONDS = 90
 NO_MAJORITY_HINT = (
     "bring back any member that is down; failing that, restore a snapshot from before the damage "
     "with `lbforge etcd snapshot-restore`"
@@ -114,17 +118,24 @@ def examine(
         comparison = compare({name: posts[name] for name in posts.keys() - afresh})
     answers = zip(posts, asked.result(), strict=True)
     statuses = {name: found for name, found in answers if isinstance(found, MemberStatus)}
+    # One that tells its status has started, and is only slow to hash.
+    silent = comparison.silent - statuses.keys()
     return Soundness(
         comparison,
         len(voters),
         alarm=any(status.corrupt for status in statuses.values()),
-        damaged=frozenset(afresh | {n for n in comparison.silent if _crashes_on_data(hosts[n])}),
+        damaged=frozenset(afresh | {n for n in silent if _crashes_on_data(hosts[n])}),
         marked=frozenset(marked) & {*voters},
         statuses=statuses,
     )
 
 
 def _crashes_on_data(host: Host) -> bool:
+    """An old crash does not count: at a high log level, no line tells of a sound start since."""
     with suppress(LbforgeError):
-        return damage_in(containers.log_lines(host, etcd.NAME, LOG_LINES))
+        if member := containers.inspect(host, etcd.NAME):
+            started = datetime.fromisoformat(member["State"]["StartedAt"]).timestamp()
+            lately = time.time() + host.facts.clock_offset[0] - _CRASH_LOOP_SECONDS
+            since = max(1, int(min(started, lately)))
+            return damage_in(containers.log_lines(host, etcd.NAME, LOG_LINES, since))
     return False
