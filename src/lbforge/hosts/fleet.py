@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
-from functools import partial
 
 from lbforge.config.model import ClusterConfig, Node
 from lbforge.config.paths import HostPaths
@@ -11,7 +10,6 @@ from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.hosts.errors import HostKeyError
 from lbforge.hosts.facts import gather_facts
 from lbforge.hosts.host import Host, start_opening
-from lbforge.hosts.hurry import hurried, log_in_and_open
 from lbforge.hosts.machine import Machine
 from lbforge.hosts.ssh.client import SshConnection
 from lbforge.hosts.ssh.credentials import Credentials
@@ -73,7 +71,7 @@ def connect(
 ) -> Iterator[Fleet]:
     """`former` have left the file. One with a new host key is no longer the host that we knew.
 
-    With `silence`, a host is given up after that many seconds without an answer.
+    With `silence`, a host that is off, or whose Docker hangs, costs about that many seconds.
     """
     nodes = (*config.nodes, *former)
     outcomes: dict[str, Host | LbforgeError] = {}
@@ -84,25 +82,24 @@ def connect(
             try:
                 if isinstance(route, LbforgeError):
                     raise route
-                connections[node.name] = pool.connection(hurried(route, silence))
+                connections[node.name] = pool.connection(route.hurried(silence))
             except InputError as error:
                 if node not in former:
                     raise
                 outcomes[node.name] = error
         _require_distinct(connections[node.name].route for node in config.nodes)
 
-        def open_host(node: Node) -> Host:
-            connection = connections[node.name]
-            as_host = start_opening(node, connection)
-            machines[node.name] = Machine(node, connection, gather_facts(connection, node, paths))
-            return as_host(machines[node.name])
-
         def reach(node: Node) -> Host:
             connection = connections[node.name]
             try:
                 if connection.jump and (failure := blocked.get(connection.jump)):
                     raise failure
-                host = log_in_and_open(connection, partial(open_host, node), silence)
+                connection.connect()
+                as_host = start_opening(node, connection, silence)
+                machines[node.name] = Machine(
+                    node, connection, gather_facts(connection, node, paths)
+                )
+                host = as_host(machines[node.name])
             except LbforgeError:
                 progress.host(node.name, "unreachable")
                 raise

@@ -1,7 +1,9 @@
 """A machine whose Docker answers."""
 
 import socket
+import time
 from collections.abc import Callable
+from concurrent.futures import wait
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +20,8 @@ from lbforge.parallel import meanwhile
 
 OLDEST_API = "1.41"  # Docker 20.10, the first with cgroup namespace modes
 PING_SECONDS = 10
+# Docker's version takes less work and fewer round trips than a login and the facts.
+_DOCKER_LAG = 2
 
 
 @dataclass
@@ -27,7 +31,6 @@ class Host(Machine):
     """What `docker info` says."""
     newest_api: str = OLDEST_API
     login_seconds: float = 0
-    """How long SSH took, which tells how far or how busy the host is."""
     forwards: bool = field(default=True, init=False)
     """Until sshd refuses. Then each connection to a port costs a session and a process."""
 
@@ -46,40 +49,57 @@ class Host(Machine):
             self.docker.get(f"{self.docker.base_url}/_ping", timeout=PING_SECONDS)
 
 
-def start_opening(node: Node, ssh: SshConnection) -> Callable[[Machine], Host]:
+def start_opening(
+    node: Node, ssh: SshConnection, silence: float | None = None
+) -> Callable[[Machine], Host]:
     """Asks Docker in the background, while the caller gathers the machine's facts.
 
     The function that it returns makes a Host of that machine, or raises why Docker is of no use.
+    With `silence`, Docker's first answer may come that much later than the facts; on a slow host,
+    later still.
     """
-    opened = meanwhile(lambda: _open_docker(node, ssh))
+    started, adapter = time.monotonic(), SshAdapter(ssh, node.docker_socket)
+    version = meanwhile(lambda: _docker_version(node, adapter))
+    opened = meanwhile(lambda: _open_docker(adapter, version.result()))
 
     def finish(machine: Machine) -> Host:
         # First, because it says why Docker does not answer.
         _require_docker(machine)
-        return Host(node, ssh, machine.facts, *opened.result())
+        if silence:
+            seconds = max(silence, _DOCKER_LAG * (ssh.login_seconds + time.monotonic() - started))
+            if not wait([version], seconds).done:
+                raise HostError(
+                    f"{node.name}: SSH works, but Docker gave no answer in {seconds:.0f} s; "
+                    "it is starting, or hangs"
+                )
+        return Host(node, ssh, machine.facts, *opened.result(), login_seconds=ssh.login_seconds)
 
     return finish
 
 
-def _open_docker(node: Node, ssh: SshConnection) -> tuple[SshEngine, dict[str, Any], str]:
-    adapter = SshAdapter(ssh, node.docker_socket)
+@retry_dropped
+def _ask(engine: SshEngine, action: str, request: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    with engine.doing(action):
+        return request()
+
+
+def _docker_version(node: Node, adapter: SshAdapter) -> dict[str, Any]:
     engine = SshEngine(adapter, OLDEST_API)
-
-    @retry_dropped
-    def ask(action: str, request: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        with engine.doing(action):
-            return request()
-
     try:
-        version = ask("tell its version", lambda: engine.version(api_version=False))
+        return _ask(engine, "tell its version", lambda: engine.version(api_version=False))
     except DockerHungUpError:
         raise HostError(
             f"{node.name}: Docker does not answer on {node.docker_socket}",
             hint="start it: systemctl enable --now docker",
         ) from None
+
+
+def _open_docker(
+    adapter: SshAdapter, version: dict[str, Any]
+) -> tuple[SshEngine, dict[str, Any], str]:
     newest = version["ApiVersion"]
     engine = SshEngine(adapter, choose_api(version.get("MinAPIVersion") or "1.0", newest))
-    return engine, ask("describe itself", engine.info), newest
+    return engine, _ask(engine, "describe itself", engine.info), newest
 
 
 def choose_api(oldest: str, newest: str) -> str:

@@ -166,7 +166,8 @@ def test_a_share_of_an_old_lock_on_one_host_is_no_lock(world):
     assert (report["lock"], report["healthy"]) == (None, True)
 
 
-def test_a_process_that_hangs_is_not_waited_for(world):
+def test_a_silent_process_is_not_waited_for_nor_blamed_once_a_host_is_down(world):
+    world.machines["w2"].powered = False
     released, clients = threading.Event(), world.clients
 
     def hanging(*arguments):
@@ -180,7 +181,22 @@ def test_a_process_that_hangs_is_not_waited_for(world):
         report = status(world, silence=1)[0]
     finally:
         released.set()
-    assert "w1: kubelet: no answer in time" in report["problems"]
+    assert {"subject": "kubelet on w1", "reason": "no answer in time"} in report["unknown"]
+    assert {finding["host"] for finding in report["findings"]} == {"w2"}
+
+
+def test_slow_answers_do_not_make_a_sound_cluster_unhealthy(world):
+    clients = world.clients
+
+    def slow(*arguments):
+        made = clients(*arguments)
+        probe = made.ailment
+        made.ailment = lambda host, p: time.sleep(0.5 * (host.name == "cp2")) or probe(host, p)
+        return made
+
+    world.clients = slow
+    report = status(world, silence=0.01)[0]
+    assert (report["findings"], report["unknown"]) == ([], [])
 
 
 def test_with_every_host_off_it_says_what_is_not_known(world):

@@ -4,6 +4,7 @@ import select
 import socket
 import subprocess
 import threading
+import time
 from contextlib import suppress
 from dataclasses import replace
 from types import SimpleNamespace
@@ -266,6 +267,18 @@ def test_a_host_without_docker_is_unreachable_but_serves_as_a_machine(server):
         assert machine.ssh.run_script("echo hello") == "hello\n"
         with machine.dial(80):
             assert dialled == [("127.0.0.1", 80)]
+
+
+def test_in_a_hurry_a_host_that_accepts_the_connection_keeps_its_time(server):
+    def slowly(*_):
+        time.sleep(0.3)
+        return paramiko.OPEN_SUCCEEDED
+
+    server.check_channel_request = slowly
+    node = connect(server)[1]
+    policy, config = HostKeyPolicy({}, accept=(), strict=False), ClusterConfig(nodes=())
+    with fleet.connect(config, HostPaths("/"), policy, Progress(), [node], silence=0.1) as found:
+        assert found.machines[node.name].facts.listening
 
 
 def test_a_revocation_holds_whatever_files_the_ssh_config_names(server, dot_ssh):

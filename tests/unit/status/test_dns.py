@@ -2,6 +2,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -57,8 +58,9 @@ def test_a_service_that_leads_nowhere_is_not_kube_proxys_fault():
     [
         ([(0, "10.43.0.1")], "ok"),
         ([None, (0, "10.43.0.1")], "ok"),
-        ([(0, "10.43.0.2")] * lookup.TRIES, "the answer is not 10.43.0.1"),
-        ([(3, None)] * lookup.TRIES, "the answer is NXDOMAIN"),
+        ([(0, "10.43.0.2")] * lookup.MOST_FAILURES, "the answer is not 10.43.0.1"),
+        ([(3, None)] * lookup.MOST_FAILURES, "the answer is NXDOMAIN"),
+        ([("late", "10.43.0.1")], "ok"),
         ([], "no answer"),
     ],
 )
@@ -68,6 +70,8 @@ def test_the_lookup_as_a_host_runs_it(replies, said):
             query, client = server.recvfrom(512)
             if reply:
                 code, address = reply
+                if code == "late":
+                    code = time.sleep(3 * lookup.PAUSE_SECONDS) or 0
                 record = b"\xc0\x0c\0\1\0\1\0\0\0\5\0\4" + socket.inet_aton(address or "0")
                 server.sendto(query[:2] + bytes([0x81, code]) + query[4:] + record, client)
 

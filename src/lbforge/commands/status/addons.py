@@ -1,5 +1,6 @@
 """Whether the add-ons run: every workload that lbforge has applied, its own and the user's."""
 
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -18,6 +19,12 @@ SUBJECT = "the add-ons"
 STARTING = timedelta(minutes=2)
 _KINDS = ("deployment", "daemonset", "statefulset")
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
+_TERMS = {
+    "In": "{key} in ({values})",
+    "NotIn": "{key} notin ({values})",
+    "Exists": "{key}",
+    "DoesNotExist": "!{key}",
+}
 
 
 @dataclass(frozen=True)
@@ -45,8 +52,7 @@ def addon_statuses(inquiry: Inquiry) -> list[Addon]:
             inquiry.report(Finding("add-on", message, UP))
         for addon, (_, found) in zip(addons, applied, strict=True):
             if addon.available < addon.wanted or found.get("status", {}).get("unavailableReplicas"):
-                labels = found["spec"]["selector"].get("matchLabels", {})
-                selector = ",".join(f"{key}={value}" for key, value in labels.items())
+                selector = selector_of(found)
                 path = f"/api/v1/namespaces/{addon.namespace}/pods"
                 pods = survey.get(partial(kube.items, path, labelSelector=selector))
                 inquiry.report(*judge(addon, found, pods, selector))
@@ -69,9 +75,18 @@ def judge(addon: Addon, workload: Object, pods: list[Object], selector: str) -> 
         hint = f"see `{kubectl} logs {name}` and `{kubectl} describe pod {name}`"
         yield Finding("add-on", f"{short}, and {name} fails: {why}", hint)
     elif not all(map(_is_starting, unready or [workload])):
-        subject = f"pods -l {selector}" if unready else f"{addon.kind} {addon.name}"
+        subject = f"pods -l {shlex.quote(selector)}" if unready else f"{addon.kind} {addon.name}"
         severity: Severity = "warning" if addon.available else "problem"
         yield Finding("add-on", short, f"see `{kubectl} describe {subject}`", None, severity)
+
+
+def selector_of(workload: Object) -> str:
+    selector = workload["spec"]["selector"]
+    terms = [f"{key}={value}" for key, value in selector.get("matchLabels", {}).items()]
+    for each in selector.get("matchExpressions", ()):
+        values = ",".join(each.get("values", ()))
+        terms.append(_TERMS[each["operator"]].format(key=each["key"], values=values))
+    return ",".join(terms)
 
 
 def _own(config: ClusterConfig) -> set[tuple[str, str]]:

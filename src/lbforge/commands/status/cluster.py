@@ -16,8 +16,9 @@ from lbforge.commands.status.findings import UP, Area, Finding, see_log
 from lbforge.commands.status.hosts import HostStatus, add_node, host_status
 from lbforge.commands.status.inquiry import Inquiry
 from lbforge.commands.status.lock import Lock, lock_status
-from lbforge.commands.status.patience import WHEN_WELL_SECONDS, Patience
+from lbforge.commands.status.patience import Patience
 from lbforge.commands.status.snapshots import Newest, newest_snapshot
+from lbforge.commands.status.survey import UnansweredError
 from lbforge.commands.status.unfinished import Unfinished, left_by, unfinished_operations
 from lbforge.config.model import ClusterConfig, Role
 from lbforge.engine.addresses import AddressStatus
@@ -77,8 +78,6 @@ def status_in(session: Session, state: State, patience: Patience) -> Status:
     dns = meanwhile(partial(dns_status, inquiry))
     addons = meanwhile(partial(addon_statuses, inquiry))
     hosts = run_each(partial(host_status, inquiry), session.config.nodes)
-    if not any(host.problems for host in hosts):
-        inquiry.survey.allow(WHEN_WELL_SECONDS)
     _add_nodes(inquiry, hosts)
     inquiry.report(*expiry_findings(state.keyring, now()))
     status = Status(
@@ -107,6 +106,8 @@ def _add_nodes(inquiry: Inquiry, hosts: list[HostStatus]) -> None:
         nodes = inquiry.survey.answer(inquiry.nodes)
     except LbforgeError as error:
         inquiry.unknown[NODES] = error.message
+        if isinstance(error, UnansweredError):
+            return
         servers = [h.name for h in hosts if Role.CONTROLPLANE in h.roles and h.reachable]
         hint = see_log(servers[0], apiserver.NAME) if servers else "start the control-plane hosts"
         inquiry.report(Finding("api", f"the API cannot be read: {error.message}", hint))
@@ -120,7 +121,7 @@ def _with_first_things_first(status: Status) -> list[Finding]:
     operations = [Finding("operation", u.message, f"run `{u.command}`") for u in status.unfinished]
     findings = [*operations, *status.findings]
     if not (operations or status.problems):
-        findings += unexplained(status.members) or [
+        findings += unexplained(status.members, status.unknown) or [
             Finding("unknown", f"not known: {subject}: {why}", "run `lbforge status --timeout 30`")
             for subject, why in status.unknown.items()
         ]
@@ -141,4 +142,4 @@ def _with_first_things_first(status: Status) -> list[Finding]:
 def _in_order(findings: list[Finding]) -> list[Finding]:
     """Causes before their effects."""
     areas = get_args(Area)
-    return sorted(findings, key=lambda f: (f.severity, areas.index(f.area), f.host or ""))
+    return sorted(findings, key=lambda f: (f.severity, areas.index(f.area), f.host or "", str(f)))

@@ -20,8 +20,6 @@ from lbforge.services import agent
 
 SUBJECT = "DNS and the pod network"
 SLICES = "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"
-# The Service can be asked without the API.
-_API_SECONDS = 1
 _MOST_PODS = 4
 _OK = "ok"
 _SEE_COREDNS = (
@@ -49,8 +47,11 @@ def dns_status(inquiry: Inquiry) -> Dns | None:
     service, is_ours = f"{address}:53", config.network.plugin == "builtin"
     if is_ours:
         listed = survey.ask(partial(_ready_pods, inquiry.clients.kube))
-        if wait([listed], _API_SECONDS).done and not listed.exception():
-            pods = listed.result()
+        # The Service can be asked without the API.
+        if wait([listed], survey.grace).done and not listed.exception():
+            # One on a host that is down counts as ready for most of a minute.
+            down = inquiry.session.fleet.unreachable
+            pods = {pod: node for pod, node in listed.result().items() if node not in down}
     name = f"kubernetes.default.svc.{config.services.kubelet.cluster_domain}"
     arguments = [name, str(config.service_ranges.ipv4[1]), service, *pods]
 

@@ -1,6 +1,7 @@
 """etcd's members: their health, their data, their alarms and their room."""
 
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,6 +10,7 @@ from lbforge.cluster import etcd_links
 from lbforge.cluster.members import voters
 from lbforge.commands.status.findings import UP, Finding, Severity, see_log
 from lbforge.commands.status.inquiry import Inquiry
+from lbforge.commands.status.survey import UnansweredError
 from lbforge.config.model import Node, Role
 from lbforge.errors import LbforgeError
 from lbforge.etcd.client import member_names, member_status
@@ -48,7 +50,10 @@ def etcd_members(inquiry: Inquiry) -> list[EtcdMember]:
         partial(examine, inquiry.clients, inquiry.hosts, voters(state), state.corrupt_members)
     )
     ips = {name: state.hosts[name].ip for name in voters(state)}
-    links = survey.ask(partial(etcd_links.broken_links, inquiry.clients, inquiry.hosts, ips, 1))
+    patience = max(1, survey.grace / 2)
+    links = survey.ask(
+        partial(etcd_links.broken_links, inquiry.clients, inquiry.hosts, ips, patience)
+    )
     members = run_each(partial(_member, inquiry), inquiry.config.with_role(Role.ETCD))
     _report_room(inquiry, members)
     strangers = _unexpected_members(inquiry, members)
@@ -59,7 +64,7 @@ def etcd_members(inquiry: Inquiry) -> list[EtcdMember]:
     return members + strangers
 
 
-def unexplained(members: list[EtcdMember]) -> list[Finding]:
+def unexplained(members: list[EtcdMember], unknown: Collection[str]) -> list[Finding]:
     """For a cluster in which nothing else was found."""
     return [
         Finding(
@@ -68,7 +73,7 @@ def unexplained(members: list[EtcdMember]) -> list[Finding]:
             see_log(member.host, etcd.NAME) if member.host else "run `lbforge plan`",
         )
         for member in members
-        if not member.healthy
+        if not member.healthy and member.name not in unknown
     ]
 
 
@@ -77,7 +82,7 @@ def _member(inquiry: Inquiry, node: Node) -> EtcdMember:
     if (host := inquiry.hosts.get(node.name)) is None:
         return member
     ailment = survey.ask(partial(inquiry.clients.ailment, host, etcd.PROBE))
-    with suppress(LbforgeError):  # The host's own status says why.
+    try:
         found = survey.get(partial(member_status, inquiry.clients.etcd(host)))
         member.leader, member.version, member.alarms = found.leader, found.version, found.alarms
         member.database_bytes = found.database_bytes
@@ -85,6 +90,10 @@ def _member(inquiry: Inquiry, node: Node) -> EtcdMember:
         quota = quota_of(command.split(), map(str, inquiry.config.services.etcd.extra_env))
         member.quota_bytes = None if quota == sys.maxsize else quota
         member.healthy = not found.alarms and survey.answer(ailment) is None
+    except UnansweredError as error:
+        inquiry.unknown[member.name] = error.message
+    except LbforgeError:
+        pass  # The host's own status says why.
     return member
 
 

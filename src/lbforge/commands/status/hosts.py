@@ -1,7 +1,6 @@
 """Each host's processes and its Node."""
 
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -12,7 +11,9 @@ from lbforge.config.model import Node, Role
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import Object
 from lbforge.kube.nodes import is_cordoned, kubelet_version, why_not_ready
+from lbforge.parallel import run_each
 from lbforge.services import kubelet
+from lbforge.services.process import Process
 
 _SHORTAGES = {"DiskPressure": "disk space", "MemoryPressure": "memory", "PIDPressure": "PIDs"}
 
@@ -31,12 +32,16 @@ class HostStatus:
 
 def host_status(inquiry: Inquiry, node: Node) -> HostStatus:
     status = HostStatus(node.name, node.address, list(node.role))
+    subject = f"the processes on {node.name}"
     try:
-        for message, hint in _ailments(inquiry, node.name):
-            _report(inquiry, status, message, hint)
+        inquiry.containers(node.name)
+        run_each(partial(_examine, inquiry, status), inquiry.plans[node.name].processes.values())
+        status.problems.sort()
+    except UnansweredError as error:
+        inquiry.unknown[subject] = error.message
     except LbforgeError as error:
         status.reachable = False
-        inquiry.unknown[f"the processes on {node.name}"] = "it cannot be reached"
+        inquiry.unknown[subject] = "it cannot be reached"
         message = error.message.removeprefix(f"{node.name}: ")
         _report(inquiry, status, message, error.hint or f"try `{_login(node)}`")
     return status
@@ -46,7 +51,7 @@ def add_node(inquiry: Inquiry, status: HostStatus, node: Object | None) -> None:
     name, describe = status.name, f"`kubectl describe node {status.name}`"
     if reason := why_not_ready(node):
         causes = (f.hint for f in inquiry.findings if f.area == "host" and f.host == name)
-        _report(inquiry, status, reason, next(causes, see_log(name, kubelet.NAME)))
+        _report(inquiry, status, reason, min(causes, default=see_log(name, kubelet.NAME)))
     if node is None:
         return
     status.ready, status.cordoned = reason is None, is_cordoned(node)
@@ -72,26 +77,17 @@ def _report(inquiry: Inquiry, status: HostStatus, message: str, hint: str) -> No
     inquiry.report(Finding("host", message, hint, status.name))
 
 
-def _ailments(inquiry: Inquiry, name: str) -> Iterator[tuple[str, str]]:
-    found, survey = inquiry.processes(name), inquiry.survey
-    probes = {
-        process.name: survey.ask(
-            partial(inquiry.clients.ailment, inquiry.hosts[name], process.probe)
-        )
-        for process in inquiry.plans[name].processes.values()
-        if inquiry.runs(name, process.name)
-    }
-    for process in inquiry.plans[name].processes:
-        if process not in probes:
-            state = found.get(process, {}).get("State", "missing")
-            yield f"{process} is {state}", see_log(name, process) if state == "restarting" else UP
-            continue
-        try:
-            ailment = survey.answer(probes[process])
-        except UnansweredError as error:
-            ailment = error.message
-        if ailment:
-            yield f"{process}: {ailment}", see_log(name, process)
+def _examine(inquiry: Inquiry, status: HostStatus, process: Process) -> None:
+    name, host = process.name, status.name
+    state = inquiry.processes(host).get(name, {}).get("State", "missing")
+    if state != "running":
+        hint = see_log(host, name) if state == "restarting" else UP
+        _report(inquiry, status, f"{name} is {state}", hint)
+        return
+    with inquiry.finding_out(f"{name} on {host}"):
+        probe = partial(inquiry.clients.ailment, inquiry.hosts[host], process.probe)
+        if ailment := inquiry.survey.get(probe):
+            _report(inquiry, status, f"{name}: {ailment}", see_log(host, name))
 
 
 def _login(node: Node) -> str:

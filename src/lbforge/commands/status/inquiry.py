@@ -60,6 +60,8 @@ class Inquiry:
 
     def report(self, *findings: Finding) -> None:
         self.findings.extend(findings)
+        if any(finding.severity == "problem" for finding in findings):
+            self.survey.hurry()
 
     @contextmanager
     def finding_out(self, subject: str) -> Iterator[None]:

@@ -18,6 +18,7 @@ from lbforge.parallel import attempt_each
 
 _LABEL = re.compile(r"(.*) \(`lbforge (.*)`\) since (.*) UTC")
 _LOOKS_A_BEAT = 8
+_MISSED_BEATS = 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _is_alive(host: Host, timeouts: Timeouts) -> bool:
     first = latest = containers.inspect(host, LOCK_NAME)
     if first and died_here(first):
         return False
-    deadline = time.monotonic() + 1.5 * timeouts.lock_heartbeat
+    deadline = time.monotonic() + _MISSED_BEATS * timeouts.lock_heartbeat
     while first and latest and pulse(latest) == pulse(first):
         if time.monotonic() > deadline:
             return False

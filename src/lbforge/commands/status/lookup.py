@@ -6,44 +6,49 @@ For each SERVER, as ADDRESS:PORT, it prints a line with the server and `ok` or w
 
 import errno
 import os
+import select
 import socket
 import sys
 import threading
 import time
 
-# Several tries, as a packet may be lost, or kube-proxy a second behind.
-TRIES, TRY_SECONDS = 4, 0.3
+# It asks again and again, as a packet may be lost, or kube-proxy a second behind. Each question has
+# a port of its own, and so may reach another pod; an answer to any of them counts.
+PAUSE_SECONDS = 0.25
+MOST_TRIES, MOST_FAILURES = 12, 4
 _CODES = {2: "SERVFAIL", 3: "NXDOMAIN", 5: "REFUSED"}
 
 
-def ask(name: str, expected: str, server: str) -> str:
+def look_up(name: str, expected: str, server: str) -> str:
     address, _, port = server.rpartition(":")
     labels = b"".join(bytes([len(label)]) + label for label in name.encode().split(b"."))
     # Recursion desired, and one question: for the name's A record.
     query = os.urandom(2) + b"\1\0\0\1\0\0\0\0\0\0" + labels + b"\0\0\1\0\1"
-    try:
-        with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
-            sock.settimeout(TRY_SECONDS)
-            sock.connect((address, int(port)))
-            sock.send(query)
-            reply = sock.recv(512)
-    except TimeoutError:
-        return "no answer"
-    except OSError as error:
-        return "no route" if error.errno == errno.ENETUNREACH else str(error.strerror).lower()
-    if code := int.from_bytes(reply[3:4], "big") & 15:
-        return f"the answer is {_CODES.get(code, f'error {code}')}"
-    is_right = socket.inet_aton(expected) in reply[len(query) :]
-    return "ok" if is_right else f"the answer is not {expected}"
+    asking: list[socket.socket] = []
+    failures: list[str] = []
+    while len(asking) < MOST_TRIES and len(failures) < MOST_FAILURES:
+        next_try = time.monotonic() + PAUSE_SECONDS
+        try:
+            asking.append(socket.socket(socket.AF_INET, socket.SOCK_DGRAM))
+            asking[-1].connect((address, int(port)))
+            asking[-1].send(query)
+            for sock in select.select(asking, [], [], PAUSE_SECONDS)[0]:
+                reply = sock.recv(512)
+                if socket.inet_aton(expected) in reply[len(query) :]:
+                    return "ok"
+                code = int.from_bytes(reply[3:4], "big") & 15
+                said = _CODES.get(code, f"error {code}") if code else f"not {expected}"
+                failures.append(f"the answer is {said}")
+        except OSError as error:
+            if error.errno == errno.ENETUNREACH:
+                return "no route"
+            failures.append(str(error.strerror).lower())
+        time.sleep(max(0, next_try - time.monotonic()))
+    return failures[-1] if failures else "no answer"
 
 
 def report(name: str, expected: str, server: str) -> None:
-    for _ in range(TRIES):
-        next_try = time.monotonic() + TRY_SECONDS
-        if (outcome := ask(name, expected, server)) in ("ok", "no route"):
-            break
-        time.sleep(max(0, next_try - time.monotonic()))
-    os.write(1, f"{server} {outcome}\n".encode())
+    os.write(1, f"{server} {look_up(name, expected, server)}\n".encode())
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Many questions at once, under one deadline that moves on for as long as answers arrive."""
+"""Many questions at once, under one deadline that moves on for as long as answers arrive.
+
+Silence alone proves nothing, so the deadline is near only once something is known to be wrong.
+"""
 
 import time
 from collections.abc import Callable
@@ -19,13 +22,16 @@ class UnansweredError(LbforgeError):
 
 
 class Survey:
-    def __init__(self, deadline: float, grace: float) -> None:
-        """It ends at `deadline`, on the monotonic clock, but not within `grace` of an answer."""
-        self._deadline, self._grace = deadline, grace
-        self.allow(grace)
+    def __init__(self, earliest: float, grace: float, longest: float) -> None:
+        """It ends `longest` after the last answer, or `grace` after it once it is hurried.
 
-    def allow(self, seconds: float) -> None:
-        self._deadline = max(self._deadline, time.monotonic() + seconds)
+        It never ends before `earliest`, on the monotonic clock.
+        """
+        self.grace = grace
+        self._earliest, self._silence, self._heard = earliest, longest, time.monotonic()
+
+    def hurry(self) -> None:
+        self._silence = self.grace
 
     def ask(self, question: Callable[[], Answer]) -> Future[Answer]:
         """The question may be abandoned, so it must change nothing that its caller reads."""
@@ -35,7 +41,7 @@ class Survey:
                 raise UnansweredError
             answer = question()
             if not self._is_over:
-                self.allow(self._grace)
+                self._heard = time.monotonic()
             return answer
 
         return meanwhile(attempt)
@@ -51,4 +57,4 @@ class Survey:
 
     @property
     def _is_over(self) -> bool:
-        return time.monotonic() > self._deadline
+        return time.monotonic() > max(self._earliest, self._heard + self._silence)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lbforge.cluster.connection import Transport, existing_state, open_session
 from lbforge.commands.status.inquiry import Inquiry
-from lbforge.commands.status.patience import WHEN_WELL_SECONDS, Patience
+from lbforge.commands.status.patience import Patience
 from lbforge.commands.status.stored import read_stored
 from lbforge.commands.status.upgrade import Upgrade, unfinished_upgrade
 from lbforge.config.model import ClusterConfig, Role
@@ -36,7 +36,6 @@ def cluster_version(
         for reason in unreachable.values():
             progress.warn(f"left out: {reason.message}")
         inquiry = Inquiry(session, state, patience.survey(session.fleet))
-        inquiry.survey.allow(WHEN_WELL_SECONDS)
         served = inquiry.clients.kube.get("/version")["gitVersion"]
         upgrade = unfinished_upgrade(inquiry, read_stored(inquiry).state)
     behind = upgrade.pending.values() if upgrade else ()

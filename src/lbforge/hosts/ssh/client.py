@@ -55,6 +55,8 @@ class SshConnection:
         self._connecting = threading.Lock()
         self._failure: LbforgeError | None = None
         self._ended = False
+        self.login_seconds = 0.0
+        """How long the last login took, which tells how far or how busy the host is."""
 
     def connect(self) -> tuple[SshTransport, ...]:
         """The open connections; a new one if there is none."""
@@ -155,10 +157,15 @@ class SshConnection:
         if self._ended:
             raise UnreachableError(f"{self.name}: the command has ended")
         forward = self._through_jump if self.jump else None
-        return log_in(self.route, self._offer, self._host_keys, forward)
+        started = time.monotonic()
+        transport = log_in(self.route, self._offer, self._host_keys, forward)
+        self.login_seconds = time.monotonic() - started
+        return transport
 
     def _through_jump(self, address: str, port: int, seconds: float) -> Channel:
         assert self.jump is not None
+        if self.route.reach_seconds:  # The way to the jump host must not use them up.
+            seconds += self.jump.login_seconds
         try:
             return self.jump.forward(address, port, seconds)
         except UnreachableError as error:

@@ -146,9 +146,10 @@ def _choose_algorithms(transport: SshTransport, route: Route, host_keys: HostKey
 
 
 def _open_socket(route: Route, forward: Forward | None) -> socket.socket | Channel:
+    seconds = route.reach_seconds or route.seconds
     if forward:
-        return forward(route.hostname, route.port, route.seconds)
-    connection = socket.create_connection((route.hostname, route.port), route.seconds)
+        return forward(route.hostname, route.port, seconds)
+    connection = socket.create_connection((route.hostname, route.port), seconds)
     # Docker requests are written in two parts; Nagle's algorithm would add 40 ms to each.
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection

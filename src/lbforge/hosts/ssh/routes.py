@@ -50,6 +50,15 @@ class Route:
     probe_seconds: float = 15
     """As ServerAliveInterval."""
     seconds: float = CONNECT_SECONDS
+    reach_seconds: float | None = None
+    """For the TCP connection alone, if less. A kernel accepts that at once, however busy it is."""
+
+    def hurried(self, silence: float | None) -> "Route":
+        """A ProxyCommand, and a longer ConnectTimeout, keep the time that they need."""
+        if silence is None or self.seconds > CONNECT_SECONDS:
+            return self
+        jump = self.jump and self.jump.hurried(silence)
+        return replace(self, reach_seconds=silence, seconds=max(self.seconds, silence), jump=jump)
 
     @property
     def place(self) -> str:
