@@ -62,10 +62,12 @@ class ClusterLock:
         self._held: dict[str, str] = {}
         self._renewed: dict[str, float] = {}
         self._started: set[str] = set()
+        self._needed = threading.Event()
         self._released = threading.Event()
 
     def check(self) -> None:
         """Call before each change. Raises if another run may have the lock by now."""
+        self._needed.set()
         trusted = self._timeouts.lock_trusted
         deadline = time.monotonic() + trusted
         while True:
@@ -107,7 +109,7 @@ class ClusterLock:
                 # Whoever has the rest does not have a majority.
                 attempt_each(self._take_over, taken)
                 for host in self._hosts:
-                    meanwhile(partial(self._start, host))  # Only a change has to wait for it.
+                    meanwhile(partial(self._start, host))
                     threading.Thread(target=self._beat, args=(host,), daemon=True).start()
                 return
             self._give_back()
@@ -121,6 +123,7 @@ class ClusterLock:
     def release(self) -> None:
         self._released.set()
         self._give_back()
+        self._needed.set()
 
     def _suffices(self, names: Collection[str]) -> bool:
         return not self._voters or 2 * len(self._voters.intersection(names)) > len(self._voters)
@@ -132,6 +135,8 @@ class ClusterLock:
 
     def _start(self, host: Host) -> None:
         """One that does not start, as on a full disk, is a lock all the same."""
+        # A start is costly, and a run that finds nothing to change is over by then.
+        self._needed.wait(self._timeouts.lock_heartbeat)
         with suppress(LbforgeError):
             while container_id := self._held.get(host.name):
                 with suppress(PrunedError):
@@ -180,7 +185,9 @@ class ClusterLock:
                     host.docker.update_container(container_id, cpu_shares=2 + count % 10000)
                     self._renewed[host.name] = sent
                 except NotFound:
-                    self._held.pop(host.name, None)
+                    # One that was pruned before its start is being taken again.
+                    if host.name in self._started and self._held.get(host.name) == container_id:
+                        self._held.pop(host.name, None)
 
 
 @contextmanager

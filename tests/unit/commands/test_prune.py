@@ -39,6 +39,34 @@ def test_the_lock_still_excludes_another_run(running):
     assert holders(world) == []
 
 
+def test_a_lock_that_is_pruned_before_the_first_change_is_taken_again(running):
+    world = running(ALONE)
+    world.shorten(lock_heartbeat=60)
+    with locked(world) as lock:
+        prune(world)
+        assert holders(world) == []
+        lock.check()
+        prune(world)
+        assert holders(world) == ["cp1"]
+
+
+def test_it_is_lost_if_another_run_has_come_between(running):
+    world = running(ALONE)
+    world.shorten(lock_heartbeat=60)
+    with locked(world) as first:
+        prune(world)
+        with locked(world, "up"), pytest.raises(LbforgeError, match="has lost the cluster lock"):
+            first.check()
+
+
+def test_a_run_that_changes_nothing_does_not_pay_for_the_start(running):
+    world = running(ALONE)
+    world.shorten(lock_heartbeat=60)
+    world.run()
+    assert world.hosts_that("create", LOCK_NAME) == ["cp1"]
+    assert world.hosts_that("start", LOCK_NAME) == []
+
+
 def test_a_bad_change_is_rolled_back_whenever_the_prune_comes(running):
     for point in itertools.count():
         world, changes = running(ALONE), itertools.count()
