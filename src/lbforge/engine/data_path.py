@@ -4,29 +4,41 @@ import json
 import random
 import time
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 from lbforge.engine.effects import Effects
 from lbforge.engine.replace import replace_processes
+from lbforge.engine.rollout import roll
 from lbforge.engine.steps import Rollout
 from lbforge.errors import LbforgeError
 from lbforge.kube.nodes import NODES, nodes_by_name, why_not_ready
+from lbforge.plan.causes import causes_of
 from lbforge.plan.container import FILES_LABEL
 from lbforge.plan.diff import Change
 from lbforge.plan.findings import ANCHORS, DNS, DNS_SERVER, POD, SERVICE, Finding
 from lbforge.plan.waves import NODE_PROCESSES
 from lbforge.services import agent
+from lbforge.services.controllers import CONTROLLER_MANAGER
 from lbforge.waiting import more_time
 
-Baseline = dict[str, set[str]]
-"""By host, the checks that passed before the rollout. Only those have to pass after it."""
-
 _SETTINGS = "agent.json"
+
+
+@dataclass(frozen=True)
+class Baseline:
+    passed: dict[str, set[str]] = field(default_factory=dict)
+    """By host, the checks that passed before the rollout. Only those have to pass after it."""
+    anchors: Sequence[str] = ()
+    """A host that passed the check of Services has reached one of these."""
+
+    def of(self, host: str) -> set[str]:
+        return self.passed.get(host, set())
 
 
 def take_baseline(effects: Effects, changes: Iterable[Change]) -> Baseline:
     gated = list(dict.fromkeys(c.host for c in changes if _touches_data_path(effects, c)))
     if not gated:
-        return {}
+        return Baseline()
     effects.progress.phase("Trying the data path before the rollout")
     others = [name for name in effects.seen.members if name not in gated]
     try:
@@ -36,27 +48,42 @@ def take_baseline(effects: Effects, changes: Iterable[Change]) -> Baseline:
         findings = _try(effects, hosts, ready[:ANCHORS], seconds) if hosts else []
     except LbforgeError as error:
         effects.warn(f"this rollout goes on without trying the data path: {error.message}")
-        return {}
-    baseline: Baseline = {}
+        return Baseline()
+    passed: dict[str, set[str]] = {}
     for finding in findings:
         if not finding.passed and finding.host in gated:
             effects.warn(f"{finding.host} is broken already, which stops nothing: {finding.detail}")
+        elif finding.skipped and finding.name == POD and finding.host in gated:
+            _warn_of_full(effects, finding.host)
         elif finding.passed and finding.host and not finding.skipped:
-            baseline.setdefault(finding.host, set()).add(finding.name)
-    return baseline
+            passed.setdefault(finding.host, set()).add(finding.name)
+    return Baseline(passed, [name for name in ready if name in passed][:ANCHORS])
 
 
 class Gate:
-    """For one wave."""
+    """For all the waves of one rollout."""
 
-    def __init__(self, effects: Effects, baseline: Baseline, rollout: Rollout[Change]) -> None:
-        self._effects, self._baseline, self._rollout = effects, baseline, rollout
-        self._pending = set(rollout.turns)
+    def __init__(self, effects: Effects, baseline: Baseline) -> None:
+        self._effects, self._baseline = effects, baseline
+        self._pending: set[str] = set()
+        self._has_drained = False
 
-    def take_turn(self, name: str, changes: Sequence[Change]) -> None:
+    def roll(self, rollout: Rollout[Change]) -> None:
+        turns = rollout.turns
+        if gated := [name for name in turns if self._touching(turns[name])]:
+            # A canary that is broken already would prove nothing.
+            first = max(gated, key=lambda name: len(self._baseline.of(name)))
+            rollout = replace(rollout, turns={first: turns[first], **turns})
+        self._pending = set(turns)
+        self._has_drained |= bool(rollout.drained)
+        roll(self._effects, rollout, self._take_turn)
+
+    def _touching(self, changes: Iterable[Change]) -> list[Change]:
+        return [change for change in changes if _touches_data_path(self._effects, change)]
+
+    def _take_turn(self, name: str, changes: Sequence[Change]) -> None:
         effects = self._effects
-        touching = [change for change in changes if _touches_data_path(effects, change)]
-        if touching and name in self._baseline:
+        if (touching := self._touching(changes)) and self._baseline.of(name):
             room = self._room_for_pods(name)
             replace_processes(effects, name, changes, lambda: self._prove(name, touching, room))
         else:
@@ -64,45 +91,59 @@ class Gate:
         self._pending.discard(name)
 
     def _prove(self, name: str, changes: Sequence[Change], room: object) -> None:
-        """Each attempt has new pods and a new Service, on the next of a few other hosts."""
+        """Each attempt has new pods and new Services. The first leans on only one other host."""
         effects, seconds = self._effects, self._effects.timeouts.data_path
         effects.on(name).say("trying the data path")
         is_apart = any(_moves_tunnel(effects, change) for change in changes)
-        required = self._baseline[name] - ({DNS} if is_apart else set())
-        peers, deadline = self._peers(name, is_apart=is_apart), time.monotonic() + seconds
+        first, fallback = self._anchors(name, is_apart=is_apart)
+        anchors, deadline = first, time.monotonic() + seconds
         while True:
-            anchor = peers.pop(0) if peers else name
+            hint = ""
             try:
-                findings = _try(effects, [name], [anchor], seconds)
+                findings = _try(effects, [name], anchors, seconds)
             except LbforgeError as error:
-                # A drain may have evicted a webhook that every new pod needs.
-                if self._rollout.drained and time.monotonic() > deadline:
+                # A webhook that every new pod needs may have been evicted, or be out of reach.
+                if (self._has_drained or is_apart) and time.monotonic() > deadline:
                     effects.warn(f"no pod could be tried on {name}: {error.message}")
                     return
                 findings = [Finding(POD, name, False, f"no pod can be made: {error.message}")]
+                hint = error.hint
             if _is_full(name, findings) and self._room_for_pods(name) == room:
-                effects.warn(f"{name} has no room for a pod, so none was tried on it")
+                _warn_of_full(effects, name)
                 return
-            if _failed(findings, anchor, [POD]) and not _failed(findings, name, [POD]):
-                continue
             # The only node that can run CoreDNS stays cordoned until this gate has passed.
-            lacks_dns = self._rollout.drained and _failed(findings, None, [DNS_SERVER])
-            if not (faults := _failed(findings, name, required - {DNS} if lacks_dns else required)):
+            lacks_dns = is_apart or (self._has_drained and _failed(findings, None, [DNS_SERVER]))
+            required = self._baseline.of(name) - ({DNS} if lacks_dns else set())
+            faults = _failed(findings, name, required)
+            is_inconclusive = (
+                anchors != fallback
+                and SERVICE in required
+                and not _failed(findings, name, [POD])
+                and (_failed(findings, name, [SERVICE]) or _failed(findings, anchors[0], [POD]))
+            )
+            if not (faults or is_inconclusive):
                 return
             effects.observer.host(name).ping()  # A host that is lost cannot be rolled back.
-            if time.monotonic() > deadline:
-                raise _broken(effects, name, changes, faults)
-            peers += [anchor] * (anchor != name)
-            time.sleep(effects.timeouts.rollout_poll)
+            if is_inconclusive:
+                anchors = fallback
+            elif time.monotonic() > deadline:
+                hint = hint or _advice(effects, name, changes)
+                raise LbforgeError(f"{name}: pods no longer work on it", details=faults, hint=hint)
+            else:
+                time.sleep(effects.timeouts.rollout_poll)
 
-    def _peers(self, name: str, *, is_apart: bool) -> list[str]:
-        """`is_apart` where only the hosts that have had their turn can hear this one."""
+    def _anchors(self, name: str, *, is_apart: bool) -> tuple[list[str], list[str]]:
+        """One to try first, and those that decide if it is not reached.
+
+        `is_apart` where only the hosts that have had their turn can hear this one.
+        """
         pending, baseline = set(self._pending), self._baseline
-        peers = baseline.keys() & self._effects.seen.hosts.keys() - {name}
-        # Shuffled, so that turns at the same time do not all lean on one host.
-        chosen = random.sample(list(peers), len(peers))
-        chosen.sort(key=lambda peer: (peer in pending, SERVICE not in baseline[peer]))
-        return [peer for peer in chosen if not (is_apart and peer in pending)][:ANCHORS]
+        others = baseline.passed.keys() & self._effects.seen.hosts.keys() - {name}
+        sound = [peer for peer in others if SERVICE in baseline.of(peer)]
+        random.shuffle(sound)  # So that turns at the same time do not all lean on one host.
+        done = [peer for peer in sound if peer not in pending]
+        fallback = done[:ANCHORS] if is_apart else [a for a in baseline.anchors if a in others]
+        return (done or fallback or [name])[:1], fallback or [name]
 
     def _room_for_pods(self, name: str) -> object:
         node = self._effects.kube.find(f"{NODES}/{name}") or {}
@@ -119,16 +160,17 @@ def _try(
     )
 
 
-def _broken(
-    effects: Effects, name: str, changes: Sequence[Change], faults: list[str]
-) -> LbforgeError:
-    settings = dict.fromkeys(change.process.setting for change in changes)
-    places = ", ".join(f"{key} ({effects.want.config.locate(key)})" for key in settings)
-    return LbforgeError(
-        f"{name}: pods no longer work on it",
-        details=faults,
-        hint=f"check {places}, then run the same command again; {more_time('data_path')}",
-    )
+def _advice(effects: Effects, name: str, changes: Sequence[Change]) -> str:
+    want, seen = effects.want, effects.on(name).seen
+    causes = (cause for change in changes for cause in causes_of(want.cluster, change, seen))
+    keys = dict.fromkeys(cause.key for cause in causes if cause.key and not cause.is_guess)
+    if places := ", ".join(f"{key} ({want.config.locate(key)})" for key in keys):
+        return f"check {places}, then run the same command again; {more_time('data_path')}"
+    return f"`lbforge check` shows whether the fault is still there; {more_time('data_path')}"
+
+
+def _warn_of_full(effects: Effects, name: str | None) -> None:
+    effects.warn(f"{name} has no room for a pod, so none was tried on it")
 
 
 def _failed(findings: Iterable[Finding], host: str | None, names: Collection[str]) -> list[str]:
@@ -138,10 +180,12 @@ def _failed(findings: Iterable[Finding], host: str | None, names: Collection[str
 
 
 def _is_full(name: str, findings: Iterable[Finding]) -> bool:
-    return any("OutOfpods" in detail for detail in _failed(findings, name, [POD]))
+    return any(f.skipped for f in findings if (f.name, f.host) == (POD, name))
 
 
 def _touches_data_path(effects: Effects, change: Change) -> bool:
+    if change.process.name == CONTROLLER_MANAGER:  # It gives Services their endpoints.
+        return any(difference.field.startswith("--") for difference in change.differences)
     if change.process.name != agent.NAME:
         return change.process.name in NODE_PROCESSES
     running = effects.on(change.host).seen.containers[agent.NAME]

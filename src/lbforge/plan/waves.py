@@ -38,7 +38,7 @@ CONTROLLERS = Stage(
     canary=True,
 )
 CONTROL_NODES = Stage("control-plane and etcd nodes", NODE_PROCESSES, _CORDONS, canary=True)
-WORKER_NODES = Stage("worker nodes", NODE_PROCESSES, _CORDONS)
+WORKER_NODES = Stage("worker nodes", NODE_PROCESSES, _CORDONS, canary=True)
 BALANCERS = Stage(
     "balancers and agents",
     rolled_in(RolloutStage.BALANCERS),

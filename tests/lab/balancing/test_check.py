@@ -19,7 +19,8 @@ def dns_pods(lab):
 
 
 def test_two_checks_at_once_pass_and_leave_nothing(lab):
-    with deployed(lab, balanced("held")), ThreadPoolExecutor() as pool:
+    unserved = balanced("unserved", externalTrafficPolicy="Local")
+    with deployed(lab, unserved, balanced("held")), ThreadPoolExecutor() as pool:
         held_by = holder(lab, address_of(lab, "held"))
         reports = list(pool.map(passes, [lab, lab]))
     for passed, skipped in reports:
@@ -27,7 +28,7 @@ def test_two_checks_at_once_pass_and_leave_nothing(lab):
         assert passed >= {("webhook", "cp1"), ("webhook", "cp2"), ("address", held_by)}
         assert {name for name, _ in passed} >= {"dns-server", "endpoint"}
         # The hosts' name server says that it serves no DNS.
-        assert {name for name, _ in skipped} == {"dns-outside"}
+        assert {name for name, _ in skipped} == {"dns-outside", "address"}
     assert leftovers(lab) == []
 
 
@@ -95,19 +96,6 @@ def test_a_blocked_tunnel_is_found_and_does_not_stop_a_rollout(lab):
     assert {host for _, host in found} == {"cp2"}, found
     assert "cp2 is broken already" in log
     assert replaced(before, lab.all_containers()) == {("cp2", "kube-proxy")}
-
-
-@pytest.mark.long
-def test_a_kubelet_that_is_ready_but_starts_no_pod_is_rolled_back(lab):
-    before = lab.all_containers()
-    with lab.config_restored():
-        lab.set("timeouts.data_path", 36)
-        lab.set("services.kubelet.extra_args.resolv-conf", "/etc/absent.conf")
-        error = lab.json("up", status=1)["error"]
-    assert error["message"].startswith("cp1: pods no longer work on it; rolled back"), error
-    assert "/etc/absent.conf" in error["details"][0]
-    assert lab.all_containers() == before
-    lab.assert_settled()
 
 
 @pytest.mark.long

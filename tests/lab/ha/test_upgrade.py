@@ -26,7 +26,7 @@ def test_a_minor_upgrade_drops_no_request_and_keeps_the_budget(lab):
     lab.set("kubernetes_version", NEW)
     waves = lab.json("plan", "--max-unavailable-worker=2")["waves"]
     assert [sorted(wave["batches"]) for wave in waves] == [[["cp1"], ["cp2"], ["cp3"]]] * 3 + [
-        [["w1", "w2"], ["w3"]]
+        [["w1"], ["w2", "w3"]]
     ]
 
     before, sent = lab.all_containers(), uplink_bytes(lab)

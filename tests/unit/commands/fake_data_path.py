@@ -1,6 +1,6 @@
 """What pods would find on the hosts in memory."""
 
-from lbforge.plan.findings import DNS, DNS_SERVER, POD, SERVICE, Finding, judged
+from lbforge.plan.findings import DNS, DNS_SERVER, POD, SERVICE, Finding, judged, skipped
 
 
 class DataPath:
@@ -9,6 +9,9 @@ class DataPath:
     def __init__(self):
         self.faults = {}
         """By check and host."""
+        self.full = set()
+        self.cut = set()
+        """Pairs of hosts whose pods do not reach each other."""
         self.refusal = None
         """The error with which the API turns the pods away."""
         self.trials = []
@@ -23,11 +26,17 @@ class DataPath:
             found = (machines[host].by_name.get(process) for process in ("kubelet", "kube-proxy"))
             is_broken = any(f"--breaks={name}" in c["Config"]["Cmd"] for c in found if c)
             fault = f"{name} fails" if is_broken else self.faults.get((name, host))
+            if name == POD and host in self.full:
+                return skipped(POD, host, "no room")
+            if name == SERVICE and (peers := started.intersection(anchors) - {host}):
+                is_cut = all(frozenset({host, peer}) in self.cut for peer in peers)
+                fault = "no answer" if is_cut else fault
             return judged(name, host, fault, "works")
 
         pods = {host: finding(POD, host) for host in (*hosts, *anchors)}
         findings = list(pods.values())
-        findings += [finding(n, h) for h in hosts if pods[h].passed for n in (SERVICE, DNS)]
+        started = {host for host, pod in pods.items() if pod.passed and not pod.skipped}
+        findings += [finding(n, h) for h in hosts if h in started for n in (SERVICE, DNS)]
         if fault := self.faults.get((DNS_SERVER, None)):
             findings.append(Finding(DNS_SERVER, None, False, fault))
         return findings

@@ -5,6 +5,7 @@ import pytest
 from lbforge.errors import LbforgeError
 from lbforge.kube.client import ApiError
 from lbforge.plan.findings import DNS, DNS_SERVER, POD, SERVICE
+from tests.unit.plan.clusters import roles
 
 REFUSAL = ApiError("failed calling webhook", status=500)
 
@@ -78,7 +79,35 @@ def test_a_host_is_not_blamed_for_others_on_which_no_pod_starts(world):
     others = {(POD, host): "no pod starts" for host in world.hosts if host != "w1"}
     once_replaced(world, "w1", "kubelet", lambda: world.data_path.faults.update(others))
     world.restart("kubelet", ["w1"])
-    assert world.data_path.trials[-1] == (["w1"], ["w1"])
+    assert world.hosts_that("create", "kubelet") == ["w1"]
+
+
+def test_a_host_is_not_blamed_for_one_that_it_never_reached(running):
+    world = running(roles(1, 5))
+    world.shorten(data_path=0)
+    world.data_path.cut = {frozenset({"w5", h}) for h in world.hosts if h != "cp1"}
+    world.restart("kube-proxy", ["w3", "w4", "w5"])
+    assert world.data_path.trials[-1] == (["w5"], ["cp1", "w1", "w2"])
+
+
+@pytest.mark.parametrize(("broken", "first"), [(["cp1"], "w1"), (["cp1", "w1"], "w2")])
+def test_a_sound_worker_tries_a_change_alone_whatever_the_budget(running, broken, first):
+    world = running(roles(1, 4))
+    world.shorten(data_path=0)
+    world.data_path.faults = {(SERVICE, host): "no answer" for host in broken}
+    with pytest.raises(LbforgeError, match=f"^{first}: pods no longer work on it; rolled back"):
+        world.run(
+            services=breaking("kubeproxy", SERVICE), upgrade_strategy={"max_unavailable_worker": 3}
+        )
+    assert world.hosts_that("cordon") == ["cp1", first]
+
+
+def test_a_restart_blames_no_setting(world):
+    fault = {(SERVICE, "w1"): "no answer"}
+    once_replaced(world, "w1", "kubelet", lambda: world.data_path.faults.update(fault))
+    with pytest.raises(LbforgeError, match="w1: pods no longer work") as raised:
+        world.restart("kubelet", ["w1"])
+    assert raised.value.hint.startswith("`lbforge check` shows")
 
 
 @pytest.mark.parametrize("drain", [True, False])
@@ -95,7 +124,7 @@ def test_only_a_drain_excuses_dns_that_has_no_server_left(world, drain):
 @pytest.mark.parametrize("room", ["110", "1"])
 def test_a_full_node_passes_unless_the_change_took_its_room(world, room):
     def fill():
-        world.data_path.faults[POD, "w1"] = "its pod failed: OutOfpods"
+        world.data_path.full.add("w1")
         world.api.set_node("w1", {"status": {"allocatable": {"pods": room}}})
 
     world.api.set_node("w1", {"status": {"allocatable": {"pods": "110"}}})

@@ -47,7 +47,8 @@ def dns_findings(trial: Trial, hosts: Sequence[str]) -> list[Finding]:
     servers, kubelet = dns_servers(trial), trial.config.services.kubelet
     is_served = any(server.ready for server in servers or ())
     is_off = servers is None and trial.config.dns.provider == "none"
-    seconds = trial.timeouts.connection if is_served else BRIEF_SECONDS
+    # A pod that is not ready may be about to be, as after the restart of its kubelet.
+    seconds = trial.timeouts.connection if servers else BRIEF_SECONDS
     domain = f"svc.{kubelet.cluster_domain}"
 
     def examine(host: str) -> Finding:
@@ -74,7 +75,7 @@ def dns_findings(trial: Trial, hosts: Sequence[str]) -> list[Finding]:
         return Finding(DNS, host, False, fault)
 
     findings = run_each(examine, [host for host in hosts if host in trial.pods])
-    if servers is not None and not is_served:
+    if servers is not None and not is_served and not all(each.passed for each in findings):
         findings.append(judged(DNS_SERVER, None, f"CoreDNS has no ready pod; {SEE_PODS}", ""))
     return findings
 

@@ -16,6 +16,9 @@ def try_data_path(
 ) -> list[Finding]:
     """From `hosts`, to Services on `anchors`. The pods get `seconds` to start."""
     with trying(session, clients) as trial:
-        trial.start(list(dict.fromkeys([*hosts, *anchors])), anchors, seconds, exposed=False)
+        trial.start(list(dict.fromkeys([*anchors, *hosts])), len(anchors), seconds, exposed=False)
         found = run_each(lambda examine: examine(trial, hosts), (service_findings, dns_findings))
-        return [*trial.pod_findings(), *(finding for own in found for finding in own)]
+        findings = [*trial.pod_findings(), *(finding for own in found for finding in own)]
+        # A pod of a new containerd would keep it from being rolled back.
+        trial.awaits_pods = any(finding.skipped or not finding.passed for finding in findings)
+        return findings

@@ -21,6 +21,10 @@ WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfiguration
 TRIAL_LABEL = "lbforge.io/check"
 _POD_LABEL = "lbforge.io/check-pod"
 _PROCESS = "lbforge.io/process"
+_LEAST_RESOURCES = {
+    "requests": {"cpu": "1m", "memory": "1Mi"},
+    "limits": {"cpu": "100m", "memory": "64Mi"},
+}
 
 
 def metadata(trial: str, suffix: object = None) -> Object:
@@ -60,12 +64,16 @@ def service(trial: str, number: int, owner: Object, kind: str) -> Object:
     }
 
 
-def pod(trial: str, number: int, owner: Object, node: str, host_port: int | None) -> Object:
+def pod(
+    trial: str, number: int, owner: Object, node: str, host_port: int | None, *, limited: bool
+) -> Object:
     """`owner` is not the Job, which would disown a pod that it has not made."""
     own = metadata(trial, number) | _owned_by(owner)
     own["labels"][_POD_LABEL] = str(number)
     # Past the scheduler, so a cordon is no obstacle.
     spec = _pod_spec(host_port) | {"nodeName": node, "tolerations": [{"operator": "Exists"}]}
+    if limited:
+        spec["containers"][0]["resources"] = _LEAST_RESOURCES
     return {"apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": spec}
 
 

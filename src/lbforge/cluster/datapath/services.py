@@ -29,9 +29,7 @@ def service_findings(trial: Trial, hosts: Sequence[str]) -> list[Finding]:
         faults = {anchor: first_fault(*jobs[anchor]) for anchor in anchors}
         reached = [anchor for anchor, fault in faults.items() if not fault]
         failure = None
-        if not anchors:
-            failure = "none of the pods that were to stand behind a Service has started"
-        elif not reached:
+        if not reached:
             failure = (
                 f"its pod does not reach a new Service on {', '.join(anchors)} "
                 f"({faults[anchors[0]]}): {service_cause(trial, host, anchors)}"

@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import product
 
 from lbforge.cluster.clients import Clients
 from lbforge.cluster.connection import Session
 from lbforge.cluster.datapath import objects, prober
 from lbforge.cluster.datapath.remote import Prober
 from lbforge.errors import LbforgeError
+from lbforge.kube.admission import DEAD_WEBHOOK
 from lbforge.kube.client import ApiError, Object, is_passing
 from lbforge.parallel import attempt_each, run_each
-from lbforge.plan.findings import POD, Finding, judged
+from lbforge.plan.findings import POD, Finding, judged, skipped
 from lbforge.services import containerd, kubelet
 from lbforge.services.process import Probe
-from lbforge.waiting import DeadlineError, wait_until
+from lbforge.waiting import DeadlineError, more_time, wait_until
 
 _BUNDLES = f"{containerd.STATE}/io.containerd.runtime.v2.task/k8s.io"
 _HOST_PORTS = range(20000, 30000)
@@ -50,26 +52,29 @@ class Trial:
         """By host, those that have started."""
         self.services: dict[str, Object] = {}
         """By the host of the pod behind it, those whose pod has started."""
+        self.awaits_pods = False
+        """Whether to end only once the pods' processes have."""
         self._faults: dict[str, str] = {}
+        self._full: set[str] = set()
         self._probers: dict[str, Prober] = {}
 
-    def start(
-        self, hosts: Sequence[str], anchors: Sequence[str], seconds: float, *, exposed: bool
-    ) -> None:
-        """`exposed` adds NodePorts and hostPorts. Raises if the API takes none of the pods."""
+    def start(self, hosts: Sequence[str], anchors: int, seconds: float, *, exposed: bool) -> None:
+        """The first `anchors` pods that start get a Service. Raises if the API takes no pod.
+
+        `exposed` adds NodePorts and hostPorts.
+        """
         lifetime = int(seconds + _ROUNDS * self.timeouts.connection) + len(hosts)
         objects.sweep(self.kube)
         job = self.kube.create(objects.JOBS, objects.job(self.id, lifetime))
-        kind = "NodePort" if exposed else "ClusterIP"
+        numbers = {host: number for number, host in enumerate(hosts)}
         services = {
-            host: self.kube.create(
-                objects.SERVICES, objects.service(self.id, hosts.index(host), job, kind)
-            )
-            for host in anchors
+            host: self._create_service(numbers[host], job, exposed=exposed)
+            for host in hosts[:anchors]
         }
+        owner = services[hosts[0]]
 
         def create(host: str) -> None:
-            self._create_pod(host, hosts.index(host), services[anchors[0]], exposed=exposed)
+            self._create_pod(host, numbers[host], owner, exposed=exposed)
 
         def start_prober(host: str) -> None:
             self._probers[host] = Prober(self.session.fleet.hosts[host], lifetime, lifetime)
@@ -90,11 +95,17 @@ class Trial:
         documents = self._wait_for_pods(self._sound(hosts), seconds)
         self._note(hosts := self._sound(hosts), attempt_each(attach, hosts))
         self.pods = {host: attached[host] for host in self._sound(hosts)}
-        self.services = {host: services[host] for host in anchors if host in self.pods}
+        self.services = {
+            host: services.get(host) or self._create_service(numbers[host], job, exposed=exposed)
+            for host in list(self.pods)[:anchors]
+        }
 
     def pod_findings(self) -> list[Finding]:
         return [
-            *(Finding(POD, host, False, fault) for host, fault in self._faults.items()),
+            *(
+                skipped(POD, host, fault) if host in self._full else judged(POD, host, fault, "")
+                for host, fault in self._faults.items()
+            ),
             *(
                 judged(POD, h, None, f"has {' and '.join(p.addresses)}")
                 for h, p in self.pods.items()
@@ -115,10 +126,8 @@ class Trial:
         except LbforgeError as error:
             self.session.progress.note(f"the probe's pods are left to expire: {error.message}")
         else:
-            # A pod of a new containerd would keep it from being rolled back.
-            ends = [
-                p.prober.on_host(prober.await_end, p.name, _BUNDLES) for p in self.pods.values()
-            ]
+            pods = self.pods.values() if self.awaits_pods else ()
+            ends = [pod.prober.on_host(prober.await_end, pod.name, _BUNDLES) for pod in pods]
             wait(ends, self.timeouts.connection / 2)
         run_each(lambda own: own.close(self.timeouts.connection), [*self._probers.values()])
 
@@ -131,14 +140,30 @@ class Trial:
                 self._faults[host] = error.message.removeprefix(f"{host}: ")
 
     def _create_pod(self, host: str, number: int, owner: Object, *, exposed: bool) -> None:
-        port = self._free_port(host) if exposed else None
-        try:
-            self.kube.create(objects.PODS, objects.pod(self.id, number, owner, host, port))
-        except ApiError:
-            if port is None:
-                raise
-            # A policy may forbid hostPorts.
-            self.kube.create(objects.PODS, objects.pod(self.id, number, owner, host, None))
+        """A policy may forbid hostPorts, and a quota may demand limits."""
+        ports = dict.fromkeys([self._free_port(host) if exposed else None, None])
+        self._create_first(
+            objects.PODS,
+            [
+                objects.pod(self.id, number, owner, host, port, limited=limited)
+                for port, limited in product(ports, (False, True))
+            ],
+        )
+
+    def _create_service(self, number: int, owner: Object, *, exposed: bool) -> Object:
+        """A quota may forbid NodePorts, or none may be free."""
+        kinds = ("NodePort", "ClusterIP") if exposed else ("ClusterIP",)
+        choices = [objects.service(self.id, number, owner, kind) for kind in kinds]
+        return self._create_first(objects.SERVICES, choices)
+
+    def _create_first(self, path: str, choices: Sequence[Object]) -> Object:
+        for choice in choices[:-1]:
+            try:
+                return self.kube.create(path, choice)
+            except ApiError as error:
+                if DEAD_WEBHOOK.search(error.message):  # Each call may take its whole timeout.
+                    raise
+        return self.kube.create(path, choices[-1])
 
     def _free_port(self, host: str) -> int | None:
         """A hostPort would take the traffic of whatever else has that port."""
@@ -170,6 +195,9 @@ class Trial:
         for host in hosts:
             if host not in found:
                 self._faults[host] = "its pod was deleted before it started"
+            elif (reason := found[host]["status"].get("reason", "")).startswith("OutOf"):
+                self._faults[host] = f"the node has no room for another pod ({reason})"
+                self._full.add(host)
             elif not has_started(found[host]):
                 self._faults[host] = self._why_not_started(host, found[host], seconds)
         return found
@@ -184,7 +212,7 @@ class Trial:
         cause = (
             self.ailment(host, kubelet.NAME, Probe(kubelet.HEALTH_PORT, "/healthz"))
             or (warnings and warnings[-1].get("message"))
-            or f"see `lbforge logs {host} kubelet`"
+            or f"see `lbforge logs {host} kubelet`; {more_time('data_path')}"
         )
         return f"its pod did not start in {seconds:g} s: {cause}"
 

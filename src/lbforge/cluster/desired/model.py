@@ -16,7 +16,7 @@ from lbforge.plan.membership import with_etcd_servers
 from lbforge.services.cluster import Cluster
 from lbforge.state.model import State
 
-_RESTART = Difference("restart", None, "asked for")
+RESTART = Difference("restart", None, "asked for")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,5 @@ class Desired:
         changes = {change.process.name: change for change in known[1]}
         for name, process in plan.processes.items() if self.restarts else ():
             if host.containers.get(name, {}).get("Id") in self.restarts:
-                changes[name] = Change(
-                    host.name, process, Action.REPLACE, (_RESTART,), running=True
-                )
+                changes[name] = Change(host.name, process, Action.REPLACE, (RESTART,), running=True)
         return list(changes.values())

@@ -1,15 +1,19 @@
 """Every address that lbforge holds, from a host that does not hold it."""
 
+import time
 from ipaddress import ip_address
 
-from lbforge.balancer.layout import Forward
+from lbforge.agent_api.reference import ObjectReference
+from lbforge.balancer.layout import Layout
 from lbforge.cluster.datapath import prober
+from lbforge.cluster.datapath.services import slices
 from lbforge.cluster.datapath.trial import Trial
 from lbforge.engine.addresses import AddressStatus, address_statuses, read_layout
-from lbforge.parallel import run_each
+from lbforge.parallel import attempt_each, run_each
 from lbforge.phases.endpoint.status import endpoint_status
-from lbforge.plan.findings import Finding, judged
+from lbforge.plan.findings import Finding, judged, skipped
 from lbforge.state.model import State
+from lbforge.waiting import Deadline
 
 ENDPOINT, ADDRESS = "endpoint", "address"
 
@@ -23,16 +27,25 @@ def endpoint_findings(trial: Trial, state: State) -> list[Finding]:
 
 
 def address_findings(trial: Trial) -> list[Finding]:
-    layout = read_layout(trial.kube)
-    return run_each(
-        lambda status: _examine(trial, status, layout.forwards.get(status.address)),
-        address_statuses(layout, trial.session.fleet.hosts),
-    )
+    """An address that is new, or on its way to another host, gets a moment to arrive."""
+    session, deadline = trial.session, Deadline(trial.timeouts.connection)
+    while True:
+        layout = read_layout(trial.kube)
+        statuses = address_statuses(layout, session.fleet.hosts)
+        placed = {address for group in layout.groups for address in group.addresses}
+        unsettled = (s for s in statuses if s.address in placed and len(s.holders) != 1)
+        if deadline.has_passed or not any(unsettled):
+            break
+        time.sleep(trial.timeouts.rollout_poll)
+        attempt_each(lambda host: host.refresh_facts(session.paths), session.fleet.hosts.values())
+    return run_each(lambda s: _examine(trial, layout, s, s.address in placed), statuses)
 
 
-def _examine(trial: Trial, status: AddressStatus, forward: Forward | None) -> Finding:
+def _examine(trial: Trial, layout: Layout, status: AddressStatus, is_placed: bool) -> Finding:
     address, what = status.address, f"{status.address} of {status.owner}"
-    holder = status.holders[0] if status.holders else None
+    holder, forward = status.holders[0] if status.holders else None, layout.forwards.get(address)
+    if not (holder or is_placed):
+        return _unplaced(trial, layout.owners[address], what)
     if len(status.holders) != 1:
         cause = "VRRP between them is probably blocked" if holder else "check lbforge-vips"
         fault = f"{what} is held by {' and '.join(status.holders) or 'no host'}: {cause}"
@@ -62,3 +75,15 @@ def _examine(trial: Trial, status: AddressStatus, forward: Forward | None) -> Fi
     ]
     failure = f"{what} fails from {client} ({'; '.join(faults)}): check {holder}'s firewall"
     return judged(ADDRESS, holder, failure if faults else None, f"{what} answers {client}")
+
+
+def _unplaced(trial: Trial, owner: ObjectReference, what: str) -> Finding:
+    kind, namespace, name = owner[:3]
+    path = f"/api/v1/namespaces/{namespace}/services/{name}"
+    service = trial.kube.find(path) if kind == "Service" else None
+    if service and service["spec"].get("externalTrafficPolicy") == "Local":
+        endpoints = (e for each in slices(trial.kube, service) for e in each["endpoints"] or ())
+        if not any(endpoint["conditions"].get("ready", True) for endpoint in endpoints):
+            return skipped(ADDRESS, None, f"{what} goes to a node with a ready pod, and none has")
+    advice = f"see `kubectl -n {namespace} describe {kind.lower()} {name}`"
+    return Finding(ADDRESS, None, False, f"no node can hold {what}; {advice}")

@@ -27,8 +27,7 @@ def _examine(trial: Trial, server: Server) -> list[Finding]:
     assert server.host is not None
     dns, own = trial.config.dns, trial.pods[server.host].prober
     name = f"kubernetes.default.svc.{trial.config.services.kubelet.cluster_domain}"
-    seconds = trial.timeouts.connection if server.ready else BRIEF_SECONDS
-    asked = [(server.address, server.port)]
+    asked, seconds = [(server.address, server.port)], trial.timeouts.connection
     if fault := own.in_pod(prober.resolve, asked, name, api_address(trial), seconds).result().fault:
         fault = f"the DNS pod {server.pod} does not resolve {name} ({fault}); {SEE_PODS}"
         return [Finding(DNS_SERVER, server.host, False, fault)]
@@ -65,6 +64,10 @@ def _outside(trial: Trial, server: Server, domain: str, configured: Sequence[str
     if answer.result not in _RESOLVED:
         cause = "the host can, so pods' traffic to it is blocked or not masqueraded"
         if direct.fault:
+            # Behind an air gap, a server waits in vain for the others, but it knows this name.
+            alive = own.on_host(prober.resolve, upstream, "localhost", None, BRIEF_SECONDS)
+            if domain == _OUTSIDE_DOMAIN and not alive.result().fault:
+                return skipped(OUTSIDE, host, f"{listed} runs, but resolves no outside name")
             cause = f"the host cannot either ({direct.fault}); mend it, or name another under `dns`"
         fault = (
             f"{server.pod} cannot resolve names in {domain} at {listed} "

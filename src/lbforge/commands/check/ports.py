@@ -18,6 +18,9 @@ NODE_PORT, HOST_PORT = "node-port", "host-port"
 def node_port_findings(trial: Trial, nodes: Mapping[str, Object]) -> list[Finding]:
     """Each from the host before it in the ring."""
     hosts = list(trial.pods)
+    services = {a: s for a, s in trial.services.items() if s["spec"]["type"] == "NodePort"}
+    if not services:
+        return [skipped(NODE_PORT, host, "the cluster gives out no NodePort") for host in hosts]
 
     def fault_from(client: str, addresses: list[str], seconds: float) -> str | None:
         """One Service that answers is enough: another's pod may be on a broken host."""
@@ -32,7 +35,7 @@ def node_port_findings(trial: Trial, nodes: Mapping[str, Object]) -> list[Findin
                 )
                 for address in addresses
             ]
-            for anchor, service in trial.services.items()
+            for anchor, service in services.items()
         ]
         faults = [first_fault(*own) for own in jobs]
         return faults[0] if all(faults) else None
@@ -57,7 +60,7 @@ def node_port_findings(trial: Trial, nodes: Mapping[str, Object]) -> list[Findin
             fault = f"a new NodePort fails {where} ({fault}): {cause}"
         return judged(NODE_PORT, host, fault, f"answers {where}")
 
-    return run_each(examine, range(len(hosts))) if trial.services else []
+    return run_each(examine, range(len(hosts)))
 
 
 def host_port_findings(trial: Trial, nodes: Mapping[str, Object]) -> list[Finding]:

@@ -44,8 +44,8 @@ def check_cluster(config: ClusterConfig, transport: Transport, progress: Progres
         try:
             return [*findings, *servers, *_try_nodes(session, clients, state, ready)]
         except LbforgeError as error:
-            failure = Finding(POD, None, False, f"no pod can be made: {error.message}")
-            return [*findings, *servers, failure]
+            cause = "; ".join(filter(None, [error.message, error.hint]))
+            return [*findings, *servers, Finding(POD, None, False, f"no pod can be made: {cause}")]
 
 
 def _api_servers(session: Session, clients: Clients) -> list[Finding]:
@@ -74,9 +74,12 @@ def _try_nodes(
         return findings
     with trying(session, clients) as trial:
         session.progress.phase("Starting a pod on each node")
-        trial.start(hosts, hosts[:ANCHORS], trial.timeouts.pod_start, exposed=True)
+        trial.start(hosts, ANCHORS, trial.timeouts.pod_start, exposed=True)
+        findings += trial.pod_findings()
+        if not trial.pods:
+            findings.append(Finding(POD, None, False, "no node has started a pod"))
         session.progress.phase("Trying the data path")
-        return [*findings, *trial.pod_findings(), *_examine(trial, state, nodes, servers)]
+        return [*findings, *_examine(trial, state, nodes, servers)]
 
 
 def _examine(

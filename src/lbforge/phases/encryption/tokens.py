@@ -15,7 +15,6 @@ from lbforge.services import kubelet
 from lbforge.waiting import DeadlineError, wait_until
 
 SETTLE_SECONDS = 15
-RENEW_SECONDS = 150
 # Prints how many pods have a token, then the ids of those with one that begins with $0.
 _SEARCH = """cd /mnt/pods || exit 0
 holders() {
@@ -46,7 +45,7 @@ def renew_tokens(effects: Effects, old_key: str) -> None:
         run_each(search, [name for name in effects.seen.hosts if stale.get(name, True)])
         return ", ".join(_pods(effects, stale)) or None
 
-    def wait(seconds: int) -> None:
+    def wait(seconds: float) -> None:
         failure = "these pods did not get rid of their old tokens"
         wait_until(obstacle, seconds=seconds, failure=failure, interval=2)
 
@@ -58,7 +57,7 @@ def renew_tokens(effects: Effects, old_key: str) -> None:
         effects.aim(with_restart(effects.want, effects.seen, restart))
         take_turn(Processes(), effects)
         try:
-            wait(RENEW_SECONDS)
+            wait(effects.timeouts.pod_ready)
         except DeadlineError as error:
             error.hint = "delete them, or replace the token that was copied into their Secret"
             raise

@@ -140,8 +140,9 @@ def _verdict(observer: Observer, name: str, container_id: str) -> list[dict[str,
 
     wait_until(
         silent,
-        seconds=120 + len(observer.seen.hosts) // 5,
+        seconds=observer.session.timeouts.process_ready + len(observer.seen.hosts) // 5,
         failure=f"{name}: the port check did not end",
+        key="process_ready",
     )
     try:
         return list(json.loads(lines[-1])["blocked"])

@@ -16,7 +16,7 @@ from lbforge.engine.budget import (
     hosts_out_despite_repairs,
     look_at_drains,
 )
-from lbforge.engine.data_path import Baseline, Gate, take_baseline
+from lbforge.engine.data_path import Gate, take_baseline
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.snapshot import take_snapshot
 from lbforge.engine.etcd.space import lift_if_room
@@ -26,7 +26,6 @@ from lbforge.engine.nodes import node_objects
 from lbforge.engine.objects import grant_rights
 from lbforge.engine.phase import Caution, Deferred, Phase, Problem
 from lbforge.engine.repair import REPAIR_FACTS, api_is_older, change_of
-from lbforge.engine.rollout import roll
 from lbforge.engine.runner import take_turn
 from lbforge.engine.steps import Rollout, Step, Task
 from lbforge.errors import LbforgeError, RefusedError
@@ -159,26 +158,26 @@ def _roll_out(effects: Effects, clusters: Sequence[Cluster]) -> None:
     # A new agent may need rights that the old one did not.
     grant_rights(effects)
     waves = due_waves(effects.want, effects.seen)
-    baseline = take_baseline(effects, (c for w in waves for own in w.changes.values() for c in own))
+    changes = (change for wave in waves for own in wave.changes.values() for change in own)
+    gate = Gate(effects, take_baseline(effects, changes))
     try:
         for cluster in clusters:
             effects.aim(effects.want.at(cluster))
             for stage in STAGES if cluster is clusters[-1] else (stages.ETCD,):
-                _roll(effects, stage, baseline)
+                _roll(effects, stage, gate)
     except LbforgeError as error:
         if snapshot:
             error.details += (f"the etcd snapshot from before this rollout: {snapshot}",)
         raise
 
 
-def _roll(effects: Effects, stage: Stage, baseline: Baseline) -> None:
+def _roll(effects: Effects, stage: Stage, gate: Gate) -> None:
     """By what is due now: hosts may have gone or come back since the rollout began."""
     want, seen = effects.want, effects.seen
     for wave in (wave for wave in due_waves(want, seen) if wave.stage is stage):
         if refusal := next(left_behind(want, seen, wave), None):
             raise refusal
-        rollout = as_rollout(want, seen, wave, leader_of(want, effects.observer, stage))
-        roll(effects, rollout, Gate(effects, baseline, rollout).take_turn)
+        gate.roll(as_rollout(want, seen, wave, leader_of(want, effects.observer, stage)))
         if stage is stages.ETCD:  # With a larger quota, perhaps. The later waves have to write.
             lift_if_room(effects)
         if stage is stages.CONTROLLERS:

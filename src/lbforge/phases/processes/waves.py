@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from lbforge.cluster.desired.etcd_steps import etcd_steps
-from lbforge.cluster.desired.model import Desired
+from lbforge.cluster.desired.model import RESTART, Desired
 from lbforge.cluster.observed import Observed
 from lbforge.cluster.observer import Observer
 from lbforge.config.model import Role
@@ -47,13 +47,15 @@ def waves_after_repairs(want: Desired, seen: Observed) -> list[Wave]:
 
 
 def as_rollout(want: Desired, seen: Observed, wave: Wave, last: str | None) -> Rollout[Change]:
+    changes = (change for own in wave.changes.values() for change in own)
+    only_restarts = all(change.differences == (RESTART,) for change in changes)
     return Rollout(
         title=wave.stage.title,
         disrupts=wave.stage.disrupts,
         turns={host: wave.changes[host] for host in sorted(wave.changes, key=lambda h: h == last)},
         budget=want.budget(seen),
         serial=wave.stage.serial,
-        canary=wave.stage.canary,
+        canary=wave.stage.canary and not (wave.stage is stages.WORKER_NODES and only_restarts),
         cordons=wave.cordons,
         drained=drained_in(want, seen, wave),
     )
