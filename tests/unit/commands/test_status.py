@@ -147,10 +147,11 @@ def test_an_unfinished_removal_says_so(world):
     assert unfinished(world) == [("removal", "lbforge remove")]
 
 
-def test_a_run_that_is_alive_comes_first_and_is_waited_for(world):
+def test_a_run_that_is_alive_comes_first_and_is_waited_for_even_in_a_hurry(world):
     world.machines["w1"].stop("kubelet")
+    world.shorten(lock_heartbeat=1.5)
     with open_session(world.config, world, world) as session, cluster_lock(session, "upgrade"):
-        report, text = status(world)
+        report, text = status(world, silence=0.5)
     assert (report["lock"]["command"], report["lock"]["alive"]) == ("upgrade", True)
     assert text.startswith(f"Locked by {report['lock']['holder']}, for `lbforge upgrade`, since")
     assert [finding["hint"][:26] for finding in report["findings"]] == [

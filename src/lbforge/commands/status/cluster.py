@@ -68,7 +68,7 @@ def cluster_status(
 
 def status_in(session: Session, state: State, patience: Patience) -> Status:
     inquiry = Inquiry(session, state, patience.survey(session.fleet))
-    # Each of these ends with the survey.
+    # Each of these but the first ends with the survey.
     lock = meanwhile(partial(lock_status, inquiry))
     operations = meanwhile(partial(unfinished_operations, inquiry))
     members = meanwhile(partial(etcd_members, inquiry))

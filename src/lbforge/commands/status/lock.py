@@ -14,7 +14,7 @@ from lbforge.commands.status.inquiry import Inquiry
 from lbforge.errors import LbforgeError
 from lbforge.hosts.docker import containers
 from lbforge.hosts.host import Host
-from lbforge.parallel import attempt_each
+from lbforge.parallel import attempt_each, meanwhile
 
 _LABEL = re.compile(r"(.*) \(`lbforge (.*)`\) since (.*) UTC")
 _LOOKS_A_BEAT = 8
@@ -27,7 +27,7 @@ class Lock:
     command: str
     since: datetime
     alive: bool | None
-    """None if there was no time to tell."""
+    """None if its host did not tell."""
 
 
 def lock_status(inquiry: Inquiry) -> Lock | None:
@@ -44,8 +44,10 @@ def lock_status(inquiry: Inquiry) -> Lock | None:
         return None
     holder, command, since = parts.groups()
     alive, timeouts = None, inquiry.session.transport.timeouts
-    with suppress(LbforgeError):
-        alive = inquiry.survey.get(partial(_is_alive, inquiry.hosts[name], timeouts))
+    # Every hint depends on it, and a hurried survey may end between two beats.
+    asked = meanwhile(partial(_is_alive, inquiry.hosts[name], timeouts))
+    with suppress(LbforgeError, TimeoutError):
+        alive = asked.result(_MISSED_BEATS * timeouts.lock_heartbeat + 2 * inquiry.survey.grace)
     return Lock(holder, command, datetime.fromisoformat(since).replace(tzinfo=UTC), alive)
 
 
