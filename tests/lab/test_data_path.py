@@ -32,7 +32,7 @@ def gated(log):
     ("key", "value", "detail"),
     [
         (f"{KUBELET}.extra_args.resolv-conf", "/etc/absent.conf", "/etc/absent.conf"),
-        (f"{KUBELET}.cluster_dns_server", "10.43.0.53", "no Service has that address"),
+        (f"{KUBELET}.cluster_dns_server", "10.43.0.53", "delete service kube-dns"),
         (
             "services.kube-controller.extra_args.controllers",
             "*,-endpointslice-controller",
@@ -128,3 +128,11 @@ def test_a_process_gets_as_long_as_the_file_says(lab):
         assert re.search(r"kube-scheduler did not become ready in [123]\d s", error["message"])
         assert "raise timeouts.process_ready" in error["hint"]
     lab.assert_settled()
+
+
+@pytest.mark.spends_lab
+def test_coredns_moves_to_another_address_as_the_gate_advises(lab):
+    lab.set(f"{KUBELET}.cluster_dns_server", "10.43.0.53")
+    lab.kubectl("delete", "service/kube-dns", "--namespace=kube-system")
+    lab.lbforge("up")
+    assert passes(lab)[0] >= {("dns", "cp1"), ("dns", "w1")}

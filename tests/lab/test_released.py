@@ -41,6 +41,7 @@ def status_works_and_the_first_up_ends_the_exposure_of_the_keys(lab, released):
     state = lab.state.read_text()
     assert objects_with_keys(lab) == ["Secret/lbforge-state"]
     assert lab.json("status")["healthy"]
+    assert lab.json("check")["passed"]
     assert lab.state.read_text() == state
     said = lab.lbforge("up").stderr
     assert "keys were exposed" in said
@@ -57,7 +58,9 @@ def an_upgrade_moves_to_containerd_2_with_the_pods_running(lab):
 
     assert runtime().startswith("containerd://1.7.")
     lab.set("images", lab.todays_images)
-    lab.lbforge("upgrade")
+    said = lab.lbforge("upgrade").stderr
+    assert "cp1: trying the data path" in said
+    assert "broken already" not in said
     eventually(lambda: runtime().startswith("containerd://2."))
     assert lab.sh("cp1", SLEEPER) == lab.steady
     assert lab.kubectl("exec", "steady", "--", "hostname") == "steady"

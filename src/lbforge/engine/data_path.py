@@ -22,6 +22,13 @@ from lbforge.services.controllers import CONTROLLER_MANAGER
 from lbforge.waiting import more_time
 
 _SETTINGS = "agent.json"
+_HALF_MOVED = (
+    "pods on the hosts that have the new `network` settings are cut off from the others, "
+    "until `lbforge up` has given all hosts either the new or the old ones"
+)
+_STILL_LEADING = (
+    "the new flags stay on {}, which may lead now; put the setting back and run `lbforge up`"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,8 @@ class Baseline:
     """By host, the checks that passed before the rollout. Only those have to pass after it."""
     anchors: Sequence[str] = ()
     """A host that passed the check of Services has reached one of these."""
+    bystanders: Collection[str] = ()
+    """The anchors that the rollout leaves as they are."""
 
     def of(self, host: str) -> set[str]:
         return self.passed.get(host, set())
@@ -57,7 +66,8 @@ def take_baseline(effects: Effects, changes: Iterable[Change]) -> Baseline:
             _warn_of_full(effects, finding.host)
         elif finding.passed and finding.host and not finding.skipped:
             passed.setdefault(finding.host, set()).add(finding.name)
-    return Baseline(passed, [name for name in ready if name in passed][:ANCHORS])
+    anchors = [name for name in ready if name in passed][:ANCHORS]
+    return Baseline(passed, anchors, {*anchors} - {*gated})
 
 
 class Gate:
@@ -66,6 +76,7 @@ class Gate:
     def __init__(self, effects: Effects, baseline: Baseline) -> None:
         self._effects, self._baseline = effects, baseline
         self._pending: set[str] = set()
+        self._done: list[str] = []
         self._has_drained = False
 
     def roll(self, rollout: Rollout[Change]) -> None:
@@ -74,7 +85,7 @@ class Gate:
             # A canary that is broken already would prove nothing.
             first = max(gated, key=lambda name: len(self._baseline.of(name)))
             rollout = replace(rollout, turns={first: turns[first], **turns})
-        self._pending = set(turns)
+        self._pending, self._done = set(turns), []
         self._has_drained |= bool(rollout.drained)
         roll(self._effects, rollout, self._take_turn)
 
@@ -89,6 +100,7 @@ class Gate:
         else:
             replace_processes(effects, name, changes)
         self._pending.discard(name)
+        self._done.append(name)
 
     def _prove(self, name: str, changes: Sequence[Change], room: object) -> None:
         """Each attempt has new pods and new Services. The first leans on only one other host."""
@@ -128,6 +140,10 @@ class Gate:
                 anchors = fallback
             elif time.monotonic() > deadline:
                 hint = hint or _advice(effects, name, changes)
+                if is_apart and anchors != [name]:
+                    faults.append(_HALF_MOVED)
+                if changes[0].process.name == CONTROLLER_MANAGER and self._done:
+                    faults.append(_STILL_LEADING.format(", ".join(self._done)))
                 raise LbforgeError(f"{name}: pods no longer work on it", details=faults, hint=hint)
             else:
                 time.sleep(effects.timeouts.rollout_poll)
@@ -142,7 +158,9 @@ class Gate:
         sound = [peer for peer in others if SERVICE in baseline.of(peer)]
         random.shuffle(sound)  # So that turns at the same time do not all lean on one host.
         done = [peer for peer in sound if peer not in pending]
-        fallback = done[:ANCHORS] if is_apart else [a for a in baseline.anchors if a in others]
+        fallback = [anchor for anchor in baseline.anchors if anchor in others]
+        if is_apart:  # A bystander got the new tunnel in an earlier run.
+            fallback = [*done, *(a for a in fallback if a in baseline.bystanders)][:ANCHORS]
         return (done or fallback or [name])[:1], fallback or [name]
 
     def _room_for_pods(self, name: str) -> object:

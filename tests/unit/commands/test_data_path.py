@@ -144,3 +144,27 @@ def test_a_host_with_a_new_tunnel_is_tried_only_against_those_that_have_it_too(w
     assert first == (["cp1"], ["cp1"])
     assert sorted(order) == sorted(world.hosts)
     assert all(order.index(anchor) < order.index(host) for (host,), (anchor,) in later)
+
+
+def test_another_run_takes_no_more_hosts_into_a_tunnel_that_is_blocked(world):
+    def block_whoever_has_moved(*event):
+        if event[1:] == ("create", "lbforge-agent") and event[0] != "cp1":
+            world.data_path.cut = {frozenset({event[0], host}) for host in world.hosts}
+
+    before, world.hook = world.ids(), block_whoever_has_moved
+    for _ in range(2):
+        world.data_path.cut = set()
+        with pytest.raises(LbforgeError, match="pods no longer work on it; rolled back") as raised:
+            world.run(network={"vxlan_port": 4789})
+        assert "are cut off from the others" in raised.value.details[1]
+        assert {host for host, *_ in world.ids() - before} == {"cp1"}
+
+
+def test_flags_that_fail_only_once_they_lead_name_the_hosts_that_keep_them(world):
+    fault = {(SERVICE, "cp3"): "no endpoints"}
+    once_replaced(
+        world, "cp3", "kube-controller-manager", lambda: world.data_path.faults.update(fault)
+    )
+    with pytest.raises(LbforgeError, match="cp3: pods no longer work") as raised:
+        world.run(services=breaking("kube-controller", SERVICE))
+    assert "the new flags stay on cp1, cp2, which may lead" in raised.value.details[1]

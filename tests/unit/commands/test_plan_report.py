@@ -80,7 +80,7 @@ def test_an_upgrade_names_its_order_and_its_drains(running):
     text = text_of(plan)
     assert "kubernetes_version: v1.33.4 -> v1.34.3  [all hosts]" in changes_in(plan)
     assert "1. kube-apiserver on cp1, then cp2, then cp3\n" in text
-    assert "kube-proxy on w1, w2, w3, w4, w5, w6 and 3 more, at most 3 at a time\n" in text
+    assert "kube-proxy on w1, then w2, w3, w4, w5, w6, w7 and 2 more, at most 3 at a time\n" in text
     assert "Drains:   cp1, cp2, cp3, w1, w2, w3 and 6 more, each before its restart" in text
 
 

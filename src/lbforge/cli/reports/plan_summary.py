@@ -101,8 +101,10 @@ def _order(rollout: Rollout[Any], verbose: bool) -> str:
     batches = rollout.batches
     if verbose or len(rollout.turns) <= MOST_NAMED + 1:
         return ", then ".join(map(" + ".join, batches))
+    most = max(map(len, batches))
+    first = f"{batches.pop(0)[0]}, then " if rollout.canary and most > 1 else ""
     hosts = listed(host for batch in batches for host in batch)
-    return f"{hosts}, at most {max(map(len, batches))} at a time"
+    return f"{first}{hosts}, at most {most} at a time"
 
 
 def _drains(plan: Plan) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from lbforge.cluster.datapath import prober
+from lbforge.cluster.datapath import objects, prober
 from lbforge.cluster.datapath.services import slices
 from lbforge.cluster.datapath.trial import Trial
 from lbforge.parallel import run_each
@@ -66,7 +66,7 @@ def dns_findings(trial: Trial, hosts: Sequence[str]) -> list[Finding]:
         if str(kubelet.cluster_dns_server) not in given:
             cause = f"the kubelet should give it {kubelet.cluster_dns_server}"
         elif servers is None:
-            cause = "no Service has that address"
+            cause = f"no Service has that address; {_way_to_a_service(trial)}"
         elif is_served:
             cause = "CoreDNS does not answer, or the pod network or kube-proxy does not lead to it"
         else:
@@ -78,6 +78,15 @@ def dns_findings(trial: Trial, hosts: Sequence[str]) -> list[Finding]:
     if servers is not None and not is_served and not all(each.passed for each in findings):
         findings.append(judged(DNS_SERVER, None, f"CoreDNS has no ready pod; {SEE_PODS}", ""))
     return findings
+
+
+def _way_to_a_service(trial: Trial) -> str:
+    if not trial.kube.find(f"{objects.SERVICES}/kube-dns"):
+        return "run `lbforge up`"
+    return (
+        "to move CoreDNS there, run `kubectl -n kube-system delete service kube-dns` and "
+        "`lbforge up`, then recreate all pods, which resolve no name until then"
+    )
 
 
 def api_address(trial: Trial) -> str:

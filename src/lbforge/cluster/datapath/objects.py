@@ -71,7 +71,8 @@ def pod(
     own = metadata(trial, number) | _owned_by(owner)
     own["labels"][_POD_LABEL] = str(number)
     # Past the scheduler, so a cordon is no obstacle.
-    spec = _pod_spec(host_port) | {"nodeName": node, "tolerations": [{"operator": "Exists"}]}
+    spec = _pod_spec(host_port)
+    spec |= {"nodeName": node, "tolerations": [{"operator": "Exists"}]}
     if limited:
         spec["containers"][0]["resources"] = _LEAST_RESOURCES
     return {"apiVersion": "v1", "kind": "Pod", "metadata": own, "spec": spec}
