@@ -56,7 +56,9 @@ class Etcd:
                 "header": header,
                 "dbSize": self.size,
             }
-            return 200, json.dumps(status | {"errors": [f"alarm:{a}" for a in self.alarms]})
+            errors = [f"alarm:{alarm}" for alarm in self.alarms]
+            errors += ["etcdserver: no leader"] * (not self.has_quorum())
+            return 200, json.dumps(status | {"errors": errors})
         if call == "hashkv" and machine.serves("etcd"):
             value = self.hashes.get(machine.etcd_data, 1)
             return 200, json.dumps({"header": {"revision": "7"}, "hash": value})

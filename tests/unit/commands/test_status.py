@@ -212,6 +212,17 @@ def test_with_every_host_off_it_says_what_is_not_known(world):
     assert "Next: try `ssh ops@192.0.2.1 docker info`" in text
 
 
+def test_without_a_quorum_no_hint_names_a_command_that_needs_one(world):
+    for name in ("cp2", "cp3"):
+        world.machines[name].powered = False
+    world.machines["w1"].stop("kubelet")
+    findings = status(world)[0]["findings"]
+    assert [finding["host"] for finding in findings[:2]] == ["cp2", "cp3"]
+    assert "etcd has lost its quorum" in [finding["message"] for finding in findings]
+    (hint,) = {finding["hint"] for finding in findings if finding["host"] not in ("cp2", "cp3")}
+    assert hint.startswith("bring back cp2, cp3;")
+
+
 def test_disk_pressure_is_a_problem_of_a_node_that_is_ready(world):
     world.api.nodes["w1"]["status"]["conditions"].append({"type": "DiskPressure", "status": "True"})
     (problem,) = status(world)[0]["problems"]

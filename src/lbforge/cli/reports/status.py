@@ -60,7 +60,8 @@ def _hosts_table(status: Status) -> str:
 def _members_table(status: Status) -> str:
     rows = [("ETCD MEMBER", "STATE", "SIZE", "VERSION")]
     for member in status.members:
-        otherwise = "unknown" if member.name in status.unknown else "unhealthy"
+        is_unknown = member.name in status.unknown or member.host in status.unreachable
+        otherwise = "unknown" if is_unknown else "unhealthy"
         state = ["healthy" if member.healthy else otherwise, *["leader"] * member.leader]
         state += sorted({alarm.rpartition(":")[2].strip() for alarm in member.alarms})
         sizes = filter(None, (member.database_bytes, member.quota_bytes))

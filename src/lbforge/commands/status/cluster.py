@@ -11,7 +11,7 @@ from lbforge.commands.status.addons import Addon, addon_statuses
 from lbforge.commands.status.addresses import api_address, service_addresses
 from lbforge.commands.status.certificates import expiry_findings
 from lbforge.commands.status.dns import Dns, dns_status
-from lbforge.commands.status.etcd import EtcdMember, etcd_members, unexplained
+from lbforge.commands.status.etcd import EtcdMember, etcd_members, lost_quorum, unexplained
 from lbforge.commands.status.findings import UP, Area, Finding, see_log
 from lbforge.commands.status.hosts import HostStatus, add_node, host_status
 from lbforge.commands.status.inquiry import Inquiry
@@ -57,6 +57,10 @@ class Status:
     def healthy(self) -> bool:
         return not self.problems
 
+    @property
+    def unreachable(self) -> set[str]:
+        return {host.name for host in self.hosts if not host.reachable}
+
 
 def cluster_status(
     config: ClusterConfig, transport: Transport, progress: Progress, patience: Patience
@@ -95,7 +99,7 @@ def status_in(session: Session, state: State, patience: Patience) -> Status:
         findings=inquiry.findings,
         unknown=dict(sorted(inquiry.unknown.items())),
     )
-    return replace(status, findings=_in_order(_with_first_things_first(status)))
+    return replace(status, findings=_in_order(_with_first_things_first(status), status.unreachable))
 
 
 def _add_nodes(inquiry: Inquiry, hosts: list[HostStatus]) -> None:
@@ -119,27 +123,32 @@ def _add_nodes(inquiry: Inquiry, hosts: list[HostStatus]) -> None:
 def _with_first_things_first(status: Status) -> list[Finding]:
     """A hint is of no use if its command would be refused."""
     operations = [Finding("operation", u.message, f"run `{u.command}`") for u in status.unfinished]
-    findings = [*operations, *status.findings]
+    unreachable = status.unreachable
+    quorum = lost_quorum(status.members, unreachable)
+    findings = [*operations, *quorum, *status.findings]
     if not (operations or status.problems):
         findings += unexplained(status.members, status.unknown) or [
             Finding("unknown", f"not known: {subject}: {why}", "run `lbforge status --timeout 30`")
             for subject, why in status.unknown.items()
         ]
     first = [f"run `{u.command}`" for u in status.unfinished if u.excludes_others]
+    first += [finding.hint for finding in quorum]
     if status.certificates_expire <= now():
         first += [finding.hint for finding in findings if finding.area == "certificate"]
     if status.lock and status.lock.alive:
         first.insert(
             0, f"wait for `lbforge {status.lock.command}` to end, and run `lbforge status`"
         )
-    unreachable = {host.name for host in status.hosts if not host.reachable}
     return [
         replace(finding, hint=first[0]) if first and finding.host not in unreachable else finding
         for finding in findings
     ]
 
 
-def _in_order(findings: list[Finding]) -> list[Finding]:
+def _in_order(findings: list[Finding], unreachable: set[str]) -> list[Finding]:
     """Causes before their effects."""
-    areas = get_args(Area)
-    return sorted(findings, key=lambda f: (f.severity, areas.index(f.area), f.host or "", str(f)))
+    rank = get_args(Area).index
+    return sorted(
+        findings,
+        key=lambda f: (f.severity, rank(f.area), f.host not in unreachable, f.host or "", str(f)),
+    )

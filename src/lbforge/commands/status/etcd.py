@@ -64,6 +64,19 @@ def etcd_members(inquiry: Inquiry) -> list[EtcdMember]:
     return members + strangers
 
 
+def lost_quorum(members: list[EtcdMember], unreachable: Collection[str]) -> list[Finding]:
+    """Only on a member's own word, as a host that SSH does not reach may still vote."""
+    away = [member.host for member in members if member.host and member.host in unreachable]
+    is_leaderless = any("no leader" in alarm for member in members for alarm in member.alarms)
+    if not is_leaderless or 2 * len(away) < len(members):
+        return []
+    hint = (
+        f"bring back {', '.join(away)}; if that cannot be done, run `lbforge etcd snapshot-save`, "
+        "take the dead out of the file, and run `lbforge etcd snapshot-restore --name NAME`"
+    )
+    return [Finding("etcd", "etcd has lost its quorum", hint)]
+
+
 def unexplained(members: list[EtcdMember], unknown: Collection[str]) -> list[Finding]:
     """For a cluster in which nothing else was found."""
     return [
