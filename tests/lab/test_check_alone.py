@@ -28,7 +28,7 @@ def install_a_plugin_without_host_ports(lab):
         for other in ranges.keys() - {host}:
             lab.sh(host, f"ip route add {ranges[other]} via {lab.addresses[other]}")
         ipam = {"type": "host-local", "subnet": own, "routes": [{"dst": "0.0.0.0/0"}]}
-        plugin = {"type": "ptp", "ipam": ipam}
+        plugin = {"type": "bridge", "bridge": "own0", "isGateway": True, "ipam": ipam}
         conflist = json.dumps({"cniVersion": "1.0.0", "name": "own", "plugins": [plugin]})
         lab.sh(host, "iptables --insert FORWARD --jump ACCEPT; mkdir -p /etc/cni/net.d")
         lab.sh(host, f"echo '{conflist}' > /etc/cni/net.d/10-own.conflist")

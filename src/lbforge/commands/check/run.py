@@ -64,7 +64,7 @@ def _try_nodes(
 ) -> list[Finding]:
     nodes = nodes_by_name(clients.kube)
     unready = {name: why_not_ready(nodes.get(name)) for name in session.fleet.hosts}
-    findings = [Finding(POD, n, False, f"its Node is {why}") for n, why in unready.items() if why]
+    findings = [_unready(session.config, name, why) for name, why in unready.items() if why]
     # Workers first, so that the Services are where workloads are.
     hosts = sorted(
         (name for name, why in unready.items() if not why),
@@ -80,6 +80,13 @@ def _try_nodes(
             findings.append(Finding(POD, None, False, "no node has started a pod"))
         session.progress.phase("Trying the data path")
         return [*findings, *_examine(trial, state, nodes, servers)]
+
+
+def _unready(config: ClusterConfig, host: str, why: str) -> Finding:
+    advice = "`lbforge status` names the cause"
+    if config.network.plugin == "none" and "NetworkPluginNotReady" in why:
+        advice = "network.plugin is none, so install or mend your own"
+    return Finding(POD, host, False, f"its Node is {why.rstrip('.')}; {advice}")
 
 
 def _examine(
