@@ -91,13 +91,13 @@ def test_an_interrupted_upgrade_shows_in_status_and_in_version(world, state_is_s
     drop_locks(world)
     after = path.read_bytes()
     path.write_bytes(before if state_is_stale else after)
-    world.api.objects["/version"] = {"gitVersion": NEW}
     assert unfinished(world) == [("upgrade", "lbforge upgrade")]
     found = cluster_version(world.config, world, world, Patience(20))
     assert (found.version, found.upgrade.target, [*found.upgrade.pending]) == (OLD, NEW, ["w2"])
 
     path.write_bytes(after)
     world.run("upgrade")
+    world.api.objects["/version"] = {"gitVersion": NEW}
     assert status(world)[0]["problems"] == []
     found = cluster_version(world.config, world, world, Patience(20))
     assert (found.version, found.upgrade) == (NEW, None)

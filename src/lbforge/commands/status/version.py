@@ -36,10 +36,10 @@ def cluster_version(
         for reason in unreachable.values():
             progress.warn(f"left out: {reason.message}")
         inquiry = Inquiry(session, state, patience.survey(session.fleet))
-        served = inquiry.clients.kube.get("/version")["gitVersion"]
         upgrade = unfinished_upgrade(inquiry, read_stored(inquiry).state)
-    behind = upgrade.pending.values() if upgrade else ()
-    # Such a process may also be behind by its image alone.
-    older = {own.get(name, "") for own in behind for name in _KUBERNETES}
-    oldest = min((each for each in older if each.startswith("v")), key=numbers, default=served)
-    return Version(oldest, upgrade)
+        behind = upgrade.pending.values() if upgrade else ()
+        # Such a process may also be behind by its image alone.
+        older = {own.get(name, "") for own in behind for name in _KUBERNETES}
+        oldest = min((each for each in older if each.startswith("v")), key=numbers, default=None)
+        # An upgrade that was interrupted may have left no API server to ask.
+        return Version(oldest or inquiry.clients.kube.get("/version")["gitVersion"], upgrade)
