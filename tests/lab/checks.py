@@ -33,12 +33,12 @@ def leftovers(lab):
 
 
 @contextmanager
-def dropping(lab, host, match):
-    lab.sh(host, f"iptables --insert INPUT {match} --jump DROP")
+def dropping(lab, host, match, target="DROP"):
+    lab.sh(host, f"iptables --insert INPUT {match} --jump {target}")
     try:
         yield
     finally:
-        lab.sh(host, f"iptables --delete INPUT {match} --jump DROP")
+        lab.sh(host, f"iptables --delete INPUT {match} --jump {target}")
 
 
 @contextmanager

@@ -123,11 +123,19 @@ def test_a_process_gets_as_long_as_the_file_says(lab):
     closed = "--protocol tcp --dport 10259"
     with lab.config_restored():
         lab.set("timeouts.process_ready", "10s")
-        with dropping(lab, "cp1", closed):
+        with dropping(lab, "cp1", closed, "REJECT --reject-with tcp-reset"):
             error = lab.json("up", status=1)["error"]
         assert re.search(r"kube-scheduler did not become ready in [123]\d s", error["message"])
         assert "raise timeouts.process_ready" in error["hint"]
     lab.assert_settled()
+
+
+def test_the_pods_of_a_killed_check_expire(lab):
+    lab.kill_at("Trying the data path", "check")
+    assert leftovers(lab)
+    eventually(lambda: all("webhook" in name for name in leftovers(lab)), 240, 2)
+    passes(lab)
+    assert leftovers(lab) == []
 
 
 @pytest.mark.spends_lab

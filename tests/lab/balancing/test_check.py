@@ -105,12 +105,3 @@ def test_a_new_tunnel_port_passes_the_gate(lab):
         log = lab.lbforge("up").stderr
         assert log.count(": trying the data path") == len(lab.addresses)
         assert ("pod-network", "w1") in passes(lab)[0]
-
-
-@pytest.mark.long
-def test_the_pods_of_a_killed_check_expire(lab):
-    lab.kill_at("Trying the data path", "check")
-    assert leftovers(lab)
-    eventually(lambda: all("webhook" in name for name in leftovers(lab)), 240, 2)
-    passes(lab)
-    assert leftovers(lab) == []
