@@ -16,7 +16,8 @@ PRUNE = "docker system prune --all --force --volumes"
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    shape = ("--control-planes=1", "--workers=1", f"--kubernetes-version={OLD}")
+    versions = (f"--kubernetes-version={version}" for version in (OLD, NEW))
+    shape = ("--control-planes=1", "--workers=1", *versions)
     with started_lab(tmp_path_factory.mktemp("unattended"), *shape) as lab:
         template = {
             "metadata": {"labels": {"app": "cloud"}},

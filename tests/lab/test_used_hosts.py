@@ -13,7 +13,10 @@ EARLIER_LIVES = r"""
     ip link add flannel.1 up type vxlan id 1 dstport 8472
     mkdir -p /etc/kubernetes/ssl /var/lib/rancher/k3s/agent /etc/rancher/rke2 /var/lib/etcd/member
     touch /etc/kubernetes/kubelet.conf /etc/kubernetes/ssl/kube-ca.pem
-    mkdir -p /srv/volume /var/lib/kubelet/pods/old/volume; echo kept >/srv/volume/file
+    mkdir -p /var/lib/k0s/kubelet/pods/old /var/snap/microk8s /var/lib/etcd/default/member
+    mkdir -p /srv/kubelet/pods/old/volume; ln -s /srv/kubelet /var/lib/kubelet
+    mkdir /srv/volume; echo kept >/srv/volume/file
+    mount --bind /srv/volume /var/lib/k0s/kubelet/pods/old
     mount --bind /srv/volume /var/lib/kubelet/pods/old/volume
     ip address add 10.43.9.1/24 dev eth0
     ip route add 10.42.128.0/17 via 198.18.0.1 table 52; ip route add blackhole 10.0.0.0/8
@@ -40,6 +43,8 @@ NAMED = (
     "/etc/kubernetes/kubelet.conf is left from another Kubernetes cluster (kubeadm)",
     "/var/lib/rancher/k3s is left",
     "/etc/rancher/rke2 is left",
+    "/var/lib/k0s is left",
+    "/var/snap/microk8s is left",
     "/etc/kubernetes/ssl/kube-ca.pem is left",
     "/var/lib/kubelet/pods is left",
     "it runs RKE's containers",
@@ -92,6 +97,8 @@ def test_a_used_host_is_told_how_to_join_and_keeps_what_is_its_own(tmp_path):
 
         lab.lbforge("remove", "--force")
         assert shared_places(lab, "cp1") == theirs
+        assert lab.sh("cp1", "ls -A /var/lib/etcd") == "default"
+        assert lab.sh("cp1", "test -L /var/lib/kubelet; ls -A /srv/kubelet") == ""
 
 
 @pytest.mark.long

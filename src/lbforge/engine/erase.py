@@ -62,9 +62,7 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
 
     host.say("removing pods and data")
     paths = session.paths
-    directories = [paths.kubelet, RUNTIME, PROGRAMS]
     if runs_etcd(observed):
-        directories.append(paths.etcd)
         erase_wal(host, effects.seen.stored, image, with_corrupt=True)
     script = files(__package__).joinpath("erase.sh").read_text()
     command = [
@@ -78,7 +76,10 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
         "erase",
         paths.files,
         paths.containerd,
-        *directories,
+        paths.etcd if runs_etcd(observed) else "",
+        paths.kubelet,
+        RUNTIME,
+        PROGRAMS,
     ]
     host.run(
         "erase the cluster's data",

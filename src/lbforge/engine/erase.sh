@@ -1,8 +1,8 @@
 # Erases a cluster from the host that it runs on, as root in the host's mount namespace.
-# Arguments: the directory with the marker, containerd's, then all others to erase.
+# Arguments: the directory with the marker, containerd's, etcd's or "", then all others to erase.
 set -eu
-files=$1 containerd=$2
-shift 2
+files=$1 containerd=$2 etcd=$3
+shift 3
 
 cluster_processes() {
     grep -lsE '^[0-9]+:[^:]*:/(kubepods|lbforge-shims)' /proc/[0-9]*/cgroup | cut -d/ -f3 || true
@@ -30,7 +30,16 @@ erase() {
     directory=$(readlink -f "$1")
     unmount_below "$directory/"
     find "$directory" -xdev -mindepth 1 -delete
-    rmdir "$directory" 2>/dev/null || true # It may be a disk of its own.
+    rmdir "$1" 2>/dev/null || true # It may be a disk of its own, or a link to one.
+}
+
+# A distribution's own etcd keeps its data here too, as in `default`.
+erase_etcd_data() {
+    for directory in "$etcd"/member "$etcd"/restoring "$etcd"/before-restore-* "$etcd"/corrupt-*; do
+        erase "$directory"
+    done
+    rm -f "$etcd/restoring.db" "$etcd/set-aside-in" "$etcd/set-aside-in.new"
+    rmdir "$etcd/wal" "$etcd" 2>/dev/null || true
 }
 
 # Other runtimes, such as podman, keep namespaces and CNI results in the same places.
@@ -80,6 +89,7 @@ done
 erase_pod_networks
 erase_cni_plugins
 erase_pod_logs
+[ -z "$etcd" ] || erase_etcd_data
 rm -f /etc/docker/certs.d/*/lbforge.crt
 for directory in "$containerd" "$@"; do
     erase "$directory"

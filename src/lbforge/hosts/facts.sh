@@ -48,15 +48,20 @@ report "foreign_file kubeadm" /etc/kubernetes/kubelet.conf /etc/kubernetes/boots
     /etc/kubernetes/manifests/etcd.yaml "$kubelet_root/kubeadm-flags.env"
 report "foreign_file k3s" /var/lib/rancher/k3s /etc/rancher/k3s $units/k3s*.service
 report "foreign_file RKE2" /var/lib/rancher/rke2 /etc/rancher/rke2 $units/rke2-*.service
+report "foreign_file k0s" /var/lib/k0s /etc/k0s $units/k0s*.service
+report "foreign_file MicroK8s" /var/snap/microk8s
 for ssl in /etc/kubernetes/ssl /opt/rke/etc/kubernetes/ssl; do
     report "foreign_file RKE" $ssl/kube-ca*.pem $ssl/kube-node*.pem $ssl/kubecfg-*.yaml
 done
 [ -d /opt/lbforge ] || report "foreign_file kubelet" "$kubelet_root/pods" "$kubelet_root/pki" \
     "$kubelet_root/config.yaml" "$kubelet_root/cpu_manager_state"
+report "foreign_file kubelet" $units/kubelet.service # `kubeadm reset` leaves it enabled.
 command -v kubeadm >/dev/null && echo "uninstaller kubeadm kubeadm reset --force"
+[ -d /snap/microk8s/current ] && echo "uninstaller MicroK8s snap remove --purge microk8s"
 for bin in /usr/local/bin /usr/bin /opt/bin /opt/rke2/bin; do
     report "uninstaller k3s" $bin/k3s-uninstall.sh $bin/k3s-agent-uninstall.sh
     report "uninstaller RKE2" $bin/rke2-uninstall.sh
+    [ -x $bin/k0s ] && echo "uninstaller k0s $bin/k0s reset"
 done
 
 if [ -d /etc/NetworkManager ] || [ -d /run/NetworkManager ]; then

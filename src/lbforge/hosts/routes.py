@@ -13,7 +13,7 @@ from ipaddress import (
 from itertools import pairwise
 from typing import NamedTuple
 
-_WITHOUT_A_WAY = ("blackhole", "unreachable", "prohibit", "throw")
+_WITHOUT_A_WAY = ("blackhole", "unreachable", "prohibit")
 
 
 class Address(NamedTuple):
@@ -38,6 +38,6 @@ def parse_addresses(lines: Iterable[str]) -> Iterator[Address]:
 def parse_routes(lines: Iterable[str]) -> Iterator[Route]:
     for words in map(str.split, lines):
         after = dict(pairwise(words))
-        with suppress(ValueError):  # The default route, or an address of the host itself.
+        with suppress(ValueError):  # The default route, a `throw`, or an address of its own.
             network = ip_network(words[words[0] in _WITHOUT_A_WAY])
             yield Route(network, after.get("dev"), after.get("table"), after.get("proto"))

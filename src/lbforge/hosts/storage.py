@@ -30,8 +30,13 @@ class Storage:
     disks: Mapping[str, Disk] = field(default_factory=dict)
     """By device."""
 
+    def real_path(self, path: str) -> str:
+        known = (directory for directory in self.real_paths if _is_within(path, directory))
+        nearest = max(known, key=len, default="")
+        return self.real_paths.get(nearest, "") + path.removeprefix(nearest)
+
     def mount_of(self, path: str) -> Mount:
-        real = self.real_paths.get(path, path)
+        real = self.real_path(path)
         # The last one at a point hides the others.
         above = (mount for mount in reversed(self.mounts) if _is_within(real, mount.point))
         return max(above, key=lambda mount: len(mount.point), default=Mount("/"))
@@ -39,9 +44,8 @@ class Storage:
     def disk_of(self, path: str) -> Disk | None:
         return self.disks.get(self.mount_of(path).device)
 
-    def mounted_in(self, path: str) -> list[str]:
-        """In the order in which they can be unmounted."""
-        return [mount.point for mount in reversed(self.mounts) if _is_within(mount.point, path)]
+    def has_mounts_in(self, path: str) -> bool:
+        return any(_is_within(mount.point, self.real_path(path)) for mount in self.mounts)
 
 
 def parse_storage(

@@ -62,8 +62,16 @@ def evicting(thresholds):
         (
             {"foreign_files": {"k3s": ["/etc/rancher/k3s"]}, "uninstallers": {"k3s": "/bin/un.sh"}},
             {},
-            "`/bin/un.sh && rm -rf /etc/rancher/k3s`",
+            "`/bin/un.sh && rm -rf --one-file-system /etc/rancher/k3s`",
         ),
+        (
+            {"foreign_files": {"k0s": ["/u/k0sworker.service"]}, "uninstallers": {"k0s": "reset"}},
+            {},
+            "`systemctl disable --now k0sworker.service && reset && rm -rf",
+        ),
+        ({"links": ("cilium_host",)}, {}, "`ip link delete cilium_host`, and reboot the host"),
+        ({"links": ("antrea-gw0",)}, {}, "pod network; disable Open vSwitch"),
+        (routes("throw 10.42.0.0/16 table 52"), {}, None),
         (address("br-0123456789ab", "10.43.0.1/24"), {}, "`docker network rm 0123456789ab`"),
         (address("eth1", "10.1.2.3/8"), OWN_PLUGIN, "`ip address delete 10.1.2.3/8 dev eth1`"),
         (address("eth0", "fd00:42:0:5::1/64"), {"services": DUAL}, "fd00:42::/56 overlaps"),
@@ -132,6 +140,19 @@ def test_on_a_node_it_is_a_warning_that_costs_no_container(running):
     world.machines["w1"].stop("kubelet")
     world.run()
     assert world.machines["w1"].serves("kubelet")
+
+
+def test_a_cluster_that_lives_with_an_overlap_takes_another_such_host(running):
+    world = running(roles(1, 1))
+    world.edit(world.hosts | {"new": ["worker"]})
+    overlap = routes("10.43.8.0/24 via 192.0.2.9 dev eth0") | {"resolvers": ("10.43.8.53",)}
+    world.machines["new"].facts = overlap
+    with pytest.raises(RefusedError, match="new: the Service range"):
+        world.run()
+    world.machines["w1"].facts = overlap
+    world.run()
+    assert "new" in world.api.nodes
+    assert any("10.43.8.53" in warning and "new" in warning for warning in world.warnings)
 
 
 def test_a_run_that_fails_names_a_full_disk(running):

@@ -10,6 +10,8 @@ class Finding(NamedTuple):
     command: str = ""
     """For root on that host."""
     afterwards: str = ""
+    shared: str | None = None
+    """The network or the server that it is about, if that is the site's and not one host's."""
 
     def __str__(self) -> str:
         remedy = f"; run `{self.command}`" if self.command else ""

@@ -3,24 +3,28 @@
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from posixpath import basename
 
 from lbforge.cluster.observed import ObservedHost
 from lbforge.config.paths import CNI_CONFIG
+from lbforge.hosts.facts import Facts
 from lbforge.phases.preflight.finding import Finding
 
 OUR_CONFIGURATION = "10-lbforge.conflist"
 PLUGIN_LINKS = re.compile(
-    r"cni0|flannel[-.].+|vxlan(-v6)?\.calico|wireguard\.cali|cali[\da-f]{11}|cilium_(host|vxlan)"
-    r"|weave|kube-bridge|antrea-gw0|ovn-k8s-mp0"
+    r"cni0|flannel[-.].+|vxlan(-v6)?\.calico|wireguard\.cali|cali[\da-f]{11}|weave"
+    r"|cilium_(host|vxlan|geneve|wg0)|kube-(bridge|dummy-if)|antrea-gw0|ovn-k8s-mp0"
 )
+_SWITCH_PORTS = ("antrea-gw0", "ovn-k8s-mp0")
 PROXY_LINK = "kube-ipvs0"
 RKE_LABEL = "io.rancher.rke.container.name"
 _PLUGIN_FILES = re.compile("calico|canal|cilium|flannel|weave|kube-?router|antrea|ovn")
 # These call the pod network that they find, so a cluster may well run them on top of ours.
 _WRAPPERS = re.compile("multus|istio")
-# What Calico, Canal and flannel call their network.
+# What those plugins call their network. Podman's and nerdctl's have other names.
+_NETWORKS = "k8s-pod-network|cbr0|weave|cilium|portmap|kubernetes|kuberouter|antrea"
 _HOST_PORT = re.compile(
-    r'(?P<program>\S+) (?P<rule>.* name: \\"(k8s-pod-network|cbr0)\\".* --dports (?P<ports>\S+).*)'
+    rf'(?P<program>\S+) (?P<rule>.* name: \\"({_NETWORKS})\\".* --dports (?P<ports>\S+).*)'
 )
 _CONTAINER_LABELS = {
     RKE_LABEL: "it runs RKE's containers, and lbforge does not take over an RKE cluster",
@@ -64,16 +68,35 @@ def other_clusters(host: ObservedHost, *, has_joined: bool) -> Iterator[Finding]
     if PROXY_LINK in host.facts.links and not has_joined:
         yield _link(PROXY_LINK, "another kube-proxy")
     for installer, paths in host.facts.foreign_files.items():
-        commands = [shlex.join(["rm", "-rf", *paths])]
         # An uninstaller would also delete the pods and the data of our cluster.
-        if not has_joined and (uninstaller := host.facts.uninstallers.get(installer)):
-            commands.insert(0, uninstaller)
-        elif mounts := [m for path in paths for m in host.facts.storage.mounted_in(path)]:
-            commands.insert(0, shlex.join(["umount", *mounts]))  # Or `rm` would empty them.
+        uninstaller = None if has_joined else host.facts.uninstallers.get(installer)
         more = f" and {len(paths) - 1} more are" if paths[1:] else " is"
         text = f"{paths[0]}{more} left from another Kubernetes cluster ({installer})"
-        yield Finding(text, " && ".join(commands))
+        yield Finding(text, " && ".join(_removal(host.facts, paths, uninstaller)))
+
+
+def _removal(facts: Facts, paths: list[str], uninstaller: str | None) -> Iterator[str]:
+    units = [basename(path) for path in paths if path.endswith(".service")]
+    if units and facts.has_systemd:
+        yield shlex.join(["systemctl", "disable", "--now", *units])
+    if uninstaller:
+        yield uninstaller
+    # `rm` would empty a pod's volume. Which are mounted may change until the command is run.
+    if busy := [facts.storage.real_path(p) for p in paths if facts.storage.has_mounts_in(p)]:
+        patterns = [word for path in busy for word in ("-e", f"^{_as_in_mounts(path)}(/|$)")]
+        mounts = f"cut -d' ' -f2 /proc/mounts | {shlex.join(['grep', '-E', *patterns])}"
+        yield f"{mounts} | sort -r | xargs -r umount"
+    yield shlex.join(["rm", "-rf", "--one-file-system", *paths])
+
+
+def _as_in_mounts(path: str) -> str:
+    """A pattern for it. /proc/mounts has a space as an octal escape."""
+    return re.sub(r"[^\w/ -]", lambda sign: re.escape(sign[0]), path).replace(" ", r"\\040")
 
 
 def _link(name: str, owner: str) -> Finding:
-    return Finding(f"the link {name} is left from {owner}", f"ip link delete {shlex.quote(name)}")
+    text = f"the link {name} is left from {owner}"
+    if name in _SWITCH_PORTS:  # `ip` cannot delete those.
+        return Finding(f"{text}; disable Open vSwitch, if the host has it, and reboot")
+    unload = "and reboot the host to unload Cilium's BPF programs" if name == "cilium_host" else ""
+    return Finding(text, f"ip link delete {shlex.quote(name)}", unload)

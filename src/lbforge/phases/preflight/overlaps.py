@@ -54,19 +54,22 @@ def overlaps(want: Desired, host: ObservedHost, *, has_joined: bool) -> Iterator
                     lasting = _OTHER_BIP if own.link == "docker0" else ""
                     yield Finding(text, command, ", ".join(filter(None, [lasting, alternative])))
                 else:
-                    yield Finding(f"{text}; {choice or 'move the host to another subnet'}")
+                    remedy = choice or "move the host to another subnet"
+                    yield Finding(f"{text}; {remedy}", shared=str(own.address.network))
         subnets = {own.address.network for own in facts.link_addresses}
         for route in facts.routes:
             is_calicos = config.network.plugin == "none" and route.protocol in ("bird", "80")
             is_apart = route.network not in subnets and not (is_calicos and is_pods)
             if is_apart and is_in_the_way(route.link, route.network) and not _sums_up(route, cidr):
                 text = f"{label} overlaps its route to {route.network}"
-                yield Finding(text, _route_removal(route), alternative)
+                shared = str(route.network) if route.link else None
+                yield Finding(text, _route_removal(route), alternative, shared)
         for server in facts.resolvers:
             with suppress(ValueError):
                 if ip_address(server) in cidr and server != cluster_dns:
                     remedy = ", ".join(filter(None, ["give the host another", alternative]))
-                    yield Finding(f"{label} has its name server {server} in it; {remedy}")
+                    text = f"{label} has its name server {server} in it"
+                    yield Finding(f"{text}; {remedy}", shared=server)
 
 
 def _sums_up(route: Route, cidr: IpNetwork) -> bool:

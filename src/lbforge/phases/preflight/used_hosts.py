@@ -35,15 +35,20 @@ def root_facts(want: Desired, observer: Observer) -> Mapping[str, RootFacts | Lb
 def judge_hosts(want: Desired, seen: Observed) -> tuple[list[str], list[str]]:
     """The refusals, and the warnings."""
     refusals, hosts_by_warning = [], defaultdict(list)
-    for host in seen.hosts.values():
-        if host.cluster_ids - {want.state.cluster_id}:
-            continue  # `lbforge remove` is the way to clean it.
-        for finding, is_fatal in _findings(want, seen, host):
-            if is_fatal:
-                refusals.append(f"{host.name}: {finding}")
-            else:
-                hosts_by_warning[finding].append(host.name)
-    return refusals, [f"{listed(names)}: {found}" for found, names in hosts_by_warning.items()]
+    found = [
+        (host.name, finding, is_fatal)
+        for host in seen.hosts.values()
+        if not host.cluster_ids - {want.state.cluster_id}  # `lbforge remove` cleans such a host.
+        for finding, is_fatal in _findings(want, seen, host)
+    ]
+    # A cluster that lives with an overlap must still be able to replace a host.
+    lived_with = {finding.shared for _, finding, is_fatal in found if not is_fatal} - {None}
+    for name, finding, is_fatal in found:
+        if is_fatal and finding.shared not in lived_with:
+            refusals.append(f"{name}: {finding}")
+        else:
+            hosts_by_warning[finding].append(name)
+    return refusals, [f"{listed(names)}: {each}" for each, names in hosts_by_warning.items()]
 
 
 def _findings(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[tuple[Finding, bool]]:
