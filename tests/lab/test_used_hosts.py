@@ -24,6 +24,8 @@ EARLIER_LIVES = r"""
     mount --bind /opt /opt; mount -o remount,bind,noexec /opt
     mkdir -p /var/log/pods; mount -t tmpfs -o ro,size=50m none /var/log/pods
     iptables -A INPUT -s 10.0.0.0/8 -j REJECT
+    iptables -N KUBE-POD-FW-OLD; iptables -A KUBE-POD-FW-OLD -j REJECT
+    iptables -A FORWARD -d 10.42.0.9 -j KUBE-POD-FW-OLD
     iptables -t nat -N CNI-DN-old
     iptables -t nat -A CNI-HOSTPORT-DNAT -p tcp -m comment --comment 'dnat name: "cbr0" id: "0a"' \
         -m multiport --dports 80,443 -j CNI-DN-old
@@ -40,6 +42,7 @@ NAMED = (
     "the link cni0 is left",
     "the link flannel.1 is left",
     "the rule for hostPort 80,443 is left",
+    "the iptables rules of network policies are left",
     "/etc/kubernetes/kubelet.conf is left from another Kubernetes cluster (kubeadm)",
     "/var/lib/rancher/k3s is left",
     "/etc/rancher/rke2 is left",

@@ -8,6 +8,7 @@ from posixpath import basename
 from lbforge.cluster.observed import ObservedHost
 from lbforge.config.paths import CNI_CONFIG
 from lbforge.hosts.facts import Facts
+from lbforge.hosts.firewall.rules import Filter
 from lbforge.phases.preflight.finding import Finding
 
 OUR_CONFIGURATION = "10-lbforge.conflist"
@@ -59,6 +60,18 @@ def other_host_ports(rules: Iterable[str]) -> Iterator[Finding]:
             f"the rule for hostPort {found['ports']} is left from another pod network",
             shlex.join([*delete, *shlex.split(found["rule"])]),
         )
+
+
+def other_policies(filters: Iterable[Filter]) -> Iterator[Finding]:
+    """kube-router, which k3s has built in, filters by address. Ours may get the same ones."""
+    for each in filters:
+        if each.hook == "forward" and any(name.startswith("KUBE-POD-FW-") for name in each.chains):
+            program = "iptables" if "ipv4" in each.families else "ip6tables"
+            without = "grep -vE 'KUBE-(ROUTER|POD-FW|NWPLCY)-'"
+            yield Finding(
+                f"the {program} rules of network policies are left from k3s or kube-router",
+                f"{program}-save -t filter | {without} | {program}-restore",
+            )
 
 
 def other_clusters(host: ObservedHost, *, has_joined: bool) -> Iterator[Finding]:

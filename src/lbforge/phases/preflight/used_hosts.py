@@ -12,7 +12,12 @@ from lbforge.parallel import attempt_each
 from lbforge.phases.preflight.finding import Finding
 from lbforge.phases.preflight.firewall import dropped_traffic
 from lbforge.phases.preflight.host_requirements import listed
-from lbforge.phases.preflight.leftovers import other_clusters, other_host_ports, other_pod_networks
+from lbforge.phases.preflight.leftovers import (
+    other_clusters,
+    other_host_ports,
+    other_pod_networks,
+    other_policies,
+)
 from lbforge.phases.preflight.network_manager import network_manager
 from lbforge.phases.preflight.overlaps import overlaps
 from lbforge.phases.preflight.storage import full_disks, unsuitable_mounts
@@ -67,7 +72,7 @@ def _findings(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[tup
         cni_files = host.facts.cni_files or as_root.cni_files
         found += other_pod_networks(host, cni_files, has_joined=has_joined)
     if not has_joined:
-        found += other_host_ports(as_root.host_ports)
+        found += [*other_host_ports(as_root.host_ports), *other_policies(as_root.filters)]
     # After the links and rules, which an uninstaller may take along.
     found += other_clusters(host, has_joined=has_joined)
     yield from ((finding, not has_joined) for finding in found)
