@@ -19,9 +19,10 @@ def lab(tmp_path_factory):
     versions = (f"--kubernetes-version={version}" for version in (OLD, NEW))
     shape = ("--control-planes=1", "--workers=1", *versions)
     with started_lab(tmp_path_factory.mktemp("unattended"), *shape) as lab:
+        toleration = {"key": AWAITS_CLOUD, "operator": "Exists"}
         template = {
             "metadata": {"labels": {"app": "cloud"}},
-            "spec": pod_spec(lab, "sleep 1d", tolerations=[{"key": AWAITS_CLOUD}]),
+            "spec": pod_spec(lab, "sleep 1d", tolerations=[toleration]),
         }
         spec = {"selector": {"matchLabels": {"app": "cloud"}}, "template": template}
         controller = manifest("apps/v1", "Deployment", "cloud", spec=spec)
@@ -31,7 +32,7 @@ def lab(tmp_path_factory):
         lab.set("load_balancer.pools", [{"name": "main", "addresses": ["198.18.0.240"]}])
         lab.set("ingress.provider", "traefik")
         lab.lbforge("up")
-        lab.kubectl("--namespace=kube-system", "rollout", "status", "deployment/cloud")
+        lab.kubectl("-n", "kube-system", "rollout", "status", "--timeout=2m", "deployment/cloud")
         lab.nodes_at_first, lab.pods_at_first = lab.nodes(), lab.get("pods", "-A")["items"]
         lab.kubectl("taint", "nodes", "--all", f"{AWAITS_CLOUD}-")
         yield lab
