@@ -10,9 +10,10 @@ import pyrage
 import pytest
 
 from tests.lab.etcd_faults import fill_etcd
-from tests.lab.harness import LBFORGE, eventually, replaced, run, started_lab
+from tests.lab.harness import LBFORGE, eventually, replaced, run
 from tests.lab.s3 import METADATA, ROOT, instance_role, minio
 from tests.lab.snapshots import assert_as_remembered, newest, remember, s3_server
+from tests.lab.stock import stocked_lab
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, pod, service
 
 DIRECTORY = "/var/backups/lbforge"
@@ -29,7 +30,7 @@ RAISE_ALARM = """cd /etc/lbforge/etcd/*
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     shape = ("--control-planes=2", "--workers=0")
-    with started_lab(tmp_path_factory.mktemp("backups"), *shape) as lab:
+    with stocked_lab(tmp_path_factory.mktemp("backups"), *shape) as lab:
         with lab.edited() as document:
             lab.spare = document["nodes"].pop()
         lab.set("services.etcd.extra_args", {"quota-backend-bytes": 16 << 20})

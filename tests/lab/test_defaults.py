@@ -2,6 +2,7 @@
 
 import yaml
 
+from tests.lab.delivery import one_copy, uplink_bytes
 from tests.lab.harness import LBFORGE, NEW, OLD, started_lab
 from tests.lab.observers import api_client, http_client, observing
 from tests.lab.workloads import deployed, disruption_budget, service, web_deployment
@@ -36,7 +37,9 @@ def test_from_init_to_remove_with_no_warning_and_no_failed_request(tmp_path):
         quietly("init")
         quietly("validate")
         fill_in(lab, images)
+        assert {lab.sh(host, "docker images --quiet") for host in lab.addresses} == {""}
         quietly("up")
+        assert 0.9 < uplink_bytes(lab) / one_copy(lab) < 1.3, "the hosts pass the images on"
         assert {v[:14] for v in reported(lab, "containerRuntimeVersion")} == {"containerd://2"}
 
         lab.set("kubernetes_version", NEW)

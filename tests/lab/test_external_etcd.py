@@ -12,8 +12,9 @@ from lbforge.cluster.images.deliver import ARCHITECTURES
 from lbforge.config.loader import load_config
 from lbforge.images import store
 from tests.authority import Authority
-from tests.lab.harness import LBFORGE, NEW, OLD, Background, eventually, replaced, started_lab
+from tests.lab.harness import LBFORGE, NEW, OLD, Background, eventually, replaced
 from tests.lab.keys import reads_back, served_certificate, write_secret
+from tests.lab.stock import stocked_lab
 
 PORTS = (12379, 22379)
 
@@ -62,7 +63,7 @@ def lab(tmp_path_factory):
     """A test outside a class gets one of its own."""
     versions = [f"--kubernetes-version={version}" for version in (OLD, NEW)]
     shape = ("--control-planes=1", "--workers=0", *versions)
-    with started_lab(tmp_path_factory.mktemp("external"), *shape) as lab:
+    with stocked_lab(tmp_path_factory.mktemp("external"), *shape) as lab:
         yield lab
 
 

@@ -7,7 +7,7 @@ from lbforge.services.credentials import OPERATOR
 from lbforge.state.store import load_state
 from tests.lab.access import answer, granted, kept
 from tests.lab.balancing.clients import within
-from tests.lab.harness import eventually, started_lab
+from tests.lab.harness import eventually
 from tests.lab.keys import (
     accepts,
     keys_in_etcd,
@@ -17,10 +17,11 @@ from tests.lab.keys import (
     write_secret,
 )
 from tests.lab.observers import http_client
+from tests.lab.stock import stocked_lab
 
 
 def test_a_copy_from_before_the_rotations_opens_nothing(tmp_path):
-    with started_lab(tmp_path, "--control-planes=1", "--workers=0") as lab:
+    with stocked_lab(tmp_path, "--control-planes=1", "--workers=0") as lab:
         lab.lbforge("up")
         copy, admin = load_state(lab.state).keyring, kept(lab, lab.kubeconfig.read_text())
 

@@ -3,7 +3,7 @@
 import pytest
 
 from lbforge.agent_api.denial import REMOVED
-from tests.lab.harness import OLD, eventually, replaced, started_lab
+from tests.lab.harness import OLD, eventually, replaced
 from tests.lab.membership import (
     CONTROL,
     EVERYTHING,
@@ -14,13 +14,14 @@ from tests.lab.membership import (
     list_nodes,
     writing,
 )
+from tests.lab.stock import stocked_lab
 from tests.lab.workloads import manifest, web_deployment
 
 
 @pytest.fixture
 def lab(tmp_path):
     shape = ("--workers=1", f"--kubernetes-version={OLD}")
-    with started_lab(tmp_path, *shape) as lab:
+    with stocked_lab(tmp_path, *shape) as lab:
         list_nodes(lab, cp1=CONTROL, w1=WORKER)
         lab.set("dns.provider", "none")
         lab.lbforge("up")

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 import yaml
 
-from tests.lab.harness import LBFORGE, eventually, run, started_lab
+from tests.lab.harness import LBFORGE, eventually, run
 from tests.lab.management import (
     TENANT_TOKEN,
     Controller,
@@ -18,6 +18,7 @@ from tests.lab.management import (
     service_path,
     started_management,
 )
+from tests.lab.stock import stocked_lab
 
 KEY = "control_plane_endpoint"
 NAMESPACES = ("first", "second")
@@ -27,7 +28,7 @@ FIRST, SECOND = "198.18.0.240", "198.18.0.241"
 
 @pytest.fixture(scope="class")
 def lab(tmp_path_factory):
-    with started_lab(tmp_path_factory.mktemp("lab"), "--control-planes=1", "--workers=0") as lab:
+    with stocked_lab(tmp_path_factory.mktemp("lab"), "--control-planes=1", "--workers=0") as lab:
         yield lab
 
 

@@ -6,13 +6,13 @@ Only cp1 runs etcd, so that either control-plane agent can lead while the lab st
 import pytest
 
 from tests.lab.balancing.clients import CONFIGMAP, POOL
-from tests.lab.harness import started_lab
 from tests.lab.sharing import _module_leaves_the_lab_as_found  # noqa: F401
+from tests.lab.stock import stocked_lab
 
 
 @pytest.fixture(scope="package")
 def lab(tmp_path_factory):
-    with started_lab(tmp_path_factory.mktemp("balancing"), "--control-planes=2") as lab:
+    with stocked_lab(tmp_path_factory.mktemp("balancing"), "--control-planes=2") as lab:
         with lab.edited() as document:
             document["nodes"][1]["role"] = ["controlplane"]
             document["load_balancer"] = {

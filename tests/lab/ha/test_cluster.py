@@ -19,8 +19,7 @@ from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 HOSTS = ["cp1", "cp2", "cp3", "w1", "w2", "w3"]
 
 
-def test_hosts_without_images_become_a_healthy_cluster(lab):
-    assert lab.creation.images_before == ""
+def test_a_new_cluster_is_healthy(lab):
     status = eventually(lambda: lab.json("status"))
     assert status["healthy"]
     assert [(h["name"], h["ready"], h["version"]) for h in status["hosts"]] == [
@@ -28,17 +27,13 @@ def test_hosts_without_images_become_a_healthy_cluster(lab):
     ]
     assert [member["healthy"] for member in status["etcd"]["members"]] == [True] * 3
     assert {path.stat().st_mode & 0o777 for path in (lab.state, lab.kubeconfig)} == {0o600}
-    assert "lbforge/etcd" not in lab.sh("w1", "docker images")
+    assert "lbforge/etcd" not in lab.sh("w3", "docker images")
     pinned = [
         line for line in lab.sh("w1", f"{CTR} images list").splitlines() if "pinned=pinned" in line
     ]
     assert {"pause", "coredns"} <= {line.split(":")[0].rpartition("/")[2] for line in pinned}
     status = lab.nodes()["w1"]["status"]
     assert status["allocatable"]["memory"] != status["capacity"]["memory"]
-
-
-def test_five_hosts_cost_the_workstation_one_copy_of_the_images(lab):
-    assert 0.9 < lab.creation.sent / one_copy(lab) < 1.3
 
 
 def test_a_worker_joins_and_nothing_else_restarts(lab):
