@@ -13,6 +13,7 @@ from lbforge.cluster.connection import Session
 from lbforge.cluster.datapath import objects, prober
 from lbforge.cluster.datapath.remote import Prober
 from lbforge.errors import LbforgeError
+from lbforge.hosts.host import Host
 from lbforge.kube.admission import DEAD_WEBHOOK
 from lbforge.kube.client import ApiError, Object, is_passing
 from lbforge.parallel import attempt_each, run_each
@@ -77,7 +78,7 @@ class Trial:
             self._create_pod(host, numbers[host], owner, exposed=exposed)
 
         def start_prober(host: str) -> None:
-            self._probers[host] = Prober(self.session.fleet.hosts[host], lifetime, lifetime)
+            self._probers[host] = Prober(self._host(host), lifetime, lifetime)
 
         def attach(host: str) -> None:
             name, own = documents[host]["metadata"]["name"], self._probers[host]
@@ -115,7 +116,7 @@ class Trial:
     def ailment(self, host: str, process: str, probe: Probe) -> str | None:
         """As a likely cause."""
         try:
-            found = self.clients.ailment(self.session.fleet.hosts[host], probe)
+            found = self.clients.ailment(self._host(host), probe)
         except LbforgeError as error:
             return error.message
         return found and f"{process} is not healthy on {host}: {found}; run `lbforge up`"
@@ -130,6 +131,12 @@ class Trial:
             ends = [pod.prober.on_host(prober.await_end, pod.name, _BUNDLES) for pod in pods]
             wait(ends, self.timeouts.connection / 2)
         run_each(lambda own: own.close(self.timeouts.connection), [*self._probers.values()])
+
+    def _host(self, name: str) -> Host:
+        """A rollout may give a host up at any moment."""
+        if host := self.session.fleet.hosts.get(name):
+            return host
+        raise LbforgeError(f"{name} can no longer be reached")
 
     def _sound(self, hosts: Sequence[str]) -> list[str]:
         return [host for host in hosts if host not in self._faults]
@@ -168,7 +175,7 @@ class Trial:
     def _free_port(self, host: str) -> int | None:
         """A hostPort would take the traffic of whatever else has that port."""
         low, high = map(int, self.config.services.kube_api.service_node_port_range.split("-"))
-        taken = {port for _, port in self.session.fleet.hosts[host].facts.listening}
+        taken = {port for _, port in self._host(host).facts.listening}
         free = [port for port in _HOST_PORTS if port not in taken and not low <= port <= high]
         return random.choice(free) if free else None
 
