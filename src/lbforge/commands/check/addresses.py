@@ -6,9 +6,8 @@ from ipaddress import ip_address
 from lbforge.agent_api.reference import ObjectReference
 from lbforge.balancer.layout import Layout
 from lbforge.cluster.datapath import prober
-from lbforge.cluster.datapath.services import slices
 from lbforge.cluster.datapath.trial import Trial
-from lbforge.engine.addresses import AddressStatus, address_statuses, read_layout
+from lbforge.engine.addresses import AddressStatus, address_statuses, awaits_pod, read_layout
 from lbforge.parallel import attempt_each, run_each
 from lbforge.phases.endpoint.status import endpoint_status
 from lbforge.plan.findings import Finding, judged, skipped
@@ -79,11 +78,7 @@ def _examine(trial: Trial, layout: Layout, status: AddressStatus, is_placed: boo
 
 def _unplaced(trial: Trial, owner: ObjectReference, what: str) -> Finding:
     kind, namespace, name = owner[:3]
-    path = f"/api/v1/namespaces/{namespace}/services/{name}"
-    service = trial.kube.find(path) if kind == "Service" else None
-    if service and service["spec"].get("externalTrafficPolicy") == "Local":
-        endpoints = (e for each in slices(trial.kube, service) for e in each["endpoints"] or ())
-        if not any(endpoint["conditions"].get("ready", True) for endpoint in endpoints):
-            return skipped(ADDRESS, None, f"{what} goes to a node with a ready pod, and none has")
+    if awaits_pod(trial.kube, owner):
+        return skipped(ADDRESS, None, f"{what} goes to a node with a ready pod, and none has")
     advice = f"see `kubectl -n {namespace} describe {kind.lower()} {name}`"
     return Finding(ADDRESS, None, False, f"no node can hold {what}; {advice}")
