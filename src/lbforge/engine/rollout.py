@@ -9,6 +9,7 @@ from contextlib import nullcontext, suppress
 from lbforge.engine.budget import read_hosts_out, shortfalls
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.links import read_links
+from lbforge.engine.etcd.space import is_full, read_statuses
 from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.node_out import node_out
 from lbforge.engine.steps import Rollout, Work
@@ -118,4 +119,7 @@ def _look(
         out = read_hosts_out(effects.want, effects.observer, busy=coordinator.in_flight)
     except LbforgeError as error:
         return None, [f"the cluster cannot be read: {error.message}"]
+    if "cordoned" in out.values() and is_full(read_statuses(effects.want, effects.observer)):
+        # No cordon can be lifted before etcd's members have had their turns for a larger quota.
+        out = {name: why for name, why in out.items() if why != "cordoned"}
     return out, shortfalls(budget, coordinator.pending, out)

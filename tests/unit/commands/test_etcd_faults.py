@@ -8,8 +8,12 @@ import pytest
 from lbforge.cluster.etcd_links import BrokenLink, broken_links
 from lbforge.commands.request import Request
 from lbforge.commands.rotate import rotate
+from lbforge.engine.budget import ROLLOUT
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.kube.client import ApiUnavailableError
+from lbforge.kube.nodes import cordon
 from lbforge.plan.membership import Move
+from tests.unit.commands.fake_kube import Client
 from tests.unit.plan.clusters import roles
 
 pytestmark = pytest.mark.timeout(60)
@@ -112,6 +116,42 @@ def test_the_alarm_of_an_etcd_that_has_room_is_lifted(running):
     world.etcd.alarms = ["NOSPACE"]
     assert [step.action for step in world.run().moves] == [Move.LIFT_ALARM]
     assert world.etcd.alarms == []
+
+
+def fill(world):
+    """From now on, and until the alarm is lifted, no Node can be changed."""
+
+    def refuse(_, action, __):
+        if action in ("cordon", "uncordon") and world.etcd.alarms:
+            raise ApiUnavailableError("etcdserver: mvcc: database space exceeded")
+
+    world.etcd.alarms, world.etcd.size, world.hook = ["NOSPACE"], 31 * MIB, refuse
+
+
+@pytest.mark.parametrize("cordoned", ["w1", "cp2"])
+@pytest.mark.parametrize("room", ["a larger quota", "less data"])
+def test_an_etcd_that_filled_up_during_a_rollout_is_given_room(running, cordoned, room):
+    world = running(roles(3, 1), services=quota(32 * MIB))
+    world.shorten(cluster_ready=0.05)
+    cordon(Client(world.api), cordoned, ROLLOUT)
+    fill(world)
+    with pytest.raises(LbforgeError, match="etcd is full"):
+        world.run()
+    if room == "less data":
+        world.etcd.size = MIB
+    world.run(services=quota(32 * MIB if room == "less data" else 64 * MIB))
+    assert (world.etcd.alarms, world.api.cordoned()) == ([], set())
+
+
+def test_a_repair_does_not_wait_for_a_node_that_a_full_etcd_keeps_unready(running):
+    world = running(roles(3, 1), services=quota(32 * MIB))
+    world.shorten(node_ready=0.05)
+    world.machines["w1"].stop("kube-proxy")
+    world.api.set_node("w1", {"status": {"conditions": [{"type": "Ready", "status": "False"}]}})
+    fill(world)
+    with pytest.raises(LbforgeError, match="etcd is full"):
+        world.run()
+    assert world.machines["w1"].serves("kube-proxy")
 
 
 def test_a_quota_below_the_size_of_the_database_is_refused(running):

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
+from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import ObservedHost
+from lbforge.cluster.observer import Observer
 from lbforge.engine.effects import Effects
 from lbforge.etcd.client import MemberStatus, lift_space_alarms, member_status
 from lbforge.etcd.quota import quota_of
@@ -27,15 +29,22 @@ def running_quota(host: ObservedHost) -> int:
     return quota_of(config.get("Cmd") or (), config.get("Env") or ())
 
 
-def lift_if_room(effects: Effects) -> None:
-    hosts = effects.seen.hosts
-    names = [m.name for m in effects.want.cluster.etcd_members if m.name in hosts]
-    answers = attempt_each(lambda name: member_status(effects.observer.etcd(name)), names)
-    statuses = {n: s for n, s in zip(names, answers, strict=True) if isinstance(s, MemberStatus)}
-    if is_full(statuses) and not any(
+def read_statuses(want: Desired, observer: Observer) -> dict[str, MemberStatus]:
+    """Of the members that answer."""
+    names = [m.name for m in want.cluster.etcd_members if m.name in observer.seen.hosts]
+    answers = attempt_each(lambda name: member_status(observer.etcd(name)), names)
+    return {n: s for n, s in zip(names, answers, strict=True) if isinstance(s, MemberStatus)}
+
+
+def lift_if_room(effects: Effects) -> bool:
+    """Returns whether it did."""
+    hosts, statuses = effects.seen.hosts, read_statuses(effects.want, effects.observer)
+    if not is_full(statuses) or any(
         short_of_room(status.database_bytes, running_quota(hosts[name]))
         for name, status in statuses.items()
     ):
-        lift_space_alarms(effects.etcd(min(statuses)))
-        effects.record(LIFT)
-        effects.progress.note("etcd has room again; its NOSPACE alarm is lifted")
+        return False
+    lift_space_alarms(effects.etcd(min(statuses)))
+    effects.record(LIFT)
+    effects.progress.note("etcd has room again; its NOSPACE alarm is lifted")
+    return True

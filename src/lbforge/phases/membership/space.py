@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import Observed
 from lbforge.engine.effects import Effects
-from lbforge.engine.etcd.space import LIFT, is_full, lift_if_room, running_quota, short_of_room
+from lbforge.engine.etcd.space import LIFT, is_full, running_quota, short_of_room
 from lbforge.engine.phase import Deferred, Phase, Problem
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.etcd.client import MemberStatus
 from lbforge.etcd.quota import FLAG, quota_of
 from lbforge.phases.membership.etcd_plan import etcd_soundness
+from lbforge.phases.processes.repair import resume_writes
 from lbforge.plan.membership import MemberChange
 from lbforge.services import etcd
 
@@ -49,7 +50,7 @@ class EtcdSpace(Phase[MemberChange]):
             yield LIFT
 
     def act(self, steps: Sequence[MemberChange], effects: Effects) -> None:
-        lift_if_room(effects)
+        resume_writes(effects)
 
 
 def _statuses(seen: Observed) -> Mapping[str, MemberStatus]:

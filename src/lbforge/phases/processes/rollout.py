@@ -19,7 +19,6 @@ from lbforge.engine.budget import (
 from lbforge.engine.data_path import Gate, take_baseline
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.snapshot import take_snapshot
-from lbforge.engine.etcd.space import lift_if_room
 from lbforge.engine.health import process_health
 from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.nodes import node_objects
@@ -32,7 +31,7 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.nodes import cordon_owner
 from lbforge.phases.processes.backends import cut_off_hosts
 from lbforge.phases.processes.outages import moved_endpoint, outages
-from lbforge.phases.processes.repair import Repair, first_repairs
+from lbforge.phases.processes.repair import Repair, first_repairs, resume_writes
 from lbforge.phases.processes.waves import (
     as_rollout,
     changing_kubelet_minor,
@@ -179,7 +178,7 @@ def _roll(effects: Effects, stage: Stage, gate: Gate) -> None:
             raise refusal
         gate.roll(as_rollout(want, seen, wave, leader_of(want, effects.observer, stage)))
         if stage is stages.ETCD:  # With a larger quota, perhaps. The later waves have to write.
-            lift_if_room(effects)
+            resume_writes(effects)
         if stage is stages.CONTROLLERS:
             wait_for_leaders(
                 effects, {c.process.name for own in wave.changes.values() for c in own}
