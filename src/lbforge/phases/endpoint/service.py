@@ -13,7 +13,7 @@ from lbforge.engine.phase import Caution, Phase, Problem
 from lbforge.engine.steps import ObjectChange, Task
 from lbforge.errors import InputError, LbforgeError
 from lbforge.kube.admission import DEAD_WEBHOOK
-from lbforge.kube.client import ApiUnavailableError
+from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.phases.endpoint.management.manifests import granted
 from lbforge.phases.endpoint.management.places import (
     configured_place,
@@ -43,7 +43,8 @@ def managed_service(want: Desired, observer: Observer) -> ServiceView:
         with open_target(observer.session, settings, want.state) as target:
             outdated = [target.site.describe(kind) for kind in target.keeper.pending()]
     except LbforgeError as error:
-        if not (isinstance(error, ApiUnavailableError) or DEAD_WEBHOOK.search(error.message)):
+        is_down = isinstance(error, ApiUnavailableError) or DEAD_WEBHOOK.search(error.message)
+        if not (is_down or _is_denial(error)):
             raise
         return ServiceView(outage=error)
     address, is_known = target.record.address, want.state.services[-1:] == (target.record,)
@@ -104,10 +105,11 @@ class RetireServices(Phase[ObjectChange]):
 
     def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
         if outage := seen[managed_service].outage:
+            later = "run the same command again when the management cluster is back"
             yield LbforgeError(
                 f"the hosts can be changed, but not the Service: {outage.message}",
                 details=outage.details,
-                hint="run the same command again when the management cluster is back",
+                hint=outage.hint if _is_denial(outage) else later,
             )
 
     def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange]:
@@ -148,6 +150,11 @@ def release_services(effects: Effects) -> None:
                     progress.note(f"released {record}")
         except LbforgeError as error:
             progress.warn(_left_behind(record, error))
+
+
+def _is_denial(error: LbforgeError) -> bool:
+    """As of credentials that have expired, or rights that were withdrawn."""
+    return isinstance(error, ApiError) and error.status in (401, 403)
 
 
 def _completed(want: Desired, address: str) -> StoredEndpoint:
