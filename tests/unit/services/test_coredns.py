@@ -42,5 +42,18 @@ def test_a_new_corefile_rolls_the_pods():
     assert changed["template"] != spec("Deployment")["template"]
 
 
+@pytest.mark.parametrize(
+    ("stub", "is_above"), [("example.com", True), ("ample.com", False), ("b.example.com", False)]
+)
+def test_a_stub_domain_above_the_clusters_does_not_get_its_names(stub, is_above):
+    cluster = make_cluster(
+        dns={"stubdomains": {stub: ["192.0.2.53"]}},
+        services={"kubelet": {"cluster_domain": "k8s.example.com"}},
+    )
+    (corefile,) = (o["data"]["Corefile"] for o in coredns.objects(cluster) if "data" in o)
+    block = corefile.partition("\nk8s.example.com:1053 {")[2]
+    assert ("kubernetes k8s.example.com {" in block) == is_above
+
+
 def test_it_can_be_left_out():
     assert coredns.objects(make_cluster(dns={"provider": "none"})) == []

@@ -54,6 +54,10 @@ def _corefile(cluster: Cluster) -> str:
     upstreams = " ".join(dns.upstreamnameservers) or "/etc/resolv.conf"
     reverse = " ".join(dns.reversecidrs) or "in-addr.arpa ip6.arpa"
     stubs = "".join(_stub(domain, dns.stubdomains[domain]) for domain in sorted(dns.stubdomains))
+    own = cluster.config.services.kubelet.cluster_domain
+    # CoreDNS takes the block with the longest match, so such a stub would get the cluster's names.
+    if any(own.endswith(f".{domain}") for domain in dns.stubdomains):
+        stubs += _cluster_block(own)
     return f"""\
 .:{_PORT} {{
     errors
@@ -61,7 +65,7 @@ def _corefile(cluster: Cluster) -> str:
         lameduck 5s
     }}
     ready
-    kubernetes {cluster.config.services.kubelet.cluster_domain} {reverse} {{
+    kubernetes {own} {reverse} {{
         pods insecure
         fallthrough in-addr.arpa ip6.arpa
         ttl 30
@@ -74,6 +78,22 @@ def _corefile(cluster: Cluster) -> str:
     loadbalance
 }}
 {stubs}"""
+
+
+def _cluster_block(domain: str) -> str:
+    return f"""\
+{domain}:{_PORT} {{
+    errors
+    ready
+    kubernetes {domain} {{
+        pods insecure
+        ttl 30
+    }}
+    prometheus :9153
+    cache 30
+    loadbalance
+}}
+"""
 
 
 def _stub(domain: str, servers: tuple[str, ...]) -> str:
