@@ -142,6 +142,19 @@ def test_on_a_node_it_is_a_warning_that_costs_no_container(running):
     assert world.machines["w1"].serves("kubelet")
 
 
+def test_a_file_that_the_cluster_file_names_is_no_leftover(bare):
+    """`config migrate` writes this, and asks for the file on the hosts."""
+    ca, key = "/etc/kubernetes/ssl/kube-ca.pem", "/etc/kubernetes/ssl/kube-ca-key.pem"
+    world = bare(roles(1, 1))
+    for bind, path in ((f"{ca}:{ca}:ro", ca), ("/etc/kubernetes/ssl:/ssl", "/ssl/kube-ca.pem")):
+        services = {"kube-api": {"extra_binds": [bind], "extra_args": {"oidc-ca-file": path}}}
+        world.machines["cp1"].facts = {"foreign_files": {"RKE": [ca]}}
+        world.plan(services=services)
+        world.machines["cp1"].facts = {"foreign_files": {"RKE": [ca, key]}}
+        with pytest.raises(RefusedError, match=f"`rm -rf --one-file-system {key}`"):
+            world.plan(services=services)
+
+
 def test_a_cluster_that_lives_with_an_overlap_takes_another_such_host(running):
     world = running(roles(1, 1))
     world.edit(world.hosts | {"new": ["worker"]})

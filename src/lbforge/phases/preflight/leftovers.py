@@ -6,7 +6,11 @@ from collections.abc import Iterable, Iterator
 from posixpath import basename
 
 from lbforge.cluster.observed import ObservedHost
+from lbforge.config.flags.paths import path_on_host
+from lbforge.config.flags.rule import Site
+from lbforge.config.model import ClusterConfig
 from lbforge.config.paths import CNI_CONFIG
+from lbforge.config.sections.services import PROGRAMS
 from lbforge.hosts.facts import Facts
 from lbforge.hosts.firewall.rules import Filter
 from lbforge.phases.preflight.finding import Finding
@@ -74,18 +78,32 @@ def other_policies(filters: Iterable[Filter]) -> Iterator[Finding]:
             )
 
 
-def other_clusters(host: ObservedHost, *, has_joined: bool) -> Iterator[Finding]:
+def other_clusters(
+    config: ClusterConfig, host: ObservedHost, *, has_joined: bool
+) -> Iterator[Finding]:
     for label, text in _CONTAINER_LABELS.items():
         if names := sorted(n for n, c in host.foreign.items() if label in (c.get("Labels") or {})):
             yield Finding(text, shlex.join(["docker", "rm", "--force", "--volumes", *names]))
     if PROXY_LINK in host.facts.links and not has_joined:
         yield _link(PROXY_LINK, "another kube-proxy")
-    for installer, paths in host.facts.foreign_files.items():
+    in_use = set(_named_files(config))
+    for installer, found in host.facts.foreign_files.items():
+        if not (paths := [path for path in found if path not in in_use]):
+            continue
         # An uninstaller would also delete the pods and the data of our cluster.
         uninstaller = None if has_joined else host.facts.uninstallers.get(installer)
         more = f" and {len(paths) - 1} more are" if paths[1:] else " is"
         text = f"{paths[0]}{more} left from another Kubernetes cluster ({installer})"
         yield Finding(text, " && ".join(_removal(host.facts, paths, uninstaller)))
+
+
+def _named_files(config: ClusterConfig) -> Iterator[str]:
+    """What the services mount or read, such as RKE's authority for an OIDC provider."""
+    for service in (Site(config, name).service for name in PROGRAMS):
+        binds = list(service.extra_binds)
+        yield from (bind.source for bind in binds)
+        for flag in service.flags:
+            yield from (path_on_host(value, binds) for value in service.values_of(flag))
 
 
 def _removal(facts: Facts, paths: list[str], uninstaller: str | None) -> Iterator[str]:

@@ -74,7 +74,7 @@ def _findings(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[tup
     if not has_joined:
         found += [*other_host_ports(as_root.host_ports), *other_policies(as_root.filters)]
     # After the links and rules, which an uninstaller may take along.
-    found += other_clusters(host, has_joined=has_joined)
+    found += other_clusters(want.config, host, has_joined=has_joined)
     yield from ((finding, not has_joined) for finding in found)
     if want.check_ports and as_root.filters:
         yield from dropped_traffic(want, seen, host, as_root.filters)
