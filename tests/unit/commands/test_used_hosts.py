@@ -155,6 +155,17 @@ def test_a_file_that_the_cluster_file_names_is_no_leftover(bare):
             world.plan(services=services)
 
 
+def test_nobody_is_told_to_delete_the_pods_of_a_node(running):
+    """They look like another kubelet's to a login user who cannot see /opt/lbforge."""
+    world = running(roles(1, 1))
+    found = ["/var/lib/kubelet/pods", "/var/lib/kubelet/pki", "/u/kubelet.service"]
+    world.machines["w1"].facts = {"foreign_files": {"kubelet": found}}
+    world.run()
+    (warning,) = (warning for warning in world.warnings if "w1" in warning)
+    assert "kubelet.service" in warning
+    assert "/var/lib/kubelet" not in warning
+
+
 def test_a_cluster_that_lives_with_an_overlap_takes_another_such_host(running):
     world = running(roles(1, 1))
     world.edit(world.hosts | {"new": ["worker"]})

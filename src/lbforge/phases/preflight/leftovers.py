@@ -88,7 +88,10 @@ def other_clusters(
         yield _link(PROXY_LINK, "another kube-proxy")
     in_use = set(_named_files(config))
     for installer, found in host.facts.foreign_files.items():
-        if not (paths := [path for path in found if path not in in_use]):
+        paths = [path for path in found if path not in in_use]
+        if has_joined and installer == "kubelet":  # Its directories are our kubelet's by now.
+            paths = [path for path in paths if path.endswith(".service")]
+        if not paths:
             continue
         # An uninstaller would also delete the pods and the data of our cluster.
         uninstaller = None if has_joined else host.facts.uninstallers.get(installer)
