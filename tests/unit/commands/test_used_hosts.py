@@ -166,6 +166,19 @@ def test_nobody_is_told_to_delete_the_pods_of_a_node(running):
     assert "/var/lib/kubelet" not in warning
 
 
+def test_nobody_is_told_to_flush_the_way_to_another_host(bare):
+    world = bare(roles(1, 1))
+    services = {"kube-controller": {"cluster_cidr": "192.168.0.0/16"}}
+    route = routes("192.0.0.0/8 via 198.51.100.1 dev eth1")
+    world.machines["w1"].facts = route
+    with pytest.raises(RefusedError, match="by which it reaches cp1; narrow") as refused:
+        world.plan(services=services)
+    assert "flush" not in str(refused.value)
+    world.machines["w1"].facts = route | address("eth0", "192.0.2.99/24")
+    with pytest.raises(RefusedError, match="ip route flush"):
+        world.plan(services=services)
+
+
 def test_a_cluster_that_lives_with_an_overlap_takes_another_such_host(running):
     world = running(roles(1, 1))
     world.edit(world.hosts | {"new": ["worker"]})

@@ -63,7 +63,10 @@ def overlaps(want: Desired, host: ObservedHost, *, has_joined: bool) -> Iterator
             if is_apart and is_in_the_way(route.link, route.network) and not _sums_up(route, cidr):
                 text = f"{label} overlaps its route to {route.network}"
                 shared = str(route.network) if route.link else None
-                yield Finding(text, _route_removal(route), alternative, shared)
+                if peer := _host_behind(want, host, route):
+                    text += f", by which it reaches {peer}; narrow that route"
+                command = "" if peer else _route_removal(route)
+                yield Finding(text, command, alternative, shared)
         for server in facts.resolvers:
             with suppress(ValueError):
                 if ip_address(server) in cidr and server != cluster_dns:
@@ -90,6 +93,18 @@ def _address_removal(want: Desired, host: ObservedHost, own: Address) -> str | N
     if network := re.fullmatch(r"br-([\da-f]{12})", own.link):
         return f"docker network rm {network[1]}"
     return shlex.join(["ip", "address", "delete", str(own.address), "dev", own.link])
+
+
+def _host_behind(want: Desired, host: ObservedHost, route: Route) -> str | None:
+    """One of the cluster's that the host could lose with this route."""
+    near = [own.address.network for own in host.facts.link_addresses]
+    for name, other in want.state.hosts.items():
+        with suppress(ValueError):  # One that has never been reached has no address.
+            ip = ip_address(other.ip)
+            is_behind = ip in route.network and not any(ip in subnet for subnet in near)
+            if is_behind and route.link and name != host.name:
+                return name
+    return None
 
 
 def _route_removal(route: Route) -> str:
