@@ -66,6 +66,8 @@ def _rules(statements: list[Any], sets: Sets) -> Iterator[Rule]:
 
 def _conditions(left: Any, right: Any, sets: Sets, negated: bool = False) -> Iterator[Condition]:
     match left:
+        case {"payload": {"protocol": "ether" | "vlan"}} | {"meta": {"key": "protocol"}}:
+            field = "unknown"  # Of the link layer, though they look like a transport's.
         case {"payload": {"protocol": header, "field": field}}:
             if header != "th":
                 implied, value = _HEADERS.get(header, ("l4proto", header))
