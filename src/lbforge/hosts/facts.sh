@@ -43,15 +43,17 @@ report cni_file /etc/cni/net.d/*
 [ -d /etc/cni ] && [ ! -x /etc/cni ] && echo "cni_hidden yes"
 
 units=/etc/systemd/system/multi-user.target.wants
+pods=/etc/kubernetes/manifests # By name, as the user's own may lie here too, such as kube-vip.yaml.
 report "foreign_file kubeadm" /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf \
-    /etc/kubernetes/admin.conf /etc/kubernetes/manifests/kube-*.yaml \
-    /etc/kubernetes/manifests/etcd.yaml "$kubelet_root/kubeadm-flags.env"
+    /etc/kubernetes/admin.conf $pods/kube-apiserver.yaml $pods/kube-controller-manager.yaml \
+    $pods/kube-scheduler.yaml $pods/etcd.yaml "$kubelet_root/kubeadm-flags.env"
 report "foreign_file k3s" /var/lib/rancher/k3s /etc/rancher/k3s $units/k3s*.service
 report "foreign_file RKE2" /var/lib/rancher/rke2 /etc/rancher/rke2 $units/rke2-*.service
 report "foreign_file k0s" /var/lib/k0s /etc/k0s $units/k0s*.service
 report "foreign_file MicroK8s" /var/snap/microk8s
 for ssl in /etc/kubernetes/ssl /opt/rke/etc/kubernetes/ssl; do
-    report "foreign_file RKE" $ssl/kube-ca*.pem $ssl/kube-node*.pem $ssl/kubecfg-*.yaml
+    report "foreign_file RKE" $ssl/kube-ca.pem $ssl/kube-ca-key.pem $ssl/kube-node.pem \
+        $ssl/kube-node-key.pem $ssl/kubecfg-*.yaml
 done
 [ -d /opt/lbforge ] || report "foreign_file kubelet" "$kubelet_root/pods" "$kubelet_root/pki" \
     "$kubelet_root/config.yaml" "$kubelet_root/cpu_manager_state"
