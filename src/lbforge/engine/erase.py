@@ -5,7 +5,7 @@ from importlib.resources import files
 
 from lbforge.cluster.connection import Session
 from lbforge.cluster.desired.state import choose_software, traits_of_host
-from lbforge.config.paths import PROGRAMS, RUNTIME
+from lbforge.config.paths import RUNTIME
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.wal import erase_wal
 from lbforge.hosts.docker import containers
@@ -79,7 +79,6 @@ def clean_host(effects: Effects, host_name: str, image: str) -> None:
         paths.etcd if runs_etcd(observed) else "",
         paths.kubelet,
         RUNTIME,
-        PROGRAMS,
     ]
     host.run(
         "erase the cluster's data",

@@ -70,6 +70,19 @@ erase_cni_plugins() {
     done
 }
 
+# With prefix_path in there, so are the snapshots and the audit log.
+erase_programs() {
+    case $files in
+    /opt/lbforge/*)
+        rm -f /opt/lbforge/cni
+        for directory in /opt/lbforge/runtime-* /opt/lbforge/kubernetes-* /opt/lbforge/cni-merged; do
+            erase "$directory"
+        done
+        ;;
+    *) erase /opt/lbforge ;;
+    esac
+}
+
 erase_pod_logs() {
     for link in /var/log/containers/*.log; do
         case $(readlink "$link") in /var/log/pods/*) rm -f "$link" ;; esac
@@ -95,6 +108,7 @@ for directory in "$containerd" "$@"; do
     erase "$directory"
     case $directory in */lbforge/*) rmdir "${directory%/*}" 2>/dev/null || true ;; esac
 done
+erase_programs
 rmdir /opt/cni/bin /opt/cni /var/lib/cni/results /var/lib/cni /var/log/pods /var/log/containers \
     2>/dev/null || true
 # The containerd under Docker may watch this directory, and newer ones exit when it goes.

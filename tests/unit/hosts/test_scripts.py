@@ -3,6 +3,8 @@
 import subprocess
 from importlib.resources import files
 
+import pytest
+
 
 def touch(root, *paths):
     for path in paths:
@@ -23,3 +25,16 @@ def test_only_the_installers_own_files_are_leftovers(tmp_path):
     start, end = script.index("report() {"), script.index("command -v kubeadm")
     output = sh(script[start:end].replace("/etc/kubernetes", str(tmp_path)) + "true")
     assert [path for path in (*theirs, *users) if f"{tmp_path}/{path}" in output] == theirs
+
+
+@pytest.mark.parametrize("prefix", ["opt/lbforge", "opt/lbforge/prod", "opt/rke"])
+def test_snapshots_outlast_the_programs_wherever_the_prefix_is(tmp_path, prefix):
+    programs, snapshot = tmp_path / "opt/lbforge", f"{prefix}/var/backups/lbforge/a.zip"
+    touch(programs, "runtime-1/bin/ctr", "kubernetes-v1/bin/kubelet", "cni-merged/bridge")
+    (programs / "cni").symlink_to(programs / "cni-merged")
+    touch(tmp_path, snapshot)
+    script = files("lbforge.engine").joinpath("erase.sh").read_text()
+    functions = script[: script.index("\ntries=0")].replace("/opt/lbforge", str(programs))
+    sh(f"{functions}\nerase_programs", f"{tmp_path}/{prefix}/etc/lbforge", "", "")
+    assert [p for p in tmp_path.rglob("*") if not p.is_dir()] == [tmp_path / snapshot]
+    assert programs.exists() == ("lbforge" in prefix)
