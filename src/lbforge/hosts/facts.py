@@ -83,6 +83,8 @@ class Facts:
     has_systemd: bool = True
     system_directories: tuple[str, ...] = ()
     """Those with its programs and their libraries."""
+    ssh_client: str = ""
+    """The workstation or the bastion, as the host sees it."""
 
     def has_address(self, address: str) -> bool:
         return address in self.addresses or address in self.ipv6_addresses
@@ -128,6 +130,7 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         subnets=subnets,
         resolved=tuple(dict.fromkeys(seen["resolved"])),
         ssh_address=first("ssh_address"),
+        ssh_client=first("ssh_client"),
         iptables_version=first("iptables"),
         may_raise_limits=bool(int(first("capabilities", "0"), 16) & CAP_SYS_RESOURCE),
         open_files_limit=int(first("open_files")) if first("open_files").isdigit() else None,

@@ -101,6 +101,7 @@ case $internal_address in
 *) echo "resolved $internal_address" ;;
 esac
 set -- $SSH_CONNECTION
+echo "ssh_client $1"
 echo "ssh_address $3"
 
 # One process for all these files, as starting processes is most of what this script costs.

@@ -179,6 +179,17 @@ def test_nobody_is_told_to_flush_the_way_to_another_host(bare):
         world.plan(services=services)
 
 
+@pytest.mark.parametrize(
+    "way", [routes("10.42.8.0/24 via 192.0.2.9 dev eth0"), address("wg0", "10.42.8.1/24")]
+)
+def test_nobody_is_told_to_cut_the_way_back_to_the_workstation(bare, way):
+    world = bare(roles(1, 1))
+    world.machines["w1"].facts = way | {"ssh_client": "10.42.8.7"}
+    with pytest.raises(RefusedError, match="cluster_cidr to another range") as refused:
+        world.plan()
+    assert "`ip " not in str(refused.value)
+
+
 def test_a_cluster_that_lives_with_an_overlap_takes_another_such_host(running):
     world = running(roles(1, 1))
     world.edit(world.hosts | {"new": ["worker"]})

@@ -9,6 +9,7 @@ from ipaddress import ip_address, ip_network
 from lbforge.cluster.desired.model import Desired
 from lbforge.cluster.observed import ObservedHost
 from lbforge.config.parse.problems import key_text
+from lbforge.config.parse.values import as_ip
 from lbforge.config.sections.ranges import IpNetwork, labelled
 from lbforge.config.sections.services import POD_RANGE, SERVICE_RANGE
 from lbforge.hosts.routes import Address, Route
@@ -86,9 +87,11 @@ def _sums_up(route: Route, cidr: IpNetwork) -> bool:
 
 
 def _address_removal(want: Desired, host: ObservedHost, own: Address) -> str | None:
-    """None for an address that the cluster needs."""
+    """None for an address that the cluster or our own connection needs."""
     stored = want.state.hosts[host.name]
     if str(own.address.ip) in (stored.ip, stored.ip6, host.facts.ssh_address):
+        return None
+    if (client := as_ip(host.facts.ssh_client)) and client in own.address.network:
         return None
     if network := re.fullmatch(r"br-([\da-f]{12})", own.link):
         return f"docker network rm {network[1]}"
@@ -96,11 +99,13 @@ def _address_removal(want: Desired, host: ObservedHost, own: Address) -> str | N
 
 
 def _host_behind(want: Desired, host: ObservedHost, route: Route) -> str | None:
-    """One of the cluster's that the host could lose with this route."""
+    """One of the cluster's, or the one that we come from, that it could lose with this route."""
     near = [own.address.network for own in host.facts.link_addresses]
-    for name, other in want.state.hosts.items():
+    peers = {name: other.ip for name, other in want.state.hosts.items()}
+    peers[f"this machine or the bastion ({host.facts.ssh_client})"] = host.facts.ssh_client
+    for name, address in peers.items():
         with suppress(ValueError):  # One that has never been reached has no address.
-            ip = ip_address(other.ip)
+            ip = ip_address(address)
             is_behind = ip in route.network and not any(ip in subnet for subnet in near)
             if is_behind and route.link and name != host.name:
                 return name
