@@ -65,7 +65,7 @@ class Facts:
     missing_modules: frozenset[str] = frozenset()
     """Of those that the pod network needs."""
     may_hold_snapshots: bool = False
-    """Their directory exists, as on every host that has run etcd, or only root can tell."""
+    """Their directory exists, as on every host that has run etcd, or the login user cannot tell."""
     storage: Storage = field(default_factory=Storage)
     links: tuple[str, ...] = ()
     link_addresses: tuple[Address, ...] = ()
@@ -94,7 +94,7 @@ class Facts:
 def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
     script = files(__package__).joinpath("facts.sh").read_text()
     arguments = [node.docker_socket, node.internal_address, paths.marker, paths.etcd, paths.kubelet]
-    directories = [paths.files, paths.etcd, paths.kubelet, paths.containerd, paths.snapshots]
+    directories = [paths.files, paths.etcd, paths.kubelet, paths.containerd]
     directories += [PROGRAMS, CNI_PLUGINS, CNI_CONFIG, POD_LOGS]
     before = time.time()
     output = ssh.run_script(script, [*arguments, paths.snapshots, *directories])
@@ -109,6 +109,7 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
 
     clock, subnets = int(first("clock")), parse_subnets(seen["route"], seen["route6"])
     real_paths = dict(zip(directories, seen["real_path"], strict=False))
+    real_paths[paths.snapshots] = first("snapshots_path", paths.snapshots)
     is_cloud = bool(seen["cloud_setup"])
     managers = [
         NetworkManager(int(p), tuple(seen["nm"]), is_cloud) for p in seen["network_manager"]
@@ -142,7 +143,7 @@ def gather_facts(ssh: SshConnection, node: Node, paths: HostPaths) -> Facts:
         swap=tuple(seen["swap"]),
         selinux_enforcing=bool(seen["selinux"]),
         missing_modules=frozenset(seen["missing_module"]),
-        may_hold_snapshots=bool(seen["snapshots"]),
+        may_hold_snapshots=first("snapshots") != "absent",
         storage=parse_storage(seen["mount"], real_paths, seen["disk"]),
         links=tuple(map(basename, seen["link"])),
         link_addresses=tuple(parse_addresses(seen["link_address"])),

@@ -1,6 +1,6 @@
 # Prints what an unprivileged user can see of a host, as "key value" lines. Changes nothing.
 docker_socket=$1 internal_address=$2 marker=$3 etcd_data=$4 kubelet_root=$5 snapshots=$6
-shift 6 # The rest are all of the cluster's directories.
+shift 6 # The rest are the cluster's other directories.
 export LC_ALL=C
 
 date '+clock %s'
@@ -21,8 +21,13 @@ if [ -d "$etcd_data/member" ]; then
 elif [ ! -x "$nearest" ]; then
     echo "etcd_data hidden"
 fi
-find_nearest "$snapshots"
-[ -d "$snapshots" ] || [ ! -x "$nearest" ] && echo "snapshots possible"
+# They may be on a network share, where any look waits for as long as its server is down.
+timeout -s KILL 2 sh -c '
+nearest=$1
+while [ ! -d "$nearest/" ]; do nearest=${nearest%/*}; done
+[ "$nearest" != "$1" ] && [ -x "$nearest/" ] && echo "snapshots absent"
+real=$(realpath -m -- "$1") && printf "snapshots_path %s\n" "$real"
+' sh "$snapshots" </dev/null 2>/dev/null
 [ -d /run/systemd/system ] && echo "systemd yes"
 # Debian leaves these out of an ordinary user's PATH.
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin

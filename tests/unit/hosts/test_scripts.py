@@ -1,9 +1,15 @@
 """Parts of the scripts that run on a host, with a directory of the test's in place of its own."""
 
+import os
+import shutil
 import subprocess
 from importlib.resources import files
+from types import SimpleNamespace
 
 import pytest
+
+from lbforge.config.paths import HostPaths
+from lbforge.hosts.facts import gather_facts
 
 
 def touch(root, *paths):
@@ -38,3 +44,35 @@ def test_snapshots_outlast_the_programs_wherever_the_prefix_is(tmp_path, prefix)
     sh(f"{functions}\nerase_programs", f"{tmp_path}/{prefix}/etc/lbforge", "", "")
     assert [p for p in tmp_path.rglob("*") if not p.is_dir()] == [tmp_path / snapshot]
     assert programs.exists() == ("lbforge" in prefix)
+
+
+def examine(paths, programs):
+    def run_script(script, arguments):
+        return subprocess.run(
+            ["sh", "-s", "--", *arguments],
+            input=script,
+            env={"PATH": f"{programs}:{os.environ['PATH']}"},
+            capture_output=True,
+            check=False,
+            text=True,
+            timeout=20,
+        ).stdout
+
+    node = SimpleNamespace(docker_socket="/nowhere", internal_address="192.0.2.1")
+    return gather_facts(SimpleNamespace(name="a", run_script=run_script), node, paths)
+
+
+def test_a_dead_share_for_the_snapshots_does_not_hang_the_examination(tmp_path):
+    paths, programs = HostPaths(str(tmp_path)), tmp_path / "bin"
+    assert not examine(paths, programs).may_hold_snapshots
+    touch(tmp_path, "share/lbforge/a.zip", "var/log", "bin/realpath", "bin/stat")
+    (tmp_path / "var/backups").symlink_to(tmp_path / "share")
+    assert examine(paths, programs).storage.real_path(paths.snapshots).endswith("share/lbforge")
+
+    for program in programs.iterdir():
+        hang = 'case "$*" in */var/backups/*) exec sleep 25 ;; esac'
+        program.write_text(f'#!/bin/sh\n{hang}\nexec {shutil.which(program.name)} "$@"\n')
+        program.chmod(0o755)
+    facts = examine(paths, programs)
+    assert facts.may_hold_snapshots
+    assert facts.storage.disk_of(paths.kubelet)
