@@ -16,7 +16,7 @@ from lbforge.cluster.observed import Observed
 from lbforge.cluster.observer import Observer
 from lbforge.cluster.snapshot_uploads import require_safe_schedule
 from lbforge.commands.request import Outcome, Request
-from lbforge.commands.unfit_newcomers import after_repairs, until_repaired, without_newcomers
+from lbforge.commands.unfit_hosts import after_repairs, left_alone, until_repaired, without
 from lbforge.commands.up import UP
 from lbforge.commands.workers_only import WORKERS_ONLY, for_workers_only, require_same_servers
 from lbforge.config.addons import read_addons
@@ -55,10 +55,9 @@ def converge(config: ClusterConfig, request: Request, progress: Progress) -> Out
                     take_over(effects)
                     run(phases, effects, request.allow_outages)
             except HostsNotReadyError as refusal:
-                if _has_repairs_apart(request, observer.seen):
-                    members = without_newcomers(session, observer.seen)
-                    if _repair(members, request, addons, lock):
-                        raise after_repairs(refusal) from None
+                members = _repairable(session, request, refusal, observer.seen)
+                if members and _repair(members, request, addons, lock, refusal):
+                    raise after_repairs(refusal) from None
                 raise
             if want.only is None:
                 return Outcome.of(effects)
@@ -76,10 +75,9 @@ def preview(config: ClusterConfig, request: Request, progress: Progress) -> Plan
         try:
             plan.refuse(progress.warn)
         except HostsNotReadyError as refusal:
-            if _has_repairs_apart(request, plan.seen):
-                members = without_newcomers(session, plan.seen)
-                if _would_repair(members, request, addons):
-                    raise after_repairs(refusal) from None
+            members = _repairable(session, request, refusal, plan.seen)
+            if members and _would_repair(members, request, addons):
+                raise after_repairs(refusal) from None
             raise
     plan.require_completion()
     for reason in plan.seen.unreachable.values():
@@ -105,19 +103,29 @@ def take_over(effects: Effects) -> None:
     remove_leftovers(effects)
 
 
-def _has_repairs_apart(request: Request, seen: Observed) -> bool:
-    return bool(
-        seen.newcomers and seen.members and request.command == "up" and not request.workers_only
-    )
+def _repairable(
+    session: Session, request: Request, refusal: HostsNotReadyError, seen: Observed
+) -> Session | None:
+    """Of the hosts that this run repairs in spite of the refusal, if there are any."""
+    is_formed = seen.stored is not None and seen.stored.stage == "formed"
+    if request.command != "up" or request.workers_only or not is_formed:
+        return None
+    unfit = left_alone(refusal, seen)
+    return without(session, unfit) if unfit and seen.hosts.keys() - unfit else None
 
 
 def _repair(
-    session: Session, request: Request, addons: Sequence[Object], lock: ClusterLock
+    session: Session, request: Request, addons: Sequence[Object], lock: ClusterLock, refusal: LbforgeError
 ) -> bool:
     """Returns whether that changed anything."""
     phases, want, observer = _begin(session, request, addons)
-    with effects_of((want, observer), lock) as effects, suppress(RefusedError):
-        run(until_repaired(phases), effects, request.allow_outages)
+    try:
+        with effects_of((want, observer), lock) as effects, suppress(RefusedError):
+            run(until_repaired(phases), effects, request.allow_outages)
+    except LbforgeError as error:  # Such as for want of the API, on a host that is left alone.
+        if alterations(effects.done):
+            error.details += refusal.details
+            raise
     return bool(alterations(effects.done))
 
 

@@ -143,3 +143,38 @@ def test_a_webhook_that_hides_whether_a_revocation_has_arrived_holds_up_no_repai
     with pytest.raises(LbforgeError, match="bring the webhook gone back"):
         world.run()
     assert world.machines["w1"].serves("kubelet")
+
+
+def take_the_proxys_port(machine):
+    del machine.by_name["kube-proxy"]
+    machine.facts = {"listening": frozenset({("tcp", 10256)})}
+
+
+def lose_a_module(machine):
+    machine.stop("lbforge-agent")
+    machine.facts = {"missing_modules": frozenset({"vxlan"})}
+
+
+def age_docker(machine):
+    machine.newest_api = "1.40"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [(take_the_proxys_port, "port 10256"), (lose_a_module, "vxlan"), (age_docker, "too old")],
+)
+@pytest.mark.parametrize(("servers", "unfit"), [(1, "w2"), (3, "cp1"), (1, "cp1")])
+def test_an_unfit_node_is_left_alone_and_holds_up_no_repair(running, spoil, said, servers, unfit):
+    world = running(roles(servers, 2))
+    world.machines[unfit].info |= {"ServerVersion": "19.03"}
+    spoil(world.machines[unfit])
+    world.machines["w1"].stop("kubelet")
+    state = world.state
+    for status in (1, 3):
+        for command in (world.plan, world.run):
+            with pytest.raises(LbforgeError, match=f"{unfit}: .*{said}") as failure:
+                command()
+            assert failure.value.exit_code == status
+            assert not [event for event in world.writes() if event[0] == unfit]
+        assert world.machines["w1"].serves("kubelet")
+    assert (len(world.etcd.members), world.state.hosts) == (servers, state.hosts)

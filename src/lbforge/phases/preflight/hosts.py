@@ -27,7 +27,8 @@ MOST_SKEW_SECONDS = 30
 
 
 class HostsNotReadyError(RefusedError):
-    pass
+    unfit: frozenset[str] = frozenset()
+    """The hosts on which nothing may be started, whether or not others are to join."""
 
 
 class Preflight(Check):
@@ -40,16 +41,23 @@ class Preflight(Check):
         failing, tolerated = failing_endpoints(want, seen)
         in_the_way, warnings = judge_hosts(want, seen)
         yield from map(Caution, [*warnings, *tolerated])
-        problems = [*_host_problems(want, seen), *in_the_way, *failing]
+        own = [*_host_problems(want, seen), *failing]
+        endpoint = list(vrrp_problems(want, seen))
+        problems = [*own, *_same_machine(want, seen), *endpoint, *in_the_way]
         # The port check may have failed for one of those, such as a full disk.
         blocked = seen.get(blocked_ports) if problems else seen[blocked_ports]
         if problems := [*problems, *(blocked or ())]:
             advice = "; run each command as root on its host" if in_the_way else ""
-            yield HostsNotReadyError(
+            refusal = HostsNotReadyError(
                 "the hosts are not ready:",
                 details=problems,
                 hint=f"the cluster was not changed{advice}",
             )
+            # A new endpoint that suits some host badly must not be begun on the others.
+            if seen.stored and seen.stored.endpoint == want.state.endpoint:
+                own += endpoint
+            refusal.unfit = frozenset(seen.hosts.keys() & {p.partition(": ")[0] for p in own})
+            yield refusal
         elif blocked is None:
             yield Caution("only `up` itself tries the ports between new hosts")
 
@@ -64,12 +72,7 @@ def _host_problems(want: Desired, seen: Observed) -> list[str]:
         found += ipv6_problems(want.config, host, want.state.hosts[host.name])
         found += unmet_requirements(want, seen, host)
         problems += [f"{host.name}: {problem}" for problem in found]
-    return (
-        problems
-        + list(_clocks(seen))
-        + list(_same_machine(want, seen))
-        + list(vrrp_problems(want, seen))
-    )
+    return problems + list(_clocks(seen))
 
 
 def _platform(want: Desired, host: ObservedHost) -> Iterator[str]:

@@ -1,5 +1,6 @@
-"""New hosts that preflight refuses must not hold up the repair of those that have joined."""
+"""Hosts that preflight refuses must not hold up the repair of the others."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import takewhile
 
@@ -7,13 +8,18 @@ from lbforge.cluster.connection import Session
 from lbforge.cluster.observed import Observed
 from lbforge.engine.runner import Phases
 from lbforge.errors import LbforgeError
+from lbforge.phases.preflight.hosts import HostsNotReadyError
 from lbforge.phases.processes.rollout import Processes
 
 
-def without_newcomers(session: Session, seen: Observed) -> Session:
-    """As if they had not answered, which keeps them out of etcd, the balancers and the state."""
+def left_alone(refusal: HostsNotReadyError, seen: Observed) -> frozenset[str]:
+    return seen.newcomers | refusal.unfit
+
+
+def without(session: Session, names: Iterable[str]) -> Session:
+    """As if they had not answered. So a new one stays out of etcd, the balancers and the state."""
     fleet = session.fleet
-    waiting = {name: LbforgeError(f"{name}: it is not ready to join") for name in seen.newcomers}
+    waiting = {name: LbforgeError(f"{name}: it has not passed the checks") for name in names}
     members = {name: host for name, host in fleet.hosts.items() if name not in waiting}
     return replace(
         session, fleet=replace(fleet, hosts=members, unreachable=waiting | fleet.unreachable)
@@ -30,5 +36,5 @@ def after_repairs(refusal: LbforgeError) -> LbforgeError:
     return LbforgeError(
         refusal.message,
         details=refusal.details,
-        hint="`up` repairs the other hosts and stops there; run the commands as root, then again",
+        hint="`up` repairs the other hosts and stops there; mend these as root, then run it again",
     )
