@@ -19,11 +19,14 @@ from lbforge.phases.preflight.host_requirements import quirk_warnings, unmet_req
 from lbforge.phases.preflight.leftovers import RKE_LABEL
 from lbforge.phases.preflight.ports import blocked_ports
 from lbforge.phases.preflight.used_hosts import judge_hosts, root_facts
+from lbforge.pki.certificates import BACKDATING
 from lbforge.plan.container import previous_name
 from lbforge.plan.membership import processes_with_files
 from lbforge.services import etcd, haproxy, keepalived
 
 MOST_SKEW_SECONDS = 30
+# Beyond this, a host may take a certificate for one that is not valid yet.
+HARMFUL_SKEW_SECONDS = BACKDATING.total_seconds() / 2
 
 
 class HostsNotReadyError(RefusedError):
@@ -38,6 +41,7 @@ class Preflight(Check):
 
     def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
         yield from map(Caution, quirk_warnings(want, seen))
+        yield from (Caution(text) for text, is_fatal in _clocks(want, seen) if not is_fatal)
         failing, tolerated = failing_endpoints(want, seen)
         in_the_way, warnings = judge_hosts(want, seen)
         yield from map(Caution, [*warnings, *tolerated])
@@ -72,7 +76,7 @@ def _host_problems(want: Desired, seen: Observed) -> list[str]:
         found += ipv6_problems(want.config, host, want.state.hosts[host.name])
         found += unmet_requirements(want, seen, host)
         problems += [f"{host.name}: {problem}" for problem in found]
-    return problems + list(_clocks(seen))
+    return problems + [text for text, is_fatal in _clocks(want, seen) if is_fatal]
 
 
 def _platform(want: Desired, host: ObservedHost) -> Iterator[str]:
@@ -138,17 +142,25 @@ def _taken_ports(want: Desired, host: ObservedHost) -> Iterator[str]:
         yield f"UDP port {network.vxlan_port}, which the pod network needs, is in use"
 
 
-def _clocks(seen: Observed) -> Iterator[str]:
+def _clocks(want: Desired, seen: Observed) -> Iterator[tuple[str, bool]]:
     """Against the other hosts. Ours only has to be near enough for the certificates."""
     offsets = {name: host.facts.clock_offset for name, host in seen.hosts.items()}
     if not offsets:
         return
-    usual = min(statistics.median_low(offsets.values()), key=abs)
+    joined = {n for n, host in seen.hosts.items() if host.belongs_to(want.state.cluster_id)}
+    compared = [offsets[name] for name in joined or offsets]
+    usual = min((*statistics.median_low(compared), *statistics.median_high(compared)), key=abs)
+    # With the same keyring, certificates have the same dates whenever they are made.
+    keyring = want.state.keyring
+    issues = (
+        not (joined and seen.stored) or seen.stored.keyring != keyring or bool(keyring.rotation)
+    )
     for name, (least, most) in offsets.items():
         if (skew := max(least - usual, usual - most)) > MOST_SKEW_SECONDS:
-            yield f"{name}: its clock is {skew:.0f} s off the other hosts'; set up NTP"
-    if abs(usual) > 1800:
-        yield f"the hosts' clocks are {abs(usual):.0f} s off this machine's; set up NTP"
+            is_fatal = name not in joined or skew > HARMFUL_SKEW_SECONDS
+            yield f"{name}: its clock is {skew:.0f} s off the other hosts'; set up NTP", is_fatal
+    if abs(usual) > HARMFUL_SKEW_SECONDS:
+        yield f"the hosts' clocks are {abs(usual):.0f} s off this machine's; set up NTP", issues
 
 
 def _same_machine(want: Desired, seen: Observed) -> Iterator[str]:
