@@ -88,6 +88,11 @@ def args(name, flags):
             ),
             "keep one",
         ),
+        (args("etcd", "quota-backend-bytes: 8GB"), "8589934592 for 8 GiB"),
+        (service("etcd", "extra_env: [ETCD_QUOTA_BACKEND_BYTES=8e9]"), "8589934592 for 8 GiB"),
+        (args("kubelet", "max-pods: many"), "whole number"),
+        (args("kube-api", "audit-log-maxsize: 100M"), "whole number"),
+        ("monitoring: {options: {secure-port: https}}", "whole number"),
         ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
     ],
 )
@@ -107,6 +112,8 @@ def test_a_refusal_is_one_error_that_says_what_to_do(errors, text, advice):
         args("kubeproxy", "metrics-bind-address: 0.0.0.0, healthz-bind-address: 127.0.0.1"),
         args("etcd", "listen-client-urls: 'https://0.0.0.0:2379', auto-compaction-retention: 8"),
         service("scheduler", "extra_binds: ['/etc:/etc:ro', '/usr/share:/usr/share']"),
+        args("etcd", "quota-backend-bytes: 8_000_000_000, snapshot-count: 0x1000"),
+        args("kubelet", "pod-max-pids: -1"),
         "network: {plugin: none}\n" + args("kube-controller", "allocate-node-cidrs: false"),
     ],
 )

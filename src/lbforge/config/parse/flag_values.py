@@ -49,6 +49,18 @@ _NUMBERS = frozenset(
     proxy-refresh-interval proxy-write-timeout
     """.split()  # noqa: SIM905
 )
+# Those that lbforge reads or sets, and those that people give a size's unit.
+_WHOLE_NUMBERS = frozenset(
+    """
+    quota-backend-bytes max-request-bytes snapshot-count max-pods pod-max-pids read-only-port
+    container-log-max-files eviction-max-pod-grace-period image-gc-high-threshold
+    image-gc-low-threshold audit-log-maxage audit-log-maxbackup audit-log-maxsize secure-port
+    conntrack-max-per-core
+    """.split()  # noqa: SIM905
+)
+_GO_NUMBER = re.compile(
+    r"[+-]?([1-9](_?\d)*|0o?(_?[0-7])*|0x(_?[\da-f])+|0b(_?[01])+)", re.I | re.A
+)
 _LIST = re.compile(
     r"(.*-)?(plugins|suites|urls|audiences|controllers|addresses|cidrs?|ip-range|mode|algs|sysctls"
     r"|headers|names|servers|types|allocatable|dns|taints|outputs|metrics|sizes|paths)"
@@ -79,6 +91,10 @@ def value(flag: str, text: str) -> str:
     text = _one_line(text)
     if flag.removeprefix("experimental-") in SWITCHES:
         return _switch(text)
+    if flag in _WHOLE_NUMBERS:
+        if fault := number_fault(flag, text.strip()):
+            raise ValueError(fault)
+        return text.strip()
     if flag in ("feature-gates", "runtime-config"):
         return re.sub(r"(?<==) *(\w+)", lambda found: _WORDS.get(found[1].lower(), found[0]), text)
     if _TIME.fullmatch(flag) and flag not in _NUMBERS:
@@ -87,6 +103,13 @@ def value(flag: str, text: str) -> str:
         return text.strip()
     # Go keeps a space after a comma as part of the next item.
     return re.sub(r" *, *", ",", text.strip()) if _LIST.fullmatch(flag) else text
+
+
+def number_fault(flag: str, text: str) -> str | None:
+    if flag not in _WHOLE_NUMBERS or _GO_NUMBER.fullmatch(text):
+        return None
+    example = f", such as {8 << 30} for 8 GiB" if flag == "quota-backend-bytes" else ""
+    return f"expected a whole number with no unit{example}"
 
 
 def _switch(text: str) -> str:

@@ -20,7 +20,7 @@ from lbforge.config.sections.ranges import (
     ServiceRanges,
     labelled,
 )
-from lbforge.config.sections.services.etcd import Etcd, check_timing
+from lbforge.config.sections.services.etcd import Etcd, check_numbers, check_timing
 from lbforge.config.sections.services.kube_api import KubeApi
 from lbforge.config.sections.services.service import Service, check_extras, given_flags
 from lbforge.config.sections.system_images import SystemImage
@@ -113,6 +113,7 @@ def check_services(services: Services, problems: Problems) -> None:
         check_extras(
             ("services", info.alias or field_name), getattr(services, field_name), problems
         )
+    check_numbers(services.etcd, problems)
     check_timing(services.etcd, problems)
     for key, flag, value in given_flags(("services", "kubelet"), services.kubelet, problems):
         if flag == "port" and not values.is_port(value):

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from lbforge.config import etcd_flags, releases
-from lbforge.config.parse import values
+from lbforge.config.parse import flag_values, values
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.fields import OffIsUnset
 from lbforge.config.parse.invalid import if_valid, unless_invalid, valid_items
@@ -74,6 +74,13 @@ def flags_and_variables(etcd: Etcd, problems: Problems) -> list[tuple[Key, str, 
         if value
     ]
     return [*given_flags(KEY, etcd, problems), *variables]
+
+
+def check_numbers(etcd: Etcd, problems: Problems) -> None:
+    """Of the variables. A flag's own type has checked it."""
+    for key, flag, value in flags_and_variables(etcd, problems):
+        if "extra_env" in key and (fault := flag_values.number_fault(flag, value)):
+            problems.error(key, fault)
 
 
 def check_timing(etcd: Etcd, problems: Problems) -> None:
