@@ -93,6 +93,8 @@ def args(name, flags):
         (args("kubelet", "max-pods: many"), "whole number"),
         (args("kube-api", "audit-log-maxsize: 100M"), "whole number"),
         ("monitoring: {options: {secure-port: https}}", "whole number"),
+        (args("kubeproxy", "proxy-mode: userspace"), "use iptables or nftables"),
+        (args("kubeproxy", "proxy-mode: IPVS"), "use iptables or nftables"),
         ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
     ],
 )

@@ -84,6 +84,12 @@ def _has_no_role(value: str, _: Site) -> bool:
     return not any(label.startswith("node-role.kubernetes.io/") for label in items(value))
 
 
+def _is_usable_mode(value: str, site: Site) -> bool:
+    mode = items(value)[-1]
+    is_free = mode == "ipvs" and not site.config.load_balancer.has_addresses
+    return is_free or mode in ("", "iptables", "nftables")
+
+
 def _elected(port: int) -> dict[str, Rule]:
     return {
         **_each(
@@ -337,9 +343,9 @@ _PROXY = {
         *(f"{host}:10256" for host in ("0.0.0.0", "[::]", "127.0.0.1")),
     ),
     "proxy-mode": Rule(
-        "with ipvs every node answers for a Service's address, and kube-proxy deletes others' "
-        "IPVS entries; with load_balancer, use iptables or nftables",
-        lambda value, site: value != "ipvs" or not site.config.load_balancer.has_addresses,
+        "use iptables or nftables; the only other mode is ipvs, which with load_balancer makes "
+        "every node answer for a Service's address and deletes others' IPVS entries",
+        _is_usable_mode,
     ),
     **_each("cleanup init-only write-config-to", _EXITS),
     "metrics-bind-address": Rule("The check of ports uses it."),
