@@ -95,6 +95,11 @@ def args(name, flags):
         ("monitoring: {options: {secure-port: https}}", "whole number"),
         (args("kubeproxy", "proxy-mode: userspace"), "use iptables or nftables"),
         (args("kubeproxy", "proxy-mode: IPVS"), "use iptables or nftables"),
+        (args("kube-controller", "controllers: '*,-nodeipam'"), "network.plugin"),
+        (args("kube-controller", "controllers: '*,-node-lifecycle-controller'"), "nodelifecycle"),
+        (args("kube-controller", "controllers: 'bootstrapsigner,tokencleaner'"), "list `*`"),
+        (args("kube-controller", "enable-garbage-collector: no"), "remove it"),
+        (args("kube-api", "disable-admission-plugins: 'A, ServiceAccount'"), "CoreDNS"),
         ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
     ],
 )
@@ -116,6 +121,8 @@ def test_a_refusal_is_one_error_that_says_what_to_do(errors, text, advice):
         service("scheduler", "extra_binds: ['/etc:/etc:ro', '/usr/share:/usr/share']"),
         args("etcd", "quota-backend-bytes: 8_000_000_000, snapshot-count: 0x1000"),
         args("kubelet", "pod-max-pids: -1"),
+        args("kube-controller", "controllers: '*,tokencleaner,-ttl,deployment,-deployment'"),
+        "network: {plugin: none}\n" + args("kube-controller", "controllers: '*,-nodeipam'"),
         "network: {plugin: none}\n" + args("kube-controller", "allocate-node-cidrs: false"),
     ],
 )

@@ -36,6 +36,18 @@ _EVERY_ADDRESS = ("0.0.0.0", "::")
 _WITH_LOOPBACK = (*_EVERY_ADDRESS, "127.0.0.1")
 _PKI = "lbforge issues and rotates this file; to use your own CA, run `lbforge up --custom-certs`"
 _KUBECONFIG = "lbforge writes this file, with the host's own certificate; remove it"
+# Without one of these, nodes stay tainted, lbforge's pods never start or go, or a drain never ends.
+_CONTROLLERS = {
+    "deployment": "deployment-controller",
+    "disruption": "disruption-controller",
+    "endpointslice": "endpointslice-controller",
+    "garbagecollector": "garbage-collector-controller",
+    "nodeipam": "node-ipam-controller",
+    "nodelifecycle": "node-lifecycle-controller",
+    "replicaset": "replicaset-controller",
+    "root-ca-cert-publisher": "root-ca-certificate-publisher-controller",
+    "serviceaccount": "serviceaccount-controller",
+}
 
 YOURS = Rule("Yours replaces lbforge's, and nothing else depends on it.")
 _OVER_KEY = Rule("Yours wins over the key that would set it.")
@@ -88,6 +100,18 @@ def _is_usable_mode(value: str, site: Site) -> bool:
     mode = items(value)[-1]
     is_free = mode == "ipvs" and not site.config.load_balancer.has_addresses
     return is_free or mode in ("", "iptables", "nftables")
+
+
+def _keeps_controllers(value: str, site: Site) -> bool:
+    """The first mention of a controller decides, by either of its names."""
+    listed = items(value)
+
+    def runs(*names: str) -> bool:
+        first = next((item for item in listed if item.removeprefix("-") in names), None)
+        return not first.startswith("-") if first else "*" in listed
+
+    unused = {"nodeipam"} if site.config.network.plugin == "none" else set()
+    return all(runs(short, name) for short, name in _CONTROLLERS.items() if short not in unused)
 
 
 def _elected(port: int) -> dict[str, Rule]:
@@ -218,6 +242,10 @@ _API = {
         _authorizes_nodes,
     ),
     "admission-control": only("it excludes lbforge's plugins; use enable-admission-plugins"),
+    "disable-admission-plugins": Rule(
+        "without ServiceAccount no pod gets a token, CoreDNS included; take it off the list",
+        lambda value, _: "ServiceAccount" not in items(value),
+    ),
     "audit-log-path": Rule(
         "outside a mount the log is lost with its container; set audit_log.configuration.path",
         _is_kept,
@@ -262,6 +290,12 @@ _CONTROLLER = {
         "the built-in network needs it; for your own, set network.plugin to none",
         lambda value, site: value == "true" or site.config.network.plugin == "none",
     ),
+    "controllers": Rule(
+        f"the cluster needs {', '.join(_CONTROLLERS)}; list `*` and turn none of these off, "
+        "or for nodeipam set network.plugin to none",
+        _keeps_controllers,
+    ),
+    "enable-garbage-collector": only("lbforge's test pods would never go; remove it", "true"),
     "use-service-account-credentials": only("its controllers would lack their rights", "true"),
     "cloud-provider": _NO_CLOUD,
     **_elected(10257),
