@@ -100,6 +100,13 @@ def args(name, flags):
         (args("kube-controller", "controllers: 'bootstrapsigner,tokencleaner'"), "list `*`"),
         (args("kube-controller", "enable-garbage-collector: no"), "remove it"),
         (args("kube-api", "disable-admission-plugins: 'A, ServiceAccount'"), "CoreDNS"),
+        (args("kube-controller", "master: 'http://127.0.0.1:8080'"), "this cluster's API"),
+        (args("scheduler", "master: 'https://old.example.com:6443'"), "authentication.sans"),
+        (
+            args("kubeproxy", "master: 'https://127.0.0.1:6443'")
+            + "- {address: 192.0.2.4, user: u, role: worker}",
+            "this cluster's API",
+        ),
         ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
     ],
 )
@@ -121,6 +128,10 @@ def test_a_refusal_is_one_error_that_says_what_to_do(errors, text, advice):
         service("scheduler", "extra_binds: ['/etc:/etc:ro', '/usr/share:/usr/share']"),
         args("etcd", "quota-backend-bytes: 8_000_000_000, snapshot-count: 0x1000"),
         args("kubelet", "pod-max-pids: -1"),
+        args("scheduler", "master: 'https://localhost:6443'"),
+        args("kubeproxy", "master: 'https://192.0.2.1:6443'"),
+        "control_plane_endpoint: {host: 192.0.2.9, port: 443}\n"
+        + args("kubeproxy", "master: 'https://192.0.2.9'"),
         args("kube-controller", "controllers: '*,tokencleaner,-ttl,deployment,-deployment'"),
         "network: {plugin: none}\n" + args("kube-controller", "controllers: '*,-nodeipam'"),
         "network: {plugin: none}\n" + args("kube-controller", "allocate-node-cidrs: false"),

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
+from fnmatch import fnmatchcase
+from urllib.parse import urlsplit
 
 from lbforge.config.model import ClusterConfig, Node, Role, Service
 from lbforge.config.parse.documents import Key
@@ -122,3 +124,24 @@ def lists_members(urls: Iterable[str], addresses: Iterable[str], *, local: bool)
 def own_members(value: str, site: Site) -> bool:
     members = (node.internal_address for node in site.config.with_role(Role.ETCD))
     return lists_members(items(value), members, local=all(Role.ETCD in n.role for n in site.nodes))
+
+
+def leads_to_the_api(value: str, site: Site) -> bool:
+    """As far as the file can tell, by the names in the API servers' certificates."""
+    try:
+        url = urlsplit(value)
+        host, port = url.hostname or "", url.port or 443
+    except ValueError:
+        return False
+    if url.scheme != "https":
+        return not value
+    config, endpoint = site.config, site.config.control_plane_endpoint
+    if host in ("127.0.0.1", "localhost"):
+        is_local = all(Role.CONTROLPLANE in node.role for node in site.nodes)
+        return port == 6444 or (port == 6443 and is_local)
+    servers = config.with_role(Role.CONTROLPLANE)
+    if any(host in (node.address, node.internal_address, node.name) for node in servers):
+        return port == 6443
+    if endpoint and endpoint.host in (host, None) and port == endpoint.port:
+        return True
+    return any(fnmatchcase(host, name) for name in config.authentication.sans)

@@ -15,6 +15,7 @@ from lbforge.config.flags.rule import (
     Site,
     equal_to,
     items,
+    leads_to_the_api,
     listening,
     only,
     own_members,
@@ -58,6 +59,11 @@ _LOOPBACK = only("lbforge checks health on loopback; use 127.0.0.1 or 0.0.0.0", 
 _ALL_ADDRESSES = only(
     "it must listen on all addresses, 0.0.0.0; limit who reaches it with a firewall",
     *_EVERY_ADDRESS,
+)
+_MASTER = Rule(
+    "it is no HTTPS address of this cluster's API, which each host's own balancer leads to; "
+    "remove it, or add the name to authentication.sans",
+    leads_to_the_api,
 )
 _NO_CLOUD = only("Kubernetes no longer has in-tree cloud providers; use external", "", "external")
 
@@ -126,6 +132,7 @@ def _elected(port: int) -> dict[str, Rule]:
             tls_cert_file="server.crt",
             tls_private_key_file="server.key",
         ),
+        "master": _MASTER,
         "bind-address": _LOOPBACK,
         "secure-port": _health_port(port),
         "leader-elect": Rule(
@@ -370,6 +377,7 @@ _PROXY = {
     "hostname-override": set_by(_NAME, "{name}"),
     "cluster-cidr": set_by(POD_RANGE, "{pods}"),
     **_files(_KUBECONFIG, kubeconfig="kubeconfig"),
+    "master": _MASTER,
     "config": only("kube-proxy would ignore lbforge's flags; give its settings in extra_args", ""),
     "healthz-bind-address": only(
         "lbforge checks health on loopback's port 10256; use 127.0.0.1 or 0.0.0.0",
