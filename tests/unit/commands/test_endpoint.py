@@ -65,7 +65,7 @@ def test_clusters_start_their_search_for_a_router_id_in_different_places():
         ({"host": "api.test"}, {"names": {"api.test": ["192.0.2.4"]}}, "is one of its own"),
         ({"host": "192.0.2.255"}, {}, "is reserved in its subnet"),
         ({"host": "api.test"}, {"names": {"api.test": ["10.43.0.7"]}}, "is in the Service range"),
-        ({"port": 10250}, {}, "port 10250"),
+        ({"port": 10248}, {}, "port 10248"),
         ({"host": "api.test"}, {}, "does not resolve"),
         ({"host": "api.test"}, {"names": {"api.test": [VIP, "192.0.2.201"]}}, "several addresses"),
         ({"host": "api.test"}, {"names": {"api.test": ["127.0.1.1"]}}, "loopback"),

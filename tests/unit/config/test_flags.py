@@ -107,6 +107,12 @@ def args(name, flags):
             + "- {address: 192.0.2.4, user: u, role: worker}",
             "this cluster's API",
         ),
+        (args("kubelet", "port: 6443"), "taken by kube-apiserver"),
+        (args("kubelet", "read-only-port: 10250"), "taken by kubelet"),
+        (args("kubelet", "port: 1, read-only-port: 1"), "by services.kubelet.extra_args.port"),
+        (args("kubeproxy", "metrics-bind-address: '0.0.0.0:6444'"), "taken by lbforge-haproxy"),
+        (args("etcd", "listen-metrics-urls: 'http://localhost:2379/'"), "taken by etcd"),
+        ("control_plane_endpoint: {host: 192.0.2.9, port: 10250}", "taken by kubelet"),
         ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
     ],
 )
@@ -128,6 +134,9 @@ def test_a_refusal_is_one_error_that_says_what_to_do(errors, text, advice):
         service("scheduler", "extra_binds: ['/etc:/etc:ro', '/usr/share:/usr/share']"),
         args("etcd", "quota-backend-bytes: 8_000_000_000, snapshot-count: 0x1000"),
         args("kubelet", "pod-max-pids: -1"),
+        args("kubelet", "port: 11250, read-only-port: 10250"),
+        args("etcd", "listen-metrics-urls: 'http://127.0.0.1:2381,http://[::1]:2381'"),
+        "control_plane_endpoint: {host: 192.0.2.9, port: 6444}",
         args("scheduler", "master: 'https://localhost:6443'"),
         args("kubeproxy", "master: 'https://192.0.2.1:6443'"),
         "control_plane_endpoint: {host: 192.0.2.9, port: 443}\n"
@@ -193,6 +202,7 @@ def test_traefiks_names_stay_as_they_are(load):
     ("given", "advice"),
     [
         ("entryPoints.web.address: ':80'", "lbforge's ports"),
+        ("entryPoints.metrics.address: ':8080'", "taken by the entry point traefik"),
         ("ping: off", "probes"),
         ("log.level: a, Log.Level: b", "already used"),
     ],

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+from lbforge.config.flags.ports import own_listeners
 from lbforge.pki.keyring import BlankKeyring
 from lbforge.plan.hosts import plan_hosts
 from lbforge.plan.waves import STAGES
@@ -22,6 +23,12 @@ def test_no_two_components_answer_to_one_name():
 def test_no_two_components_listen_on_one_port():
     ports = [port for process in PROCESSES.values() for port in process.ports]
     assert len(set(ports)) == len(ports)
+
+
+def test_the_loader_knows_every_port():
+    known = {(each.owner, each.port) for each in own_listeners(EVERYTHING.config)}
+    used = {(process.name, port) for process in PROCESSES.values() for port in process.ports}
+    assert known == used, "list it in config/flags/ports.py"
 
 
 def test_no_reload_would_signal_the_hosts_init():

@@ -3,7 +3,7 @@
 from pathlib import PurePosixPath
 
 from lbforge.config import releases
-from lbforge.config.flags import paths
+from lbforge.config.flags import paths, ports
 from lbforge.config.flags.rule import Site
 from lbforge.config.flags.table import ADD_ON_FLAGS, VARIABLES, rule_for
 from lbforge.config.model import ClusterConfig
@@ -38,6 +38,7 @@ def check_flags(config: ClusterConfig, problems: Problems) -> None:
             if reason := VARIABLES.get(name, {}).get(variable.name):
                 problems.error(key, reason, Fault.REFUSED)
         paths.check_mounts(site, problems)
+    ports.check_ports(config, problems)
     for name, inner in ADD_ON_FLAGS.items():
         flags = getattr(getattr(config, name), inner)
         for key, flag, value in problems.entries((name, inner), flags):

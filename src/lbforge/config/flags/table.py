@@ -22,6 +22,7 @@ from lbforge.config.flags.rule import (
     set_by,
 )
 from lbforge.config.paths import RUNTIME
+from lbforge.config.sections.ingress import TRAEFIK_PORTS
 from lbforge.config.sections.services import DNS_SERVER, DOMAIN, POD_RANGE, SERVICE_RANGE, audit
 
 PAUSE_IMAGE = ("services", "kubelet", "infra_container_image")
@@ -53,6 +54,8 @@ _CONTROLLERS = {
 YOURS = Rule("Yours replaces lbforge's, and nothing else depends on it.")
 _OVER_KEY = Rule("Yours wins over the key that would set it.")
 _ADDED = Rule("Yours adds to lbforge's.")
+_FREE_PORT = Rule("The port must not be another of the cluster's on that host.")
+_CHECKED_PORT = Rule(f"{_FREE_PORT.text} The check of ports uses it.")
 _NEVER = Rule("It is yours to choose for a new cluster.", live=Live.NEVER)
 _EXITS = only("the program would exit instead of serving; remove it", "", "false")
 _LOOPBACK = only("lbforge checks health on loopback; use 127.0.0.1 or 0.0.0.0", *_WITH_LOOPBACK)
@@ -159,6 +162,7 @@ _ETCD = {
         listening(2380, "{address}"),
     ),
     "listen-client-http-urls": only("lbforge uses HTTP on port 2379; use listen-metrics-urls", ""),
+    "listen-metrics-urls": _FREE_PORT,
     "enable-grpc-gateway": only("lbforge manages the members through it; remove it", "true"),
     **_each(
         "trusted-ca-file peer-trusted-ca-file",
@@ -356,7 +360,8 @@ _KUBELET = {
     "runonce": _EXITS,
     "cloud-provider": _NO_CLOUD,
     "node-labels": Rule("a kubelet may not give itself a role; set nodes.labels", _has_no_role),
-    "port": Rule("The check of ports uses it."),
+    "port": _CHECKED_PORT,
+    "read-only-port": _FREE_PORT,
     "cgroup-driver": Rule("`plan` and `up` refuse a host whose Docker uses another."),
     "cgroup-root": _NEVER,
     "register-with-taints": _ADDED,
@@ -390,7 +395,7 @@ _PROXY = {
         _is_usable_mode,
     ),
     **_each("cleanup init-only write-config-to", _EXITS),
-    "metrics-bind-address": Rule("The check of ports uses it."),
+    "metrics-bind-address": _CHECKED_PORT,
     "conntrack-max-per-core": YOURS,
 }
 
@@ -401,7 +406,7 @@ _TRAEFIK = {
             "the Service and the probes lead to lbforge's ports; remove it",
             *(f"{host}:{port}{kind}" for host in ("", "0.0.0.0") for kind in ("", "/tcp")),
         )
-        for name, port in (("web", 8000), ("websecure", 8443), ("traefik", 8080))
+        for name, port in TRAEFIK_PORTS.items()
     },
     "ping": only(_PING, "true"),
     "ping.entrypoint": only(_PING, "traefik"),

@@ -1,14 +1,16 @@
 """The `ingress` block."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from lbforge.config.parse import fields as f
+from lbforge.config.parse.documents import Key
 from lbforge.config.parse.fields import one_of
 from lbforge.config.parse.invalid import unless_invalid, valid_items
-from lbforge.config.parse.problems import Problems
+from lbforge.config.parse.problems import Fault, Problems
 from lbforge.config.parse.section import Section
 from lbforge.config.sections.load_balancer import (
     STATUS,
@@ -20,6 +22,8 @@ from lbforge.config.sections.load_balancer import (
 
 TRAEFIK_CLASS = "traefik"
 TRAEFIK_SERVICE = "kube-system/traefik"
+# Not 80 and 443, so that it needs neither root nor a capability.
+TRAEFIK_PORTS = {"web": 8000, "websecure": 8443, "traefik": 8080}
 _PROVIDER, _ADDRESS, _POOL = (("ingress", name) for name in ("provider", "address", "pool"))
 
 
@@ -81,12 +85,23 @@ def check_ingress(ingress: Ingress, balancer: LoadBalancer, problems: Problems) 
             flags = problems.entries(("ingress", "extra_args"), ingress.extra_args)
             # Traefik reads names in any case.
             problems.require_unique("the flag", [(key, flag.lower()) for key, flag, _ in flags])
+            _check_entry_points(flags, problems)
         elif "provider" not in ingress.model_fields_set:
             # In RKE, no provider meant nginx.
             for name in ("address", "pool", "node_selector", "tolerations", "extra_args"):
                 if name in ingress.model_fields_set:
                     problems.error(("ingress", name), "has no effect without `provider: traefik`")
     problems.require_unique("the class", classes)
+
+
+def _check_entry_points(flags: Sequence[tuple[Key, str, str]], problems: Problems) -> None:
+    owners = {str(port): name for name, port in TRAEFIK_PORTS.items()}
+    for key, flag, value in flags:
+        named = re.fullmatch(r"entrypoints\.([^.]+)\.address", flag.lower())
+        port = value.lower().removesuffix("/tcp").rpartition(":")[2]
+        if named and named[1] not in TRAEFIK_PORTS and port in owners:
+            message = f"port {port} is taken by the entry point {owners[port]}; choose another"
+            problems.error(key, message, Fault.REFUSED)
 
 
 @unless_invalid()

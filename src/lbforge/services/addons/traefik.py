@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from lbforge.config.model import ClusterConfig, Node
-from lbforge.config.sections.ingress import TRAEFIK_CLASS, TRAEFIK_SERVICE, Ingress
+from lbforge.config.sections.ingress import TRAEFIK_CLASS, TRAEFIK_PORTS, TRAEFIK_SERVICE, Ingress
 from lbforge.services.addons import pods, rbac
 from lbforge.services.cluster import Cluster
 
@@ -25,8 +25,6 @@ PATHS = {
 
 _LABELS = {OWNER_LABEL: NAME}
 _SELECTOR = {"matchLabels": _LABELS}
-# Not 80 and 443, so that it needs neither root nor a capability.
-_PORTS = {"web": 8000, "websecure": 8443, "traefik": 8080}
 _READS = {
     "": "nodes secrets services",
     "discovery.k8s.io": "endpointslices",
@@ -96,7 +94,7 @@ def _service(config: ClusterConfig) -> dict[str, Any]:
 
 
 def _arguments(ingress: Ingress) -> list[str]:
-    flags = {f"entrypoints.{name}.address": f":{port}" for name, port in _PORTS.items()}
+    flags = {f"entrypoints.{name}.address": f":{port}" for name, port in TRAEFIK_PORTS.items()}
     for name in ("web", "websecure"):
         flags[f"entrypoints.{name}.asdefault"] = "true"
         # It goes on serving until the address and kube-proxy have let go of it.
@@ -128,7 +126,9 @@ def _deployment(cluster: Cluster) -> dict[str, Any]:
         "image": pods.image_name(cluster.images[NAME]),
         "imagePullPolicy": "Never",
         "args": _arguments(ingress),
-        "ports": [{"name": n, "containerPort": p, "protocol": "TCP"} for n, p in _PORTS.items()],
+        "ports": [
+            {"name": n, "containerPort": p, "protocol": "TCP"} for n, p in TRAEFIK_PORTS.items()
+        ],
         "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}},
         # /ping answers a moment before the Ingresses have been read.
         "readinessProbe": ping | {"initialDelaySeconds": 3, "periodSeconds": 2},
