@@ -24,6 +24,8 @@ def audit(rule):
         (password("${PW:-a}"), "fill it in"),
         (password("'{{ registry_password }}'"), "fill it in"),
         ("bastion_host: {address: b, user: '${USER}'}", "fill it in"),
+        ("dns: {stubdomains: {svc.cluster.local: 192.0.2.53}}", "cluster's own names"),
+        ("dns: {stubdomains: {Default.svc.cluster.local.: 192.0.2.53}}", "cluster's own names"),
         ("ssh_key_path: $HOME/.ssh/id", "start the path with ~"),
         ("private_registries: [{url: '', user: u, password: p}]", "url: is blank"),
         ("private_registries: [{url: , mirrors: m.example.com}]", "url: is blank"),
@@ -65,3 +67,8 @@ def test_an_audit_rule_matches_what_it_names(load):
     assert log.configuration.policy.document()["rules"] == [
         {"level": "None", "verbs": ["get", "list"], "namespaces": [""]}
     ]
+
+
+@pytest.mark.parametrize("domain", ["consul.cluster.local", "far.svc.cluster.local"])
+def test_a_stub_domain_may_lie_beside_the_clusters_own_names(load, domain):
+    assert domain in load(f"dns: {{stubdomains: {{{domain}: 192.0.2.53}}}}").dns.stubdomains

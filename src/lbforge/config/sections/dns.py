@@ -70,12 +70,24 @@ class Dns(Section):
     """Taints that its pods tolerate."""
 
 
+def _own_zones(domain: str) -> set[str]:
+    """Another namespace's names may be meant to lead elsewhere, as to a second cluster."""
+    inner = ("svc", "pod", "default.svc", "kubernetes.default.svc", "kube-system.svc")
+    return {f"{name}.{domain}" for name in inner}
+
+
 def check_dns(dns: Dns, services: Services, problems: Problems) -> None:
     kubelet = services.kubelet
     with unless_invalid():
         if kubelet.cluster_domain in dns.stubdomains:
             key = problems.as_written(_STUBS, kubelet.cluster_domain)
             problems.error(key, "is the cluster's own domain")
+    with unless_invalid():
+        for key, domain, _ in problems.entries(_STUBS, dns.stubdomains):
+            if dns.provider == "coredns" and domain in _own_zones(kubelet.cluster_domain):
+                example = f"consul.{kubelet.cluster_domain}"
+                message = "its servers would get the queries for the cluster's own names"
+                problems.error(key, f"{message}; choose a domain beside those, such as {example}")
     with unless_invalid():
         if "cluster_dns_server" in kubelet.model_fields_set and dns.provider == "coredns":
             network = service_ranges(services)[1].ipv4
