@@ -3,6 +3,7 @@
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.alias_generators import to_camel
 
 from lbforge.config.parse import fields as f
 from lbforge.config.parse import values
@@ -33,6 +34,8 @@ class GroupResources(Inline):
     def check(self) -> None:
         if self.group and not values.is_dns_name(self.group):
             raise ValueError("`group` is an API group such as apps, with no version and no `*`")
+        if self.group == "core":
+            raise ValueError("the core API group is written as `group: ''`")
         if self.resource_names and not self.resources:
             raise ValueError("resourceNames needs `resources` beside it")
 
@@ -53,6 +56,11 @@ class PolicyRule(Inline):
     omit_managed_fields: bool | None = None
 
     def check(self) -> None:
+        for name in ("users", "user_groups", "verbs", "namespaces"):
+            if "*" in (getattr(self, name) or ()):
+                raise ValueError(
+                    f"`*` matches nothing in {to_camel(name)}; for all, remove the key"
+                )
         urls = self.non_resource_urls or ()
         if urls and (self.resources or self.namespaces):
             raise ValueError("nonResourceURLs cannot be in one rule with resources or namespaces")
