@@ -71,7 +71,7 @@ proxy:
 services:
   etcd:
     version: 3.6.4
-    extra_args: {quota-backend-bytes: '1'}
+    extra_args: {quota-backend-bytes: '8000000000'}
     extra_env: [ETCD_A=b]
     extra_binds: ['/a/:/b/:ro,z']
     backup_config:

@@ -113,6 +113,9 @@ def args(name, flags):
         (args("kubeproxy", "metrics-bind-address: '0.0.0.0:6444'"), "taken by lbforge-haproxy"),
         (args("etcd", "listen-metrics-urls: 'http://localhost:2379/'"), "taken by etcd"),
         ("control_plane_endpoint: {host: 192.0.2.9, port: 10250}", "taken by kubelet"),
+        (args("etcd", "quota-backend-bytes: 8192"), "8589934592 for 8 GiB"),
+        (args("kubelet", "eviction-hard: 'nodefs.available<5%,memory.available<1GB'"), "write Gi"),
+        (args("kubelet", "container-log-max-size: 10MiB"), "write Mi"),
         ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
     ],
 )

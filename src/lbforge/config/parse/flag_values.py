@@ -58,6 +58,10 @@ _WHOLE_NUMBERS = frozenset(
     conntrack-max-per-core
     """.split()  # noqa: SIM905
 )
+_QUANTITIES = (
+    *("eviction-hard", "eviction-soft", "eviction-minimum-reclaim"),
+    *("system-reserved", "kube-reserved", "container-log-max-size"),
+)
 _GO_NUMBER = re.compile(
     r"[+-]?([1-9](_?\d)*|0o?(_?[0-7])*|0x(_?[\da-f])+|0b(_?[01])+)", re.I | re.A
 )
@@ -95,6 +99,8 @@ def value(flag: str, text: str) -> str:
         if fault := number_fault(flag, text.strip()):
             raise ValueError(fault)
         return text.strip()
+    if flag in _QUANTITIES and (size := re.search(r"\d ?(([kmgt])i?b)\b", text, re.I)):
+        raise ValueError(f"Kubernetes has no unit {size[1]}; write {size[2].upper()}i")
     if flag in ("feature-gates", "runtime-config"):
         return re.sub(r"(?<==) *(\w+)", lambda found: _WORDS.get(found[1].lower(), found[0]), text)
     if _TIME.fullmatch(flag) and flag not in _NUMBERS:
@@ -106,10 +112,11 @@ def value(flag: str, text: str) -> str:
 
 
 def number_fault(flag: str, text: str) -> str | None:
-    if flag not in _WHOLE_NUMBERS or _GO_NUMBER.fullmatch(text):
-        return None
-    example = f", such as {8 << 30} for 8 GiB" if flag == "quota-backend-bytes" else ""
-    return f"expected a whole number with no unit{example}"
+    is_number = _GO_NUMBER.fullmatch(text)
+    # Less than a megabyte is meant in another unit. etcd would start, and take no write.
+    if flag == "quota-backend-bytes" and (not is_number or re.fullmatch(r"[1-9]\d{0,5}", text)):
+        return f"expected bytes with no unit, such as {8 << 30} for 8 GiB"
+    return None if is_number or flag not in _WHOLE_NUMBERS else "expected a whole number, no unit"
 
 
 def _switch(text: str) -> str:
