@@ -116,6 +116,9 @@ def args(name, flags):
         (args("etcd", "quota-backend-bytes: 8192"), "8589934592 for 8 GiB"),
         (args("kubelet", "eviction-hard: 'nodefs.available<5%,memory.available<1GB'"), "write Gi"),
         (args("kubelet", "container-log-max-size: 10MiB"), "write Mi"),
+        ("monitoring: {options: {metric-resolution: 5s}}", "10s"),
+        ("monitoring: {options: {bind-address: 127.0.0.1}}", "probes"),
+        ("monitoring: {options: {secure-port: 70000}}", "65535"),
         ("monitoring: {options: {cert-dir: /c}}", "/tmp"),
     ],
 )

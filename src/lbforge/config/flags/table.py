@@ -21,6 +21,7 @@ from lbforge.config.flags.rule import (
     own_members,
     set_by,
 )
+from lbforge.config.parse.values import is_port, seconds
 from lbforge.config.paths import RUNTIME
 from lbforge.config.sections.ingress import TRAEFIK_PORTS
 from lbforge.config.sections.services import DNS_SERVER, DOMAIN, POD_RANGE, SERVICE_RANGE, audit
@@ -421,11 +422,17 @@ _TRAEFIK = {
 }
 
 _METRICS = {
-    "secure-port": Rule("The Service and the probes use it."),
-    "cert-dir": only("its pods can write only to /tmp; remove it", "/tmp"),
-    **_each(
-        "kubelet-preferred-address-types kubelet-use-node-status-port metric-resolution", YOURS
+    "secure-port": Rule(
+        "the Service and the probes use it; give a port from 1 to 65535",
+        lambda value, _: is_port(value),
     ),
+    "bind-address": only("the Service and the probes need it on 0.0.0.0", *_EVERY_ADDRESS),
+    "metric-resolution": Rule(
+        "metrics-server does not start with less than 10s",
+        lambda value, _: not 0 < seconds(value) < 10,
+    ),
+    "cert-dir": only("its pods can write only to /tmp; remove it", "/tmp"),
+    **_each("kubelet-preferred-address-types kubelet-use-node-status-port", YOURS),
 }
 
 FLAGS: Mapping[str, Mapping[str, Rule]] = {
