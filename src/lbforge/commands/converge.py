@@ -115,7 +115,11 @@ def _repairable(
 
 
 def _repair(
-    session: Session, request: Request, addons: Sequence[Object], lock: ClusterLock, refusal: LbforgeError
+    session: Session,
+    request: Request,
+    addons: Sequence[Object],
+    lock: ClusterLock,
+    refusal: LbforgeError,
 ) -> bool:
     """Returns whether that changed anything."""
     phases, want, observer = _begin(session, request, addons)
