@@ -62,8 +62,7 @@ def uncordon_host(
             )
         host = effects.seen.hosts[name]
         since = host.containers[kubelet.NAME]["State"]["StartedAt"]
-        builtin = config.network.plugin == "builtin"
-        wait_for_report(effects, name, str(host.version_of(kubelet.NAME)), since, ready=builtin)
+        wait_for_report(effects, name, str(host.version_of(kubelet.NAME)), since, ready=True)
         uncordon(effects.kube, name, [MAINTENANCE, ROLLOUT])
 
 

@@ -135,3 +135,13 @@ def test_a_host_whose_node_only_looks_ready_stays_cordoned(running, fault, words
     with pytest.raises(LbforgeError, match=words) as failure:
         uncordon_host(world.config, "cp2", world, world)
     assert (failure.value.exit_code, world.api.cordoned()) == (1, {"cp2"})
+
+
+def test_a_node_that_is_not_ready_stays_cordoned_with_a_plugin_of_the_users(running):
+    world = running(roles(1, 2), network={"plugin": "none"})
+    world.shorten(node_ready=0.05)
+    drain_host(world.config, "w1", world, Strategy(), world)
+    world.api.nodes["w1"]["status"]["conditions"][0]["status"] = "False"
+    with pytest.raises(LbforgeError, match="NotReady"):
+        uncordon_host(world.config, "w1", world, world)
+    assert world.api.cordoned() == {"w1"}
