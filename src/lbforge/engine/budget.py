@@ -83,6 +83,11 @@ def hosts_out_despite_repairs(seen: Observed, nodes: Mapping[str, Object]) -> di
     return dict.fromkeys(seen.unreachable, "unreachable") | dict.fromkeys(cordoned, "cordoned")
 
 
+def out_for_full_etcd(out: Mapping[str, str]) -> dict[str, str]:
+    """No Node can change before etcd has room, and none has a say in its quorum."""
+    return {name: why for name, why in out.items() if why not in ("NotReady", "cordoned")}
+
+
 def shortfalls(budget: Budget, hosts: Iterable[str], out: Mapping[str, str]) -> list[str]:
     """The sum for each role that is short, shown for the first host that it holds up."""
     lines: dict[str, str] = {}

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 
-from lbforge.engine.budget import read_hosts_out, shortfalls
+from lbforge.engine.budget import out_for_full_etcd, read_hosts_out, shortfalls
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.links import read_links
 from lbforge.engine.etcd.space import is_full, read_statuses
@@ -119,7 +119,7 @@ def _look(
         out = read_hosts_out(effects.want, effects.observer, busy=coordinator.in_flight)
     except LbforgeError as error:
         return None, [f"the cluster cannot be read: {error.message}"]
-    if "cordoned" in out.values() and is_full(read_statuses(effects.want, effects.observer)):
-        # No cordon can be lifted before etcd's members have had their turns for a larger quota.
-        out = {name: why for name, why in out.items() if why != "cordoned"}
+    fewer = out_for_full_etcd(out)
+    if fewer != out and is_full(read_statuses(effects.want, effects.observer)):
+        out = fewer
     return out, shortfalls(budget, coordinator.pending, out)

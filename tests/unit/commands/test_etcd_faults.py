@@ -1,6 +1,7 @@
 """Broken links, a full etcd, new addresses and missed keys, against hosts in memory."""
 
 import threading
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
@@ -13,6 +14,7 @@ from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import cordon
 from lbforge.plan.membership import Move
+from lbforge.waiting import DeadlineError
 from tests.unit.commands.fake_kube import Client
 from tests.unit.plan.clusters import roles
 
@@ -211,3 +213,29 @@ def test_a_host_that_returns_with_old_certificates_is_repaired_with_no_rollout(r
     assert world.hosts_that("start", "kube-proxy") == [name]
     assert world.hosts_that("cordon") == []
     assert not world.run().changes
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"spec": {"unschedulable": True}},
+        {"status": {"conditions": [{"type": "Ready", "status": "False"}]}},
+    ],
+    ids=["cordoned", "NotReady"],
+)
+def test_a_full_etcd_is_given_room_although_a_members_node_is_out(running, patch):
+    world = running(roles(3, 1), services=quota(32 * MIB))
+    world.shorten(cluster_ready=0.05, node_ready=0.05)
+    world.api.set_node("cp2", patch)
+    fill(world)
+    with suppress(DeadlineError):  # At its end, `up` waits for every Node.
+        world.run(services=quota(64 * MIB))
+    assert (len(world.hosts_that("start", "etcd")), world.etcd.alarms) == (3, [])
+
+
+def test_a_full_etcd_is_not_restarted_while_a_member_is_away(running):
+    world = running(roles(3, 1), services=quota(32 * MIB))
+    world.machines["cp2"].powered = False
+    fill(world)
+    with pytest.raises(RefusedError, match="budget is spent"):
+        world.run(services=quota(64 * MIB))

@@ -15,10 +15,12 @@ from lbforge.engine.budget import (
     hosts_out,
     hosts_out_despite_repairs,
     look_at_drains,
+    out_for_full_etcd,
 )
 from lbforge.engine.data_path import Gate, take_baseline
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.snapshot import take_snapshot
+from lbforge.engine.etcd.space import is_full
 from lbforge.engine.health import process_health
 from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.nodes import node_objects
@@ -29,6 +31,7 @@ from lbforge.engine.runner import take_turn
 from lbforge.engine.steps import Rollout, Step, Task
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.nodes import cordon_owner
+from lbforge.phases.membership.etcd_plan import etcd_soundness
 from lbforge.phases.processes.backends import cut_off_hosts
 from lbforge.phases.processes.outages import moved_endpoint, outages
 from lbforge.phases.processes.repair import Repair, first_repairs, resume_writes
@@ -64,7 +67,7 @@ def drains(want: Desired, observer: Observer) -> Drains:
 
 class Processes(Phase[Step]):
     title = "the rollout"
-    facts = (*REPAIR_FACTS, cut_off_hosts, leaders, drains)
+    facts = (*REPAIR_FACTS, cut_off_hosts, leaders, drains, etcd_soundness)
 
     def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
         if not (waves := waves_after_repairs(want, seen)):
@@ -92,7 +95,8 @@ class Processes(Phase[Step]):
             yield SNAPSHOT
         for wave in waves:
             rollout = as_rollout(want, seen, wave, seen[leaders].get(wave.stage))
-            yield replace(rollout, out=_out(want, seen, _repairs_first(want, seen)))
+            out = _out(want, seen, _repairs_first(want, seen))
+            yield replace(rollout, out=out_for_full_etcd(out) if _makes_room(seen, wave) else out)
         # What has to wait for the API servers, or for the snapshot.
         taken = {(change.host, change.process.name) for change in map(change_of, repairs)}
         for change in want.changes(seen, seen.members):
@@ -136,12 +140,21 @@ def _out(want: Desired, seen: Observed, repairs_first: bool) -> dict[str, str]:
     return {name: why for name, why in out.items() if not (why == "cordoned" and name in lifted)}
 
 
+def _makes_room(seen: Observed, wave: Wave) -> bool:
+    """Whether it is the wave of a full etcd, which may bring a larger quota."""
+    soundness = seen.get(etcd_soundness)
+    return wave.stage is stages.ETCD and soundness is not None and is_full(soundness.statuses)
+
+
 def _problems(
     want: Desired, seen: Observed, waves: Sequence[Wave], out: Mapping[str, str]
 ) -> Iterator[Problem]:
     budget = want.budget(seen)
     yield from islice((problem for wave in waves for problem in left_behind(want, seen, wave)), 1)
-    yield from budget_problems(budget, dict.fromkeys(h for w in waves for h in w.changes), out)
+    urgent = [h for wave in waves if _makes_room(seen, wave) for h in wave.changes]
+    usual = [h for wave in waves if not _makes_room(seen, wave) for h in wave.changes]
+    spent = [*budget_problems(budget, urgent, out_for_full_etcd(out))]
+    yield from spent or budget_problems(budget, dict.fromkeys(usual), out)
     for role, remark in budget.remarks.items():
         if sum(role in roles for roles in budget.roles.values()) >= 3:  # Else it is of an outage.
             yield Caution(remark)
