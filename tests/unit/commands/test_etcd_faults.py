@@ -13,6 +13,7 @@ from lbforge.engine.budget import ROLLOUT
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.client import ApiUnavailableError
 from lbforge.kube.nodes import cordon
+from lbforge.plan.findings import SERVICE
 from lbforge.plan.membership import Move
 from lbforge.waiting import DeadlineError
 from tests.unit.commands.fake_kube import Client
@@ -239,3 +240,17 @@ def test_a_full_etcd_is_not_restarted_while_a_member_is_away(running):
     fill(world)
     with pytest.raises(RefusedError, match="budget is spent"):
         world.run(services=quota(64 * MIB))
+
+
+def test_the_waves_after_a_larger_quota_are_gated_on_the_data_path(running):
+    world = running(roles(3, 1), services=quota(32 * MIB))
+    world.shorten(data_path=0)
+    fill(world)
+    world.data_path.refusal = ApiUnavailableError("etcdserver: mvcc: database space exceeded")
+    world.hook = lambda _, action, __: (
+        action == "lift" and setattr(world.data_path, "refusal", None)
+    )
+    breaking = {"kubeproxy": {"extra_args": {"breaks": SERVICE}}}
+    with pytest.raises(LbforgeError, match="pods no longer work"):
+        world.run(services=quota(64 * MIB) | breaking)
+    assert len(world.hosts_that("create", "kube-proxy")) == 1

@@ -1,6 +1,7 @@
 """Replacing the running processes that differ from the plan."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -17,10 +18,10 @@ from lbforge.engine.budget import (
     look_at_drains,
     out_for_full_etcd,
 )
-from lbforge.engine.data_path import Gate, take_baseline
+from lbforge.engine.data_path import Baseline, Gate, take_baseline
 from lbforge.engine.effects import Effects
 from lbforge.engine.etcd.snapshot import take_snapshot
-from lbforge.engine.etcd.space import is_full
+from lbforge.engine.etcd.space import is_full, read_statuses
 from lbforge.engine.health import process_health
 from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.nodes import node_objects
@@ -48,6 +49,7 @@ from lbforge.plan import waves as stages
 from lbforge.plan.diff import Action
 from lbforge.plan.waves import STAGES, Stage, Wave, plan_waves
 from lbforge.services.cluster import Cluster
+from lbforge.services.controllers import CONTROLLER_MANAGER
 
 SNAPSHOT = Task("take an etcd snapshot before the rollout", routine=False)
 
@@ -169,18 +171,29 @@ def _roll_out(effects: Effects, clusters: Sequence[Cluster]) -> None:
     snapshot = take_snapshot(effects, effects.seen.hosts)
     # A new agent may need rights that the old one did not.
     grant_rights(effects)
-    waves = due_waves(effects.want, effects.seen)
-    changes = (change for wave in waves for own in wave.changes.values() for change in own)
-    gate = Gate(effects, take_baseline(effects, changes))
+    # No pod can be tried before a full etcd has had its wave.
+    was_full = is_full(read_statuses(effects.want, effects.observer))
+    gate = Gate(effects, Baseline()) if was_full else _gate(effects)
     try:
         for cluster in clusters:
             effects.aim(effects.want.at(cluster))
-            for stage in STAGES if cluster is clusters[-1] else (stages.ETCD,):
-                _roll(effects, stage, gate)
+            _roll(effects, stages.ETCD, gate)
+        if was_full and due_waves(effects.want, effects.seen):
+            with suppress(LbforgeError):  # No lease could be renewed, and Services need a leader.
+                wait_for_leaders(effects, [CONTROLLER_MANAGER])
+            gate = _gate(effects)
+        for stage in (stage for stage in STAGES if stage is not stages.ETCD):
+            _roll(effects, stage, gate)
     except LbforgeError as error:
         if snapshot:
             error.details += (f"the etcd snapshot from before this rollout: {snapshot}",)
         raise
+
+
+def _gate(effects: Effects) -> Gate:
+    waves = due_waves(effects.want, effects.seen)
+    changes = (change for wave in waves for own in wave.changes.values() for change in own)
+    return Gate(effects, take_baseline(effects, changes))
 
 
 def _roll(effects: Effects, stage: Stage, gate: Gate) -> None:
