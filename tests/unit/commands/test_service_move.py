@@ -46,3 +46,44 @@ def test_credentials_that_the_management_cluster_turns_down_hold_up_no_repair(ba
         world.run()
     assert world.machines["w1"].serves("kubelet")
     assert "management.yml" in raised.value.hint
+
+
+@pytest.fixture
+def ailing(bare):
+    world = bare()
+    world.path.with_name("management.yml").write_text(json.dumps(KUBECONFIG))
+    settings = endpoint("192.0.2.200")
+    settings["service"]["timeout"] = 1
+    world.run(control_plane_endpoint=settings)
+    world.machines["w1"].stop("kubelet")
+    return world
+
+
+@pytest.mark.parametrize("status", [400, 422, 500])
+@pytest.mark.parametrize("dry_runs_pass", [False, True])
+def test_a_write_that_the_management_cluster_denies_holds_up_no_repair(
+    ailing, status, dry_runs_pass
+):
+    management = ailing.management_cluster
+    answer = management._answer
+
+    def deny(request):
+        if request.method == "GET" or (dry_runs_pass and "dryRun" in request.query):
+            return answer(request)
+        raise ApiError("not by our rules", status=status)
+
+    management.objects = {p: o for p, o in management.objects.items() if "/services/" not in p}
+    management._answer = deny
+    with pytest.raises(LbforgeError, match="not by our rules"):
+        ailing.run()
+    assert ailing.machines["w1"].serves("kubelet")
+
+
+def test_a_controller_that_gives_no_address_holds_up_no_repair(ailing):
+    management = ailing.management_cluster
+    answer = management._answer
+    management._answer = lambda request: answer(request) | {"status": {}}
+    management.items = lambda *_, **__: []
+    with pytest.raises(LbforgeError, match=r"did not get 192\.0\.2\.200"):
+        ailing.run()
+    assert ailing.machines["w1"].serves("kubelet")

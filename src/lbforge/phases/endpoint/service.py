@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lbforge.cluster.desired.endpoint import KEY, with_endpoint
 from lbforge.cluster.desired.model import Desired
@@ -12,7 +13,6 @@ from lbforge.engine.effects import Effects
 from lbforge.engine.phase import Caution, Phase, Problem
 from lbforge.engine.steps import ObjectChange, Task
 from lbforge.errors import InputError, LbforgeError
-from lbforge.kube.admission import DEAD_WEBHOOK
 from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.phases.endpoint.management.manifests import granted
 from lbforge.phases.endpoint.management.places import (
@@ -22,6 +22,11 @@ from lbforge.phases.endpoint.management.places import (
 )
 from lbforge.phases.endpoint.service_target import Target, last_service, open_target
 from lbforge.state.model import StoredEndpoint, StoredService
+from lbforge.waiting import DeadlineError
+
+_TROUBLE = (ApiError, ApiUnavailableError, DeadlineError)
+"""The management cluster says no, is down, or does not do its part."""
+_AWAIT_ADDRESS = Task("wait until the Service has its address")
 
 
 @dataclass(frozen=True)
@@ -42,10 +47,7 @@ def managed_service(want: Desired, observer: Observer) -> ServiceView:
     try:
         with open_target(observer.session, settings, want.state) as target:
             outdated = [target.site.describe(kind) for kind in target.keeper.pending()]
-    except LbforgeError as error:
-        is_down = isinstance(error, ApiUnavailableError) or DEAD_WEBHOOK.search(error.message)
-        if not (is_down or _is_denial(error)):
-            raise
+    except _TROUBLE as error:
         return ServiceView(outage=error)
     address, is_known = target.record.address, want.state.services[-1:] == (target.record,)
     if not (is_known and address and address == target.keeper.address):
@@ -79,17 +81,21 @@ class ManagedService(Phase[ObjectChange | Task]):
             text = "once the Service has an address, roll the API servers to certify it"
             yield Task(text, routine=False)
         elif not view.address or endpoint != _completed(want, view.address):
-            yield Task("wait until the Service has its address")
+            yield _AWAIT_ADDRESS
 
     def act(self, steps: Sequence[ObjectChange | Task], effects: Effects) -> None:
         effects.progress.phase("Checking the Service in the management cluster")
         settings, endpoint = service_settings(effects.want.config), effects.want.state.endpoint
         assert settings is not None
         assert endpoint is not None
+        can_wait = _can_wait(effects.want, effects.seen, endpoint)
         try:
             with open_target(effects.observer.session, settings, effects.want.state) as target:
+                if can_wait and target.record.address == endpoint.address:
+                    _apply(effects, target)
+                    return  # RetireServices waits for the controller, after the repairs.
                 address = _keep(effects, target)
-        except ApiUnavailableError as error:
+        except _TROUBLE as error:
             if not _can_wait(effects.want, effects.seen, endpoint):
                 raise
             effects.warn(f"{error.message}; going on with {endpoint.address}")
@@ -97,7 +103,7 @@ class ManagedService(Phase[ObjectChange | Task]):
         effects.aim(with_endpoint(effects.want, _completed(effects.want, address)))
 
 
-class RetireServices(Phase[ObjectChange]):
+class RetireServices(Phase[ObjectChange | Task]):
     """Last in a run: the kubeconfig has left the Services that the file no longer asks for."""
 
     title = "Services that are no longer needed"
@@ -112,11 +118,14 @@ class RetireServices(Phase[ObjectChange]):
                 hint=outage.hint if _is_denial(outage) else later,
             )
 
-    def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange]:
-        yield from map(_change_of, seen[managed_service].outdated)
-        yield from map(_release_of, seen[managed_service].retired)
+    def decide(self, want: Desired, seen: Observed) -> Iterator[ObjectChange | Task]:
+        view = seen[managed_service]
+        yield from map(_change_of, view.outdated)
+        if service_settings(want.config) and not (view.address or view.outage):
+            yield _AWAIT_ADDRESS
+        yield from map(_release_of, view.retired)
 
-    def act(self, steps: Sequence[ObjectChange], effects: Effects) -> None:
+    def act(self, steps: Sequence[ObjectChange | Task], effects: Effects) -> None:
         current: tuple[StoredService, ...] = ()
         uid = None
         if settings := service_settings(effects.want.config):
@@ -153,8 +162,8 @@ def release_services(effects: Effects) -> None:
 
 
 def _is_denial(error: LbforgeError) -> bool:
-    """As of credentials that have expired, or rights that were withdrawn."""
-    return isinstance(error, ApiError) and error.status in (401, 403)
+    """As of credentials that have expired, rights that were withdrawn, or a policy."""
+    return isinstance(error, ApiError) and error.status < 500
 
 
 def _completed(want: Desired, address: str) -> StoredEndpoint:
@@ -172,19 +181,24 @@ def _change_of(subject: str, removal: bool = False) -> ObjectChange:
     return ObjectChange(subject, removal, setting="control_plane_endpoint.service")
 
 
-def _keep(effects: Effects, target: Target) -> str:
-    def changed(kind: str) -> None:
-        effects.record(ObjectChange(target.site.describe(kind)))
+def _changed(effects: Effects, target: Target, kind: str) -> None:
+    effects.record(ObjectChange(target.site.describe(kind)))
 
-    keeper, retired = target.keeper, list(target.retired)
+
+def _apply(effects: Effects, target: Target) -> None:
     # Remembered first, so that no crash leaves a Service that `remove` would not know of.
-    _remember(effects, [*retired, target.record])
+    _remember(effects, [*target.retired, target.record])
     effects.before_write()
-    keeper.apply(changed)
+    target.keeper.apply(partial(_changed, effects, target))
+
+
+def _keep(effects: Effects, target: Target) -> str:
+    keeper, retired = target.keeper, list(target.retired)
+    _apply(effects, target)
     # A controller gives an address only once.
     rivals = [record for record in retired if record.address and record.address == keeper.address]
     kept = _retire(effects, rivals, _uid(target))
-    address = keeper.await_address(changed)
+    address = keeper.await_address(partial(_changed, effects, target))
     if address != target.record.address:
         effects.progress.note(f"{target.site.describe()} has the address {address}")
     retired = [record for record in retired if record not in rivals or record in kept]
