@@ -6,7 +6,16 @@ from lbforge.phases.addons import ingress, manifests, pod_images
 from lbforge.phases.encryption import change
 from lbforge.phases.endpoint import service, vrrp, vrrp_claim
 from lbforge.phases.external_etcd import claim
-from lbforge.phases.membership import addresses, damaged, departures, discard, etcd, links, space
+from lbforge.phases.membership import (
+    addresses,
+    damaged,
+    data_loss,
+    departures,
+    discard,
+    etcd,
+    links,
+    space,
+)
 from lbforge.phases.preflight import data_flags, hosts, versions
 from lbforge.phases.processes import backends, join, reload, rollout
 from lbforge.phases.snapshots import inputs
@@ -15,6 +24,7 @@ UP = (
     versions.Versions(),
     hosts.Preflight(),
     data_flags.SameDataFlags(),
+    data_loss.DataIsThere(),
     etcd.EtcdQuorum(),
     claim.ExternalEtcd(),
     vrrp_claim.VirtualAddress(),
@@ -31,6 +41,7 @@ UP = (
     links.EtcdLinks(),
     space.EtcdSpace(),
     rollout.Processes(),
+    data_loss.MarkData(),
     join.Join(),
     pod_images.BundledImages(),
     kubeconfig.Kubeconfig(),

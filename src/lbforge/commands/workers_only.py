@@ -13,7 +13,7 @@ from lbforge.errors import RefusedError
 from lbforge.phases import kubeconfig, nodes, state, verify
 from lbforge.phases.access import denials, state_secret
 from lbforge.phases.addons import ingress, pod_images
-from lbforge.phases.membership import departures
+from lbforge.phases.membership import data_loss, departures
 from lbforge.phases.preflight import hosts
 from lbforge.phases.processes import join
 from lbforge.phases.snapshots import inputs
@@ -22,6 +22,7 @@ from lbforge.state.model import State
 
 WORKERS_ONLY = (
     hosts.Preflight(),
+    data_loss.DataIsThere(),
     state.SaveState(),
     join.Join(),
     pod_images.BundledImages(),

@@ -24,7 +24,12 @@ def _to_3(document: Document) -> Document:
     return document | {"software": software, "admissions": {"removals": removals}}
 
 
-_STEPS: tuple[Callable[[Document], Document], ...] = (_to_2, _to_3)
+def _to_4(document: Document) -> Document:
+    """Format 4 records that etcd's data is marked, which the next `up` does."""
+    return document
+
+
+_STEPS: tuple[Callable[[Document], Document], ...] = (_to_2, _to_3, _to_4)
 FORMAT_VERSION = len(_STEPS) + 1
 
 

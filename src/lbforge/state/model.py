@@ -142,6 +142,8 @@ class State:
     """Tells its snapshots from the original's, once it has been restored on other hosts."""
     corrupt_members: tuple[str, ...] = ()
     """The hosts whose etcd was found corrupt, until it has left the member list."""
+    etcd_marked: bool = False
+    """etcd's data has the key of `etcd.mark`, so a member without it has lost its data."""
 
     @property
     def has_external_etcd(self) -> bool:

@@ -11,6 +11,7 @@ class Etcd:
         """The members' that are not the usual one, by id; and the cluster's."""
         self.size, self.broken = 0, set()
         """The database's; and the (source, target) hosts that cannot connect."""
+        self.keys = set()
 
     def reaches(self, host, ip):
         (target,) = (node.name for node in self.world.config.nodes if node.address == ip)
@@ -62,6 +63,8 @@ class Etcd:
         if call == "hashkv" and machine.serves("etcd"):
             value = self.hashes.get(machine.etcd_data, 1)
             return 200, json.dumps({"header": {"revision": "7"}, "hash": value})
+        if call == "range" and machine.serves("etcd"):
+            return 200, json.dumps({"kvs": [request]} if request["key"] in self.keys else {})
         if refusal := self._refusal(machine, call, request):
             return 503, json.dumps({"message": refusal})
         if call == "alarm":
@@ -69,6 +72,8 @@ class Etcd:
             return 200, json.dumps({"alarms": [{"alarm": alarm} for alarm in self.alarms]})
         if call == "add":
             self.enrol(request["peerURLs"][0], request["isLearner"])
+        elif call == "put":
+            self.keys.add(request["key"])
         elif call == "update":
             self.members[request["ID"]]["peerURLs"] = request["peerURLs"]
         elif call == "promote":

@@ -25,6 +25,7 @@ from lbforge.engine.addresses import AddressStatus
 from lbforge.errors import LbforgeError
 from lbforge.parallel import meanwhile, run_each
 from lbforge.phases.endpoint.status import EndpointStatus
+from lbforge.phases.membership.data_loss import RESTORE_HINT
 from lbforge.pki.keyring import now
 from lbforge.progress import Progress
 from lbforge.services import apiserver
@@ -132,6 +133,7 @@ def _with_first_things_first(status: Status) -> list[Finding]:
             for subject, why in status.unknown.items()
         ]
     first = [f"run `{u.command}`" for u in status.unfinished if u.excludes_others]
+    first += [finding.hint for finding in findings if finding.hint == RESTORE_HINT]
     first += [finding.hint for finding in quorum]
     if status.certificates_expire <= now():
         first += [finding.hint for finding in findings if finding.area == "certificate"]

@@ -18,6 +18,7 @@ from lbforge.etcd.quota import quota_of
 from lbforge.parallel import run_each
 from lbforge.phases.external_etcd.endpoints import Answer, ask_endpoints
 from lbforge.phases.membership.corruption import NO_MAJORITY_HINT, Soundness, examine
+from lbforge.phases.membership.data_loss import RESTORE_HINT, find_loss
 from lbforge.services import etcd
 
 WARNING_SHARE, PROBLEM_SHARE = 0.8, 0.95
@@ -49,6 +50,7 @@ def etcd_members(inquiry: Inquiry) -> list[EtcdMember]:
     examined = survey.ask(
         partial(examine, inquiry.clients, inquiry.hosts, voters(state), state.corrupt_members)
     )
+    loss = survey.ask(partial(find_loss, inquiry.clients, inquiry.hosts, state))
     ips = {name: state.hosts[name].ip for name in voters(state)}
     patience = max(1, survey.grace / 2)
     links = survey.ask(
@@ -57,6 +59,9 @@ def etcd_members(inquiry: Inquiry) -> list[EtcdMember]:
     members = run_each(partial(_member, inquiry), inquiry.config.with_role(Role.ETCD))
     _report_room(inquiry, members)
     strangers = _unexpected_members(inquiry, members)
+    with inquiry.finding_out("whether etcd has its data"):
+        if message := survey.answer(loss):
+            inquiry.report(Finding("etcd", message, RESTORE_HINT))
     with inquiry.finding_out("whether etcd's members agree"):
         _report_corruption(inquiry, members, survey.answer(examined))
     with inquiry.finding_out("the links between etcd's members"):

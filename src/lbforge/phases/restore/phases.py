@@ -151,7 +151,8 @@ def _save_state(effects: Effects) -> None:
         write_private(kept, state_text(last))
         effects.progress.note(f"the keys change; those of the old data are kept in {kept}")
     effects.observer.note_state(local)
-    effects.save(replace(effects.want.state, stage="formed", corrupt_members=()))
+    # The snapshot may be older than the mark.
+    effects.save(replace(effects.want.state, stage="formed", corrupt_members=(), etcd_marked=False))
 
 
 def unfinished(keyring: Keyring, error: BaseException) -> LbforgeError:
