@@ -20,6 +20,7 @@ from lbforge.commands.status.version import cluster_version
 from lbforge.config.paths import state_path
 from lbforge.errors import LbforgeError
 from lbforge.state.store import save_state
+from tests.unit.commands.fake_hosts import Ssh
 from tests.unit.commands.test_keys import rotated
 from tests.unit.commands.test_restore import restore  # noqa: F401
 from tests.unit.commands.world import NEW, OLD, Killed
@@ -297,3 +298,25 @@ def test_an_address_that_only_waits_for_a_pod_is_no_problem(world, policy, endpo
     (finding,) = status(world)[0]["findings"]
     assert finding["message"].startswith("10.9.0.9 of Service shop/web is held by no host")
     assert finding["severity"] == severity
+
+
+def test_a_blocked_tunnel_is_found_without_dns(world, monkeypatch):
+    blocked = set()
+    targets = {f"10.42.{number}.254": name for number, name in enumerate(world.hosts)}
+    for address, name in targets.items():
+        world.api.set_node(name, {"spec": {"podCIDRs": [address.replace(".254", ".0/24")]}})
+
+    def run(ssh, command, script):
+        lines = (
+            f"{word} {'no answer' if blocked & {ssh.machine.name, targets[word]} else 'ok'}"
+            for word in command
+            if word in targets
+        )
+        return "\n".join(lines)
+
+    monkeypatch.setattr(Ssh, "run", run, raising=False)
+    assert status(world)[0]["healthy"]
+    blocked.add("w1")
+    problems = status(world)[0]["problems"]
+    assert "w1: the pod network does not lead to w2, cp1" in problems
+    assert all("w1" in problem for problem in problems)

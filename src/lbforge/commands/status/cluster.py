@@ -17,6 +17,7 @@ from lbforge.commands.status.hosts import HostStatus, add_node, host_status
 from lbforge.commands.status.inquiry import Inquiry
 from lbforge.commands.status.lock import Lock, lock_status
 from lbforge.commands.status.patience import Patience
+from lbforge.commands.status.pod_network import examine_pod_network
 from lbforge.commands.status.snapshots import Newest, newest_snapshot
 from lbforge.commands.status.survey import UnansweredError
 from lbforge.commands.status.unfinished import Unfinished, left_by, unfinished_operations
@@ -81,10 +82,12 @@ def status_in(session: Session, state: State, patience: Patience) -> Status:
     endpoint = meanwhile(partial(api_address, inquiry))
     addresses = meanwhile(partial(service_addresses, inquiry))
     dns = meanwhile(partial(dns_status, inquiry))
+    network = meanwhile(partial(examine_pod_network, inquiry))
     addons = meanwhile(partial(addon_statuses, inquiry))
     hosts = run_each(partial(host_status, inquiry), session.config.nodes)
     _add_nodes(inquiry, hosts)
     inquiry.report(*expiry_findings(state.keyring, now()))
+    network.result()
     status = Status(
         lock=lock.result(),
         unfinished=operations.result() or list(left_by(lock.result())),

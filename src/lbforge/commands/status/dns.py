@@ -3,7 +3,7 @@
 The same lookups cross kube-proxy's rules and the pod network, and so tell of those too.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
@@ -53,12 +53,14 @@ def dns_status(inquiry: Inquiry) -> Dns | None:
             down = inquiry.session.fleet.unreachable
             pods = {pod: node for pod, node in listed.result().items() if node not in down}
     name = f"kubernetes.default.svc.{config.services.kubelet.cluster_domain}"
-    arguments = [name, str(config.service_ranges.ipv4[1]), service, *pods]
+    question, servers = [name, str(config.service_ranges.ipv4[1])], [service, *pods]
 
     def look_up(host: str) -> dict[str, str]:
         if not inquiry.runs(host, agent.NAME):
             raise LbforgeError(f"{host}: {agent.NAME} does not run")
-        return survey.get(partial(_look_up, inquiry.hosts[host], arguments))
+        return survey.get(
+            partial(run_in_agent, inquiry.hosts[host], "lookup.py", servers, question)
+        )
 
     outcomes = {}
     for host, found in zip(inquiry.hosts, attempt_each(look_up, inquiry.hosts), strict=True):
@@ -120,11 +122,14 @@ def _ready_pods(kube: KubeClient) -> dict[str, str]:
     return dict(sorted(found.items())[:_MOST_PODS])
 
 
-def _look_up(host: Host, arguments: list[str]) -> dict[str, str]:
-    script = files(__package__).joinpath("lookup.py").read_text()
+def run_in_agent(
+    host: Host, file: str, targets: Sequence[str], question: Sequence[str] = ()
+) -> dict[str, str]:
+    """What one of this package's scripts says of each target."""
+    script, arguments = files(__package__).joinpath(file).read_text(), [*question, *targets]
     docker = docker_command(f"unix://{host.node.docker_socket}")
     command = [*docker, "exec", "-i", agent.NAME, "python3", "-I", "-S", "-", *arguments]
     found = dict(line.partition(" ")[::2] for line in host.ssh.run(command, script).splitlines())
-    if not found.keys() >= {*arguments[2:]}:
+    if not found.keys() >= {*targets}:
         raise LbforgeError(f"{host.name}: `docker exec {agent.NAME}` fails")
     return found
