@@ -32,7 +32,6 @@ from lbforge.engine.runner import take_turn
 from lbforge.engine.steps import Rollout, Step, Task
 from lbforge.errors import LbforgeError, RefusedError
 from lbforge.kube.nodes import cordon_owner
-from lbforge.phases.membership.etcd_plan import etcd_soundness
 from lbforge.phases.processes.backends import cut_off_hosts
 from lbforge.phases.processes.outages import moved_endpoint, outages
 from lbforge.phases.processes.repair import Repair, first_repairs, resume_writes
@@ -67,9 +66,14 @@ def drains(want: Desired, observer: Observer) -> Drains:
     return look_at_drains(want, observer, [n for w in waves for n in drained_in(want, seen, w)])
 
 
+def etcd_is_full(want: Desired, observer: Observer) -> bool:
+    """A fact."""
+    return not observer.seen.is_new and is_full(read_statuses(want, observer))
+
+
 class Processes(Phase[Step]):
     title = "the rollout"
-    facts = (*REPAIR_FACTS, cut_off_hosts, leaders, drains, etcd_soundness)
+    facts = (*REPAIR_FACTS, cut_off_hosts, leaders, drains, etcd_is_full)
 
     def check(self, want: Desired, seen: Observed) -> Iterator[Problem]:
         if not (waves := waves_after_repairs(want, seen)):
@@ -144,8 +148,7 @@ def _out(want: Desired, seen: Observed, repairs_first: bool) -> dict[str, str]:
 
 def _makes_room(seen: Observed, wave: Wave) -> bool:
     """Whether it is the wave of a full etcd, which may bring a larger quota."""
-    soundness = seen.get(etcd_soundness)
-    return wave.stage is stages.ETCD and soundness is not None and is_full(soundness.statuses)
+    return wave.stage is stages.ETCD and seen[etcd_is_full]
 
 
 def _problems(
@@ -172,7 +175,7 @@ def _roll_out(effects: Effects, clusters: Sequence[Cluster]) -> None:
     # A new agent may need rights that the old one did not.
     grant_rights(effects)
     # No pod can be tried before a full etcd has had its wave.
-    was_full = is_full(read_statuses(effects.want, effects.observer))
+    was_full = etcd_is_full(effects.want, effects.observer)
     gate = Gate(effects, Baseline()) if was_full else _gate(effects)
     try:
         for cluster in clusters:
