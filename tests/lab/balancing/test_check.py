@@ -23,6 +23,7 @@ def test_two_checks_at_once_pass_and_leave_nothing(lab):
     with deployed(lab, unserved, balanced("held")), ThreadPoolExecutor() as pool:
         held_by = holder(lab, address_of(lab, "held"))
         reports = list(pool.map(passes, [lab, lab]))
+        assert "it has no ready pod" in lab.lbforge("status").stdout
     for passed, skipped in reports:
         assert passed >= {(name, host) for name in FROM_EVERY_NODE for host in lab.addresses}
         assert passed >= {("webhook", "cp1"), ("webhook", "cp2"), ("address", held_by)}
