@@ -4,16 +4,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from lbforge.agent_api.reference import ObjectReference
 from lbforge.balancer.layout import LAYOUT_PATH, Layout, decode_layout, in_order
-from lbforge.cluster.datapath.services import slices
 from lbforge.engine.api_wait import wait_on_api
 from lbforge.engine.effects import Effects
 from lbforge.errors import LbforgeError
 from lbforge.hosts.host import Host
-from lbforge.kube.client import KubeApi, KubeClient
+from lbforge.kube.client import KubeClient
 from lbforge.kube.nodes import is_emptying, mark_draining, nodes_by_name, why_not_ready
-from lbforge.kube.services import service_path
 from lbforge.waiting import DeadlineError
 
 # Long enough for another agent to be elected first.
@@ -49,16 +46,6 @@ def address_statuses(layout: Layout, hosts: Mapping[str, Host]) -> list[AddressS
         ]
 
     return [AddressStatus(a, str(layout.owners[a]), holders(a)) for a in in_order(layout.owners)]
-
-
-def awaits_pod(kube: KubeApi, owner: ObjectReference) -> bool:
-    """Whether the address goes only to a node with a ready pod, and there is no such pod."""
-    path = service_path(owner.namespace, owner.name)
-    service = kube.find(path) if owner.kind == "Service" else None
-    if not service or service["spec"].get("externalTrafficPolicy") != "Local":
-        return False
-    endpoints = (e for each in slices(kube, service) for e in each.get("endpoints") or ())
-    return not any(endpoint["conditions"].get("ready", True) for endpoint in endpoints)
 
 
 def hand_over_addresses(effects: Effects, name: str) -> None:

@@ -21,15 +21,16 @@ def dns_pods(lab):
 def test_two_checks_at_once_pass_and_leave_nothing(lab):
     unserved = balanced("unserved", externalTrafficPolicy="Local")
     with deployed(lab, unserved, balanced("held")), ThreadPoolExecutor() as pool:
-        held_by = holder(lab, address_of(lab, "held"))
+        holders = {holder(lab, address_of(lab, name)) for name in ("held", "unserved")}
         reports = list(pool.map(passes, [lab, lab]))
-        assert "it has no ready pod" in lab.lbforge("status").stdout
+        assert lab.healthy()
     for passed, skipped in reports:
         assert passed >= {(name, host) for name in FROM_EVERY_NODE for host in lab.addresses}
-        assert passed >= {("webhook", "cp1"), ("webhook", "cp2"), ("address", held_by)}
+        assert passed >= {("webhook", "cp1"), ("webhook", "cp2")}
+        assert passed >= {("address", host) for host in holders}
         assert {name for name, _ in passed} >= {"dns-server", "endpoint"}
         # The hosts' name server says that it serves no DNS.
-        assert {name for name, _ in skipped} == {"dns-outside", "address"}
+        assert {name for name, _ in skipped} == {"dns-outside"}
     assert leftovers(lab) == []
 
 
@@ -39,7 +40,12 @@ def test_an_interrupted_check_cleans_up_and_a_killed_one_is_swept(lab):
     with lab.background("check") as command:
         command.wait_for("Trying the data path")
         assert command.finish(signal.SIGINT) in (0, 1)
-    eventually(lambda: not leftovers(lab), 20)
+
+    def nothing_is_left():
+        assert leftovers(lab) == []
+        return True
+
+    eventually(nothing_is_left, 20)
 
 
 def test_large_packets_that_the_tunnel_drops(lab):

@@ -8,8 +8,6 @@ from datetime import timedelta
 
 import pytest
 
-from lbforge.agent_api.reference import ObjectReference
-from lbforge.balancer.layout import LAYOUT_PATH, Layout, encode_layout
 from lbforge.cli.reports.status import status_report
 from lbforge.cluster.connection import open_session
 from lbforge.cluster.lock import LOCK_NAME, cluster_lock
@@ -274,30 +272,6 @@ def test_a_change_of_members_or_a_creation_that_stopped(world):
     assert unfinished(world) == [("membership", "lbforge up")]
     save_state(state_path(world.path), replace(world.state, stage="started"))
     assert unfinished(world) == [("creation", "lbforge up")]
-
-
-@pytest.mark.parametrize(
-    ("policy", "endpoints", "severity"),
-    [
-        ("Local", None, "warning"),
-        ("Local", [{"conditions": {"ready": False}}], "warning"),
-        ("Local", [{"conditions": {"ready": True}}], "problem"),
-        ("Cluster", None, "problem"),
-    ],
-)
-def test_an_address_that_only_waits_for_a_pod_is_no_problem(world, policy, endpoints, severity):
-    layout = Layout({"10.9.0.9": ObjectReference("Service", "shop", "web", "1")})
-    world.api.objects |= {
-        LAYOUT_PATH: {"binaryData": encode_layout(layout)},
-        "/api/v1/namespaces/shop/services/web": {
-            "metadata": {"namespace": "shop", "name": "web"},
-            "spec": {"externalTrafficPolicy": policy},
-        },
-        "/apis/discovery.k8s.io/v1/namespaces/shop/endpointslices": [{"endpoints": endpoints}],
-    }
-    (finding,) = status(world)[0]["findings"]
-    assert finding["message"].startswith("10.9.0.9 of Service shop/web is held by no host")
-    assert finding["severity"] == severity
 
 
 def test_a_blocked_tunnel_is_found_without_dns(world, monkeypatch):

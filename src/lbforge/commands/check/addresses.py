@@ -3,14 +3,13 @@
 import time
 from ipaddress import ip_address
 
-from lbforge.agent_api.reference import ObjectReference
 from lbforge.balancer.layout import Layout
 from lbforge.cluster.datapath import prober
 from lbforge.cluster.datapath.trial import Trial
-from lbforge.engine.addresses import AddressStatus, address_statuses, awaits_pod, read_layout
+from lbforge.engine.addresses import AddressStatus, address_statuses, read_layout
 from lbforge.parallel import attempt_each, run_each
 from lbforge.phases.endpoint.status import endpoint_status
-from lbforge.plan.findings import Finding, judged, skipped
+from lbforge.plan.findings import Finding, judged
 from lbforge.state.model import State
 from lbforge.waiting import Deadline
 
@@ -44,7 +43,9 @@ def _examine(trial: Trial, layout: Layout, status: AddressStatus, is_placed: boo
     address, what = status.address, f"{status.address} of {status.owner}"
     holder, forward = status.holders[0] if status.holders else None, layout.forwards.get(address)
     if not (holder or is_placed):
-        return _unplaced(trial, layout.owners[address], what)
+        kind, namespace, name = layout.owners[address][:3]
+        advice = f"see `kubectl -n {namespace} describe {kind.lower()} {name}`"
+        return Finding(ADDRESS, None, False, f"no node can hold {what}; {advice}")
     if len(status.holders) != 1:
         cause = "VRRP between them is probably blocked" if holder else "check lbforge-vips"
         fault = f"{what} is held by {' and '.join(status.holders) or 'no host'}: {cause}"
@@ -74,11 +75,3 @@ def _examine(trial: Trial, layout: Layout, status: AddressStatus, is_placed: boo
     ]
     failure = f"{what} fails from {client} ({'; '.join(faults)}): check {holder}'s firewall"
     return judged(ADDRESS, holder, failure if faults else None, f"{what} answers {client}")
-
-
-def _unplaced(trial: Trial, owner: ObjectReference, what: str) -> Finding:
-    kind, namespace, name = owner[:3]
-    if awaits_pod(trial.kube, owner):
-        return skipped(ADDRESS, None, f"{what} goes to a node with a ready pod, and none has")
-    advice = f"see `kubectl -n {namespace} describe {kind.lower()} {name}`"
-    return Finding(ADDRESS, None, False, f"no node can hold {what}; {advice}")

@@ -2,9 +2,9 @@
 
 from functools import partial
 
-from lbforge.commands.status.findings import UP, Finding, Severity
+from lbforge.commands.status.findings import UP, Finding
 from lbforge.commands.status.inquiry import Inquiry
-from lbforge.engine.addresses import AddressStatus, address_statuses, awaits_pod, read_layout
+from lbforge.engine.addresses import AddressStatus, address_statuses, read_layout
 from lbforge.kube.services import status_entries
 from lbforge.phases.endpoint.status import EndpointStatus, endpoint_status
 from lbforge.services import keepalived, vips
@@ -29,23 +29,17 @@ def api_address(inquiry: Inquiry) -> EndpointStatus | None:
 def service_addresses(inquiry: Inquiry) -> list[AddressStatus]:
     addresses: list[AddressStatus] = []
     with inquiry.finding_out("the Services' addresses"):
-        kube, survey = inquiry.clients.kube, inquiry.survey
-        layout = survey.get(partial(read_layout, kube))
-        placed = {address for group in layout.groups for address in group.addresses}
+        layout = inquiry.survey.get(partial(read_layout, inquiry.clients.kube))
         addresses = address_statuses(layout, inquiry.hosts)
         for address, owner, holders in (each for each in addresses if len(each.holders) != 1):
             kind, namespace, name = layout.owners[address][:3]
             message = f"{address} of {owner} is held by {' and '.join(holders) or 'no host'}"
-            hint = f"see `kubectl -n {namespace} describe {kind.lower()} {name}`"
-            severity: Severity = "problem"
             if holders:
                 hint = _let_vrrp_pass(holders, vips.NAME)
-            elif address in placed:
+            else:
                 message += " that can be reached" * bool(inquiry.session.fleet.unreachable)
-            elif survey.get(partial(awaits_pod, kube, layout.owners[address])):
-                message += ", as its externalTrafficPolicy is Local and it has no ready pod"
-                severity = "warning"
-            inquiry.report(Finding("address", message, hint, severity=severity))
+                hint = f"see `kubectl -n {namespace} describe {kind.lower()} {name}`"
+            inquiry.report(Finding("address", message, hint))
         if inquiry.config.load_balancer.pools:
             _report_pending(inquiry)
     return addresses
