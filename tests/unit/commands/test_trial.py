@@ -1,13 +1,16 @@
-"""A trial on a host that the rollout has given up meanwhile."""
+"""A trial whose host the rollout has given up meanwhile, and one that is interrupted."""
 
+import threading
 from types import SimpleNamespace
 
 import pytest
 
 from lbforge.cluster.datapath.trial import Trial
 from lbforge.cluster.timeouts import Timeouts
+from lbforge.errors import LbforgeError
 from lbforge.hosts.errors import UnreachableError
 from lbforge.hosts.fleet import Fleet
+from lbforge.parallel import meanwhile
 from lbforge.services import kubelet
 from lbforge.services.process import Probe
 
@@ -32,3 +35,24 @@ def test_only_its_own_pod_fails(trial):
 
 def test_its_loss_is_the_cause_of_a_pod_that_did_not_start(trial):
     assert trial.ailment("w1", kubelet.NAME, Probe(kubelet.HEALTH_PORT, "/healthz")) == LOST
+
+
+def test_the_end_waits_for_an_object_that_is_on_its_way_and_allows_no_other(trial):
+    calls, was_sent, was_deleted = [], threading.Event(), threading.Event()
+
+    def create(*_):
+        was_sent.set()
+        was_deleted.wait(0.5)  # Returns at once if the end overtakes it.
+        calls.append("create")
+
+    def delete(*_, **__):
+        calls.append("delete")
+        was_deleted.set()
+
+    trial.kube.create, trial.kube.delete = create, delete
+    meanwhile(lambda: trial.create("/webhooks", {}))
+    assert was_sent.wait(60)
+    trial.end()
+    with pytest.raises(LbforgeError, match="has ended"):
+        trial.create("/webhooks", {})
+    assert calls == ["create", *["delete"] * 4]

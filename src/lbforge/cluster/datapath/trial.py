@@ -2,10 +2,12 @@
 
 import random
 import secrets
+import threading
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 from lbforge.cluster.clients import Clients
@@ -16,7 +18,7 @@ from lbforge.errors import LbforgeError
 from lbforge.hosts.host import Host
 from lbforge.kube.admission import DEAD_WEBHOOK
 from lbforge.kube.client import ApiError, Object, is_passing
-from lbforge.parallel import attempt_each, run_each
+from lbforge.parallel import attempt_each, meanwhile, run_each
 from lbforge.plan.findings import POD, Finding, judged, skipped
 from lbforge.services import containerd, kubelet
 from lbforge.services.process import Probe
@@ -58,6 +60,9 @@ class Trial:
         self._faults: dict[str, str] = {}
         self._full: set[str] = set()
         self._probers: dict[str, Prober] = {}
+        self._creations: list[Future[Object]] = []
+        self._has_ended = False
+        self._mutex = threading.Lock()
 
     def start(self, hosts: Sequence[str], anchors: int, seconds: float, *, exposed: bool) -> None:
         """The first `anchors` pods that start get a Service. Raises if the API takes no pod.
@@ -66,7 +71,7 @@ class Trial:
         """
         lifetime = int(seconds + _ROUNDS * self.timeouts.connection) + len(hosts)
         objects.sweep(self.kube)
-        job = self.kube.create(objects.JOBS, objects.job(self.id, lifetime))
+        job = self.create(objects.JOBS, objects.job(self.id, lifetime))
         numbers = {host: number for number, host in enumerate(hosts)}
         services = {
             host: self._create_service(numbers[host], job, exposed=exposed)
@@ -121,7 +126,19 @@ class Trial:
             return error.message
         return found and f"{process} is not healthy on {host}: {found}; run `lbforge up`"
 
+    def create(self, path: str, document: Object) -> Object:
+        """After Ctrl-C other threads go on, and what they made after the end would stay."""
+        with self._mutex:
+            if self._has_ended:
+                raise LbforgeError("the trial has ended")
+            creation = meanwhile(partial(self.kube.create, path, document))
+            self._creations.append(creation)
+        return creation.result()
+
     def end(self) -> None:
+        with self._mutex:
+            self._has_ended = True
+        wait(self._creations, self.timeouts.connection)
         try:
             objects.remove(self.kube, self.id)
         except LbforgeError as error:
@@ -166,11 +183,11 @@ class Trial:
     def _create_first(self, path: str, choices: Sequence[Object]) -> Object:
         for choice in choices[:-1]:
             try:
-                return self.kube.create(path, choice)
+                return self.create(path, choice)
             except ApiError as error:
                 if DEAD_WEBHOOK.search(error.message):  # Each call may take its whole timeout.
                     raise
-        return self.kube.create(path, choices[-1])
+        return self.create(path, choices[-1])
 
     def _free_port(self, host: str) -> int | None:
         """A hostPort would take the traffic of whatever else has that port."""

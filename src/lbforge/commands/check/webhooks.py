@@ -33,7 +33,7 @@ def webhook_findings(trial: Trial, servers: Mapping[str, ApiServer]) -> list[Fin
         own = trial.pods[anchor].prober
         own.in_pod(prober.serve_webhook, pair.certificate + pair.key, verdict).result()
     try:
-        trial.kube.create(
+        trial.create(
             objects.WEBHOOKS,
             {
                 "apiVersion": "admissionregistration.k8s.io/v1",
