@@ -15,7 +15,6 @@ from lbforge.config.parse.fields import BlankIsUnset, OffIsUnset
 from lbforge.config.parse.invalid import if_valid, unless_invalid
 from lbforge.config.parse.problems import Problems, Source
 from lbforge.config.parse.section import Section
-from lbforge.config.paths import UNFIT_PREFIXES
 from lbforge.config.sections.authentication import Authentication
 from lbforge.config.sections.certificates import Certificates, check_certificates
 from lbforge.config.sections.dns import Dns, check_dns
@@ -73,14 +72,6 @@ def _path_or_url(text: str, info: ValidationInfo) -> str:
     return values.url(text) if "://" in text else str(f.local_path(text, info))
 
 
-def _prefix(text: str) -> str:
-    path = values.host_path(text)
-    for pattern, fate in UNFIT_PREFIXES.items():
-        if found := re.match(f"({pattern})(/|$)", path):
-            raise ValueError(f"{found[1]} {fate}; choose a lasting place, such as /srv/lbforge")
-    return path
-
-
 class ClusterConfig(Section):
     nodes: tuple[Node, ...]
     """The hosts. One or more need the role `controlplane`, and `etcd` unless that is external."""
@@ -88,7 +79,7 @@ class ClusterConfig(Section):
     """The cluster's name in the kubeconfig."""
     kubernetes_version: Annotated[str, AfterValidator(values.kubernetes_version)] | None = None
     """Such as `v1.34.3`, or `v1.34` for its newest known patch. Default: [v1.34](versions.md)."""
-    prefix_path: Annotated[str, AfterValidator(_prefix)] = "/"
+    prefix_path: Annotated[str, AfterValidator(values.host_path)] = "/"
     """A prefix for the cluster's directories on the hosts. Fixed once the cluster exists."""
     ignore_docker_version: bool = False
     """Skip the check of the hosts' [Docker versions](hosts.md#docker)."""

@@ -14,11 +14,6 @@ CNI_CONFIG = "/etc/cni/net.d"
 POD_LOGS = "/var/log/pods"
 PLUGINS_IN_USE = f"{PROGRAMS}/cni"
 """A link to CNI_PLUGINS, or to a directory of ours where others' files are in the way."""
-UNFIT_PREFIXES = {
-    "/run|/var/run|/var/lock|/tmp|/dev|/proc|/sys": "does not survive a reboot",
-    f"{POD_LOGS}|{PROGRAMS}/(cni|cni-merged|(runtime|kubernetes)-[^/]*)": "is erased in normal use",
-}
-"""By a pattern for the directory."""
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,27 @@ def test_a_new_host_is_refused_only_for_what_is_in_the_way(bare, facts, settings
     assert said in refused.value.details[0]
 
 
+@pytest.mark.parametrize(
+    ("prefix", "said"),
+    [
+        ("/run/lbforge", "/run, which does not survive a reboot"),
+        ("//tmp/", "/tmp, which does not survive a reboot"),
+        ("/opt/lbforge/kubernetes-prod/a", "kubernetes-prod, which is erased"),
+    ],
+)
+def test_a_prefix_that_does_not_last_is_refused(bare, prefix, said):
+    with pytest.raises(RefusedError) as refused:
+        bare(roles(1, 0)).plan(prefix_path=prefix)
+    assert said in refused.value.details[0]
+
+
+@pytest.mark.parametrize("prefix", ["/runtime", "/opt/lbforge/kubernetes", "/a/tmp"])
+def test_a_prefix_that_only_looks_like_one_is_taken(bare, prefix):
+    world = bare(roles(1, 0))
+    world.plan(prefix_path=prefix)
+    assert not [warning for warning in world.warnings if "prefix_path" in warning]
+
+
 def test_on_a_node_it_is_a_warning_that_costs_no_container(running):
     world = running(roles(1, 1))
     world.run()

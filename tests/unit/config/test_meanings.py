@@ -26,9 +26,6 @@ def audit(rule):
         ("bastion_host: {address: b, user: '${USER}'}", "fill it in"),
         ("dns: {stubdomains: {svc.cluster.local: 192.0.2.53}}", "cluster's own names"),
         ("dns: {stubdomains: {Default.svc.cluster.local.: 192.0.2.53}}", "cluster's own names"),
-        ("prefix_path: /run/lbforge", "/run does not survive a reboot"),
-        ("prefix_path: //tmp/", "/tmp does not survive a reboot"),
-        ("prefix_path: /opt/lbforge/kubernetes-prod/a", "kubernetes-prod is erased"),
         (audit("verbs: ['*']"), "matches nothing in verbs"),
         (audit("userGroups: '*'"), "matches nothing in userGroups"),
         (audit("resources: [{group: core, resources: secrets}]"), "`group: ''`"),
@@ -78,10 +75,3 @@ def test_an_audit_rule_matches_what_it_names(load):
 @pytest.mark.parametrize("domain", ["consul.cluster.local", "far.svc.cluster.local"])
 def test_a_stub_domain_may_lie_beside_the_clusters_own_names(load, domain):
     assert domain in load(f"dns: {{stubdomains: {{{domain}: 192.0.2.53}}}}").dns.stubdomains
-
-
-@pytest.mark.parametrize(
-    "prefix", ["/runtime", "/opt/lbforge", "/opt/lbforge/kubernetes", "/a/tmp"]
-)
-def test_a_prefix_that_only_looks_like_a_passing_place_is_taken(load, prefix):
-    assert load(f"prefix_path: {prefix}").prefix_path == prefix

@@ -24,6 +24,18 @@ _UNITS = {
     **{unit: 1000**power for power, unit in enumerate(("", *"kMGTPE"))},
     **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)},
 }
+_PASSING_PLACES = {
+    "/run|/var/run|/var/lock|/tmp|/dev|/proc|/sys": "does not survive a reboot",
+    f"{POD_LOGS}|{PROGRAMS}/(cni|cni-merged|(runtime|kubernetes)-[^/]*)": "is erased in normal use",
+}
+
+
+def passing_prefix(want: Desired) -> Iterator[Finding]:
+    """There, one power cut would take etcd's data and its snapshots together."""
+    for pattern, fate in _PASSING_PLACES.items():
+        if found := re.match(f"({pattern})(/|$)", want.config.prefix_path):
+            advice = "a cluster needs a lasting place, such as /srv/lbforge"
+            yield Finding(f"prefix_path lies in {found[1]}, which {fate}; {advice}")
 
 
 def unsuitable_mounts(want: Desired, host: ObservedHost) -> Iterator[Finding]:

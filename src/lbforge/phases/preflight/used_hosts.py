@@ -20,7 +20,7 @@ from lbforge.phases.preflight.leftovers import (
 )
 from lbforge.phases.preflight.network_manager import network_manager
 from lbforge.phases.preflight.overlaps import overlaps
-from lbforge.phases.preflight.storage import full_disks, unsuitable_mounts
+from lbforge.phases.preflight.storage import full_disks, passing_prefix, unsuitable_mounts
 
 
 def root_facts(want: Desired, observer: Observer) -> Mapping[str, RootFacts | LbforgeError]:
@@ -64,6 +64,7 @@ def _findings(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[tup
         yield Finding(f"what only root can see, such as its firewall, is unchecked: {why}"), False
         as_root = RootFacts()
     found = [*unsuitable_mounts(want, host), *full_disks(want, host, has_joined=has_joined)]
+    found += passing_prefix(want)
     if not host.facts.has_glibc:
         found.append(Finding("it has no glibc, which the kubelet needs; install a system with it"))
     found += overlaps(want, host, has_joined=has_joined)
