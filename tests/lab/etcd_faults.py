@@ -67,6 +67,7 @@ def fill_etcd(lab):
 
 
 def assert_a_larger_quota_makes_room(lab):
+    lab.kubectl("cordon", "cp1")  # No budget is left, and a full etcd lifts no cordon.
     fill_etcd(lab)
     failure = lab.lbforge("up", status=1).stderr
     assert "etcd is full" in failure
@@ -74,6 +75,7 @@ def assert_a_larger_quota_makes_room(lab):
     lab.set(QUOTA, 256 << 20)
     assert "alarm is lifted" in lab.lbforge("plan").stdout
     lab.lbforge("up", "--yes")
+    lab.kubectl("uncordon", "cp1")
     lab.kubectl("create", "configmap", "after")
     lab.kubectl("delete", "configmap", "after", "ballast")
 

@@ -34,8 +34,8 @@ def gated(log):
         (f"{KUBELET}.extra_args.resolv-conf", "/etc/absent.conf", "/etc/absent.conf"),
         (f"{KUBELET}.cluster_dns_server", "10.43.0.53", "delete service kube-dns"),
         (
-            "services.kube-controller.extra_args.controllers",
-            "*,-endpointslice-controller",
+            "services.kube-controller.extra_args.endpointslice-updates-batch-period",
+            "1h",
             "the Service got no endpoints",
         ),
     ],

@@ -3,6 +3,8 @@
 import pytest
 
 from lbforge.agent_api.denial import REMOVED
+from tests.lab.checks import dropping
+from tests.lab.findings import finding
 from tests.lab.harness import OLD, eventually, replaced
 from tests.lab.membership import (
     CONTROL,
@@ -33,6 +35,12 @@ def lab(tmp_path):
 def serving_nodes(lab):
     pods = lab.get("pods", "--selector=app=web")["items"]
     return {pod["spec"]["nodeName"] for pod in pods if pod["status"]["phase"] == "Running"}
+
+
+def status_finds_a_blocked_tunnel_with_no_dns_to_ask(lab):
+    assert lab.healthy()
+    with dropping(lab, "w1", "--protocol udp --dport 8472"):
+        assert finding(lab, "network", "does not lead to w1")["host"] == "cp1"
 
 
 def one_member_grows_to_three_and_nothing_restarts(lab):
@@ -72,6 +80,7 @@ def the_removed_control_plane_host_comes_back_and_stays_out(lab):
 
 @pytest.mark.spends_lab
 def test_a_cluster_outgrows_and_outlives_its_first_host(lab):
+    status_finds_a_blocked_tunnel_with_no_dns_to_ask(lab)
     one_member_grows_to_three_and_nothing_restarts(lab)
     the_dead_first_host_and_a_live_worker_are_removed(lab)
     the_removed_control_plane_host_comes_back_and_stays_out(lab)

@@ -207,6 +207,13 @@ class TestCluster:
             node = json.loads(lab.kubectl("--context=prod-cp1", "get", "node/cp1", "--output=json"))
             assert node["metadata"]["labels"]["a"] == "b"
 
+    def test_an_expired_token_stops_no_repair(self, lab, management, first_up):
+        path = management.tenant_kubeconfig
+        lab.sh("cp1", "docker stop kube-proxy")
+        with written(path, path.read_text().replace(TENANT_TOKEN, "expired")):
+            assert path.name in lab.lbforge("up", status=1).stderr
+        assert lab.sh("cp1", "docker ps --quiet --filter name=kube-proxy")
+
     def test_a_new_url_for_the_same_management_cluster_is_no_move(self, lab, management, first_up):
         before, path = management.everything("first"), management.tenant_kubeconfig
         with written(path, path.read_text().replace("127.0.0.1", "[::1]")):

@@ -12,6 +12,7 @@ import pytest
 import yaml
 
 from lbforge.lab.software.builder import BASE_IMAGE, lab_builder
+from tests.lab.findings import finding
 from tests.lab.harness import LBFORGE, eventually, started_lab
 from tests.lab.snapshots import assert_as_remembered, newest, remember
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
@@ -142,9 +143,20 @@ def test_a_restore_undoes_what_came_after_the_snapshot(lab, tmp_path):
 
     assert answer_prompt(lab, "y", *restore, "--name=good") == 0
     assert_as_remembered(lab, "saved", beyond=seen)
-    lab.sh("cp1", "test -s /opt/rke/var/lib/etcd/before-restore-*/member/snap/db")
+    assert lab.sh("cp1", "find /opt/rke/var/lib/etcd/before-restore-*/member/snap/db -size +0")
     (member,) = lab.json("etcd", "defrag")["members"]
     assert member["bytes_after"] > 0
+    lab.assert_settled()
+
+
+def test_nothing_is_built_on_an_etcd_that_has_lost_its_data(lab):
+    seen = remember(lab, "whole")
+    lab.lbforge("etcd", "snapshot-save", "--name=whole")
+    lab.sh("cp1", "docker stop -t1 etcd; rm -r /opt/rke/var/lib/etcd/member; docker start etcd")
+    assert "snapshot-restore" in finding(lab, "etcd", "data is gone on cp1")["hint"]
+    assert "data is gone on cp1" in lab.lbforge("up", status=3).stderr
+    lab.lbforge("etcd", "snapshot-restore", "--name=whole", "--yes")
+    assert_as_remembered(lab, "whole", beyond=seen)
     lab.assert_settled()
 
 
