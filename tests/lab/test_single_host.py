@@ -17,6 +17,7 @@ from tests.lab.harness import LBFORGE, eventually, started_lab
 from tests.lab.snapshots import assert_as_remembered, newest, remember
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, pod, service
 
+SNAPSHOTS = "/opt/rke/var/backups/lbforge"
 KILL_POINTS = [
     "cp1: receiving",
     "cp1: starting etcd",
@@ -124,7 +125,7 @@ def test_extra_settings_reach_the_process_after_a_warning_of_the_outage(lab):
 def test_a_restore_undoes_what_came_after_the_snapshot(lab, tmp_path):
     assert eventually(lambda: newest(lab))["age_seconds"] < 3600
     remember(lab, "saved")
-    copy, directory = tmp_path / "copy.zip", "/opt/rke/var/backups/lbforge"
+    copy, directory = tmp_path / "copy.zip", SNAPSHOTS
     saved = lab.json("etcd", "snapshot-save", "--name=good", f"--file={copy}")
     assert saved["places"] == [f"cp1:{directory}/good.zip", str(copy)]
     assert lab.sh("cp1", f"stat -c %a {directory} {directory}/*.zip | sort -u") == "600\n700"
@@ -155,8 +156,12 @@ def test_nothing_is_built_on_an_etcd_that_has_lost_its_data(lab):
     lab.sh("cp1", "docker stop -t1 etcd; rm -r /opt/rke/var/lib/etcd/member; docker start etcd")
     assert "snapshot-restore" in finding(lab, "etcd", "data is gone on cp1")["hint"]
     assert "data is gone on cp1" in lab.lbforge("up", status=3).stderr
+    lab.sh("cp1", f"rm -f {SNAPSHOTS}/recurring-*; docker restart lbforge-backup")  # One is due.
+    finding(lab, "snapshot", "the older snapshots are kept")
+    assert "recurring-" not in lab.sh("cp1", f"ls {SNAPSHOTS}")
     lab.lbforge("etcd", "snapshot-restore", "--name=whole", "--yes")
     assert_as_remembered(lab, "whole", beyond=seen)
+    eventually(lambda: "recurring-" in lab.sh("cp1", f"ls {SNAPSHOTS}"))
     lab.assert_settled()
 
 
@@ -230,7 +235,7 @@ def test_remove_leaves_only_what_is_not_the_clusters(lab):
     lab.apply(pod(lab, "keeper", "echo kept >/v/file; sleep 1d", container=mount, **volume))
     eventually(lambda: lab.sh("cp1", "cat /srv/volume/part/file"))
     eventually(lambda: newest(lab))
-    snapshots = set(lab.sh("cp1", "ls /opt/rke/var/backups/lbforge").split())
+    snapshots = set(lab.sh("cp1", f"ls {SNAPSHOTS}").split())
 
     assert "--force" in lab.lbforge("remove", status=3).stderr
     assert answer_prompt(lab, "n", "remove") == 3
@@ -245,7 +250,7 @@ def test_remove_leaves_only_what_is_not_the_clusters(lab):
     assert "-a docker" in remains
     assert lab.sh("cp1", "ps -eo args | grep -cE '[/]opt/lbforge|[/]coredns|[/]pause' || :") == "0"
     assert lab.sh("cp1", "cat /srv/volume/part/file") == "kept"
-    assert set(lab.sh("cp1", "ls /opt/rke/var/backups/lbforge").split()) >= snapshots > set()
+    assert set(lab.sh("cp1", f"ls {SNAPSHOTS}").split()) >= snapshots > set()
     assert lab.sh("cp1", "ls /opt/rke/var/log/kube-audit")
     assert not lab.state.exists()
     assert not lab.kubeconfig.exists()

@@ -80,7 +80,7 @@ class Keeper:
             found = self._attachments()
             if found is None or found.recipients != schedule.recipients:
                 raise LbforgeError("it lacks the cluster's keys; run `lbforge up`")
-            take = partial(self._take, schedule.timeout)
+            take = partial(self._take, schedule.timeout, marked=found.etcd_marked)
             name = schedule.keep(self._directory, found, take, now)
             if schedule.bucket:
                 self._upload(f"{name}{SUFFIX}", found.series, raw)

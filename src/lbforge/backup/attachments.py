@@ -20,6 +20,8 @@ class Attachments:
     fingerprint: str
     """Of the members before encryption, whose result differs each time."""
     series: str
+    etcd_marked: bool = False
+    """As in the state, which may be encrypted."""
 
     def dump(self) -> bytes:
         members = {name: base64.b64encode(data).decode() for name, data in self.members.items()}
@@ -32,6 +34,7 @@ class Attachments:
             raw = json.loads(content)
             raw["members"] = {name: base64.b64decode(text) for name, text in raw["members"].items()}
             raw.setdefault("series", first_series(raw["cluster_id"]))
+            raw.setdefault("etcd_marked", False)
             return cls(**{field.name: raw[field.name] for field in fields(cls)})
         except (ValueError, KeyError, TypeError):
             return None

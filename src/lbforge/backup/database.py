@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from typing import IO
 
+from lbforge.agent_api.mark import MARK
 from lbforge.backup.archive import DamagedError, chunks_of
 from lbforge.errors import LbforgeError
 
@@ -21,8 +22,13 @@ _DIGEST_BYTES = 32
 _GZIP = 16 + zlib.MAX_WBITS
 
 
-def from_member(port: int, tls: ssl.SSLContext, seconds: int, *, current: bool) -> Iterator[bytes]:
-    """What `etcdctl snapshot save` would write. `current` insists that the member has a quorum."""
+def from_member(
+    port: int, tls: ssl.SSLContext, seconds: int, *, current: bool, marked: bool = False
+) -> Iterator[bytes]:
+    """What `etcdctl snapshot save` would write.
+
+    `current` insists that the member has a quorum, and `marked` that it has not lost its data.
+    """
     deadline = time.monotonic() + seconds
     member = http.client.HTTPSConnection("127.0.0.1", port, timeout=SILENCE_SECONDS, context=tls)
     try:
@@ -30,6 +36,10 @@ def from_member(port: int, tls: ssl.SSLContext, seconds: int, *, current: bool) 
             if current:
                 member.request("GET", "/health?exclude=NOSPACE")
                 _accepted(member.getresponse(), "is not healthy").read()
+            if marked:
+                member.request("POST", "/v3/kv/range", json.dumps({"key": MARK}))
+                if not json.load(_accepted(member.getresponse(), "cannot be read")).get("kvs"):
+                    raise LbforgeError("etcd's data is gone, so the older snapshots are kept")
             member.request("POST", "/v3/maintenance/snapshot", b"{}")
             for line in _accepted(member.getresponse(), "gives no snapshot"):
                 if time.monotonic() > deadline:

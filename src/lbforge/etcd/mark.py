@@ -1,19 +1,13 @@
-"""A key that tells a cluster's data from that of a member which has started with none.
+"""Writing and reading the mark in etcd's data."""
 
-Such a member has the same cluster id and member id as before, and passes every health check.
-"""
-
-from base64 import b64encode
-
+from lbforge.agent_api.mark import MARK
 from lbforge.etcd.client import Post, ask
-
-_KEY = b64encode(b"/lbforge/formed").decode()
 
 
 def put_mark(post: Post) -> None:
-    ask(post, "kv/put", key=_KEY)
+    ask(post, "kv/put", key=MARK)
 
 
 def has_mark(post: Post) -> bool:
     """In this member's own data, so it needs no quorum."""
-    return bool(ask(post, "kv/range", key=_KEY, serializable=True).get("kvs"))
+    return bool(ask(post, "kv/range", key=MARK, serializable=True).get("kvs"))

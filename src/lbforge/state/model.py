@@ -143,7 +143,7 @@ class State:
     corrupt_members: tuple[str, ...] = ()
     """The hosts whose etcd was found corrupt, until it has left the member list."""
     etcd_marked: bool = False
-    """etcd's data has the key of `etcd.mark`, so a member without it has lost its data."""
+    """etcd's data has the key of `agent_api.mark`, so a member without it has lost its data."""
 
     @property
     def has_external_etcd(self) -> bool:

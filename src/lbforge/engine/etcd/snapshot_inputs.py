@@ -51,8 +51,10 @@ def pack(config: ClusterConfig, state: State) -> Attachments:
     if keys := [pyrage.x25519.Recipient.from_str(recipient) for recipient in recipients]:
         members = {name: pyrage.encrypt(content, keys) for name, content in members.items()}
     kubernetes = state.software.versions.kubernetes
-    digest = fingerprint.hexdigest()
-    return Attachments(state.cluster_id, kubernetes, recipients, members, digest, series_of(state))
+    digest, series = fingerprint.hexdigest(), series_of(state)
+    return Attachments(
+        state.cluster_id, kubernetes, recipients, members, digest, series, state.etcd_marked
+    )
 
 
 def as_running(config: ClusterConfig, state: State, observed: Mapping[str, Deployed]) -> State:
