@@ -4,8 +4,8 @@ import pytest
 
 from lbforge.commands.converge import converge
 from lbforge.commands.request import Request
-from lbforge.errors import RefusedError
-from tests.unit.plan.clusters import CONTROL
+from lbforge.errors import LbforgeError, RefusedError
+from tests.unit.plan.clusters import CONTROL, roles
 
 
 def up_with_refusals(world, count):
@@ -35,3 +35,18 @@ def test_a_port_that_stays_closed_once_all_listen_is_blocked(world):
     assert list(refused.value.details) == [
         "fast: cannot reach slow on TCP port 10250 (refused); open it in the firewall"
     ]
+
+
+@pytest.mark.parametrize("is_reinstalled", [False, True])
+def test_a_check_that_crashes_holds_up_no_repair(running, is_reinstalled):
+    world = running(roles(1, 2 if is_reinstalled else 1))
+    world.edit(roles(1, 2))
+    world.reinstall("w2")
+    world.machines["w1"].stop("kubelet")
+    world.network.probe = lambda *_: "MemoryError"
+    for _ in range(2):
+        with pytest.raises(LbforgeError, match=r"(?s)port check failed.*MemoryError") as failure:
+            converge(world.config, Request("up", world), world)
+        assert failure.value.exit_code == 1
+        assert world.machines["w1"].serves("kubelet")
+        assert not world.machines["w2"].ours()

@@ -10,8 +10,8 @@ from lbforge.cluster.images.deliver import ARCHITECTURES
 from lbforge.cluster.observed import Observed, ObservedHost
 from lbforge.config.model import Role
 from lbforge.engine.etcd.data import etcd_data
-from lbforge.engine.phase import Caution, Check, Problem
-from lbforge.errors import RefusedError
+from lbforge.engine.phase import Caution, Check, Deferred, Problem
+from lbforge.errors import InputError, LbforgeError, RefusedError
 from lbforge.phases.endpoint.vrrp_checks import vrrp_problems
 from lbforge.phases.external_etcd.checks import etcd_answers, failing_endpoints
 from lbforge.phases.preflight.dual_stack import ipv6_problems
@@ -49,7 +49,13 @@ class Preflight(Check):
         endpoint = list(vrrp_problems(want, seen))
         problems = [*own, *_same_machine(want, seen), *endpoint, *in_the_way]
         # The port check may have failed for one of those, such as a full disk.
-        blocked = seen.get(blocked_ports) if problems else seen[blocked_ports]
+        try:
+            blocked = seen.get(blocked_ports) if problems else seen[blocked_ports]
+        except LbforgeError as error:
+            if seen.is_new or isinstance(error, InputError | RefusedError):
+                raise
+            yield Deferred(_unchecked(seen, error))  # It gets a second try at its turn.
+            return
         if problems := [*problems, *(blocked or ())]:
             advice = "; run each command as root on its host" if in_the_way else ""
             refusal = HostsNotReadyError(
@@ -64,6 +70,14 @@ class Preflight(Check):
             yield refusal
         elif blocked is None:
             yield Caution("only `up` itself tries the ports between new hosts")
+
+
+def _unchecked(seen: Observed, error: LbforgeError) -> HostsNotReadyError:
+    """The port check is for the hosts that run nothing yet, so only they have to wait for it."""
+    failure = HostsNotReadyError(error.message, details=[*error.details, *error.hint.splitlines()])
+    failure.exit_code = error.exit_code
+    failure.unfit = frozenset(name for name, host in seen.hosts.items() if not host.containers)
+    return failure
 
 
 def _host_problems(want: Desired, seen: Observed) -> list[str]:
