@@ -4,7 +4,7 @@ None of it disrupts anything that works, so it needs no budget, no cordon and no
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -21,7 +21,7 @@ from lbforge.engine.objects import grant_rights
 from lbforge.engine.replace import swapping, write_files
 from lbforge.engine.steps import Task
 from lbforge.errors import LbforgeError
-from lbforge.parallel import meanwhile, run_each
+from lbforge.parallel import attempt_each, meanwhile, raise_together
 from lbforge.pki.keyring import now
 from lbforge.plan.container import VERSION_LABEL
 from lbforge.plan.credentials import holds_expired, is_shut_out
@@ -50,6 +50,8 @@ class Suspect(Task):
 
 
 Repairs = Sequence[Change | Suspect]
+Failures = dict[str, LbforgeError]
+"""By host."""
 
 
 def due_repairs(want: Desired, seen: Observed, names: Iterable[str]) -> list[Change | Suspect]:
@@ -69,25 +71,38 @@ def change_of(repair: Change | Suspect) -> Change:
 
 
 def repair(effects: Effects, repairs: Repairs) -> None:
-    """Each group of processes starts once those that it depends on are well."""
-    _prepare(effects, repairs)
-    _bring_up(
-        effects,
-        "Starting etcd, load balancers and containerd",
-        repairs,
-        started_in(StartGroup.BEFORE_API),
-    )
+    """Each group of processes starts once those that it depends on are well.
+
+    A host that fails is left as it is. In a cluster that has run before, the others go on.
+    """
+    has_run = effects.want.state.stage == "formed" and effects.want.state.encryption.used
+    failed: Failures = {}
+
+    def note(failures: Failures) -> None:
+        failed.update(failures)
+        if failures and has_run:
+            effects.lock.check()
+        else:
+            raise_together([*failures.values()])
+
+    def bring_up(title: str, group: StartGroup) -> None:
+        left = _still_worthwhile(effects.want, repairs, failed)
+        note(_bring_up(effects, title, left, started_in(group)))
+
+    note(_prepare(effects, repairs))
+    bring_up("Starting etcd, load balancers and containerd", StartGroup.BEFORE_API)
     state, members = effects.want.state, effects.want.cluster.etcd_members
     if state.stage == "started" and all(m.name in effects.seen.hosts for m in members):
         effects.save(replace(state, stage="formed"))
-    _bring_up(effects, "Starting API servers", repairs, started_in(StartGroup.API))
+    bring_up("Starting API servers", StartGroup.API)
     if not (state := effects.want.state).encryption.used:
         # Until now, settings that no API server starts with could simply be corrected.
         effects.save(replace(state, encryption=state.encryption.advanced()))
     # Not first: the write may hang on a webhook whose pod needs one of these very processes.
     granting = meanwhile(partial(_try_to_grant_rights, effects))
-    _bring_up(effects, "Starting controllers and nodes", repairs, started_in(StartGroup.AFTER_API))
+    bring_up("Starting controllers and nodes", StartGroup.AFTER_API)
     granting.result()
+    raise_together([*failed.values()])
     effects.look_again({change_of(each).host for each in repairs})
 
 
@@ -97,8 +112,10 @@ def repair_etcd(effects: Effects, names: Collection[str]) -> None:
     started = [name for name in names if name in hosts and hosts[name].containers]
     unwell = ailments(effects.want, effects.observer, started, only)
     repairs = repairs_of(effects.want, effects.seen, names, unwell, only)
-    _prepare(effects, repairs)
-    _bring_up(effects, "Starting etcd", repairs, only)
+    failed = _prepare(effects, repairs)
+    left = [each for each in repairs if change_of(each).host not in failed]
+    failed |= _bring_up(effects, "Starting etcd", left, only)
+    raise_together([*failed.values()])
     effects.look_again({change_of(each).host for each in repairs})
 
 
@@ -177,7 +194,23 @@ def _is_premature(host: ObservedHost, change: Change, api_lags: bool) -> bool:
     return numbers(version)[:2] != numbers(change.process.version)[:2]
 
 
-def _prepare(effects: Effects, repairs: Repairs) -> None:
+def _still_worthwhile(want: Desired, repairs: Repairs, failed: Collection[str]) -> Repairs:
+    """If the failures leave no API, a process that runs may be unwell for that alone."""
+    stuck = [change.process.name for change in map(change_of, repairs) if change.host in failed]
+    has_servers = stuck.count(apiserver.NAME) < len(want.cluster.control_planes)
+    has_quorum = etcd.NAME not in stuck or 2 * stuck.count(etcd.NAME) < len(
+        want.cluster.etcd_members
+    )
+    left = [each for each in repairs if change_of(each).host not in failed]
+    return left if has_servers and has_quorum else [r for r in left if isinstance(r, Change)]
+
+
+def _on_each(work: Callable[[str], None], names: Collection[str]) -> Failures:
+    outcomes = zip(names, attempt_each(work, names), strict=True)
+    return {name: outcome for name, outcome in outcomes if outcome is not None}
+
+
+def _prepare(effects: Effects, repairs: Repairs) -> Failures:
     changes = [change_of(each) for each in repairs]
     effects.deliver_for(changes)
     if effects.want.state.stage == "planned":
@@ -185,7 +218,7 @@ def _prepare(effects: Effects, repairs: Repairs) -> None:
     processes = defaultdict(list)
     for change in changes:
         processes[change.host].append(change.process)
-    run_each(lambda name: write_files(effects, name, processes[name]), processes)
+    return _on_each(lambda name: write_files(effects, name, processes[name]), processes)
 
 
 def _try_to_grant_rights(effects: Effects) -> None:
@@ -196,14 +229,14 @@ def _try_to_grant_rights(effects: Effects) -> None:
         effects.warn(f"the repairs go on, although the API takes no change: {error}")
 
 
-def _bring_up(effects: Effects, title: str, repairs: Repairs, processes: Sequence[str]) -> None:
+def _bring_up(effects: Effects, title: str, repairs: Repairs, processes: Sequence[str]) -> Failures:
     due = defaultdict(list)
     for process in processes:
         for each in (each for each in repairs if change_of(each).process.name == process):
             due[change_of(each).host].append(each)
     if due:
         effects.progress.phase(title)
-        run_each(lambda name: _bring_up_host(effects, name, due[name]), due)
+    return _on_each(lambda name: _bring_up_host(effects, name, due[name]), due)
 
 
 def _bring_up_host(effects: Effects, name: str, repairs: Repairs) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from lbforge.balancer.haproxy import HEALTH_PORT, READY_PATH
 from lbforge.errors import LbforgeError, RefusedError
+from lbforge.hosts.errors import HostError
 from lbforge.kube.client import ApiError, ApiUnavailableError
 from lbforge.services.process import Probe
 from tests.unit.commands.fake_kube import BACKENDS
@@ -178,3 +179,60 @@ def test_an_unfit_node_is_left_alone_and_holds_up_no_repair(running, spoil, said
             assert not [event for event in world.writes() if event[0] == unfit]
         assert world.machines["w1"].serves("kubelet")
     assert (len(world.etcd.members), world.state.hosts) == (servers, state.hosts)
+
+
+def fail_at(world, *event):
+    def hook(*now):
+        if now == event:
+            raise HostError(f"{event[0]}: address already in use")
+
+    world.hook = hook
+
+
+@pytest.mark.parametrize(
+    ("host", "process", "action", "subject"),
+    [
+        ("w2", "lbforge-containerd", "start", "lbforge-containerd"),
+        ("cp1", "kube-apiserver", "start", "kube-apiserver"),
+        ("cp1", "etcd", "start", "etcd"),
+        ("w2", "kubelet", "write", "files"),
+    ],
+)
+def test_a_repair_that_fails_holds_up_no_other_hosts(running, host, process, action, subject):
+    world = running(roles(3, 2))
+    world.machines[host].stop(process)
+    if action == "write":
+        world.machines[host].files.clear()
+    world.machines["cp2"].stop("kube-apiserver")
+    world.machines["w1"].stop("kubelet")
+    fail_at(world, host, action, subject)
+    with pytest.raises(LbforgeError, match=f"{host}: address already in use") as failure:
+        world.run()
+    assert failure.value.exit_code == 1
+    assert world.machines["cp2"].serves("kube-apiserver")
+    assert world.machines["w1"].serves("kubelet")
+
+
+@pytest.mark.parametrize(("servers", "is_replaced"), [(1, False), (3, True)])
+def test_what_may_only_miss_the_api_is_not_replaced_after_a_failure(running, servers, is_replaced):
+    world = running(roles(servers, 1))
+    world.shorten(process_ready=0.05)
+    world.machines["cp1"].stop("kube-apiserver")
+    usual = world.machines["w1"].probe
+    world.machines["w1"].probe = lambda name: "503" if name == "kube-proxy" else usual(name)
+    fail_at(world, "cp1", "start", "kube-apiserver")
+    with pytest.raises(LbforgeError, match="cp1: address already in use"):
+        world.run()
+    assert bool(world.hosts_that("create", "kube-proxy")) is is_replaced
+
+
+@pytest.mark.parametrize("servers", [3, 2])
+def test_a_member_that_does_not_start_holds_up_no_repair_once_etcd_has_a_quorum(running, servers):
+    world = running(roles(3, 1))
+    world.edit(roles(servers, 1))
+    for host, process in (("cp1", "etcd"), ("cp2", "etcd"), ("w1", "kubelet")):
+        world.machines[host].stop(process)
+    fail_at(world, "cp1", "start", "etcd")
+    with pytest.raises(LbforgeError, match="cp1: address already in use"):
+        world.run(yes=True)
+    assert world.machines["w1"].serves("kubelet")

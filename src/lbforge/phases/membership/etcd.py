@@ -10,6 +10,7 @@ from lbforge.engine.etcd.data import etcd_data
 from lbforge.engine.phase import Phase, Problem
 from lbforge.engine.repair import repair_etcd, repairs_of
 from lbforge.engine.steps import Step, Task, Undecided
+from lbforge.errors import LbforgeError
 from lbforge.phases.membership.etcd_members import add_member, remove_member
 from lbforge.phases.membership.etcd_plan import etcd_soundness, members_to_start, plan_members
 from lbforge.phases.membership.quarantine import quarantine
@@ -37,7 +38,16 @@ class EtcdQuorum(Phase[Change | Task]):
             yield StartMembers(f"wait until etcd serves on {', '.join(names)}", names=names)
 
     def act(self, steps: Sequence[Change | Task], effects: Effects) -> None:
-        repair_etcd(effects, next(step.names for step in steps if isinstance(step, StartMembers)))
+        names = next(step.names for step in steps if isinstance(step, StartMembers))
+        try:
+            repair_etcd(effects, names)
+        except LbforgeError:
+            effects.lock.check()
+            effects.look_again(names)
+            seen = effects.observer.gather(effects.want, self.facts)
+            # With a quorum, the member gets another try among the other hosts' repairs.
+            if not seen.get(etcd_quorum) or members_to_start(effects.want, seen):
+                raise
         effects.observer.forget()
 
 
