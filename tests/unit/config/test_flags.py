@@ -216,3 +216,33 @@ def test_traefiks_names_stay_as_they_are(load):
 def test_traefik_keeps_what_its_pods_need(errors, given, advice):
     (error,) = errors(traefik(given))
     assert advice in error
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "api/all=false",
+        "api/ga=no,api/all=true",
+        "api/all=false,api/v1=true",
+        "v1=false",
+        "apps/v1=0",
+        "batch/v1/jobs=false",
+    ],
+)
+def test_runtime_config_keeps_the_apis_that_the_cluster_needs(errors, given):
+    (error,) = errors(args("kube-api", f"runtime-config: '{given}'"))
+    assert "turn none of these off" in error
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "",
+        "api/all=true",
+        "api/all=false,api/ga=true",
+        "api/beta=false,autoscaling/v2=false,batch/v1/cronjobs=false",
+        "batch/v1=false,batch/v1/jobs",
+    ],
+)
+def test_runtime_config_may_turn_off_other_apis(load, given):
+    assert load(args("kube-api", f"runtime-config: '{given}'")).warnings == ()

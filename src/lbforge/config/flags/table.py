@@ -4,6 +4,7 @@ A row either accepts any value, and then all that depends on it follows, or it h
 what to do instead. A flag that has no row reaches its program as it is.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePosixPath
@@ -50,6 +51,17 @@ _CONTROLLERS = {
     "replicaset": "replicaset-controller",
     "root-ca-cert-publisher": "root-ca-certificate-publisher-controller",
     "serviceaccount": "serviceaccount-controller",
+}
+# What the nodes, the rollouts and lbforge's own add-ons read and write.
+_APIS = {
+    "api/v1": "",  # The API server takes a setting for one of its resources for all of them.
+    "apps/v1": "deployments replicasets",
+    "authorization.k8s.io/v1": "subjectaccessreviews",
+    "batch/v1": "jobs",
+    "coordination.k8s.io/v1": "leases",
+    "discovery.k8s.io/v1": "endpointslices",
+    "policy/v1": "poddisruptionbudgets",
+    "rbac.authorization.k8s.io/v1": "clusterroles clusterrolebindings roles rolebindings",
 }
 
 YOURS = Rule("Yours replaces lbforge's, and nothing else depends on it.")
@@ -122,6 +134,23 @@ def _keeps_controllers(value: str, site: Site) -> bool:
 
     unused = {"nodeipam"} if site.config.network.plugin == "none" else set()
     return all(runs(short, name) for short, name in _CONTROLLERS.items() if short not in unused)
+
+
+def _keeps_apis(value: str, _: Site) -> bool:
+    """The narrowest setting decides, wherever it stands."""
+    is_on = {}
+    for name, _equals, switch in (item.partition("=") for item in items(value)):
+        key = "api/v1" if re.match("(api/)?v1(/|$)", name.strip()) else name.strip()
+        is_on[key] = switch.strip().lower() not in ("false", "f", "0")
+
+    def is_served(*names: str) -> bool:
+        return next((is_on[n] for n in (*names, "api/ga", "api/all") if n in is_on), True)
+
+    return all(
+        is_served(f"{api}/{resource}", api)
+        for api, resources in _APIS.items()
+        for resource in resources.split(" ")
+    )
 
 
 def _elected(port: int) -> dict[str, Rule]:
@@ -257,6 +286,11 @@ _API = {
     "disable-admission-plugins": Rule(
         "without ServiceAccount no pod gets a token, CoreDNS included; take it off the list",
         lambda value, _: "ServiceAccount" not in items(value),
+    ),
+    "runtime-config": Rule(
+        f"the cluster needs {', '.join(_APIS)}; turn none of these off, "
+        "or after api/all=false add api/ga=true",
+        _keeps_apis,
     ),
     "audit-log-path": Rule(
         "outside a mount the log is lost with its container; set audit_log.configuration.path",
