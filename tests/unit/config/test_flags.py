@@ -246,3 +246,18 @@ def test_runtime_config_keeps_the_apis_that_the_cluster_needs(errors, given):
 )
 def test_runtime_config_may_turn_off_other_apis(load, given):
     assert load(args("kube-api", f"runtime-config: '{given}'")).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "given", ["a=b", "a:noschedule", "a=b=c:NoSchedule", "a b:NoSchedule", "a:NoExecute-", "a:"]
+)
+def test_a_taint_that_the_kubelet_cannot_register_is_refused(errors, given):
+    (error,) = errors(args("kubelet", f"register-with-taints: 'ok:NoSchedule,{given}'"))
+    assert "KEY=VALUE:EFFECT" in error
+
+
+@pytest.mark.parametrize(
+    "given", ["", "a:NoExecute, example.com/b=c:PreferNoSchedule,d=:NoSchedule,"]
+)
+def test_a_taint_needs_no_value(load, given):
+    assert load(args("kubelet", f"register-with-taints: '{given}'")).warnings == ()

@@ -22,7 +22,7 @@ from lbforge.config.flags.rule import (
     own_members,
     set_by,
 )
-from lbforge.config.parse.values import is_port, seconds
+from lbforge.config.parse.values import is_port, label_key, label_value, seconds
 from lbforge.config.paths import RUNTIME
 from lbforge.config.sections.ingress import TRAEFIK_PORTS
 from lbforge.config.sections.services import DNS_SERVER, DOMAIN, POD_RANGE, SERVICE_RANGE, audit
@@ -116,6 +116,19 @@ def _has_verifier(value: str, site: Site) -> bool:
 
 def _has_no_role(value: str, _: Site) -> bool:
     return not any(label.startswith("node-role.kubernetes.io/") for label in items(value))
+
+
+def _are_taints(value: str, _: Site) -> bool:
+    for taint in filter(None, items(value)):
+        pair, _colon, effect = taint.partition(":")
+        key, _equals, text = pair.partition("=")
+        try:
+            is_exact = (label_key(key), label_value(text)) == (key, text)
+        except ValueError:
+            return False
+        if not is_exact or effect not in ("NoSchedule", "PreferNoSchedule", "NoExecute"):
+            return False
+    return True
 
 
 def _is_usable_mode(value: str, site: Site) -> bool:
@@ -399,7 +412,11 @@ _KUBELET = {
     "read-only-port": _FREE_PORT,
     "cgroup-driver": Rule("`plan` and `up` refuse a host whose Docker uses another."),
     "cgroup-root": _NEVER,
-    "register-with-taints": _ADDED,
+    "register-with-taints": Rule(
+        "the kubelet cannot read it; to add to lbforge's taints, write KEY=VALUE:EFFECT or "
+        "KEY:EFFECT with NoSchedule, PreferNoSchedule or NoExecute, or set nodes.taints",
+        _are_taints,
+    ),
     "fail-swap-on": _OVER_KEY,
     **_each(
         "eviction-soft eviction-soft-grace-period",
