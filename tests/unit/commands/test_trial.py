@@ -13,6 +13,7 @@ from lbforge.hosts.fleet import Fleet
 from lbforge.parallel import meanwhile
 from lbforge.services import kubelet
 from lbforge.services.process import Probe
+from tests.unit.plan.clusters import make_config, roles
 
 LOST = "w1 can no longer be reached"
 
@@ -56,3 +57,10 @@ def test_the_end_waits_for_an_object_that_is_on_its_way_and_allows_no_other(tria
     with pytest.raises(LbforgeError, match="has ended"):
         trial.create("/webhooks", {})
     assert calls == ["create", *["delete"] * 4]
+
+
+def test_a_host_port_is_none_of_the_node_ports_that_a_flag_gives(trial):
+    api = {"extra_args": {"service-node-port-range": "20000-29998"}}
+    trial.config = make_config(roles(1, 1), services={"kube-api": api})
+    trial._host = lambda _: SimpleNamespace(facts=SimpleNamespace(listening=()))
+    assert trial._free_port("w1") == 29999

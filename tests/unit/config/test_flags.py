@@ -261,3 +261,20 @@ def test_a_taint_that_the_kubelet_cannot_register_is_refused(errors, given):
 )
 def test_a_taint_needs_no_value(load, given):
     assert load(args("kubelet", f"register-with-taints: '{given}'")).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "given", ["30000:32767", "30000,32767", "2-1", "1-65536", "65000+999", "1 - 2"]
+)
+def test_node_ports_that_the_api_server_cannot_read_are_refused(errors, given):
+    (error,) = errors(args("kube-api", f"service-node-port-range: '{given}'"))
+    assert "such as 30000-32767" in error
+
+
+@pytest.mark.parametrize(
+    ("given", "first", "last"),
+    [("20000-22767", 20000, 22767), ("20000+9", 20000, 20009), ("80", 80, 80), ("", 30000, 32767)],
+)
+def test_node_ports_follow_the_flag(load, given, first, last):
+    api = load(args("kube-api", f"service-node-port-range: '{given}'")).services.kube_api
+    assert api.node_ports == range(first, last + 1)

@@ -191,9 +191,9 @@ class Trial:
 
     def _free_port(self, host: str) -> int | None:
         """A hostPort would take the traffic of whatever else has that port."""
-        low, high = map(int, self.config.services.kube_api.service_node_port_range.split("-"))
+        node_ports = self.config.services.kube_api.node_ports
         taken = {port for _, port in self._host(host).facts.listening}
-        free = [port for port in _HOST_PORTS if port not in taken and not low <= port <= high]
+        free = [port for port in _HOST_PORTS if port not in taken and port not in node_ports]
         return random.choice(free) if free else None
 
     def _wait_for_pods(self, hosts: Sequence[str], seconds: float) -> dict[str, Object]:

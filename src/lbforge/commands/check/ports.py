@@ -53,7 +53,8 @@ def node_port_findings(trial: Trial, nodes: Mapping[str, Object]) -> list[Findin
             return skipped(NODE_PORT, host, "nodeport-addresses leaves out the node's address")
         where = f"on {' and '.join(addresses)} from {client}"
         if fault := fault_from(client, addresses, trial.timeouts.connection):
-            ports = trial.config.services.kube_api.service_node_port_range
+            node_ports = trial.config.services.kube_api.node_ports
+            ports = f"{node_ports[0]}-{node_ports[-1]}"
             cause = f"it answers on {host} itself, so a firewall probably blocks TCP ports {ports}"
             if fault_from(host, addresses, 1):
                 cause = service_cause(trial, host, trial.services)

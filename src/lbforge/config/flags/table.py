@@ -22,7 +22,7 @@ from lbforge.config.flags.rule import (
     own_members,
     set_by,
 )
-from lbforge.config.parse.values import is_port, label_key, label_value, seconds
+from lbforge.config.parse.values import flag_ports, is_port, label_key, label_value, seconds
 from lbforge.config.paths import RUNTIME
 from lbforge.config.sections.ingress import TRAEFIK_PORTS
 from lbforge.config.sections.services import DNS_SERVER, DOMAIN, POD_RANGE, SERVICE_RANGE, audit
@@ -329,8 +329,16 @@ _API = {
         "requestheader-group-headers requestheader-username-headers",
         _ADDED,
     ),
+    "service-node-port-range": Rule(
+        "the API server would not start; give a range such as 30000-32767, "
+        "which wins over service_node_port_range",
+        lambda _, site: all(
+            flag_ports(text) or not text.strip()
+            for text in site.service.values_of("service-node-port-range")
+        ),
+    ),
     **_each(
-        "service-node-port-range admission-control-config-file audit-policy-file audit-log-format "
+        "admission-control-config-file audit-policy-file audit-log-format "
         "audit-log-maxage audit-log-maxbackup audit-log-maxsize "
         "authentication-token-webhook-config-file authentication-token-webhook-cache-ttl",
         _OVER_KEY,

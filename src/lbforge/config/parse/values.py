@@ -133,6 +133,15 @@ def port_range(text: str) -> str:
     return f"{low}-{high}"
 
 
+def flag_ports(text: str) -> range:
+    """As Kubernetes reads FIRST-LAST, FIRST+MORE or one port. Empty for any other text."""
+    if not (found := re.fullmatch(r"(\d{1,9})(?:([-+])(\d{1,9}))?", text.strip(), re.ASCII)):
+        return range(0)
+    first, second = int(found[1]), int(found[3] or found[1])
+    last = first + second if found[2] == "+" else second
+    return range(first, last + 1) if last < 65536 else range(0)
+
+
 def kubernetes_version(text: str) -> str:
     expected = f"a version such as {releases.DEFAULT_KUBERNETES}"
     match = matching(r"[vV]?(\d+)\.(\d{1,4})(?:\.(\d{1,4}))?(?:-rancher[\d.-]+)?", text, expected)

@@ -42,6 +42,12 @@ class KubeApi(Service):
     secrets_encryption_config: SecretsEncryption = SecretsEncryption()
 
     @property
+    def node_ports(self) -> range:
+        """The flag wins over the key, and a blank one means Kubernetes' default."""
+        given = self.value_of("service-node-port-range", self.service_node_port_range)
+        return values.flag_ports(given) or range(30000, 32768)
+
+    @property
     def restricts_pods(self) -> bool:
         return self.pod_security_configuration == "restricted"
 
