@@ -278,3 +278,19 @@ def test_node_ports_that_the_api_server_cannot_read_are_refused(errors, given):
 def test_node_ports_follow_the_flag(load, given, first, last):
     api = load(args("kube-api", f"service-node-port-range: '{given}'")).services.kube_api
     assert api.node_ports == range(first, last + 1)
+
+
+@pytest.mark.parametrize("flag", ["log.filePath", "accesslog.filepath"])
+def test_traefik_has_no_disk_for_a_log(load, errors, flag):
+    (error,) = errors(traefik(f"{flag}: /var/log/traefik.log"))
+    assert "kubectl logs" in error
+    assert load(traefik(f"{flag}: /dev/stdout")).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "given", ["providers.kubernetesCRD: yes", "providers.kubernetesgateway.namespaces: a"]
+)
+def test_traefiks_other_providers_need_more_than_a_flag(load, given):
+    (warning,) = load(traefik(given)).warnings
+    assert "ServiceAccount kube-system/traefik" in warning
+    assert load(traefik("providers.kubernetescrd: false")).warnings == ()

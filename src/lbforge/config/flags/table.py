@@ -472,6 +472,14 @@ _TRAEFIK = {
     "ping.entrypoint": only(_PING, "traefik"),
     "ping.manualrouting": only(_PING, "false"),
     "configfile": only("Traefik would ignore lbforge's flags; give its settings in extra_args"),
+    **_each(
+        "log.filepath accesslog.filepath",
+        Rule(
+            "its pods have no writable disk, so the log would be lost; "
+            "remove it, and read the log with `kubectl logs`",
+            lambda value, _: not value or value.startswith(("/dev/", "/proc/")),
+        ),
+    ),
     "providers.kubernetesingress": only("for no controller, set ingress.provider to none", "true"),
     "providers.kubernetesingress.ingressendpoint.*": only(
         "lbforge writes the Ingresses' status, and two writers would fight"

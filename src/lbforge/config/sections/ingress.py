@@ -86,6 +86,7 @@ def check_ingress(ingress: Ingress, balancer: LoadBalancer, problems: Problems) 
             # Traefik reads names in any case.
             problems.require_unique("the flag", [(key, flag.lower()) for key, flag, _ in flags])
             _check_entry_points(flags, problems)
+            _check_providers(flags, problems)
         elif "provider" not in ingress.model_fields_set:
             # In RKE, no provider meant nginx.
             for name in ("address", "pool", "node_selector", "tolerations", "extra_args"):
@@ -102,6 +103,23 @@ def _check_entry_points(flags: Sequence[tuple[Key, str, str]], problems: Problem
         if named and named[1] not in TRAEFIK_PORTS and port in owners:
             message = f"port {port} is taken by the entry point {owners[port]}; choose another"
             problems.error(key, message, Fault.REFUSED)
+
+
+def _check_providers(flags: Sequence[tuple[Key, str, str]], problems: Problems) -> None:
+    """They work once the user has added what they need, which the file need not show."""
+    keys: dict[str, Key] = {}
+    for key, flag, value in flags:
+        named = re.fullmatch(
+            r"providers\.kubernetes(crd|gateway|ingressnginx)(\..+)?", flag.lower()
+        )
+        if named and (named[2] or value.lower() != "false"):
+            keys.setdefault(named[1], key)
+    for key in keys.values():
+        problems.warn(
+            key,
+            "lbforge installs no CRDs or rights for this provider, which does nothing without them; "
+            f"add them yourself, with the rights bound to the ServiceAccount {TRAEFIK_SERVICE}",
+        )
 
 
 @unless_invalid()
