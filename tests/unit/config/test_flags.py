@@ -294,3 +294,29 @@ def test_traefiks_other_providers_need_more_than_a_flag(load, given):
     (warning,) = load(traefik(given)).warnings
     assert "ServiceAccount kube-system/traefik" in warning
     assert load(traefik("providers.kubernetescrd: false")).warnings == ()
+
+
+def audit_at(path, more=""):
+    return service("kube-api", f"audit_log: {{configuration: {{path: {path}/a.log}}}}, {more}")
+
+
+@pytest.mark.parametrize("prefix", ["/", "/data"])
+@pytest.mark.parametrize(
+    "path", ["/etc/lbforge", "/var/lib/kubelet/audit", "/var/lib/etcd/member/wal"]
+)
+def test_the_audit_log_stays_out_of_what_lbforge_erases(errors, prefix, path):
+    (error,) = errors(f"prefix_path: {prefix}\n{audit_at(path)}")
+    assert "/var/log/kube-audit" in error
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        audit_at("/var/lib/kubelet-audit"),
+        audit_at("/var/lib/kubelet", "extra_binds: ['/logs:/var/lib/kubelet']"),
+        "prefix_path: /data\n" + audit_at("/opt/lbforge"),
+        "prefix_path: /opt/lbforge\n" + audit_at("/var/log/site"),
+    ],
+)
+def test_the_audit_log_may_lie_anywhere_else(load, text):
+    load(text)

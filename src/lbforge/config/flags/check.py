@@ -38,6 +38,7 @@ def check_flags(config: ClusterConfig, problems: Problems) -> None:
             if reason := VARIABLES.get(name, {}).get(variable.name):
                 problems.error(key, reason, Fault.REFUSED)
         paths.check_mounts(site, problems)
+    paths.check_audit_log(config, problems)
     ports.check_ports(config, problems)
     for name, inner in ADD_ON_FLAGS.items():
         flags = getattr(getattr(config, name), inner)

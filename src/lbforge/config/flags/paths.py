@@ -5,11 +5,13 @@ from pathlib import PurePosixPath
 
 from lbforge.config.container_paths import ETCD_DATA, FILES
 from lbforge.config.flags.rule import Site
-from lbforge.config.flags.table import MOUNTS
+from lbforge.config.flags.table import AUDIT_PATH, MOUNTS
+from lbforge.config.model import ClusterConfig
 from lbforge.config.parse.documents import Key
 from lbforge.config.parse.invalid import unless_invalid, valid_items
 from lbforge.config.parse.problems import Fault, Problems
-from lbforge.config.paths import HostPaths
+from lbforge.config.paths import PROGRAMS as PROGRAMS_ON_HOST
+from lbforge.config.paths import RUNTIME, HostPaths
 from lbforge.config.sections.services import PROGRAMS, audit
 from lbforge.config.sections.services.service import Bind, plain_path
 
@@ -56,6 +58,22 @@ def check_mounts(site: Site, problems: Problems) -> None:
                     problems.warn(key, "has no effect: the kubelet sees the host's own paths")
             elif reason := _conflict(site, bind):
                 problems.error(key, reason, Fault.REFUSED)
+
+
+@unless_invalid()
+def check_audit_log(config: ClusterConfig, problems: Problems) -> None:
+    api, paths = config.services.kube_api, HostPaths(str(config.prefix_path))
+    path = api.audit_log.configuration.path
+    if not api.audit_log.enabled or path == audit.STANDARD_OUTPUT or api.mounts(path):
+        return
+    erased = [paths.files, f"{paths.etcd}/member", paths.kubelet, paths.containerd]
+    if paths.prefix == "/":
+        erased += [PROGRAMS_ON_HOST, RUNTIME]
+    for own in erased:
+        if PurePosixPath(paths.prefix, path[1:]).is_relative_to(own):
+            message = f"{own} is lbforge's own, and is erased with the log in it"
+            advice = f"choose another directory, such as {audit.DIRECTORY}"
+            problems.error(AUDIT_PATH, f"{message}; {advice}", Fault.REFUSED)
 
 
 def _conflict(site: Site, bind: Bind) -> str | None:
