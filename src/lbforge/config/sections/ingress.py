@@ -117,7 +117,7 @@ def _check_providers(flags: Sequence[tuple[Key, str, str]], problems: Problems) 
     for key in keys.values():
         problems.warn(
             key,
-            "lbforge installs no CRDs or rights for this provider, which does nothing without them; "
+            "this provider does nothing without its CRDs and rights, and lbforge installs none; "
             f"add them yourself, with the rights bound to the ServiceAccount {TRAEFIK_SERVICE}",
         )
 
