@@ -4,9 +4,11 @@ import json
 import random
 import time
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from lbforge.engine.effects import Effects
+from lbforge.engine.leaders import wait_for_leaders
 from lbforge.engine.replace import replace_processes
 from lbforge.engine.rollout import roll
 from lbforge.engine.steps import Rollout
@@ -53,8 +55,8 @@ def take_baseline(effects: Effects, changes: Iterable[Change]) -> Baseline:
     try:
         nodes = nodes_by_name(effects.kube)
         ready = [name for name in (*others, *gated) if not why_not_ready(nodes.get(name))]
-        hosts, seconds = [name for name in gated if name in ready], effects.timeouts.pod_start
-        findings = _try(effects, hosts, ready[:ANCHORS], seconds) if hosts else []
+        hosts = [name for name in gated if name in ready]
+        findings = _try_at_rest(effects, hosts, ready[:ANCHORS]) if hosts else []
     except LbforgeError as error:
         effects.warn(f"this rollout goes on without trying the data path: {error.message}")
         return Baseline()
@@ -166,6 +168,19 @@ class Gate:
     def _room_for_pods(self, name: str) -> object:
         node = self._effects.kube.find(f"{NODES}/{name}") or {}
         return node.get("status", {}).get("allocatable", {}).get("pods")
+
+
+def _try_at_rest(effects: Effects, hosts: Sequence[str], anchors: Sequence[str]) -> list[Finding]:
+    """After a repair or a rollback, new Services fail until a controller manager leads again.
+
+    Taken for a lasting fault, that would let any change through.
+    """
+    findings = _try(effects, hosts, anchors, effects.timeouts.pod_start)
+    if not any(finding.name == SERVICE and not finding.passed for finding in findings):
+        return findings
+    with suppress(LbforgeError):
+        wait_for_leaders(effects, [CONTROLLER_MANAGER], 2 * effects.timeouts.grace)
+    return _try(effects, hosts, anchors, effects.timeouts.pod_start)
 
 
 def _try(

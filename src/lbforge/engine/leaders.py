@@ -53,7 +53,9 @@ def handing_over(
             effects.kube.patch(f"{_LEASES}/{component}", [still_its, freed], "json")
 
 
-def wait_for_leaders(effects: Effects, components: Iterable[str]) -> None:
+def wait_for_leaders(
+    effects: Effects, components: Iterable[str], seconds: float | None = None
+) -> None:
     """One on standby looks healthy whether or not it can do the job."""
     renewals: dict[str, set[str]] = {component: set() for component in components}
 
@@ -67,7 +69,7 @@ def wait_for_leaders(effects: Effects, components: Iterable[str]) -> None:
 
     wait_on_api(
         obstacle,
-        seconds=effects.timeouts.process_ready,
+        seconds=seconds or effects.timeouts.process_ready,
         key="process_ready",
         failure="no leader was elected",
     )

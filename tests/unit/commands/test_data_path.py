@@ -61,6 +61,20 @@ def test_what_was_broken_before_stops_nothing_but_the_rest_still_counts(world):
         world.run(services=breaking("kubeproxy", SERVICE))
 
 
+def test_services_that_fail_only_for_a_moment_are_still_required(world, monkeypatch):
+    path, trial = world.data_path, world.data_path.trial
+    path.faults = {(SERVICE, host): "the Service got no endpoints" for host in world.hosts}
+
+    def then_a_leader_is_elected(*arguments):
+        findings, path.faults = trial(*arguments), {}
+        return findings
+
+    monkeypatch.setattr(path, "trial", then_a_leader_is_elected)
+    with pytest.raises(LbforgeError, match="cp1: pods no longer work"):
+        world.run(services=breaking("kubeproxy", SERVICE))
+    assert not [warning for warning in world.warnings if "broken already" in warning]
+
+
 def test_a_rollout_goes_on_where_no_pod_could_be_made_before_it(world):
     world.data_path.refusal = REFUSAL
     world.restart("kubelet")
