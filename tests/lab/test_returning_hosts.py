@@ -33,6 +33,8 @@ def test_one_up_takes_back_a_worker_and_a_server_that_missed_a_new_authority(lab
             lab.lab("stop", host)
         list_nodes(lab, cp1=EVERYTHING)
         lab.lbforge("up", "--yes")
+        pods = lab.get("pods", "--all-namespaces")["items"]
+        assert {each["spec"].get("nodeName") for each in pods} == {"cp1"}
         lab.lbforge("cert", "rotate", "--rotate-ca", "--yes")
     for host in ("w1", "w2"):
         lab.lab("start", host)

@@ -95,3 +95,9 @@ def report_obstacle(
 
 def _whole_seconds(utc_time: str | None) -> datetime:
     return datetime.fromisoformat(utc_time[:19]) if utc_time else datetime.min
+
+
+def orphans_of(effects: Effects, node: str) -> list[str]:
+    """The paths of a deleted Node's pods. For a minute, they would pass for ready."""
+    pods = effects.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
+    return ["/api/v1/namespaces/{namespace}/pods/{name}".format_map(p["metadata"]) for p in pods]

@@ -120,6 +120,16 @@ def test_a_removed_member_that_is_listed_again_joins_with_no_old_data(running):
     assert_matches(world)
 
 
+def test_the_pods_of_a_dead_host_go_with_its_node(running):
+    world = running(roles(1, 2))
+    world.api.pods += [pod("lost", nodeName="w2"), pod("kept", nodeName="w1")]
+    world.machines["w2"].powered = False
+    world.edit(roles(1, 1))
+    world.run(yes=True)
+    assert [each["metadata"]["name"] for each in world.api.pods] == ["kept"]
+    assert not world.api.evictions
+
+
 def test_an_unreachable_host_in_the_file_stays_and_lets_a_worker_join(running):
     world = running(roles(3, 1))
     world.machines["cp1"].powered = False

@@ -83,6 +83,8 @@ class FakeApi:
 
     def delete(self, path):
         self.nodes.pop(path.removeprefix("/api/v1/nodes/"), None)
+        if "/pods/" in path:
+            self.remove_pod(path.rpartition("/")[2])
 
     def close(self):
         pass

@@ -15,6 +15,7 @@ from lbforge.engine.effects import Effects
 from lbforge.engine.erase import clean_host
 from lbforge.engine.leaders import handing_over, wait_for_leaders
 from lbforge.engine.node_out import drain_node
+from lbforge.engine.nodes import orphans_of
 from lbforge.errors import LbforgeError
 from lbforge.kube.drain import select_pods
 from lbforge.kube.finalizers import why_not_gone
@@ -58,6 +59,9 @@ def remove_host(effects: Effects, departure: Departure, image: str | None) -> No
         key="cluster_ready",
         failure=f"{name}: its Node could not be deleted",
     )
+    with suppress(LbforgeError):  # Kubernetes deletes them in the end.
+        for pod in orphans_of(effects, name):
+            effects.kube.delete(pod, gracePeriodSeconds=0)
     if image:
         try:
             clean_host(effects, name, image)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lbforge.engine.effects import Effects
-from lbforge.engine.nodes import wait_for_report
+from lbforge.engine.nodes import orphans_of, wait_for_report
 from lbforge.engine.repair import REPAIR_FACTS, due_repairs, repair, repair_etcd, repairs_of
 from lbforge.engine.runner import take_turn
 from lbforge.errors import LbforgeError
@@ -58,11 +58,9 @@ def start_api(effects: Effects) -> None:
     kube, nodes = effects.kube, nodes_by_name(effects.kube)
     for name in nodes.keys() - plans.keys():
         effects.progress.note(f"deleting the Node {name}, which is not in the file")
-        # Kubernetes would take a minute to notice that these have nowhere to run.
-        for pod in kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"):
-            where = "/api/v1/namespaces/{namespace}/pods/{name}".format_map(pod["metadata"])
+        for pod in orphans_of(effects, name):
             with _despite_admission(effects):
-                kube.delete(where, gracePeriodSeconds=0)
+                kube.delete(pod, gracePeriodSeconds=0)
         with _despite_admission(effects):
             kube.delete(f"{NODES}/{name}")
     with _despite_admission(effects):
