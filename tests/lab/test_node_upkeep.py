@@ -1,11 +1,23 @@
 """One host whose kubelet lacks cAdvisor's flag, as from 1.37 on, and whose firewall changes."""
 
+import sys
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import pytest
 
 from tests.lab.harness import eventually, started_lab
 from tests.lab.workloads import SERVE_HOSTNAME, deployed, manifest, names_its_pods, pod, service
 
 pytestmark = pytest.mark.long
+# The lab has no build of 1.37, so this lbforge gives an older kubelet only the flags that it has.
+AS_FOR_1_37 = """
+import runpy
+from lbforge.services import kubelet
+newest = kubelet.traits_of("v1.37.0")
+kubelet.traits_of = lambda version: newest
+runpy.run_module("lbforge", run_name="__main__")
+"""
 
 
 @pytest.fixture(scope="module")
@@ -13,6 +25,14 @@ def lab(tmp_path_factory):
     with started_lab(tmp_path_factory.mktemp("upkeep"), "--control-planes=1", "--workers=0") as lab:
         lab.lbforge("up")
         yield lab
+
+
+@contextmanager
+def without_cadvisors_flag(lab):
+    with patch("tests.lab.harness.LBFORGE", [sys.executable, "-c", AS_FOR_1_37]):
+        lab.lbforge("up", "--yes")
+        yield
+    lab.lbforge("up", "--yes")
 
 
 def writer(lab, name):
@@ -46,10 +66,8 @@ def test_a_kubelet_in_its_own_mount_namespace_names_pods_and_harms_no_volume(lab
             assert lab.get("pod", name)["status"]["containerStatuses"][0]["restartCount"] == 0
 
     secret = manifest("v1", "Secret", "word", stringData={"word": "hush"})
-    with deployed(lab, secret, writer(lab, "before")), lab.reverted():
-        assert not has_own_namespace()
-        lab.set("services.kubelet.extra_args_array", {"containerd": []})
-        lab.lbforge("up", "--yes")
+    assert not has_own_namespace()
+    with deployed(lab, secret, writer(lab, "before")), without_cadvisors_flag(lab):
         assert has_own_namespace()
         eventually(lambda: names_its_pods(lab, "cp1"))
         lab.sh("cp1", "test ! -L /run/containerd/containerd.sock")
@@ -80,7 +98,8 @@ def test_services_return_after_a_flush_in_nftables_mode(lab):
         lab.set("services.kubeproxy.extra_args", {"proxy-mode": "nftables"})
         lab.lbforge("up", "--yes")
         eventually(serves)
-        lab.sh("cp1", "nft list table ip kube-proxy; nft flush ruleset")
+        for command in ("list table ip kube-proxy", "flush ruleset"):
+            lab.sh("cp1", f"docker exec kube-proxy nft {command}")
         eventually(serves, 60)
         eventually(lab.healthy)
 

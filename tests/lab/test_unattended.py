@@ -52,7 +52,7 @@ def test_no_pod_gets_anothers_address_after_every_host_has_rebooted(lab):
 
     def all_are_back():
         for name in names:
-            fetch = ("wget", "-T2", "-qO-", f"http://{name}")
+            fetch = ("wget", "-T2", "-qO-", f"http://{name}.default.svc.cluster.local")
             answer = lab.kubectl("exec", names[0], "--", *fetch)
             if answer != name:
                 pytest.fail(f"the Service {name} led to {answer}")
