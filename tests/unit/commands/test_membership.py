@@ -275,7 +275,9 @@ def test_a_host_that_gains_etcd_keeps_someone_elses_data(running):
     world = running(roles(1, 1))
     world.machines["w1"].etcd_data = "theirs"
     world.edit({"cp1": CONTROL, "w1": WORKER + MEMBER})
-    with pytest.raises(RefusedError, match=r"w1: .* another cluster's etcd data; stop .* `mv "):
+    with pytest.raises(
+        RefusedError, match=r"w1: .* another cluster's etcd data, so first stop .* `mv "
+    ):
         world.run()
 
 

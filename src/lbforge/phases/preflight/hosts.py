@@ -126,8 +126,8 @@ def _occupants(want: Desired, seen: Observed, host: ObservedHost) -> Iterator[st
     if has_data and not ours:
         move = shlex.join(["mv", f"{paths.etcd}/member", f"{paths.etcd}.other"])
         yield (
-            f"{paths.etcd} holds another cluster's etcd data; stop and disable any etcd "
-            f"that uses it, which ends its service, and only then run `{move}`"
+            f"{paths.etcd} holds another cluster's etcd data, so first stop and disable any etcd "
+            f"that uses it; run `{move}`"
         )
     if not has_data and is_member and want.state.stage == "formed" and not want.changes_members:
         yield f"its etcd data in {paths.etcd} is gone; `lbforge up` replaces the member"
