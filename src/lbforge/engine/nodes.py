@@ -8,6 +8,7 @@ from lbforge.cluster.observer import Observer
 from lbforge.engine.api_wait import wait_on_api
 from lbforge.engine.effects import Effects
 from lbforge.kube.client import Object
+from lbforge.kube.drain import pods_on
 from lbforge.kube.nodes import (
     NODES,
     kubelet_version,
@@ -99,5 +100,5 @@ def _whole_seconds(utc_time: str | None) -> datetime:
 
 def orphans_of(effects: Effects, node: str) -> list[str]:
     """The paths of a deleted Node's pods. For a minute, they would pass for ready."""
-    pods = effects.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
+    pods = pods_on(effects.kube, node)
     return ["/api/v1/namespaces/{namespace}/pods/{name}".format_map(p["metadata"]) for p in pods]

@@ -43,10 +43,10 @@ def select_pods(
     client: KubeClient, node: str, rules: DrainRules
 ) -> tuple[list[Object], list[Obstacle]]:
     """The pods to evict, and those that forbid the drain."""
-    return _sort_out(client, _pods_on(client, node), rules)
+    return _sort_out(client, pods_on(client, node), rules)
 
 
-def _pods_on(client: KubeClient, node: str) -> list[Object]:
+def pods_on(client: KubeClient, node: str) -> list[Object]:
     return client.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
 
 
@@ -172,7 +172,7 @@ class _Evictions:
         return blocked + leaving
 
     def _remaining(self) -> list[Object]:
-        pods = _pods_on(self._client, self._node)
+        pods = pods_on(self._client, self._node)
         remaining = [pod for pod in pods if pod["metadata"]["uid"] in self._due]
         if remaining or self._passes == 2:
             return remaining

@@ -8,6 +8,7 @@ from lbforge.cluster.desired.restart import Restart, with_restart
 from lbforge.engine.effects import Effects
 from lbforge.engine.runner import take_turn
 from lbforge.hosts.docker import containers
+from lbforge.kube.drain import pods_on
 from lbforge.parallel import run_each
 from lbforge.phases.processes.rollout import Processes
 from lbforge.pki.pem import token_prefix
@@ -89,6 +90,6 @@ def _pods(effects: Effects, stale: dict[str, list[str]]) -> list[str]:
         "{namespace}/{name}".format_map(pod["metadata"])
         for host, ids in stale.items()
         if ids
-        for pod in effects.kube.items("/api/v1/pods", fieldSelector=f"spec.nodeName={host}")
+        for pod in pods_on(effects.kube, host)
         if pod["metadata"]["uid"] in ids
     ]
